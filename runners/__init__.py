@@ -1,0 +1,27 @@
+"""Models, samplers and tasks: the side of dllm-search that does the decoding."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from runners.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from runners.generation import Generation, generate
+    from runners.models.model import load_model
+    from runners.tasks import score
+
+__all__ = ["Generation", "InputError", "RunError", "generate", "load_model", "score"]
+
+# Imported on first use, so that reading a run never pays for torch.
+_HOMES = {
+    "Generation": "runners.generation",
+    "generate": "runners.generation",
+    "load_model": "runners.models.model",
+    "score": "runners.tasks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'runners' has no attribute '{name}'")
+    return getattr(import_module(_HOMES[name]), name)

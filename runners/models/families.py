@@ -1,0 +1,161 @@
+"""What differs between LLaDA and Dream: config keys, tensor names and a few traits."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from runners.errors import InputError
+from runners.models.network import Network, Shape
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    shape_keys: Mapping[str, str]
+    """The config key of each field of `Shape`."""
+    max_length_key: str
+    assumed_flags: Mapping[str, Any]
+    """Config flags that would change the network, with the one value that we implement."""
+    layer_prefix: str
+    tensor_names: Mapping[str, str]
+    tokenizer_class: str
+    end_of_turn: str
+    qkv_bias: bool = False
+    shifted: bool = False
+
+    def shape(self, config: Mapping[str, Any]) -> Shape:
+        for flag, assumed in self.assumed_flags.items():
+            if config.get(flag) not in (None, assumed):
+                raise InputError(
+                    f"config.json sets {flag} to {config[flag]!r}; only {assumed!r} is implemented."
+                )
+        sizes: dict[str, Any] = {field: config.get(key) for field, key in self.shape_keys.items()}
+        sizes["kv_heads"] = sizes["kv_heads"] or sizes["heads"]
+        sizes["vocabulary"] = sizes["vocabulary"] or config.get("vocab_size")
+        sizes["tied_head"] = bool(sizes["tied_head"])
+        for field, size in sizes.items():
+            if not isinstance(size, int | float):
+                raise InputError(f"config.json has no number for {self.shape_keys[field]}.")
+        return Shape(**sizes, qkv_bias=self.qkv_bias)
+
+    def tensors(self, network: Network) -> Iterator[tuple[str, Tensor]]:
+        """Each tensor's name in a checkpoint, with the view of `network` that holds it."""
+        shape, names = network.shape, self.tensor_names
+        yield f"{names['embedding']}.weight", network.embedding
+        yield f"{names['final_norm']}.weight", network.final_norm
+        if network.head is not None:
+            yield f"{names['head']}.weight", network.head
+        qkv_sizes = [n * shape.head_size for n in (shape.heads, shape.kv_heads, shape.kv_heads)]
+        for depth, layer in enumerate(network.blocks()):
+            prefix = f"{self.layer_prefix}.{depth}"
+            weights = {
+                "attention_norm": layer.attention_norm,
+                **dict(zip("qkv", layer.qkv.weight.split(qkv_sizes), strict=True)),
+                "attention_out": layer.attention_out.weight,
+                "mlp_norm": layer.mlp_norm,
+                **dict(zip(("gate", "up"), layer.gate_up.weight.chunk(2), strict=True)),
+                "down": layer.down.weight,
+            }
+            for role, weight in weights.items():
+                yield f"{prefix}.{names[role]}.weight", weight
+            if shape.qkv_bias:
+                for role, bias in zip("qkv", layer.qkv.bias.split(qkv_sizes), strict=True):
+                    yield f"{prefix}.{names[role]}.bias", bias
+
+
+LLADA = Family(
+    model_type="llada",
+    shape_keys={
+        "width": "d_model",
+        "layers": "n_layers",
+        "heads": "n_heads",
+        "kv_heads": "n_kv_heads",
+        "mlp_width": "mlp_hidden_size",
+        "vocabulary": "embedding_size",
+        "rope_theta": "rope_theta",
+        "norm_eps": "rms_norm_eps",
+        "tied_head": "weight_tying",
+    },
+    max_length_key="max_sequence_length",
+    assumed_flags={
+        "block_type": "llama",
+        "activation_type": "silu",
+        "layer_norm_type": "rms",
+        "block_group_size": 1,
+        "rope": True,
+        "rope_full_precision": True,
+        "layer_norm_with_affine": True,
+        "alibi": False,
+        "include_bias": False,
+        "include_qkv_bias": False,
+        "bias_for_layer_norm": False,
+        "attention_layer_norm": False,
+        "input_emb_norm": False,
+        "scale_logits": False,
+        "multi_query_attention": False,
+        "clip_qkv": None,
+    },
+    layer_prefix="model.transformer.blocks",
+    tensor_names={
+        "embedding": "model.transformer.wte",
+        "final_norm": "model.transformer.ln_f",
+        "head": "model.transformer.ff_out",
+        "attention_norm": "attn_norm",
+        "q": "q_proj",
+        "k": "k_proj",
+        "v": "v_proj",
+        "attention_out": "attn_out",
+        "mlp_norm": "ff_norm",
+        "gate": "ff_proj",
+        "up": "up_proj",
+        "down": "ff_out",
+    },
+    tokenizer_class="PreTrainedTokenizerFast",
+    end_of_turn="<|eot_id|>",
+)
+
+DREAM = Family(
+    model_type="Dream",
+    shape_keys={
+        "width": "hidden_size",
+        "layers": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "kv_heads": "num_key_value_heads",
+        "mlp_width": "intermediate_size",
+        "vocabulary": "vocab_size",
+        "rope_theta": "rope_theta",
+        "norm_eps": "rms_norm_eps",
+        "tied_head": "tie_word_embeddings",
+    },
+    max_length_key="max_position_embeddings",
+    assumed_flags={
+        "hidden_act": "silu",
+        "rope_scaling": None,
+        "use_sliding_window": False,
+        "use_mrope": False,
+    },
+    layer_prefix="model.layers",
+    tensor_names={
+        "embedding": "model.embed_tokens",
+        "final_norm": "model.norm",
+        "head": "lm_head",
+        "attention_norm": "input_layernorm",
+        "q": "self_attn.q_proj",
+        "k": "self_attn.k_proj",
+        "v": "self_attn.v_proj",
+        "attention_out": "self_attn.o_proj",
+        "mlp_norm": "post_attention_layernorm",
+        "gate": "mlp.gate_proj",
+        "up": "mlp.up_proj",
+        "down": "mlp.down_proj",
+    },
+    # The checkpoint names a class of remote code, which gives the same ids as this one.
+    tokenizer_class="Qwen2Tokenizer",
+    end_of_turn="<|im_end|>",
+    qkv_bias=True,
+    shifted=True,
+)
+
+FAMILIES = {family.model_type: family for family in (LLADA, DREAM)}

@@ -1,0 +1,154 @@
+"""The bidirectional transformer behind every diffusion sampler.
+
+Shapes: B rows, T tokens fed, S cache slots, R rows read, H query heads, K key/value heads.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Columns = slice | Tensor
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    mlp_width: int
+    vocabulary: int
+    rope_theta: float
+    norm_eps: float
+    qkv_bias: bool = False
+    tied_head: bool = False
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """Positions, as the cosines and signed sines that turn queries and keys: [B, T, 1, h]."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def __getitem__(self, columns: Columns) -> "Rotary":
+        return Rotary(self.cos[:, columns], self.sin[:, columns])
+
+    def twice(self) -> "Rotary":
+        return Rotary(self.cos.repeat(2, 1, 1, 1), self.sin.repeat(2, 1, 1, 1))
+
+    def turn(self, x: Tensor) -> Tensor:
+        swapped = x.roll(x.shape[-1] // 2, -1)
+        # The tables are float32, so a bfloat16 input is turned in float32, as LLaDA does.
+        return torch.addcmul(x * self.cos, swapped, self.sin).to(x.dtype)
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        qkv_width = (shape.heads + 2 * shape.kv_heads) * shape.head_size
+        self.attention_norm = nn.Parameter(torch.ones(shape.width))
+        self.qkv = nn.Linear(shape.width, qkv_width, bias=shape.qkv_bias)
+        self.attention_out = nn.Linear(shape.width, shape.width, bias=False)
+        self.mlp_norm = nn.Parameter(torch.ones(shape.width))
+        self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
+        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+
+    def forward(
+        self,
+        x: Tensor,
+        positions: Rotary,
+        cache: Tensor | None,
+        slots: Columns,
+        mask: Tensor | None,
+        rows: Columns,
+    ) -> Tensor:
+        shape = self.shape
+        heads, kv_heads = shape.heads, shape.kv_heads
+        qkv = self.qkv(rms_norm(x, self.attention_norm, shape.norm_eps))
+        qkv = qkv.unflatten(-1, (-1, shape.head_size))  # [B, T, H + 2K, h]
+        turned = positions.turn(qkv[:, :, : heads + kv_heads]).transpose(1, 2)
+        queries, keys = turned[:, :heads], turned[:, heads:]
+        values = qkv[:, :, heads + kv_heads :].transpose(1, 2)
+        if cache is not None:
+            cache[0, :, :, slots] = keys
+            cache[1, :, :, slots] = values
+            keys, values = cache.unbind()
+        if rows is not ALL:
+            x, queries = x[:, rows], queries[:, :, rows]
+            if mask is not None and mask.shape[2] > 1:
+                mask = mask[:, :, rows]
+        attended = F.scaled_dot_product_attention(
+            queries, keys, values, mask, enable_gqa=heads != kv_heads
+        )
+        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
+        gate, up = self.gate_up(rms_norm(x, self.mlp_norm, shape.norm_eps)).chunk(2, -1)
+        return torch.add(x, self.down(F.silu(gate) * up))
+
+
+class Network(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embedding = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.final_norm = nn.Parameter(torch.ones(shape.width))
+        self.head = None if shape.tied_head else nn.Parameter(torch.empty_like(self.embedding))
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Rotary,
+        cache: Tensor | None = None,
+        slots: Columns = ALL,
+        mask: Tensor | None = None,
+        rows: Columns = ALL,
+    ) -> Tensor:
+        """Final hidden states [B, R, width] for `rows` of the `tokens` [B, T].
+
+        With a cache, each layer writes its new keys and values to `slots`, then attends to the
+        whole cache. `mask` [B or 1, 1, T or 1, S] says which slots each token may see.
+        """
+        x = F.embedding(tokens, self.embedding)
+        last = len(self.layers) - 1
+        for depth, layer in enumerate(self.layers):
+            layer_cache = None if cache is None else cache[depth]
+            # Past the last layer's keys and values, only the rows that are read matter.
+            x = layer(x, positions, layer_cache, slots, mask, rows if depth == last else ALL)
+        return rms_norm(x, self.final_norm, self.shape.norm_eps)
+
+    def blocks(self) -> Iterable[Layer]:
+        return cast(Iterable[Layer], self.layers)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.embedding if self.head is None else self.head)
+
+    def encode_positions(self, positions: Tensor) -> Rotary:
+        """Rotary tables for `positions` [B or 1, T]. Build them once for a whole decode."""
+        size = self.shape.head_size
+        exponents = torch.arange(0, size, 2, device=positions.device, dtype=torch.float32) / size
+        angles = positions[:, :, None, None] * (1.0 / self.shape.rope_theta**exponents)
+        cos, sin = angles.cos(), angles.sin()
+        return Rotary(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+
+    def new_cache(self, batch: int, length: int) -> Tensor:
+        """Room for every layer's keys and values: [layers, 2, B, K, S, h]."""
+        shape = self.shape
+        return self.embedding.new_zeros(
+            shape.layers, 2, batch, shape.kv_heads, length, shape.head_size
+        )
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    # The weight comes after the cast back to the model's dtype, as in the published networks.
+    return F.rms_norm(x, weight.shape, eps=eps) * weight

@@ -1,0 +1,69 @@
+"""Between text and token ids: prompts going in, answers coming out."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runners.errors import InputError
+from runners.models.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    tokens: int
+    """How many tokens come before the first end-of-text, end-of-turn or stop string."""
+
+
+class Tokenizer:
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, class_name: str) -> "Tokenizer | None":
+        if not (checkpoint.has("tokenizer.json") or checkpoint.has("vocab.json")):
+            return None
+        import transformers
+
+        # It warns about model types and classes that it lacks, which we do not ask it for.
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity(transformers.logging.ERROR)
+        try:
+            loader = getattr(transformers, class_name)
+            return cls(loader.from_pretrained(checkpoint.folder, trust_remote_code=False))
+        except Exception as error:  # the Rust library raises plain Exception
+            raise InputError(f"Cannot read the tokenizer of '{checkpoint.source}': {error}") from None
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self.backend.get_added_vocab().get(token)
+        return found
+
+    def encode(self, prompt: str, chat: bool | None = None) -> list[int]:
+        """`chat` makes the prompt one user turn; None does so if there is a chat template."""
+        if chat and not self.backend.chat_template:
+            raise InputError("A chat prompt was asked for, but the model has no chat template.")
+        if chat is not False and self.backend.chat_template:
+            turn = {"role": "user", "content": prompt}
+            prompt = self.backend.apply_chat_template(
+                [turn], tokenize=False, add_generation_prompt=True
+            )
+        return list(self.backend.encode(prompt, add_special_tokens=False, verbose=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.backend.decode(ids, skip_special_tokens=True))
+
+    def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
+        ids = ids[: answer_length(ids, end_ids)]
+        text = self.decode(ids)
+        cut = min((text.index(stop) for stop in stops if stop in text), default=None)
+        if cut is None:
+            return Answer(text, len(ids))
+        prefixes = range(1, len(ids) + 1)
+        return Answer(text[:cut], bisect_right(prefixes, cut, key=lambda n: len(self.decode(ids[:n]))))
+
+
+def answer_length(ids: Sequence[int], end_ids: Collection[int]) -> int:
+    return next((i for i, token in enumerate(ids) if token in end_ids), len(ids))

@@ -1,0 +1,91 @@
+"""What a sampler is: a class of settings, and a function that fills a canvas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from runners.digests import code_version
+from runners.errors import InputError
+from runners.models.model import ModelInfo
+from runners.options import Options
+from runners.registry import Registry, normalise
+from runners.samplers.canvas import Canvas
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def same_as_gen_length(values: dict[str, Any]) -> Any:
+    return values["gen_length"]
+
+
+class Settings(Options):
+    gen_length: PositiveInt = 128
+    """Answer positions. In a space, the default comes from the task."""
+    temperature: NonNegativeFloat = 0.0
+    """0 takes the most likely token."""
+
+    def check_model(self, model: ModelInfo) -> None:
+        """Raise InputError if these settings cannot run on `model`."""
+
+    def canonical(self) -> dict[str, Any]:
+        """JSON that is equal only for settings that decode alike, in tokens and in passes.
+
+        Results are stored under it, so it must change whenever the results may.
+        """
+        return self.model_dump(mode="json")
+
+
+class BlockSettings(Settings):
+    block_size: PositiveInt = Field(default_factory=same_as_gen_length)
+    """Positions per block; must divide gen_length. Default: gen_length."""
+
+    @property
+    def blocks(self) -> int:
+        return self.gen_length // self.block_size
+
+    @model_validator(mode="after")
+    def _blocks_tile_the_answer(self) -> Self:
+        if self.gen_length % self.block_size:
+            raise ValueError(
+                f"block_size {self.block_size} does not divide gen_length {self.gen_length}."
+            )
+        return self
+
+
+def check_steps(steps: int, blocks: int) -> None:
+    if steps % blocks:
+        raise ValueError(f"steps {steps} cannot be shared equally among {blocks} blocks.")
+
+
+def require_cache(model: ModelInfo, what: str) -> None:
+    if not model.has_cache:
+        raise InputError(f"{what} needs a key/value cache, which model '{model.name}' lacks.")
+
+
+@dataclass(frozen=True)
+class Sampler:
+    name: str
+    settings: type[Settings]
+    decode: Callable[[Canvas, Any], None]
+    version: str
+
+    @property
+    def summary(self) -> str:
+        return (self.decode.__doc__ or "").strip().split("\n")[0]
+
+
+SAMPLERS: Registry[Sampler] = Registry("sampler")
+Decode = TypeVar("Decode", bound=Callable[[Canvas, Any], None])
+
+
+def sampler(name: str, settings: type[Settings], version: int = 1) -> Callable[[Decode], Decode]:
+    """Register a decode function. Raise `version` when the same settings give other results."""
+
+    def register(decode: Decode) -> Decode:
+        entry = Sampler(normalise(name), settings, decode, code_version(decode, version))
+        SAMPLERS.add(name, entry, decode.__module__)
+        return decode
+
+    return register

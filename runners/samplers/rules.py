@@ -1,0 +1,61 @@
+"""Commit rules: which masked positions to fill now.
+
+Each takes scores and masks of shape [..., positions] and returns the positions chosen.
+On a tie, the lower position wins.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+
+def ranks(scores: Tensor, eligible: Tensor) -> Tensor:
+    """0 for the highest eligible score, 1 for the next; the others come last."""
+    floor = torch.finfo(scores.dtype).min
+    keys = torch.where(eligible, scores.clamp(min=floor), -torch.inf)
+    return keys.argsort(dim=-1, descending=True, stable=True).argsort(-1)
+
+
+def top(scores: Tensor, masked: Tensor, count: int | Tensor) -> Tensor:
+    return masked & (ranks(scores, masked) < count)
+
+
+def above_threshold(confidence: Tensor, masked: Tensor, threshold: float) -> Tensor:
+    """The most confident position, so that every pass makes progress, and all that pass."""
+    confidence = torch.where(masked, confidence, -1.0)
+    best = confidence.argmax(-1, keepdim=True)
+    return (confidence >= threshold).scatter_(-1, best, True) & masked
+
+
+def within_factor(confidence: Tensor, masked: Tensor, factor: float) -> Tensor:
+    """Rank r, from 1, passes at confidence 1 - factor / (r + 1); as many commit as pass."""
+    rank = ranks(confidence, masked)
+    passed = masked & ((rank == 0) | (confidence >= 1 - factor / (rank + 2)))
+    return masked & (rank < passed.sum(-1, keepdim=True))
+
+
+def quota(positions: int, steps: int, step: int) -> int:
+    """An equal share of `positions` for each step; the first steps take the remainder."""
+    return positions // steps + (step < positions % steps)
+
+
+def on_schedule(scores: Tensor, masked: Tensor, steps: int, step: int) -> Tensor:
+    """Dream's rule: a growing share of the masks that are left, rounded down in float32."""
+    left = masked.sum(-1, keepdim=True, dtype=torch.float32)
+    return top(scores, masked, (left * scheduled_share(steps, step)).floor())
+
+
+def scheduled_share(steps: int, step: int) -> float:
+    return _shares(steps)[step] if step < steps - 1 else 1.0
+
+
+@cache
+def _shares(steps: int) -> list[float]:
+    times = torch.linspace(1, 0.001, steps + 1, dtype=torch.float32, device="cpu")
+    return (1 - times[1:] / times[:-1]).tolist()
+
+
+def negative_entropy(logits: Tensor) -> Tensor:
+    probabilities = logits.softmax(-1, dtype=torch.float32)
+    return (probabilities * (probabilities + 1e-10).log()).sum(-1)

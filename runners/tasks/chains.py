@@ -1,0 +1,73 @@
+"""The generated problems of the `arithmetic` task: chains of operations modulo 100."""
+
+import random
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+MODULUS = 100
+MIN_STEPS, MAX_STEPS = 4, 12
+VARIABLES = "abcdefghijklm"
+
+# Every operation permutes 0..99, so the answer is uniform and a guess is right once in 100.
+OPERATIONS = {
+    **{f" + {k}": [(x + k) % MODULUS for x in range(MODULUS)] for k in range(1, 10)},
+    **{f" - {k}": [(x - k) % MODULUS for x in range(MODULUS)] for k in range(1, 10)},
+    **{f" * {k}": [(x * k) % MODULUS for x in range(MODULUS)] for k in (3, 7, 9)},
+    " reversed": [x % 10 * 10 + x // 10 for x in range(MODULUS)],
+}
+_WEIGHTS = [1 if name[1] in "+-" else 3 for name in OPERATIONS]
+
+_OPENING, _ASK, _CONCLUDE = "Work modulo 100.\na = ", "\nWhat is ", "\nAnswer: "
+_ASSIGNMENTS = [f"\n{new} = {old}" for old, new in pairwise(VARIABLES)]
+# The built-in tokenizer keeps these whole, so a line of working is five tokens.
+PHRASES = [_OPENING, _ASK, _CONCLUDE, " = ", _ASSIGNMENTS[0].lstrip(), *_ASSIGNMENTS, *OPERATIONS]
+
+Pool = Literal["train", "search", "test"]
+
+
+@dataclass(frozen=True)
+class Chain:
+    start: int
+    operations: tuple[str, ...]
+
+    @property
+    def values(self) -> list[int]:
+        values = [self.start]
+        for operation in self.operations:
+            values.append(OPERATIONS[operation][values[-1]])
+        return values[1:]
+
+    @property
+    def question(self) -> str:
+        program = "".join(self._lines())
+        return f"{_OPENING}{self.start:02}{program}{_ASK}{VARIABLES[len(self.operations)]}?"
+
+    @property
+    def solution(self) -> str:
+        values = self.values
+        steps = zip(self._lines(), values, strict=True)
+        working = "".join(f"{line} = {value:02}" for line, value in steps)
+        return f"{working.lstrip()}{_CONCLUDE}{values[-1]:02}"
+
+    @property
+    def pool(self) -> Pool:
+        """Decided by the problem's text alone, so no seed can leak one into training."""
+        bucket = zlib.crc32(self.question.encode()) % 8
+        return "search" if bucket == 0 else "test" if bucket == 1 else "train"
+
+    def _lines(self) -> list[str]:
+        return [_ASSIGNMENTS[step] + name for step, name in enumerate(self.operations)]
+
+
+def chains(pool: Pool, seed: int = 0) -> Iterator[Chain]:
+    """An endless, repeatable stream of the problems in one pool."""
+    rng = random.Random(f"{pool}/{seed}")
+    names = list(OPERATIONS)
+    while True:
+        steps = rng.randint(MIN_STEPS, MAX_STEPS)
+        chain = Chain(rng.randrange(MODULUS), tuple(rng.choices(names, _WEIGHTS, k=steps)))
+        if chain.pool == pool:
+            yield chain
