@@ -1,8 +1,8 @@
 """Content hashes. Stored results are found by these, so a change here orphans every old run."""
 
 import hashlib
-import inspect
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,4 @@ def file_digest(path: Path) -> str:
 
 def code_version(code: Any, declared: int) -> str:
     """Our own code declares its version. A plugin's is its source, so an edit is never missed."""
-    if code.__module__.startswith("runners."):
-        return str(declared)
-    try:
-        return file_digest(Path(inspect.getfile(code)))
-    except (OSError, TypeError):  # defined in a notebook or at the prompt
-        return f"{code.__module__}.{code.__qualname__}/{declared}"
+    return str(getattr(sys.modules.get(code.__module__), "__source_digest__", declared))

@@ -65,7 +65,9 @@ class Options(BaseModel):
         try:
             return _adapter(cls, name).validate_python(value)
         except ValidationError as error:
-            reasons = [problem["msg"].removeprefix("Input should be ") for problem in error.errors()]
+            reasons = [
+                problem["msg"].removeprefix("Input should be ") for problem in error.errors()
+            ]
             wanted = " or ".join(reason.split(", unable")[0] for reason in reasons)
             raise InputError(f"{name} should be {wanted}, not {_show(value)}.") from None
 

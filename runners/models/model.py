@@ -94,7 +94,9 @@ def load_model(
     precision = choose_dtype(dtype, place)
     info = inspect_model(source, revision)
     files = info.checkpoint.weight_files()
-    return Model(info, load_network(info.family, info.shape, files, place, precision), place, precision)
+    return Model(
+        info, load_network(info.family, info.shape, files, place, precision), place, precision
+    )
 
 
 def choose_device(name: str) -> torch.device:
@@ -103,7 +105,9 @@ def choose_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise InputError(f"Unknown device '{name}'. {suggest(name, ['auto', 'cpu', 'cuda'])}") from None
+        raise InputError(
+            f"Unknown device '{name}'. {suggest(name, ['auto', 'cpu', 'cuda'])}"
+        ) from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"Device '{name}' was asked for, but PyTorch finds no CUDA device here.")
     return device

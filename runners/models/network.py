@@ -32,6 +32,11 @@ class Shape:
     def head_size(self) -> int:
         return self.width // self.heads
 
+    @property
+    def parameters(self) -> int:
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in Network(self).parameters())
+
 
 @dataclass(frozen=True)
 class Rotary:

@@ -33,9 +33,15 @@ class Tokenizer:
             loader = getattr(transformers, class_name)
             return cls(loader.from_pretrained(checkpoint.folder, trust_remote_code=False))
         except Exception as error:  # the Rust library raises plain Exception
-            raise InputError(f"Cannot read the tokenizer of '{checkpoint.source}': {error}") from None
+            raise InputError(
+                f"Cannot read the tokenizer of '{checkpoint.source}': {error}"
+            ) from None
         finally:
             transformers.logging.set_verbosity(verbosity)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.backend.chat_template)
 
     def token_id(self, token: str) -> int | None:
         found: int | None = self.backend.get_added_vocab().get(token)
@@ -43,9 +49,9 @@ class Tokenizer:
 
     def encode(self, prompt: str, chat: bool | None = None) -> list[int]:
         """`chat` makes the prompt one user turn; None does so if there is a chat template."""
-        if chat and not self.backend.chat_template:
+        if chat and not self.has_chat_template:
             raise InputError("A chat prompt was asked for, but the model has no chat template.")
-        if chat is not False and self.backend.chat_template:
+        if chat is not False and self.has_chat_template:
             turn = {"role": "user", "content": prompt}
             prompt = self.backend.apply_chat_template(
                 [turn], tokenize=False, add_generation_prompt=True
@@ -62,7 +68,9 @@ class Tokenizer:
         if cut is None:
             return Answer(text, len(ids))
         prefixes = range(1, len(ids) + 1)
-        return Answer(text[:cut], bisect_right(prefixes, cut, key=lambda n: len(self.decode(ids[:n]))))
+        return Answer(
+            text[:cut], bisect_right(prefixes, cut, key=lambda n: len(self.decode(ids[:n])))
+        )
 
 
 def answer_length(ids: Sequence[int], end_ids: Collection[int]) -> int:

@@ -9,6 +9,7 @@ from typing import Literal
 
 MODULUS = 100
 MIN_STEPS, MAX_STEPS = 4, 12
+ANSWER_LENGTH = 64  # the longest worked answer, in built-in tokens, and an end-of-text
 VARIABLES = "abcdefghijklm"
 
 # Every operation permutes 0..99, so the answer is uniform and a guess is right once in 100.

@@ -8,7 +8,9 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from runners.tasks.chains import PHRASES
 
 BOS, EOS, MASK, EOT = "<|startoftext|>", "<|endoftext|>", "<|mdm_mask|>", "<|eot_id|>"
-CHAT_TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.content.strip() }}<|eot_id|>{% endfor %}"
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m.content.strip() }}<|eot_id|>{% endfor %}"
+)
 
 
 def build_tokenizer() -> Tokenizer:

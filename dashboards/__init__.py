@@ -1,0 +1,1 @@
+"""Shows a run: DataFrames in; tables, figures and the report out."""

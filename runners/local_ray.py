@@ -1,0 +1,74 @@
+"""Joins a Ray cluster, or starts a private one that talks to nothing but loopback."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from runners.errors import InputError, RunError
+
+_ANYWHERE = {
+    # Under `uv run`, Ray would upload the working folder and build the workers a new environment.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+_LOCAL = {
+    # Despite its name, this makes every Ray process bind to 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Ray lowers its workers' priority, which would let any other process stretch their timings.
+    "RAY_worker_niceness": "0",
+}
+_OBJECT_STORE_BYTES = 256 * 2**20  # only token ids and text pass through it
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    """With no `address`, and none in RAY_ADDRESS, Ray is started here and ended on exit."""
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    is_local = address == "local"
+    with patch.dict(os.environ, _ANYWHERE | (_LOCAL if is_local else {})):
+        import ray  # only now, because it reads those variables as it is imported
+
+        if ray.is_initialized():  # by the calling program, which will also end it
+            yield
+            return
+        try:
+            _connect(address, is_local)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _connect(address: str, is_local: bool) -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    with ExitStack() as during_start:
+        if threading.current_thread() is threading.main_thread():  # Ray replaces this handler
+            during_start.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        # The calling program may have imported Ray before the variables were set.
+        during_start.enter_context(
+            patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+        )
+        if is_local:
+            during_start.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            # The API server probes cloud metadata addresses, even with the dashboard and usage
+            # reports off, and has no switch of its own. We need nothing that it serves.
+            during_start.enter_context(
+                patch.object(node.Node, "start_api_server", lambda *_, **__: None)
+            )
+        try:
+            ray.init(
+                address,
+                include_dashboard=False if is_local else None,
+                object_store_memory=_OBJECT_STORE_BYTES if is_local else None,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        except Exception as error:
+            if is_local:
+                raise RunError(f"Ray did not start: {error}") from error
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error

@@ -1,0 +1,14 @@
+"""What is asked and how it is graded. Importing this package registers our tasks."""
+
+from typing import Any
+
+from runners.tasks import arithmetic, gsm8k  # noqa: F401 (they register themselves)
+from runners.tasks.base import TASKS, Example, Splits, Task, task
+
+__all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]
+
+
+def score(task: str, output: str, reference: Any, **options: Any) -> bool:
+    """Whether a model's raw `output` is right. `options` are the task's, as in a space."""
+    grader = TASKS.find(task).parse(options)
+    return grader.score(grader.cut(output), reference)

@@ -1,0 +1,113 @@
+"""What a task is: validated options, a way to load examples, and a way to score an answer."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import PositiveInt
+
+from runners.digests import code_version, digest
+from runners.options import Options
+from runners.registry import Registry
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    prompt: str
+    """The whole prompt, shots included, before any chat template."""
+    reference: Any
+    """What `Task.score` compares with. It must be plain JSON."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.prompt)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A run takes the first so many of each, so raising a count only ever adds examples."""
+
+    search: Sequence[Example]
+    confirm: Sequence[Example]
+    """Disjoint from `search`."""
+    test: Sequence[Example]
+    """The whole test set, for `search eval`."""
+
+    @classmethod
+    def of(cls, test: Iterable[Example], train: Iterable[Example] = ()) -> "Splits":
+        """Search on `train` and confirm on `test`; with no `train`, halve `test` between them.
+
+        Order and halves follow from each prompt's hash, so no example depends on the others.
+        """
+        test = list(test)
+        unseen = _shuffled(test)
+        reserved = {example.key for example in unseen}
+        search = [example for example in _shuffled(train) if example.key not in reserved]
+        if search:
+            return cls(search, unseen, test)
+        halves: tuple[list[Example], list[Example]] = [], []
+        for example in unseen:
+            halves[int(example.key, 16) % 2].append(example)
+        return cls(*halves, test)
+
+
+def _shuffled(examples: Iterable[Example]) -> list[Example]:
+    distinct = {example.key: example for example in examples}
+    return [distinct[key] for key in sorted(distinct)]
+
+
+class Task(Options):
+    gen_length: PositiveInt = 256
+    """Answer positions, for samplers that do not set their own."""
+    chat: bool | None = None
+    """Send each prompt as one user turn. Default: if the model has a chat template."""
+    samples: PositiveInt = 1
+    """Decodes per example, for pass@k at a temperature above 0."""
+
+    version: ClassVar[int] = 1
+    """Raise it when `score` changes; stored outputs are then scored again."""
+    scores_slowly: ClassVar[bool] = False
+    """Whether `score` can take long enough that it must not hold up the sweep."""
+    outside_protocol: ClassVar[frozenset[str]] = frozenset({"gen_length", "samples", "data"})
+    """Options that may change between launches in one run folder."""
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        """The answer ends before the first of these."""
+        return ()
+
+    @abstractmethod
+    def load(self) -> Splits: ...
+
+    @abstractmethod
+    def score(self, output: str, reference: Any) -> bool:
+        """Whether `output`, already cut at the first stop string, is right."""
+
+    def cut(self, output: str) -> str:
+        ends = [output.index(stop) for stop in self.stops if stop in output]
+        return output[: min(ends, default=None)]
+
+    def protocol(self) -> dict[str, Any]:
+        """How the model is asked. Results under different protocols are never mixed."""
+        options = self.model_dump(mode="json", exclude=set(self.outside_protocol))
+        return options | {"stops": list(self.stops)}
+
+    def scorer_version(self) -> str:
+        return code_version(type(self), self.version)
+
+
+TASKS: Registry[type[Task]] = Registry("task")
+T = TypeVar("T", bound=type[Task])
+
+
+def task(name: str) -> Callable[[T], T]:
+    """Register a subclass of `Task`."""
+
+    def register(kind: T) -> T:
+        TASKS.add(name, kind, kind.__module__)
+        return kind
+
+    return register

@@ -1,0 +1,146 @@
+"""What a worker does: load the model once, then decode the chunks that it is sent."""
+
+import platform
+import resource
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runners.errors import InputError, RunError
+from runners.generation import Generation, decode_batch
+from runners.models.model import load_model
+from runners.models.network import ALL
+from runners.plugins import Plugin
+from runners.samplers import SAMPLERS, Canvas
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    revision: str | None
+    device: str
+    dtype: str
+    threads: int
+    batch_size: int
+    stops: tuple[str, ...]
+    plugins: tuple[Plugin, ...]
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a timing depends on. Decodes under different conditions are never pooled."""
+
+    device: str
+    dtype: str
+    threads: int
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    sampler: str
+    settings: dict[str, Any]
+    prompts: Sequence[Sequence[int]]
+    seeds: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    generation: Generation
+    peak_memory: int
+    """Bytes: allocated on a GPU, or resident in a CPU worker. Weights are included."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        for plugin in setup.plugins:
+            plugin.load()
+        self._setup = setup
+        self._model = model = load_model(setup.model, setup.device, setup.dtype, setup.revision)
+        self._warm_samplers: set[str] = set()
+        self._warm_up_passes()
+        self.conditions = Conditions(
+            device=_device_name(model.device),
+            dtype=str(model.dtype).removeprefix("torch."),
+            threads=setup.threads,
+            batch_size=setup.batch_size,
+        )
+
+    def decode(self, chunk: Chunk) -> list[Decoded] | Failure:
+        """An error fails this chunk's configuration only; the worker stays usable."""
+        try:
+            return self._decode(chunk)
+        except (InputError, RunError) as error:
+            reason = str(error)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+        if self._model.device.type == "cuda":
+            torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
+        return Failure(reason)
+
+    def _decode(self, chunk: Chunk) -> list[Decoded]:
+        sampler = SAMPLERS.find(chunk.sampler)
+        settings = sampler.settings.combine(chunk.settings)
+        model, size = self._model, self._setup.batch_size
+
+        def run(batch: slice) -> list[Generation]:
+            prompts, seeds = chunk.prompts[batch], chunk.seeds[batch]
+            return decode_batch(model, prompts, sampler, settings, seeds, self._setup.stops)
+
+        if sampler.name not in self._warm_samplers:
+            run(slice(0, size))
+            self._warm_samplers.add(sampler.name)
+        decoded = []
+        for start in range(0, len(chunk.prompts), size):
+            _reset_peak_memory(model.device)
+            generations = run(slice(start, start + size))
+            peak = _peak_memory(model.device)
+            decoded += [Decoded(generation, peak) for generation in generations]
+        return decoded
+
+    @torch.inference_mode()
+    def _warm_up_passes(self) -> None:
+        """A sampler's own warm-up decode may happen to make only one kind of pass."""
+        info, block = self._model.info, slice(0, 8)
+        canvas = Canvas(self._model, [[info.eos_id] * 8], gen_length=8, seeds=[0])
+        canvas.full_pass(block, store=info.has_cache)
+        if info.has_cache:
+            everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
+            canvas.cached_pass(block, ALL, canvas.attention_mask(everything))
+
+
+def _device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0]
+    return f"{device.type.upper()} ({name.split(':')[-1].strip()})"
+
+
+def _reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        return
+    with suppress(OSError):  # only Linux can; elsewhere the peak is the process's so far
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

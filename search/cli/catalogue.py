@@ -1,0 +1,50 @@
+"""`search list`: what a space file can name."""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from runners.options import Options
+from search.cli.output import show
+
+commands = typer.Typer()
+
+
+@commands.command("list")
+def catalogue(
+    plugins: Annotated[list[str] | None, Option("--plugin", help="Also list this file's.")] = None,
+) -> None:
+    """List the samplers and their parameters, the tasks, the metrics and the shipped spaces."""
+    from runners.plugins import Plugin
+    from runners.samplers import SAMPLERS
+    from runners.tasks import TASKS
+    from search.metrics import METRICS
+    from search.space.layers import shipped_spaces
+
+    for plugin in plugins or ():
+        Plugin.find(plugin, Path.cwd()).load()
+    lines = ["SAMPLERS"]
+    for name, sampler in SAMPLERS.items():
+        lines += ["", f"{name}: {sampler.summary}", *_describe(sampler.settings)]
+    lines += ["", "TASKS"]
+    for name, task in TASKS.items():
+        summary = inspect.cleandoc(task.__doc__ or "").split("\n")[0]
+        lines += ["", f"{name}: {summary}", *_describe(task)]
+    lines += ["", "METRICS", "", ", ".join([*METRICS, "pass@k"]), "", "SPACES", ""]
+    for name, path in shipped_spaces().items():
+        lines.append(f"{name}: {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
+    show("\n".join(lines))
+
+
+def _describe(options: type[Options]) -> Iterator[str]:
+    for name, field in options.model_fields.items():
+        stated = not (field.is_required() or field.default_factory or field.default is None)
+        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        heading = f"{name} = {default}" if stated else name
+        yield f"  {heading:<32} {' '.join((field.description or '').split())}"
+        if choices := options.choices(name):
+            yield f"  {'':<32} One of: {', '.join(map(str, choices))}."

@@ -1,0 +1,53 @@
+"""`search generate`: one configuration on one prompt, in this process."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from search.cli.output import notice, show
+
+commands = typer.Typer()
+
+
+@commands.command()
+def generate(
+    prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
+    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
+    sampler: Annotated[str, Option(help="See `search list`.")] = "llada",
+    parameters: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter of the sampler.")
+    ] = None,
+    plugins: Annotated[
+        list[str] | None, Option("--plugin", help="A file of your own samplers.")
+    ] = None,
+    chat: Annotated[
+        bool | None, Option(help="Use the chat template. Default: if there is one.")
+    ] = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    seed: Annotated[int, Option(min=0)] = 0,
+    form: Annotated[Literal["text", "json"], Option("--format")] = "text",
+) -> None:
+    """Decode one prompt."""
+    import runners
+    from runners.plugins import Plugin
+    from runners.samplers import SAMPLERS
+    from search.space.layers import read_layers
+
+    for plugin in plugins or ():
+        Plugin.find(plugin, Path.cwd()).load()
+    settings: dict[str, Any] = read_layers(None, parameters or ()).plain() or {}
+    SAMPLERS.find(sampler).settings.parse(settings)  # before a model that takes minutes to load
+    text = sys.stdin.read() if prompt == "-" else prompt
+    loaded = runners.load_model(model, device, dtype)
+    result = runners.generate(loaded, text, sampler, seed=seed, chat=chat, **settings)
+    if form == "json":
+        show(json.dumps(asdict(result)))
+        return
+    show(result.text or "")
+    notice(f"{result.tokens} tokens, {result.forward_passes} passes, {result.seconds:.3f} s")

@@ -1,0 +1,133 @@
+"""Starts a sweep or an evaluation: checks, then the store and workers, then the work."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from runners.errors import RunError
+from runners.pool import Demand, open_pool
+from runners.worker import Failure, Setup
+from search.budget import plan_budget
+from search.measurer import Measurer
+from search.metrics import Records
+from search.outputs import write_outputs
+from search.progress import Progress, Snapshot, show_progress
+from search.run import Run
+from search.space.loading import Space, load_space
+from search.store.database import writing
+from search.store.journal import Journal, check_setup
+from search.store.study import optuna_storage
+from search.sweep import Sweep
+from search.trials import Trial
+from search.workload import Workload, prepare_evaluation, prepare_sweep
+
+log = logging.getLogger(__name__)
+
+
+def launch(
+    space: str | Path,
+    *,
+    overrides: Sequence[str] = (),
+    out: str | Path | None = None,
+    address: str | None = None,
+) -> Run:
+    """Run or resume a sweep, as `search launch` does. Each override is `key=value`."""
+    return run_sweep(load_space(space, overrides), out, address)
+
+
+def run_sweep(space: Space, out: str | Path | None, address: str | None) -> Run:
+    workload = prepare_sweep(space)
+    budget = plan_budget(space, workload.domain)
+    folder = Path(out or Path("runs") / space.name).expanduser().resolve()
+    log.info("Up to %d trials and %s decodes, in %s.", budget.trials, f"{budget.decodes:,}", folder)
+    with (
+        _started(workload, folder, address) as (journal, measurer, progress),
+        optuna_storage(folder) as storage,
+    ):
+        Sweep(workload, budget, journal, storage, measurer, progress).run()
+    run = Run(folder)
+    write_outputs(run)
+    return run
+
+
+def run_evaluation(
+    space: Space, limit: int | None, out: Path, address: str | None
+) -> tuple[Run, int]:
+    """Measure each entry of `space` on the test set. Also says how much of it a search sees."""
+    workload = prepare_evaluation(space, limit)
+    trials = [Trial(number, point) for number, point in enumerate(workload.domain.points)]
+    folder = out.expanduser().resolve()
+
+    def check(label: str, outcome: Records | Failure) -> None:
+        if isinstance(outcome, Failure):
+            raise RunError(f"'{label}' failed: {outcome.reason}")
+
+    with _started(workload, folder, address) as (journal, measurer, progress):
+        journal.save_trials([(trial, "COMPLETE", {}) for trial in trials])
+        journal.freeze_finalists([trial.number for trial in trials])
+        journal.set_phase("evaluating")
+        for point in [*workload.domain.points, *workload.baselines]:
+            measurer.order(point, workload.problems["test"], partial(check, point.label))
+        while measurer.busy:
+            measurer.advance(timeout=0.25)
+            progress.update(
+                lambda: Snapshot("evaluating", measurer.decodes, *measurer.outstanding())
+            )
+    return Run(folder), workload.searchable_in_test
+
+
+@contextmanager
+def _started(
+    workload: Workload, folder: Path, address: str | None
+) -> Iterator[tuple[Journal, Measurer, Progress]]:
+    space = workload.space
+    with ExitStack() as stack:
+        engine = stack.enter_context(writing(folder))
+        check_setup(engine, workload.setup)
+        log.info("Starting workers.")
+        pool = stack.enter_context(open_pool(_worker_setup(workload), _demand(workload), address))
+        conditions = pool.conditions
+        log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
+        journal = Journal(engine, workload, asdict(conditions))
+        measurer = stack.enter_context(closing(Measurer(engine, journal.setup, workload, pool)))
+        progress = stack.enter_context(
+            show_progress(workload.domain, space.objectives, lambda: pool.size)
+        )
+        try:
+            yield journal, measurer, progress
+        except KeyboardInterrupt:
+            journal.set_phase("interrupted")
+            raise
+        except Exception as error:
+            with suppress(Exception):  # the store may be what failed
+                journal.add_error("run", str(error))
+                journal.set_phase("failed")
+            raise
+        journal.set_phase("finished")
+
+
+def _worker_setup(workload: Workload) -> Setup:
+    space = workload.space
+    return Setup(
+        model=space.model.path,
+        revision=workload.model.checkpoint.commit,  # a branch could move while workers start
+        device=space.model.device,
+        dtype=space.model.dtype,
+        threads=space.workers.threads,
+        batch_size=space.workers.batch_size,
+        stops=space.task.stops,
+        plugins=tuple(space.plugins),
+    )
+
+
+def _demand(workload: Workload) -> Demand:
+    workers = workload.space.workers
+    return Demand(
+        count=None if workers.count == "auto" else workers.count,
+        use_gpus=None if workers.gpus == "auto" else bool(workers.gpus),
+        parameters=workload.model.shape.parameters,
+        timeout=workers.timeout,
+    )

@@ -1,0 +1,124 @@
+"""The table that a run reports: its finalists and baselines, with intervals."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from search.frontier import as_gains, on_frontier
+from search.metrics import METRICS, Metric, Records, find_metric, reported_metrics
+from search.statistics import Interval, interval, paired_difference, paired_ratio
+from search.store.reader import Reader
+
+Row = dict[str, Any]
+
+
+def results_table(reader: Reader) -> pd.DataFrame:
+    """All rows come from one split: the search's, until confirmation is complete."""
+    launch = reader.launch
+    space, trials = launch.space, reader.trials()
+    objectives = [find_metric(name) for name in space["objectives"]]
+    baselines = launch.description["baselines"]
+    if launch.finalists is None:
+        contenders = _leading_trials(trials, objectives)
+    else:
+        contenders = [trials[number] for number in launch.finalists]
+    split, measured = _measure(reader, [*contenders, *baselines])
+    reference = measured.get(baselines[0]["config"]) if baselines else None
+    metrics = reported_metrics(
+        [*space["objectives"], *space["constraints"]], space["task"]["samples"]
+    )
+
+    subjects = [subject for subject in [*contenders, *baselines] if subject["config"] in measured]
+    rows = []
+    for subject in subjects:
+        records = measured[subject["config"]]
+        row: Row = {"split": split, "examples": len(records)}
+        for metric in metrics:
+            row |= _with_bounds(metric.name, interval(metric, records))
+        if reference is not None:
+            row |= _against_baseline(records, reference)
+        if split == "confirm" and len(searched := reader.records(subject["config"], "search")):
+            row["search_examples"] = len(searched)
+            row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
+        rows.append(row)
+
+    table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
+    table.insert(0, "role", ["finalist" if "number" in s else "baseline" for s in subjects])
+    if not rows:
+        return table.reindex(
+            columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
+        )
+    table["feasible"] = [_within(row, space["constraints"]) for row in rows]
+    eligible = table[(table["role"] == "finalist") & table["feasible"]]
+    gains = as_gains(eligible[space["objectives"]].to_numpy(float), objectives)
+    table["on_frontier"] = table.index.isin(eligible.index[on_frontier(gains)])
+    finalists = table[table["role"] == "finalist"]
+    finalists = finalists.sort_values(
+        space["objectives"], ascending=[not m.maximise for m in objectives]
+    )
+    return pd.concat([finalists, table[table["role"] == "baseline"]], ignore_index=True)
+
+
+def settings_frame(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """`trial`, `label`, `sampler` and the parameters. A baseline has no trial number."""
+    names = dict.fromkeys(name for subject in subjects for name in subject["parameters"])
+    return pd.DataFrame(
+        {
+            "trial": pd.array([subject.get("number") for subject in subjects], dtype="Int64"),
+            "label": [subject["label"] for subject in subjects],
+            "sampler": [subject["sampler"] for subject in subjects],
+            **{name: _column([s["parameters"].get(name) for s in subjects]) for name in names},
+        }
+    )
+
+
+def _column(values: list[Any]) -> Any:
+    """Gaps must not turn a block size of 8 into 8.0."""
+    kinds = {type(value) for value in values}
+    if kinds == {int, type(None)}:
+        return pd.array(values, dtype="Int64")
+    return values
+
+
+def _leading_trials(trials: Sequence[Row], objectives: Sequence[Metric]) -> list[Row]:
+    most = max((trial["examples"] for trial in trials if not trial["error"]), default=0)
+    solid = [trial for trial in trials if trial["examples"] > most / 2 and not trial["error"]]
+    solid = list({trial["config"]: trial for trial in reversed(solid)}.values())
+    values = np.array([[trial["metrics"][m.name] for m in objectives] for trial in solid])
+    gains = as_gains(values.reshape(-1, len(objectives)), objectives)
+    return [solid[i] for i in np.flatnonzero(on_frontier(gains))]
+
+
+def _measure(reader: Reader, subjects: Iterable[Row]) -> tuple[str, dict[str, Records]]:
+    launch = reader.launch
+    confirm = launch.space["search"]["confirm"]
+    if launch.description["evaluation"]:
+        split, least = "test", 1
+    elif confirm and launch.phase == "finished":
+        split, least = "confirm", confirm  # fewer means that it failed there
+    else:
+        split, least = "search", 1
+    found = {subject["config"]: reader.records(subject["config"], split) for subject in subjects}
+    return split, {config: records for config, records in found.items() if len(records) >= least}
+
+
+def _against_baseline(records: Records, baseline: Records) -> Row:
+    shared = min(len(records), len(baseline))
+    pair = records[:shared], baseline[:shared]
+    return {
+        **_with_bounds("speedup", paired_ratio(METRICS["tokens_per_second"], *pair)),
+        **_with_bounds("accuracy_difference", paired_difference(METRICS["accuracy"], *pair)),
+    }
+
+
+def _with_bounds(name: str, span: Interval) -> Row:
+    return {name: span.value, f"{name}_low": span.low, f"{name}_high": span.high}
+
+
+def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:
+    return all(
+        bounds.get("min", -np.inf) <= row[name] <= bounds.get("max", np.inf)
+        for name, bounds in constraints.items()
+    )

@@ -1,0 +1,132 @@
+"""A run folder, as those who read it see it. It may be read while a sweep is writing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from dashboards.view import RunView
+from search.metrics import Metric, reported_metrics
+from search.results import results_table, settings_frame
+from search.selection import recommend
+from search.space.sections import SelectSection
+from search.store.database import FILE_NAME, is_being_written, reading
+from search.store.reader import Launch, Reader
+
+_ENDINGS = ("finished", "interrupted", "failed")
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def pareto(self) -> pd.DataFrame:
+        """The frontier, with 95% intervals. `split` says whether it has been confirmed."""
+        results = self.results()
+        return results[results["on_frontier"].astype(bool)].reset_index(drop=True)
+
+    def results(self) -> pd.DataFrame:
+        """As `pareto`, with the baselines and the finalists that fell off the frontier."""
+        with open_reader(self) as reader:
+            return _recommended(reader, None)[0]
+
+    def trials(self) -> pd.DataFrame:
+        """A row for each trial, with its scores on the search examples."""
+        with open_reader(self) as reader:
+            return _trials_table(reader)
+
+    def decodes(self) -> pd.DataFrame:
+        """A row for each decode of each trial and baseline."""
+        with open_reader(self) as reader:
+            subjects = [*reader.trials(), *reader.launch.description["baselines"]]
+            settings = settings_frame(subjects).assign(config=[s["config"] for s in subjects])
+            decodes = reader.decodes()
+        settings = settings.astype({"config": decodes["config"].dtype})
+        return settings.merge(decodes, on="config").drop(columns="config")
+
+
+def load_run(folder: str | Path) -> Run:
+    """Open a run by its folder, or by the study.db in it."""
+    path = Path(folder).expanduser().resolve()
+    run = Run(path.parent if path.name == FILE_NAME else path)
+    with open_reader(run):
+        return run
+
+
+@contextmanager
+def open_reader(run: Run) -> Iterator[Reader]:
+    with reading(run.folder) as connection:
+        yield Reader(connection, run.folder)
+
+
+def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
+    """Everything that tables and figures show. `rule` replaces the space's `select`."""
+    with open_reader(run) as reader:
+        launch, trials = reader.launch, _trials_table(reader)
+        results, verdict = _recommended(reader, rule)
+        decodes, seconds = reader.totals()
+    space, conditions = launch.space, launch.conditions
+    return RunView(
+        name=space["name"],
+        phase=_phase(run, launch),
+        model=space["model"]["path"],
+        task=conditions["task"],
+        device=conditions["device"],
+        dtype=conditions["dtype"],
+        batch_size=conditions["batch_size"],
+        objectives=space["objectives"],
+        maximised=[m.name for m in _metrics(launch) if m.maximise],
+        searched=launch.description["searched"],
+        trials=trials,
+        results=results,
+        verdict=verdict,
+        decodes=decodes,
+        worker_seconds=seconds,
+        failures=_failures(launch, trials),
+        space=space,
+        provenance={
+            "started": launch.started,
+            "weights": conditions["model"]["weights"],
+            "threads per worker": conditions["threads"],
+            **launch.description["versions"],
+        },
+    )
+
+
+def _metrics(launch: Launch) -> list[Metric]:
+    space = launch.space
+    return reported_metrics([*space["objectives"], *space["constraints"]], space["task"]["samples"])
+
+
+def _recommended(reader: Reader, rule: SelectSection | None) -> tuple[pd.DataFrame, str]:
+    space, results = reader.launch.space, results_table(reader)
+    choice = recommend(results, rule or SelectSection(**space["select"]), space)
+    return results.assign(recommended=results.index == choice.row), choice.verdict
+
+
+def _trials_table(reader: Reader) -> pd.DataFrame:
+    trials = reader.trials()
+    table = settings_frame(trials)
+    table.insert(1, "state", [trial["state"] for trial in trials])
+    table["examples"] = [trial["examples"] for trial in trials]
+    for metric in _metrics(reader.launch):
+        table[metric.name] = pd.array([t["metrics"].get(metric.name) for t in trials], dtype=float)
+    first: dict[str, int] = {}
+    twins = [first.setdefault(trial["config"], trial["number"]) for trial in trials]
+    table["same_as"] = pd.array([None if t == n else t for n, t in enumerate(twins)], dtype="Int64")
+    table["error"] = [trial["error"] for trial in trials]
+    return table
+
+
+def _phase(run: Run, launch: Launch) -> str:
+    return launch.phase if launch.phase in _ENDINGS or is_being_written(run.folder) else "killed"
+
+
+def _failures(launch: Launch, trials: pd.DataFrame) -> dict[str, str]:
+    failed = trials[trials["state"] == "FAIL"]
+    reasons = zip(failed["trial"], failed["error"], strict=True)
+    return {f"trial {number}": reason for number, reason in reasons} | launch.errors

@@ -1,0 +1,43 @@
+"""The configurations that a search may try. It knows nothing of samplers, so replay shares it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from runners.digests import digest
+from search.space.axes import Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    label: str
+    sampler: str
+    parameters: dict[str, Any]
+    """Every parameter, defaults included."""
+    config: str
+    """Where its decodes are stored. Points that provably decode alike share one."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.label, self.parameters, self.config])
+
+
+@dataclass(frozen=True)
+class Domain:
+    axes: Mapping[str, Mapping[str, Axis]]
+    """The searched parameters under each label."""
+    points: Sequence[Point]
+    """Every point that can run or, of a huge or continuous space, an even sample."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """How many combinations cannot run, by reason."""
+    locate: Callable[[str, Mapping[str, Any]], Point | None] = lambda label, values: None
+    """Builds a point that `points` may lack, from a label and its axes' values."""
+
+    @cached_property
+    def distinct(self) -> list[Point]:
+        """One point for each way of decoding."""
+        first: dict[str, Point] = {}
+        for point in self.points:
+            first.setdefault(point.config, point)
+        return list(first.values())

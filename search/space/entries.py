@@ -1,0 +1,163 @@
+"""An entry under `samplers` or `baselines`: one sampler, with fixed and searched parameters."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import FiniteFloat, PositiveFloat
+
+from runners.digests import digest
+from runners.errors import InputError
+from runners.options import Options
+from runners.samplers.base import SAMPLERS, Sampler, Settings
+from search.space.axes import Axis, Choices, Range
+from search.space.document import Item
+from search.space.domain import Domain, Point
+
+MAX_LISTED = 100_000
+"""The largest grid, and the most trials."""
+_ALWAYS_LISTED = 10_000
+_SAMPLED = 4096
+Check = Callable[[Settings], None]
+
+
+class _RangeKeys(Options):
+    low: FiniteFloat
+    high: FiniteFloat
+    step: PositiveFloat | None = None
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    sampler: Sampler
+    fixed: Mapping[str, Any]
+    axes: Mapping[str, Axis]
+    item: Item
+
+    @property
+    def size(self) -> float:
+        return math.prod(float(axis.size) for axis in self.axes.values())
+
+    def point(self, values: Mapping[str, Any], check: Check | None = None) -> Point:
+        settings = self.sampler.settings.combine({**self.fixed, **values})
+        if check:
+            check(settings)
+        config = digest([self.sampler.name, self.sampler.version, settings.canonical()])
+        return Point(self.label, self.sampler.name, settings.model_dump(mode="json"), config)
+
+    def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
+        """All of them, in the order written; or a fixed sample, if there are far over `wanted`."""
+        if self.size <= max(_ALWAYS_LISTED, min(2 * wanted, MAX_LISTED)):
+            rows: Any = itertools.product(*(axis.values for axis in self.axes.values()))
+        else:
+            count = max(_SAMPLED, 2 * wanted)
+            shares = np.random.default_rng(0).random((count, len(self.axes))).tolist()
+            axes = self.axes.values()
+            rows = dict.fromkeys(
+                tuple(axis.at(share) for axis, share in zip(axes, row, strict=True))
+                for row in shares
+            )
+        return (dict(zip(self.axes, row, strict=True)) for row in rows)
+
+    def describe(self) -> dict[str, Any]:
+        axes = {name: axis.describe() for name, axis in self.axes.items()}
+        return {"sampler": self.sampler.name, **self.fixed, **axes}
+
+
+def read_entry(label: str, item: Item, gen_length: int) -> Entry:
+    entries = item.entries()
+    named = entries.pop("sampler", None)
+    with (named or item).blamed():
+        sampler = SAMPLERS.find(named.text() if named else label)
+    fixed: dict[str, Any] = {} if "gen_length" in entries else {"gen_length": gen_length}
+    axes: dict[str, Axis] = {}
+    for name, given in entries.items():
+        with given.blamed():
+            sampler.settings.check_name(name)
+            if isinstance(given.value, dict):
+                axis: Axis = _read_range(sampler.settings, name, given)
+            else:
+                axis = _read_choices(sampler.settings, name, given)
+        if axis.size == 1:
+            fixed[name] = axis.values[0]
+        else:
+            axes[name] = axis
+    return Entry(label, sampler, fixed, axes, item)
+
+
+def read_value(options: type[Options], name: str, item: Item) -> Any:
+    with item.blamed():
+        options.check_name(name)
+        if Path in options.types(name) and item.value is not None:
+            if not item.path().exists():
+                raise InputError(f"There is no file or folder {item.path()}.")
+            return str(item.path())
+        return options.parse_value(name, item.plain())
+
+
+def read_options(options: type[Options], entries: Mapping[str, Item], parent: Item) -> Any:
+    values = {name: read_value(options, name, item) for name, item in entries.items()}
+    with parent.blamed():
+        return options.combine(values)
+
+
+def _read_choices(settings: type[Settings], name: str, item: Item) -> Choices:
+    values = dict.fromkeys(read_value(settings, name, choice) for choice in item.listed())
+    if not values:
+        raise InputError("The list is empty. Give at least one choice.")
+    return Choices(tuple(values))
+
+
+def _read_range(settings: type[Settings], name: str, item: Item) -> Axis:
+    types = settings.types(name)
+    if not {int, float} & set(types):
+        raise InputError(f"{name} is not a number, so it cannot be a range. List its choices.")
+    entries = item.entries()
+    keys: _RangeKeys = read_options(_RangeKeys, entries, item)
+    low, high = (read_value(settings, name, entries[end]) for end in ("low", "high"))
+    integer = float not in types
+    if low > high:
+        raise InputError(f"low ({low}) is above high ({high}).")
+    if keys.log and (low <= 0 or keys.step):
+        raise InputError("A log range needs low above 0, and takes no step.")
+    if integer and keys.step and not keys.step.is_integer():
+        raise entries["step"].error(f"{name} is a whole number, so its step must be too.")
+    if keys.step and (high - low) / keys.step > 1e12:
+        raise entries["step"].error("The step is too small. Leave it out for a continuous range.")
+    step = int(keys.step) if integer and keys.step else keys.step
+    return Choices((low,)) if low == high else Range(low, high, step, keys.log, integer)
+
+
+def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = None) -> Domain:
+    """Combinations that cannot run are left out and counted; an entry with none is an error."""
+    points: list[Point] = []
+    left_out: Counter[str] = Counter()
+    for entry in entries:
+        before, reason = len(points), ""
+        for values in entry.combinations(wanted):
+            try:
+                points.append(entry.point(values, check))
+            except InputError as error:
+                reason = str(error)
+                left_out[reason] += 1
+        if len(points) == before:
+            raise entry.item.error(f"No combination can run: {reason}" if entry.axes else reason)
+    by_label = {entry.label: entry for entry in entries}
+
+    def locate(label: str, values: Mapping[str, Any]) -> Point | None:
+        entry = by_label.get(label)
+        if entry is None or any(values.get(n) not in axis for n, axis in entry.axes.items()):
+            return None
+        try:
+            return entry.point({name: values[name] for name in entry.axes}, check)
+        except InputError:
+            return None
+
+    return Domain({entry.label: entry.axes for entry in entries}, points, left_out, locate)

@@ -1,0 +1,107 @@
+"""Stacks a space file on those it extends, and `--set` overrides on top."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runners.errors import InputError, suggest
+from search.space.document import Item, read_file, read_flag
+
+# `model: x` is short for `model: {path: x}`.
+_SHORTHANDS = {"model": "path", "task": "name"}
+_MAX_CHAIN = 20
+
+
+def shipped_spaces() -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    folder = package / "shipped_spaces"  # where the wheel puts them
+    if not folder.is_dir():
+        folder = package.parent / "spaces"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_space(name: str | Path, folder: Path = Path()) -> Path:
+    """A file relative to `folder`, or else the shipped space of that name."""
+    path, shipped = folder / Path(name).expanduser(), shipped_spaces()
+    if path.exists() and not path.is_dir():
+        return path
+    if str(name).removesuffix(".yaml") in shipped:
+        return shipped[path.stem]
+    raise InputError(
+        f"There is no space file {path}, and no shipped space of that name. "
+        + suggest(path.stem, shipped)
+    )
+
+
+def read_layers(path: Path | None, overrides: Sequence[str]) -> Item:
+    root = _read_extending(path, ()) if path else read_flag("", "command line", "")
+    for override in overrides:
+        dotted, equals, text = override.partition("=")
+        keys = [key.strip() for key in dotted.split(".")]
+        if not equals or not all(keys):
+            raise InputError(f"--set {override}: Expected KEY=VALUE, as in search.trials=20.")
+        root = _assign(root, keys, read_flag(text, "--set", dotted), depth=0)
+    return root
+
+
+def expand(item: Item) -> Item:
+    """The long form of `model` or `task`; any other item as it is."""
+    if item.key in _SHORTHANDS and not isinstance(item.value, dict):
+        return replace(item, value={_SHORTHANDS[item.key]: item})
+    return item
+
+
+def _read_extending(path: Path, children: tuple[Path, ...]) -> Item:
+    root = read_file(path)
+    entries = root.entries()
+    parent = entries.pop("extends", None)
+    root = replace(root, value=entries)
+    if parent is None:
+        return root
+    with parent.blamed():
+        parent_path = find_space(parent.text(), path.parent)
+        chain = (*children, path.resolve())
+        if parent_path.resolve() in chain:
+            names = " -> ".join(p.name for p in (*chain, parent_path))
+            raise InputError(f"These files extend one another in a cycle: {names}.")
+        if len(chain) > _MAX_CHAIN:
+            raise InputError(f"More than {_MAX_CHAIN} files extend one another.")
+        inherited = _read_extending(parent_path, chain).entries()
+    inherited.pop("name", None)  # or both files would write to one run folder
+    return _merge(replace(root, value=inherited), root, depth=0)
+
+
+def _merge(base: Item, top: Item, depth: int) -> Item:
+    """Mappings merge key by key. Anything else, an empty mapping included, replaces."""
+    base = expand(base)
+    if not (isinstance(base.value, dict) and isinstance(top.value, dict)):
+        return top
+    if depth and not top.value:
+        return top
+    merged = base.entries()
+    for key, item in top.entries().items():
+        if key in merged and _removes(item, depth + 1):
+            del merged[key]
+        else:
+            merged[key] = _merge(merged[key], item, depth + 1) if key in merged else item
+    return replace(top, value=merged)
+
+
+def _assign(parent: Item, keys: list[str], item: Item, depth: int) -> Item:
+    entries, key = expand(parent).entries(), keys[0]
+    if len(keys) > 1:
+        dotted = f"{parent.key}.{key}".lstrip(".")
+        child = entries.get(key, replace(item, value=None, key=dotted))
+        if child.value is None:
+            child = replace(child, value={})
+        entries[key] = _assign(child, keys[1:], item, depth + 1)
+    elif key in entries and _removes(item, depth + 1):
+        del entries[key]
+    else:
+        entries[key] = item
+    return replace(parent, value=entries)
+
+
+def _removes(item: Item, depth: int) -> bool:
+    """Null drops an inherited section, or an entry of one. Deeper down it is a value."""
+    return item.value is None and depth <= 2

@@ -1,0 +1,62 @@
+"""The keys of a space file, other than its samplers and task, with their defaults."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from runners.options import Options
+
+Share = Annotated[float, Field(ge=0, le=1)]
+DEFAULT_TRIALS = 60
+
+
+class ModelSection(Options):
+    path: str
+    revision: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class SearchSection(Options):
+    strategy: Literal["auto", "random", "grid", "tpe", "nsga2", "gp"] = "auto"
+    trials: PositiveInt | None = None
+    examples: PositiveInt = 32
+    confirm: NonNegativeInt = 128
+    finalists: PositiveInt = 10
+    seed: NonNegativeInt = 0
+    max_decodes: PositiveInt | None = None
+    max_worker_hours: PositiveFloat | None = None
+
+    @property
+    def trial_limit(self) -> int | None:
+        """A grid, or a search with another budget, has no limit unless one is given."""
+        if self.trials or self.strategy == "grid" or self.max_decodes or self.max_worker_hours:
+            return self.trials
+        return DEFAULT_TRIALS
+
+
+class Bounds(Options):
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+
+
+class SelectSection(Options):
+    max_drop: Share | None = None
+    min_accuracy: Share | None = None
+    min_speed: PositiveFloat | None = None
+    weights: dict[str, NonNegativeFloat] | None = None
+
+
+class WorkersSection(Options):
+    count: Literal["auto"] | PositiveInt = "auto"
+    gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=1)] = "auto"
+    threads: PositiveInt = 1
+    batch_size: PositiveInt = 1
+    timeout: PositiveFloat = 1800.0

@@ -1,0 +1,70 @@
+"""Stored decodes and their scores, found by content."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, insert, select
+
+from search.metrics import FIELDS, Records
+from search.store.tables import decodes, scores
+
+
+@dataclass(frozen=True)
+class Item:
+    """One decode of one example, as the store knows it."""
+
+    prompt: str
+    scorer: str
+    sample: int
+
+
+_OF_CONFIG = (
+    select(decodes.c.prompt, decodes.c.sample, decodes.c.id, scores.c.scorer, scores.c.correct)
+    .add_columns(*(decodes.c[field] for field in FIELDS[1:]))
+    .outerjoin_from(decodes, scores)
+    .where(*(decodes.c[key] == bindparam(key) for key in ("setup", "seed", "config")))
+)
+
+
+class Stored:
+    """All that is stored for one configuration, under one setup and seed."""
+
+    def __init__(self, connection: Connection, setup: int, seed: int, config: str) -> None:
+        self._ids: dict[tuple[str, int], int] = {}
+        self._scored: dict[tuple[str, int, str], Sequence[float]] = {}
+        rows = connection.execute(_OF_CONFIG, {"setup": setup, "seed": seed, "config": config})
+        for prompt, sample, decode, scorer, *values in rows.all():
+            self._ids[prompt, sample] = decode
+            if scorer is not None:
+                self._scored[prompt, sample, scorer] = values
+
+    def decode_id(self, item: Item) -> int | None:
+        return self._ids.get((item.prompt, item.sample))
+
+    def is_scored(self, item: Item) -> bool:
+        return (item.prompt, item.sample, item.scorer) in self._scored
+
+    def records(self, examples: Iterable[tuple[str, str]], samples: int) -> Records:
+        """For (prompt, scorer) pairs, up to the first that is not wholly decoded and scored."""
+        rows = []
+        for prompt, scorer in examples:
+            row = [self._scored.get((prompt, sample, scorer)) for sample in range(samples)]
+            if None in row:
+                break
+            rows.append(row)
+        return np.array(rows, dtype=np.float64).reshape(-1, samples, len(FIELDS))
+
+
+def add_decodes(connection: Connection, rows: Sequence[dict[str, object]]) -> list[int]:
+    statement = insert(decodes).returning(decodes.c.id, sort_by_parameter_order=True)
+    return list(connection.execute(statement, rows).scalars())
+
+
+def add_scores(connection: Connection, verdicts: Iterable[tuple[int, str, bool]]) -> None:
+    rows = [{"decode": d, "scorer": scorer, "correct": right} for d, scorer, right in verdicts]
+    connection.execute(insert(scores).prefix_with("OR IGNORE"), rows)
+
+
+def read_output(connection: Connection, decode: int) -> str:
+    return str(connection.execute(select(decodes.c.output).where(decodes.c.id == decode)).scalar())

@@ -1,0 +1,165 @@
+"""The writer's record of one launch: what it set out to do, its trials, and how it ended."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Engine, exists, func, insert, select, update
+
+from runners.digests import digest
+from runners.errors import InputError
+from search.space.domain import Point
+from search.store import tables
+from search.trials import Trial
+from search.workload import Workload
+
+_UPSERT_TRIAL = insert(tables.trials).prefix_with("OR REPLACE")
+
+
+def check_setup(engine: Engine, setup: Mapping[str, Any]) -> None:
+    """Refuse to add to results from another model, protocol or device. `setup` may be partial."""
+    used = exists().where(tables.decodes.c.setup == tables.setups.c.id)
+    with engine.connect() as connection:
+        stored = connection.scalar(select(tables.setups.c.description).where(used))
+    changes = list(_changes(stored, setup)) if stored else []
+    if changes:
+        raise InputError(
+            "This run folder holds results that new ones must not be mixed with:\n"
+            + "".join(f"  {change}\n" for change in changes)
+            + "They were left as they are. Give the new run its own folder with --out."
+        )
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in new.items():
+        if isinstance(value, dict):
+            yield from _changes(old.get(key, {}), value, f"{prefix}{key}.")
+        elif key in old and old[key] != value:  # an option new in this release changes nothing
+            yield f"{prefix}{key} changed from {old[key]} to {value}"
+
+
+class Journal:
+    def __init__(self, engine: Engine, workload: Workload, conditions: Mapping[str, Any]) -> None:
+        setup = {**workload.setup, **conditions}
+        check_setup(engine, setup)
+        self._engine = engine
+        self._errors: dict[str, str] = {}
+        search_key = workload.search_key
+        with engine.begin() as connection:
+            self.setup = _setup_id(connection, setup)
+            self.study = _study_name(connection, workload, digest([workload.study_key, self.setup]))
+            self.frozen_finalists: list[int] | None = connection.scalar(
+                select(tables.launches.c.finalists)
+                .where(tables.launches.c.study == self.study)
+                .where(tables.launches.c.search_key == search_key)
+                .order_by(tables.launches.c.id.desc())
+            )
+            """The trial numbers that this very search chose in an earlier launch, if it got so far."""
+            launch = {
+                "started": datetime.now(UTC).isoformat(timespec="seconds"),
+                "setup": self.setup,
+                "study": self.study,
+                "search_key": search_key,
+                "description": workload.describe(),
+                "phase": "searching",
+                "finalists": self.frozen_finalists,
+                "errors": {},
+            }
+            added = connection.execute(
+                insert(tables.launches).returning(tables.launches.c.id), launch
+            )
+            self._launch = added.scalar_one()
+            self._add_examples(connection, workload)
+
+    def earlier_points(self) -> list[tuple[Point, bool]]:
+        """Every point ever tried here, and whether in this study. Those come first, in order."""
+        trials = tables.trials.c
+        query = select(trials.label, trials.sampler, trials.parameters, trials.config, trials.study)
+        query = query.order_by(trials.study != self.study, trials.study, trials.number)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query).all()
+        return [(Point(*row[:4]), row.study == self.study) for row in rows]
+
+    def has_failed_trials(self) -> bool:
+        failed = exists().where(
+            tables.trials.c.study == self.study, tables.trials.c.state == "FAIL"
+        )
+        with self._engine.connect() as connection:
+            return bool(connection.scalar(select(failed)))
+
+    def save_trials(self, trials: Sequence[tuple[Trial, str, Mapping[str, float]]]) -> None:
+        """Each comes with its state and metrics."""
+        rows = [
+            {
+                "study": self.study,
+                "number": trial.number,
+                "label": trial.point.label,
+                "sampler": trial.point.sampler,
+                "parameters": trial.point.parameters,
+                "config": trial.point.config,
+                "state": state,
+                "examples": trial.examples,
+                "metrics": metrics,
+                "error": trial.error,
+            }
+            for trial, state, metrics in trials
+        ]
+        if rows:
+            with self._engine.begin() as connection:
+                connection.execute(_UPSERT_TRIAL, rows)
+
+    def freeze_finalists(self, numbers: Sequence[int] | None) -> None:
+        self._update(finalists=numbers)
+
+    def set_phase(self, phase: str) -> None:
+        self._update(phase=phase)
+
+    def add_error(self, subject: str, reason: str) -> None:
+        """For failures that are not a trial's in the search: a baseline's, a finalist's, the run's."""
+        self._errors[subject] = reason
+        self._update(errors=self._errors)
+
+    def _update(self, **values: Any) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(
+                update(tables.launches).where(tables.launches.c.id == self._launch).values(values)
+            )
+
+    def _add_examples(self, connection: Connection, workload: Workload) -> None:
+        for split, problems in workload.problems.items():
+            if not problems:
+                continue
+            texts = [{"key": p.example.key, "text": p.example.prompt} for p in problems]
+            connection.execute(insert(tables.prompts).prefix_with("OR IGNORE"), texts)
+            rows = [
+                {
+                    "launch": self._launch,
+                    "split": split,
+                    "position": position,
+                    "name": problem.example.name,
+                    "prompt": problem.example.key,
+                    "scorer": problem.scorer,
+                    "reference": problem.example.reference,
+                }
+                for position, problem in enumerate(problems)
+            ]
+            connection.execute(insert(tables.examples), rows)
+
+
+def _setup_id(connection: Connection, setup: Mapping[str, Any]) -> int:
+    setups = tables.setups.c
+    for found, stored in connection.execute(select(setups.id, setups.description)).all():
+        if not any(_changes(stored, setup)):
+            return int(found)
+    row = {"description": setup}
+    return int(connection.execute(insert(tables.setups).returning(setups.id), row).scalar_one())
+
+
+def _study_name(connection: Connection, workload: Workload, key: str) -> str:
+    studies = tables.studies.c
+    name: str | None = connection.scalar(select(studies.name).where(studies.key == key))
+    if name is None:
+        earlier = connection.execute(select(func.count()).select_from(tables.studies)).scalar_one()
+        name = workload.space.name + (f" ({earlier + 1})" if earlier else "")
+        connection.execute(insert(tables.studies), {"name": name, "key": key})
+    return name

@@ -1,0 +1,88 @@
+"""Queries for those who only read a run. They see it as its newest launch defined it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Connection, and_, func, select
+
+from runners.errors import InputError
+from search.metrics import Records
+from search.store.decodes import Stored
+from search.store.tables import decodes, examples, launches, prompts, scores, setups, trials
+
+
+@dataclass(frozen=True)
+class Launch:
+    id: int
+    started: str
+    setup: int
+    study: str
+    description: dict[str, Any]
+    phase: str
+    finalists: list[int] | None
+    errors: dict[str, str]
+    conditions: dict[str, Any]
+
+    @property
+    def space(self) -> dict[str, Any]:
+        return dict(self.description["space"])
+
+
+class Reader:
+    def __init__(self, connection: Connection, folder: Path) -> None:
+        self._connection = connection
+        columns = [column for column in launches.c if column.name != "search_key"]
+        query = select(*columns, setups.c.description.label("conditions")).join(setups)
+        row = connection.execute(query.order_by(launches.c.id.desc()).limit(1)).mappings().first()
+        if row is None:
+            raise InputError(f"{folder} has no results yet.")
+        self.launch = Launch(**row)
+        self._seed = self.launch.space["search"]["seed"]
+        self._samples = self.launch.space["task"]["samples"]
+
+    def trials(self) -> list[dict[str, Any]]:
+        query = select(trials).where(trials.c.study == self.launch.study).order_by(trials.c.number)
+        return [dict(row) for row in self._connection.execute(query).mappings()]
+
+    def examples(self) -> pd.DataFrame:
+        query = (
+            select(examples.c.split, examples.c.name.label("example"), examples.c.reference)
+            .add_columns(prompts.c.text.label("prompt"))
+            .join(prompts)
+            .where(examples.c.launch == self.launch.id)
+            .order_by(examples.c.split.desc(), examples.c.position)
+        )
+        return pd.read_sql(query, self._connection)
+
+    def records(self, config: str, split: str) -> Records:
+        query = select(examples.c.prompt, examples.c.scorer).order_by(examples.c.position)
+        query = query.where(examples.c.launch == self.launch.id, examples.c.split == split)
+        wanted = [(prompt, scorer) for prompt, scorer in self._connection.execute(query)]
+        stored = Stored(self._connection, self.launch.setup, self._seed, config)
+        return stored.records(wanted, self._samples)
+
+    def totals(self) -> tuple[int, float]:
+        """All decodes in the file, and their seconds."""
+        query = select(func.count(), func.total(decodes.c.seconds))
+        count, seconds = self._connection.execute(query).one()
+        return count, seconds
+
+    def decodes(self, configs: list[str] | None = None) -> pd.DataFrame:
+        """Scored decodes of the launch's examples, in the order in which a search meets them."""
+        measured = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", "output")
+        query = (
+            select(decodes.c.config, examples.c.split, examples.c.name.label("example"))
+            .add_columns(decodes.c.sample, scores.c.correct, *(decodes.c[c] for c in measured))
+            .join_from(decodes, examples, examples.c.prompt == decodes.c.prompt)
+            .join(
+                scores, and_(scores.c.decode == decodes.c.id, scores.c.scorer == examples.c.scorer)
+            )
+            .where(examples.c.launch == self.launch.id, decodes.c.setup == self.launch.setup)
+            .where(decodes.c.seed == self._seed, decodes.c.sample < self._samples)
+            .order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample)
+        )
+        if configs is not None:
+            query = query.where(decodes.c.config.in_(configs))
+        return pd.read_sql(query, self._connection)

@@ -1,0 +1,95 @@
+"""The interface of a strategy, and the common kind that gives every trial all the examples."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from search.frontier import as_gains, best_subset, coverage, on_frontier
+from search.space.domain import Domain, Point
+from search.statistics import interval
+from search.trials import Goal, Trial
+
+
+@dataclass(frozen=True)
+class Request:
+    point: Point
+    examples: int
+    """How many it should have in all, those that it has included."""
+
+
+class Strategy(ABC):
+    def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
+        """`trials` is the search's own list, and grows. It starts with any that were restored."""
+        self.domain, self.goal, self.trials = domain, goal, trials
+        self.rng = np.random.default_rng([goal.seed, len(trials)])
+
+    @abstractmethod
+    def propose(self, room: float, may_start: bool) -> Request | None:
+        """Work that adds at most `room` examples, on a new point only if `may_start`.
+
+        None means nothing for now. If no work is in flight either, the search is over.
+        """
+
+    def observe(self, trial: Trial) -> None:  # noqa: B027 (optional)
+        """Called when a request is back, or has failed."""
+
+    @abstractmethod
+    def finalists(self) -> list[Trial]:
+        """The trials that deserve confirmation, no two of which decode alike."""
+
+
+class WholeTrials(Strategy):
+    """Each trial gets all the examples at once, so only the choice of point differs."""
+
+    def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
+        super().__init__(domain, goal, trials)
+        self._unfinished = deque(trial for trial in trials if trial.examples < goal.examples)
+        self.tried = {trial.point.config for trial in trials}
+
+    @abstractmethod
+    def new_point(self) -> Point | None: ...
+
+    def propose(self, room: float, may_start: bool) -> Request | None:
+        wanted = self.goal.examples
+        if self._unfinished and wanted - self._unfinished[0].examples <= room:
+            return Request(self._unfinished.popleft().point, wanted)
+        point = self.new_point() if may_start and wanted <= room else None
+        if point is None:
+            return None
+        self.tried.add(point.config)
+        return Request(point, wanted)
+
+    def finalists(self) -> list[Trial]:
+        """The measured frontier, then the runners-up that noise is most likely to have hidden."""
+        goal, rng = self.goal, np.random.default_rng(self.goal.seed)
+        whole = [t for t in self.trials if t.examples == goal.examples and not t.error]
+        first = {trial.point.config: trial for trial in reversed(whole)}
+        trials = [t for t in whole if first[t.point.config] is t and goal.is_feasible(t.records)]
+        if not trials:
+            return []
+        gains = as_gains(np.array([t.values(goal.objectives) for t in trials]), goal.objectives)
+        front = np.flatnonzero(on_frontier(gains))
+        chosen = front
+        if (
+            len(front) > goal.finalists
+        ):  # the offset ranks even points that are worthless in one way
+            covered = coverage(gains[None, front] + 1e-6, 1024, rng)
+            chosen = front[best_subset(covered, goal.finalists)]
+
+        exact = coverage(gains[None], 64, rng)
+        closeness = (exact / np.maximum(exact.max(0), 1e-12)).max(1)
+        closeness[chosen] = np.inf
+        near = np.argsort(-closeness, kind="stable")[: 10 * goal.finalists]
+        draws = as_gains(self._plausible_values([trials[i] for i in near], rng), goal.objectives)
+        picked = best_subset(coverage(draws, 16, rng), goal.finalists, range(len(chosen)))
+        return [trials[near[i]] for i in picked]
+
+    def _plausible_values(self, trials: Sequence[Trial], rng: np.random.Generator) -> np.ndarray:
+        spans = [[interval(m, trial.records) for m in self.goal.objectives] for trial in trials]
+        value = np.array([[span.value for span in row] for row in spans])
+        width = np.nan_to_num([[span.high - span.low for span in row] for row in spans])
+        draws: np.ndarray = value + width / 4 * rng.standard_normal((256, *value.shape))
+        return np.maximum(draws, value / 4)

@@ -1,0 +1,35 @@
+"""Strategies that go down a list, whatever the results."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from search.space.domain import Point
+from search.strategies.base import WholeTrials
+
+
+class Grid(WholeTrials):
+    """Every point, as written. One that decodes like an earlier one shares its decodes."""
+
+    @cached_property
+    def _queue(self) -> Iterator[Point]:
+        restored = {trial.point.key for trial in self.trials}
+        return (point for point in self.domain.points if point.key not in restored)
+
+    def new_point(self) -> Point | None:
+        return next(self._queue, None)
+
+
+class Random(WholeTrials):
+    """Uniform draws with no repeats."""
+
+    @cached_property
+    def _queue(self) -> Iterator[Point]:
+        # From the seed alone, so that a resumed search goes on as an undisturbed one would.
+        points = self.domain.distinct
+        order = np.random.default_rng(self.goal.seed).permutation(len(points))
+        return (points[i] for i in order if points[i].config not in self.tried)
+
+    def new_point(self) -> Point | None:
+        return next(self._queue, None)

@@ -1,0 +1,203 @@
+"""One launch's course: baselines, the search, then confirmation of the finalists."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from optuna.storages import RDBStorage
+
+from runners.errors import RunError
+from runners.worker import Failure
+from search.budget import Budget
+from search.measurer import Measurer
+from search.metrics import SECONDS, Records, reported_metrics, summarise
+from search.progress import Progress, Snapshot
+from search.searcher import Searcher
+from search.space.domain import Point
+from search.store.journal import Journal
+from search.store.study import StudyMirror
+from search.trials import Trial
+from search.workload import Workload
+
+log = logging.getLogger(__name__)
+_FAILURES_BEFORE_GIVING_UP = 8
+_POLL_SECONDS = 0.25
+
+
+class Sweep:
+    def __init__(
+        self,
+        workload: Workload,
+        budget: Budget,
+        journal: Journal,
+        storage: RDBStorage,
+        measurer: Measurer,
+        progress: Progress,
+    ) -> None:
+        self._workload, self._budget, self._journal = workload, budget, journal
+        self._measurer, self._progress = measurer, progress
+        space, goal = workload.space, budget.goal
+        self._options = space.search
+        self._problems = workload.problems["search"]
+        self._metrics = reported_metrics(
+            [*(m.name for m in goal.objectives), *space.constraints], space.task.samples
+        )
+        self._baseline_pace: dict[str, float] = {}
+        self._failures_in_a_row = 0
+        self._phase = "searching"
+        self._retrying = journal.has_failed_trials()
+        self._searcher = Searcher(space.search.strategy, workload.domain, goal, self._restored())
+        trials = self._searcher.trials
+        self._mirror = StudyMirror(storage, journal.study, workload.domain, goal, trials)
+        self._save(trials)
+        if trials:
+            log.info("Resuming with %d trials from earlier launches.", len(trials))
+
+    def run(self) -> None:
+        finalists: Sequence[Trial] = ()
+        try:
+            finalists = self._search()
+        finally:
+            self._save([t for t in self._searcher.trials if self._state(t) == "RUNNING"], finalists)
+        self._confirm(finalists)
+
+    def _restored(self) -> Iterator[tuple[Point, Records]]:
+        """The earlier trials that lie in this space, with whatever they have of its examples."""
+        domain = self._workload.domain
+        by_key = {point.key: point for point in domain.points}
+        by_config = {point.config: point for point in domain.distinct}
+        configs: set[str] = set()
+        for old, in_this_study in self._journal.earlier_points():
+            point = by_key.get(old.key) or domain.locate(old.label, old.parameters)
+            if point is None or point.config != old.config:
+                point = by_config.get(old.config)
+            if point is None or (point.config in configs and not in_this_study):
+                continue
+            records = self._measurer.stored_records(point, self._problems)
+            if len(records) or in_this_study:
+                configs.add(point.config)
+                yield point, records
+
+    def _search(self) -> list[Trial]:
+        searcher, measurer = self._searcher, self._measurer
+        for point in self._workload.baselines:
+            measurer.order(point, self._problems, partial(self._baseline_done, point))
+        frozen = None if self._retrying else self._journal.frozen_finalists
+        if frozen is not None:
+            self._drain()
+            return [searcher.trials[number] for number in frozen]
+
+        self._journal.freeze_finalists(None)
+        while True:
+            measurer.dispatch()
+            if measurer.wants_work and (trial := searcher.next(self._room())):
+                self._save([trial])
+                problems = self._problems[: trial.requested]
+                measurer.order(trial.point, problems, partial(self._trial_done, trial))
+            elif measurer.busy or not measurer.wants_work:
+                self._advance()
+            else:
+                break
+        if searcher.failures == len(searcher.trials):
+            raise RunError(self._why_nothing_ran())
+        finalists = searcher.finalists()
+        self._journal.freeze_finalists([trial.number for trial in finalists])
+        return finalists
+
+    def _confirm(self, finalists: Sequence[Trial]) -> None:
+        self._phase = "confirming"
+        self._journal.set_phase(self._phase)
+        subjects = {f"trial {trial.number}": trial.point for trial in finalists}
+        subjects |= {f"baseline {point.label}": point for point in self._workload.baselines}
+        for subject, point in subjects.items():
+            problems = self._workload.problems["confirm"]
+            self._measurer.order(point, problems, partial(self._note_failure, subject))
+        self._drain()
+
+    def _drain(self) -> None:
+        while self._measurer.busy:
+            self._advance()
+
+    def _advance(self) -> None:
+        self._measurer.advance(_POLL_SECONDS)
+        self._progress.update(self._snapshot)
+
+    def _room(self) -> float:
+        """How many more examples the search may order, with confirmation kept in reserve."""
+        searcher, options = self._searcher, self._options
+        room = self._budget.search - searcher.ordered if options.max_decodes else math.inf
+        if options.max_worker_hours is None:
+            return room
+        if not searcher.measured or len(self._baseline_pace) < len(self._workload.baselines):
+            return 0 if searcher.ordered else min(room, options.examples)  # until there is a pace
+        allowed = options.max_worker_hours * 3600
+        baselines = sum(self._baseline_pace.values()) * (options.examples + options.confirm)
+        affordable = (allowed - baselines) / (searcher.seconds / searcher.measured)
+        return min(room, affordable - self._budget.confirmation - searcher.ordered)
+
+    def _baseline_done(self, point: Point, outcome: Records | Failure) -> None:
+        self._note_failure(f"baseline {point.label}", outcome)
+        failed = isinstance(outcome, Failure)
+        self._baseline_pace[point.key] = 0.0 if failed else outcome[:, :, SECONDS].sum(1).mean()
+
+    def _note_failure(self, subject: str, outcome: Records | Failure) -> None:
+        if isinstance(outcome, Failure):
+            log.warning("%s failed: %s", subject[0].upper() + subject[1:], outcome.reason)
+            self._journal.add_error(subject, outcome.reason)
+
+    def _trial_done(self, trial: Trial, outcome: Records | Failure) -> None:
+        if isinstance(outcome, Failure):
+            log.warning("Trial %d failed: %s", trial.number, outcome.reason)
+            self._searcher.fail(trial, outcome.reason)
+            self._failures_in_a_row += 1
+        else:
+            self._searcher.report(trial, outcome)
+            self._failures_in_a_row = 0
+        self._save([trial])
+        # Once something has run, a streak of failures may be just one bad corner of the space.
+        allowed = _FAILURES_BEFORE_GIVING_UP * (25 if self._searcher.measured else 1)
+        if self._failures_in_a_row >= allowed:
+            raise RunError(f"{allowed} trials in a row failed. The last: {trial.error}")
+
+    def _why_nothing_ran(self) -> str:
+        trials = self._searcher.trials
+        return (
+            f"Every trial failed. The last: {trials[-1].error}"
+            if trials
+            else "No trial fits the budget."
+        )
+
+    def _state(self, trial: Trial, finalists: Sequence[Trial] | None = None) -> str:
+        """`finalists` is given once the search has ended, or has been cut short."""
+        if trial.error:
+            return "FAIL"
+        if trial.examples == self._options.examples:
+            return "COMPLETE"
+        return "RUNNING" if finalists is None else "PRUNED"
+
+    def _save(self, trials: Sequence[Trial], finalists: Sequence[Trial] | None = None) -> None:
+        rows = [(t, self._state(t, finalists), summarise(t.records, self._metrics)) for t in trials]
+        self._journal.save_trials(rows)  # first, because Optuna's study is rebuilt from it
+        for row in rows:
+            self._mirror.update(*row)
+
+    def _snapshot(self) -> Snapshot:
+        searcher, budget, options = self._searcher, self._budget, self._options
+        decodes, seconds = self._measurer.outstanding()
+        if self._phase == "searching":
+            unordered = max(min(budget.search - searcher.ordered, self._room()), 0)
+            examples = unordered + budget.confirmation
+            decodes += (
+                int(examples + len(self._workload.baselines) * options.confirm) * budget.samples
+            )
+            seconds += examples * searcher.seconds / max(searcher.measured, 1)
+            seconds += sum(self._baseline_pace.values()) * options.confirm
+        return Snapshot(
+            phase=self._phase,
+            trials=searcher.trials,
+            planned_trials=max(budget.trials, len(searcher.trials)),
+            decodes_done=self._measurer.decodes,
+            decodes_left=decodes,
+            worker_seconds_left=seconds,
+        )
