@@ -2,6 +2,7 @@
 
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 
 from dashboards.pareto import COLOURS, ParetoData
 
-_STYLE = {
+_STYLE: Any = {
     "pdf.fonttype": 42,  # TrueType: many venues refuse the default, Type 3
     "font.size": 8,
     "text.parse_math": False,

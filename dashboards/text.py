@@ -48,11 +48,12 @@ def status_text(view: RunView) -> str:
     counts = ", ".join(
         f"{states[state]:,} {word}" for state, word in words.items() if states[state]
     )
+    worked = timedelta(seconds=round(view.worker_seconds))
     lines = [
         f"Run:      {view.name}: {_PHASES.get(view.phase, view.phase)}",
         f"Setup:    {view.caption}",
         f"Trials:   {counts or 'none yet'}",
-        f"Decodes:  {view.decodes:,}, in {timedelta(seconds=round(view.worker_seconds))} of worker time",
+        f"Decodes:  {view.decodes:,}, in {worked} of worker time",
         f"Failures: {len(view.failures) or 'none'}",
     ]
     subjects: dict[str, list[str]] = {}

@@ -43,8 +43,8 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
         least = options.examples + options.confirm
         if available < least:
             raise InputError(
-                f"search.max_decodes is {options.max_decodes}, but the baselines, one trial and its "
-                f"confirmation take {(baselines + least) * samples}. Raise it, or lower "
+                f"search.max_decodes is {options.max_decodes}, but the baselines, one trial and "
+                f"its confirmation take {(baselines + least) * samples}. Raise it, or lower "
                 "search.examples or search.confirm."
             )
         if options.confirm:  # confirmation gives way, so that the search keeps at least half

@@ -58,8 +58,8 @@ class Progress:
         frontier = self._frontier(now.trials)
         if self._live:
             bar = ProgressBar(now.decodes_done + now.decodes_left, now.decodes_done, width=60)
-            parts = [Text(self._summary(now)), bar, *([self._table(frontier)] if frontier else [])]
-            self._live.update(Group(*parts), refresh=True)
+            table = self._table(frontier) if frontier else ""
+            self._live.update(Group(Text(self._summary(now)), bar, table), refresh=True)
         else:
             points = "; ".join(" at ".join(self._values(trial)) for trial in frontier)
             tail = f" | frontier so far: {points}" if frontier and now.phase == "searching" else ""

@@ -55,7 +55,7 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
         )
 
     superlative, weights = _preference(rule, space["objectives"])
-    best = int(_blend(results, weights)[allowed].idxmax())
+    best = int(_blend(results, weights).where(allowed).argmax())
     row = results.loc[best].to_dict()
     sentences = [
         f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",

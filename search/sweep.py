@@ -138,8 +138,8 @@ class Sweep:
 
     def _baseline_done(self, point: Point, outcome: Records | Failure) -> None:
         self._note_failure(f"baseline {point.label}", outcome)
-        failed = isinstance(outcome, Failure)
-        self._baseline_pace[point.key] = 0.0 if failed else outcome[:, :, SECONDS].sum(1).mean()
+        pace = 0.0 if isinstance(outcome, Failure) else outcome[:, :, SECONDS].sum(1).mean()
+        self._baseline_pace[point.key] = pace
 
     def _note_failure(self, subject: str, outcome: Records | Failure) -> None:
         if isinstance(outcome, Failure):

@@ -1,9 +1,13 @@
+from collections import namedtuple
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import runners
-from tests.support import DATA
+from tests.support import DATA, run_search
+
+FinishedRun = namedtuple("FinishedRun", "folder stdout stderr")
 
 settings.register_profile(
     "seeded",
@@ -30,3 +34,12 @@ def dream():
 @pytest.fixture(scope="session")
 def builtin():
     return runners.load_model("builtin", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """One real sweep, through the command, Ray and SQLite. Tests share it, so only read it."""
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    sizes = ["search.trials=16", "search.examples=16", "search.confirm=24", "search.finalists=4"]
+    done = run_search("launch", "prefix_scan", "--out", folder, *(f"--set={s}" for s in sizes))
+    return FinishedRun(folder, done.stdout, done.stderr)

@@ -28,7 +28,7 @@ class Tokenizer:
 
         # It warns about model types and classes that it lacks, which we do not ask it for.
         verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity(transformers.logging.ERROR)
+        transformers.logging.set_verbosity_error()
         try:
             loader = getattr(transformers, class_name)
             return cls(loader.from_pretrained(checkpoint.folder, trust_remote_code=False))

@@ -100,7 +100,7 @@ def _schedules(recipe: Recipe, network: Network) -> list[torch.optim.lr_schedule
 
 def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain], skew: float) -> Tensor:
     """Mask each answer at its own rate, and predict what was masked. Prompts stay whole."""
-    eos_id, mask_id = tokenizer.token_to_id(EOS), tokenizer.token_to_id(MASK)
+    eos_id, mask_id = tokenizer.encode(EOS + MASK).ids
     prompts = [tokenizer.encode(BOS + problem.question + EOT).ids for problem in problems]
     answers = [tokenizer.encode(problem.solution).ids for problem in problems]
     start = max(map(len, prompts))

@@ -12,7 +12,7 @@ from search.cli import catalogue, decoding, figures, reading, sweeping, training
 from search.cli.output import NoticeHandler, notice
 
 app = typer.Typer(
-    help="Find the decoding settings that give a diffusion language model the best accuracy for the speed.",
+    help="Find the decoding settings that give the best accuracy for the speed.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

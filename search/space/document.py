@@ -117,7 +117,7 @@ class _Reader:
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
+            if depth > MAX_DEPTH and event.start_mark:
                 place = self._place(event.start_mark.line)
                 raise LocatedError(f"{place}: Nested more than {MAX_DEPTH} levels deep.")
 

@@ -54,7 +54,7 @@ class Journal:
                 .where(tables.launches.c.search_key == search_key)
                 .order_by(tables.launches.c.id.desc())
             )
-            """The trial numbers that this very search chose in an earlier launch, if it got so far."""
+            """The trial numbers that this same search chose in an earlier launch, if any."""
             launch = {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
                 "setup": self.setup,
@@ -115,7 +115,7 @@ class Journal:
         self._update(phase=phase)
 
     def add_error(self, subject: str, reason: str) -> None:
-        """For failures that are not a trial's in the search: a baseline's, a finalist's, the run's."""
+        """For a failure outside the search: a baseline's, a finalist's or the whole run's."""
         self._errors[subject] = reason
         self._update(errors=self._errors)
 

@@ -91,5 +91,5 @@ class WholeTrials(Strategy):
         spans = [[interval(m, trial.records) for m in self.goal.objectives] for trial in trials]
         value = np.array([[span.value for span in row] for row in spans])
         width = np.nan_to_num([[span.high - span.low for span in row] for row in spans])
-        draws: np.ndarray = value + width / 4 * rng.standard_normal((256, *value.shape))
-        return np.maximum(draws, value / 4)
+        draws = value + width / 4 * rng.standard_normal((256, *value.shape))
+        return np.asarray(np.maximum(draws, value / 4))

@@ -84,7 +84,8 @@ class OptunaSampler(WholeTrials):
         wanted = self._geometry.encode_values([(label, values)])
         gaps = self._geometry.distances(wanted, self._codes[untried])[:, 0]
         gaps[0] *= len(gaps)  # another sampler is further than any setting of this one
-        return points[untried[np.argmin(gaps.sum(0) + 1e-6 * self.rng.random(len(untried)))]]
+        nearest = np.argmin(gaps.sum(0) + 1e-6 * self.rng.random(len(untried)))
+        return points[int(untried[nearest])]
 
     def _add(self, point: Point) -> optuna.Trial:
         study = self._study
