@@ -12,8 +12,12 @@ from runners.errors import InputError, suggest
 
 BUILTIN = {"builtin": Path(__file__).parent / "builtin"}
 _SINGLE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
-_SMALL_FILES = ["config.json", "chat_template.jinja", "special_tokens_map.json", *_TOKENIZER_FILES]
+VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
+_SMALL_FILES = [
+    *("config.json", "chat_template.jinja", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
+    *("vocab.txt", "added_tokens.json"),
+]
 
 
 def is_hub_id(source: str) -> bool:

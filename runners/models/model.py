@@ -1,13 +1,16 @@
 """A model as samplers see it: what it can do, and the network that does it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from runners.errors import InputError, suggest
 from runners.models.checkpoint import Checkpoint
 from runners.models.families import FAMILIES, Family
+from runners.models.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.network import Network, Shape
 from runners.models.text import Tokenizer
 from runners.models.weights import load_network
@@ -20,8 +23,9 @@ class ModelInfo:
     """All that is known without reading the weights, so that bad input is refused early."""
 
     checkpoint: Checkpoint
-    family: Family
-    shape: Shape
+    family: Family | None
+    """None for a masked LM, which transformers runs."""
+    shape: Shape | MaskedShape
     tokenizer: Tokenizer | None
     mask_id: int
     eos_id: int
@@ -53,7 +57,7 @@ class ModelInfo:
 @dataclass(frozen=True)
 class Model:
     info: ModelInfo
-    network: Network
+    network: Network | MaskedLM
     device: torch.device
     dtype: torch.dtype
 
@@ -62,24 +66,62 @@ def inspect_model(source: str | Path, revision: str | None = None) -> ModelInfo:
     checkpoint = Checkpoint.find(source, revision)
     config = checkpoint.read_json("config.json")
     family = FAMILIES.get(str(config.get("model_type")))
-    if family is None:
+    if family is None and not is_masked_lm(config):
         raise InputError(
-            f"Model '{source}' is of type '{config.get('model_type')}'. "
-            f"The types that can be run are: {', '.join(FAMILIES)}."
+            f"Model '{source}' is of type '{config.get('model_type')}'. The types that can be run "
+            f"are: {', '.join(FAMILIES)}, and the masked LMs of transformers."
         )
+    tokenizer_class = family.tokenizer_class if family else "AutoTokenizer"
+    tokenizer = Tokenizer.load(checkpoint, tokenizer_class, framed=family is None)
     try:
-        shape = family.shape(config)
-        mask_id, eos_id = config["mask_token_id"], config["eos_token_id"]
-        max_length = config[family.max_length_key]
+        if config.get("quantization_config"):
+            raise InputError("config.json sets quantization_config, which is not implemented.")
+        if family is None:
+            return _masked_lm_info(checkpoint, config, tokenizer)
+        return _family_info(checkpoint, config, tokenizer, family)
     except KeyError as missing:
         raise InputError(f"Model '{source}': config.json has no {missing}.") from None
     except InputError as error:
         raise InputError(f"Model '{source}': {error}") from None
-    tokenizer = Tokenizer.load(checkpoint, family.tokenizer_class)
+
+
+def _family_info(
+    checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None, family: Family
+) -> ModelInfo:
+    shape = family.shape(config)
+    mask_id, eos_id = config["mask_token_id"], config["eos_token_id"]
+    max_length = config[family.max_length_key]
     end_of_turn = tokenizer.token_id(family.end_of_turn) if tokenizer else None
     end_ids = frozenset({eos_id} if end_of_turn is None else {eos_id, end_of_turn})
     return ModelInfo(
         checkpoint, family, shape, tokenizer, mask_id, eos_id, end_ids, max_length, family.shifted
+    )
+
+
+def _masked_lm_info(
+    checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+) -> ModelInfo:
+    def special(*roles: str) -> list[int]:
+        keys = [f"{role}_token_id" for role in roles]
+        ids = [getattr(tokenizer.backend, key, None) for key in keys] if tokenizer else []
+        for candidates in (ids, [config.get(key) for key in keys]):
+            if found := [token for token in candidates if isinstance(token, int)]:
+                return found
+        raise InputError(f"neither a tokenizer nor config.json gives its {keys[0]}.")
+
+    shape = MaskedShape.inspect(checkpoint, tokenizer)
+    mask_id, ends = special("mask")[0], special("eos", "sep", "pad")
+    return ModelInfo(
+        checkpoint,
+        None,
+        shape,
+        tokenizer,
+        mask_id,
+        eos_id=ends[0],
+        end_ids=frozenset(ends),
+        max_length=shape.max_length,
+        shifted=False,
+        has_cache=False,
     )
 
 
@@ -93,6 +135,10 @@ def load_model(
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     info = inspect_model(source, revision)
+    if isinstance(info.shape, MaskedShape):
+        masked_lm = MaskedLM.load(info.checkpoint, info.shape, place, precision)
+        return Model(info, masked_lm, place, precision)
+    assert info.family is not None
     files = info.checkpoint.weight_files()
     return Model(
         info, load_network(info.family, info.shape, files, place, precision), place, precision

@@ -1,12 +1,13 @@
 """Between text and token ids: prompts going in, answers coming out."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from runners.errors import InputError
-from runners.models.checkpoint import Checkpoint
+from runners.models.checkpoint import VOCABULARY_FILES, Checkpoint
 
 
 @dataclass(frozen=True)
@@ -16,28 +17,52 @@ class Answer:
     """How many tokens come before the first end-of-text, end-of-turn or stop string."""
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """It warns about model types and classes that it lacks, which we do not ask it for."""
+    from transformers import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
 class Tokenizer:
-    def __init__(self, backend: Any) -> None:
+    def __init__(self, backend: Any, framed: bool = False) -> None:
+        """`framed` is for a model that was trained on text between markers, as [CLS] and [SEP]."""
         self.backend = backend
+        self.opening: tuple[int, ...] = ()
+        self.closing: tuple[int, ...] = ()
+        if framed and not self.has_chat_template:  # a template writes its own markers
+            marked = backend("a", return_special_tokens_mask=True)
+            ids, added = marked["input_ids"], marked["special_tokens_mask"]
+            self.opening = tuple(ids[: added.index(0)])
+            self.closing = tuple(ids[len(ids) - added[::-1].index(0) :])
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, class_name: str) -> "Tokenizer | None":
-        if not (checkpoint.has("tokenizer.json") or checkpoint.has("vocab.json")):
+    def load(
+        cls, checkpoint: Checkpoint, class_name: str, framed: bool = False
+    ) -> "Tokenizer | None":
+        if not any(map(checkpoint.has, VOCABULARY_FILES)):
             return None
         import transformers
 
-        # It warns about model types and classes that it lacks, which we do not ask it for.
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
         try:
-            loader = getattr(transformers, class_name)
-            return cls(loader.from_pretrained(checkpoint.folder, trust_remote_code=False))
+            with quiet_transformers():
+                loader = getattr(transformers, class_name)
+                return cls(
+                    loader.from_pretrained(checkpoint.folder, trust_remote_code=False), framed
+                )
         except Exception as error:  # the Rust library raises plain Exception
             raise InputError(
                 f"Cannot read the tokenizer of '{checkpoint.source}': {error}"
             ) from None
-        finally:
-            transformers.logging.set_verbosity(verbosity)
 
     @property
     def has_chat_template(self) -> bool:
@@ -56,10 +81,14 @@ class Tokenizer:
             prompt = self.backend.apply_chat_template(
                 [turn], tokenize=False, add_generation_prompt=True
             )
-        return list(self.backend.encode(prompt, add_special_tokens=False, verbose=False))
+        return [
+            *self.opening,
+            *self.backend.encode(prompt, add_special_tokens=False, verbose=False),
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.backend.decode(ids, skip_special_tokens=True))
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self.backend.decode(ids, **options))
 
     def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
         ids = ids[: answer_length(ids, end_ids)]
