@@ -1,14 +1,21 @@
 """Loads users' own samplers, topologies and tasks. This is the only code that a space can run."""
 
+import ast
 import importlib.util
+import linecache
 import sys
 import traceback
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from runners.digests import digest
 from runners.errors import InputError
+
+_STAMP = "__source_digest__"  # which `code_version` reads
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,8 @@ class Plugin:
 
     path: str
     source: bytes
+    neighbours: Mapping[str, bytes] = field(default_factory=dict)
+    """By module name, the files beside it that it imports, directly or through one another."""
 
     @classmethod
     def find(cls, name: str, folder: Path) -> "Plugin":
@@ -26,27 +35,97 @@ class Plugin:
             path = folder / (name.replace(".", "/") + ".py")
             if not path.is_file() and (installed := _installed(name)):
                 path = installed
+        path = path.resolve()
         try:
-            return cls(str(path.resolve()), path.read_bytes())
+            source = path.read_bytes()
+            return cls(str(path), source, _neighbours(path, source))
         except OSError as error:
-            raise InputError(f"Cannot read plugin {path}: {error.strerror}.") from None
+            raise InputError(f"Cannot read plugin {error.filename}: {error.strerror}.") from None
+
+    @property
+    def version(self) -> str:
+        """Changes with any edit, to the plugin or to a neighbour."""
+        return digest([self.source.hex(), {n: s.hex() for n, s in self.neighbours.items()}])
 
     def load(self) -> None:
         name = f"_dllm_search_plugin_{digest(self.path)}"
-        if getattr(sys.modules.get(name), "__source_digest__", None) == digest(self.source.hex()):
+        if getattr(sys.modules.get(name), _STAMP, None) == self.version:
             return
         module = sys.modules[name] = ModuleType(name)
-        module.__dict__.update(__file__=self.path, __source_digest__=digest(self.source.hex()))
         try:
-            exec(compile(self.source, self.path, "exec"), module.__dict__)
-        except Exception as error:
+            _NeighbourImporter(self).install()
+            _execute(module, self.path, self.source, self.version)
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise InputError(f"{self._where(error)}: {type(error).__name__}: {error}") from error
 
-    def _where(self, error: Exception) -> str:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == self.path]
-        return f"{self.path}:{lines[-1]}" if lines else self.path
+    def neighbour_path(self, name: str) -> str:
+        return str(Path(self.path).with_name(f"{name}.py"))
+
+    def _where(self, error: BaseException) -> str:
+        files = {self.path, *map(self.neighbour_path, self.neighbours)}
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
+        return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else self.path
+
+
+class _NeighbourImporter(Loader):
+    """Imports a plugin's neighbours from the copies that it carries."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin = plugin
+
+    def install(self) -> None:
+        """It stays in place, because a function may import when it is called."""
+        for name in self._plugin.neighbours.keys() & sys.modules.keys():
+            earlier = sys.modules[name]
+            is_same_file = getattr(earlier, "__file__", None) == self._plugin.neighbour_path(name)
+            if not (is_same_file or hasattr(earlier, _STAMP)):
+                raise InputError(f"{name}.py beside it has the name of another module. Rename it.")
+            del sys.modules[name]  # it may be an earlier edit
+        if self._plugin.neighbours:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in self._plugin.neighbours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        plugin, name = self._plugin, module.__name__
+        _execute(module, plugin.neighbour_path(name), plugin.neighbours[name], plugin.version)
+
+
+def _execute(module: ModuleType, path: str, source: bytes, version: str) -> None:
+    module.__dict__.update({"__file__": path, _STAMP: version})
+    code = compile(source, path, "exec")
+    # Tracebacks and pydantic read source by its path, which may by now hold another edit, or none.
+    lines = importlib.util.decode_source(source).splitlines(keepends=True)
+    linecache.cache[path] = (len(source), None, lines, path)
+    exec(code, module.__dict__)
+
+
+def _neighbours(path: Path, source: bytes) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    unread = [source]
+    while unread:
+        for name in _imported_names(unread.pop()):
+            file = path.with_name(f"{name}.py")
+            if name not in found and file != path and file.is_file():
+                found[name] = file.read_bytes()
+                unread.append(found[name])
+    return found
+
+
+def _imported_names(source: bytes) -> Iterator[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # loading it will say where
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
 
 
 def _installed(module: str) -> Path | None:

@@ -2,15 +2,16 @@
 
 import logging
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 from runners.digests import digest
 from runners.errors import InputError
 from runners.models.model import ModelInfo, inspect_model
-from runners.tasks import Example
+from runners.tasks import Example, Splits
 from search.space.domain import Domain, Point
 from search.space.loading import Space
 
@@ -36,6 +37,8 @@ class Workload:
     """By split: `search` and `confirm` for a sweep, `test` for an evaluation."""
     setup: Mapping[str, Any]
     """What every decode depends on, but for the hardware."""
+    scored: bool
+    """False for prompts with no answers. Every output is then stored as wrong."""
     searchable_in_test: int = 0
     """How many test examples a search of this space sees."""
 
@@ -47,7 +50,7 @@ class Workload:
             [
                 [space[key] for key in ("samplers", "objectives", "constraints")],
                 [[entry.sampler.version, *entry.axes] for entry in self.space.samplers],
-                [plugin.source.hex() for plugin in self.space.plugins],
+                [plugin.version for plugin in self.space.plugins],
                 [(p.example.key, p.scorer) for p in self.problems.get("search", ())],
                 [self.space.search.seed, self.space.task.samples, "test" in self.problems],
             ]
@@ -68,6 +71,7 @@ class Workload:
             "searched": {entry.label: list(entry.axes) for entry in self.space.samplers},
             "baselines": [asdict(point) for point in self.baselines],
             "evaluation": "test" in self.problems,
+            "scored": self.scored,
             "searchable_in_test": self.searchable_in_test,
             "versions": {name: version(name) for name in _LIBRARIES}
             | {"python": platform.python_version()},
@@ -75,63 +79,113 @@ class Workload:
 
 
 def prepare_sweep(space: Space) -> Workload:
-    model = inspect_model(space.model.path, space.model.revision)
-    splits = space.task.load()
+    space, model, splits = _inspect(space)
     chosen = {
-        "search": _first(splits.search, space.search.examples, "search.examples"),
-        "confirm": _first(splits.confirm, space.search.confirm, "search.confirm"),
+        "search": _first(space, model, splits.search, space.search.examples, "search.examples"),
+        "confirm": _first(space, model, splits.confirm, space.search.confirm, "search.confirm"),
     }
-    searched = {example.key for example in chosen["search"]}
-    if any(example.key in searched for example in chosen["confirm"]):
+    searched = {problem.example.key for problem in chosen["search"]}
+    if any(problem.example.key in searched for problem in chosen["confirm"]):
         raise InputError(f"Task '{space.task_name}' has an example in both search and confirm.")
-    return _prepare(space, model, chosen)
+    return _prepare(space, model, chosen, splits.scored)
 
 
 def prepare_evaluation(space: Space, limit: int | None) -> Workload:
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
-    model = inspect_model(space.model.path, space.model.revision)
-    splits = space.task.load()
-    test = _first(splits.test, limit or len(splits.test), "--examples")
+    space, model, splits = _inspect(space)
+    test = _first(space, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
-    searchable = {example.key for example in splits.search[: space.search.examples]}
-    return _prepare(space, model, {"test": test}, sum(e.key in searchable for e in test))
+    searched = islice(_problems(space, model, splits.search, []), space.search.examples)
+    searchable = {problem.example.key for problem in searched}
+    seen = sum(problem.example.key in searchable for problem in test)
+    return replace(_prepare(space, model, {"test": test}, splits.scored), searchable_in_test=seen)
 
 
-def _first(examples: Sequence[Example], count: int, key: str) -> Sequence[Example]:
-    if count > len(examples):
-        raise InputError(f"{key} is {count}, but the task has only {len(examples)} for that use.")
-    return examples[:count]
+def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
+    """The space comes back with `chat` settled, since a task's stop strings may depend on it."""
+    space.task.check_can_score()
+    model = inspect_model(space.model.path, space.model.revision)
+    if space.task.chat is None:
+        chat = model.tokenizer is not None and model.tokenizer.has_chat_template
+        space = replace(space, task=space.task.model_copy(update={"chat": chat}))
+    splits = space.task.load()
+    if not splits.scored:
+        _refuse_accuracy(space)
+    return space, model, splits
+
+
+def _refuse_accuracy(space: Space) -> None:
+    metrics = {
+        "objectives": [metric.name for metric in space.objectives],
+        "constraints": list(space.constraints),
+        "select.weights": list(space.select.weights or ()),
+    }
+    uses = [f"{name} in {key}" for key in metrics for name in metrics[key] if _needs_answers(name)]
+    rules = space.select.model_dump(include={"max_drop", "min_accuracy"}, exclude_none=True)
+    if uses := uses + [f"select.{rule}" for rule in rules]:
+        raise InputError(
+            f"The data has prompts but no answers, so it cannot serve {', '.join(uses)}. "
+            "Name the answers' column in task.answer_column, or measure speed alone, as in "
+            "--set objectives=tokens_per_second."
+        )
+
+
+def _needs_answers(metric: str) -> bool:
+    return metric == "accuracy" or metric.startswith("pass@")
+
+
+def _problems(
+    space: Space, model: ModelInfo, examples: Sequence[Example], too_long: list[str]
+) -> Iterator[Problem]:
+    """The names of the examples that are passed over are added to `too_long`."""
+    task, scorer = space.task, space.task.scorer_version()
+    for example in examples:
+        ids = model.encode(example.prompt, task.chat)
+        if task.max_prompt_tokens and len(ids) > task.max_prompt_tokens:
+            too_long.append(example.name)
+        else:
+            yield Problem(example, ids, digest([scorer, example.reference]))
+
+
+def _first(
+    space: Space, model: ModelInfo, examples: Sequence[Example], count: int | None, key: str
+) -> list[Problem]:
+    too_long: list[str] = []
+    problems = list(islice(_problems(space, model, examples, too_long), count))
+    if too_long:
+        names = ", ".join(too_long[:5]) + (", ..." if too_long[5:] else "")
+        log.warning("Left out %d examples over task.max_prompt_tokens: %s", len(too_long), names)
+    if count and count > len(problems):
+        raise InputError(f"{key} is {count}, but the task has only {len(problems)} for that use.")
+    return problems
 
 
 def _prepare(
-    space: Space, model: ModelInfo, chosen: Mapping[str, Sequence[Example]], searchable: int = 0
+    space: Space, model: ModelInfo, problems: Mapping[str, Sequence[Problem]], scored: bool
 ) -> Workload:
-    task = space.task
     domain = space.domain(lambda settings: settings.check_model(model))
     baselines = space.baseline_points(lambda settings: settings.check_model(model))
     for reason, count in domain.left_out.items():
         log.info("Left out %d combinations: %s", count, reason)
-    longest = max(point.parameters["gen_length"] for point in [*domain.points, *baselines])
-    scorer = task.scorer_version()
-
-    def problem(example: Example) -> Problem:
-        ids = model.encode(example.prompt, task.chat)
-        try:
-            model.check_fits(len(ids), longest)
-        except InputError as error:
-            raise InputError(
-                f"Example {example.name}: {error} Use fewer shots or a lower gen_length."
-            ) from None
-        return Problem(example, ids, digest([scorer, example.reference]))
-
-    problems = {split: [problem(e) for e in examples] for split, examples in chosen.items()}
-    assert model.tokenizer is not None  # or encoding would have failed
-    chat = model.tokenizer.has_chat_template if task.chat is None else task.chat
+    gen_length = max(point.parameters["gen_length"] for point in [*domain.points, *baselines])
+    _check_lengths(model, [p for split in problems.values() for p in split], gen_length)
     setup = {
         "model": {"weights": model.checkpoint.identity()},
-        "task": {"name": space.task_name, **task.protocol(), "chat": chat},
+        "task": {"name": space.task_name, **space.task.protocol()},
     }
-    return Workload(space, model, domain, baselines, problems, setup, searchable)
+    return Workload(space, model, domain, baselines, problems, setup, scored)
+
+
+def _check_lengths(model: ModelInfo, problems: Sequence[Problem], gen_length: int) -> None:
+    longest = max(problems, key=lambda problem: len(problem.token_ids))
+    room = model.max_length - gen_length
+    try:
+        model.check_fits(len(longest.token_ids), gen_length)
+    except InputError as error:
+        advice = "Use fewer shots or a lower gen_length"
+        if (over := sum(len(problem.token_ids) > room for problem in problems)) < len(problems):
+            advice += f", or leave out the {over} too long with --set task.max_prompt_tokens={room}"
+        raise InputError(f"Example {longest.example.name}: {error} {advice}.") from None

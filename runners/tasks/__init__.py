@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runners.tasks import arithmetic, gsm8k  # noqa: F401 (they register themselves)
+from runners.tasks import arithmetic, coding, competition_math, gsm8k, own_data  # noqa: F401
 from runners.tasks.base import TASKS, Example, Splits, Task, task
 
 __all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]

@@ -35,14 +35,17 @@ class Splits:
     """Disjoint from `search`."""
     test: Sequence[Example]
     """The whole test set, for `search eval`."""
+    scored: bool = True
+    """False for prompts with no answers, on which accuracy means nothing."""
 
     @classmethod
     def of(cls, test: Iterable[Example], train: Iterable[Example] = ()) -> "Splits":
         """Search on `train` and confirm on `test`; with no `train`, halve `test` between them.
 
         Order and halves follow from each prompt's hash, so no example depends on the others.
+        A prompt that is repeated counts once.
         """
-        test = list(test)
+        test = _distinct(test)
         unseen = _shuffled(test)
         reserved = {example.key for example in unseen}
         search = [example for example in _shuffled(train) if example.key not in reserved]
@@ -54,9 +57,15 @@ class Splits:
         return cls(*halves, test)
 
 
+def _distinct(examples: Iterable[Example]) -> list[Example]:
+    first: dict[str, Example] = {}
+    for example in examples:
+        first.setdefault(example.key, example)
+    return list(first.values())
+
+
 def _shuffled(examples: Iterable[Example]) -> list[Example]:
-    distinct = {example.key: example for example in examples}
-    return [distinct[key] for key in sorted(distinct)]
+    return sorted(_distinct(examples), key=lambda example: example.key)
 
 
 class Task(Options):
@@ -66,12 +75,16 @@ class Task(Options):
     """Send each prompt as one user turn. Default: if the model has a chat template."""
     samples: PositiveInt = 1
     """Decodes per example, for pass@k at a temperature above 0."""
+    max_prompt_tokens: PositiveInt | None = None
+    """Leave out examples with longer prompts. Default: a prompt that does not fit is an error."""
 
     version: ClassVar[int] = 1
     """Raise it when `score` changes; stored outputs are then scored again."""
     scores_slowly: ClassVar[bool] = False
     """Whether `score` can take long enough that it must not hold up the sweep."""
-    outside_protocol: ClassVar[frozenset[str]] = frozenset({"gen_length", "samples", "data"})
+    outside_protocol: ClassVar[frozenset[str]] = frozenset(
+        {"gen_length", "samples", "max_prompt_tokens", "data"}
+    )
     """Options that may change between launches in one run folder."""
 
     @property
@@ -85,6 +98,9 @@ class Task(Options):
     @abstractmethod
     def score(self, output: str, reference: Any) -> bool:
         """Whether `output`, already cut at the first stop string, is right."""
+
+    def check_can_score(self) -> None:
+        """Raise InputError if `score` would refuse. A run calls this before any other work."""
 
     def cut(self, output: str) -> str:
         ends = [output.index(stop) for stop in self.stops if stop in output]

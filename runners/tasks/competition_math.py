@@ -1,0 +1,79 @@
+"""MATH and MATH-500, in the prompt format of Minerva and lm-eval."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from runners.tasks.answers import last_box
+from runners.tasks.base import task
+from runners.tasks.benchmark import Benchmark
+from runners.tasks.records import Record
+from runners.tasks.sandbox.process import same_maths
+from runners.tasks.sources import Rows, hub_split, local_rows
+
+_SUBJECTS = (
+    "algebra",
+    "counting_and_probability",
+    "geometry",
+    "intermediate_algebra",
+    "number_theory",
+    "prealgebra",
+    "precalculus",
+)
+
+
+@task("math")
+class Math(Benchmark):
+    """Competition mathematics (Hendrycks et al. 2021)."""
+
+    shots: NonNegativeInt = 4
+    """Worked examples before each problem: a folder's fewshot file, then the training split."""
+
+    id_column = "unique_id"
+    scores_slowly = True
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return ("Problem:",)
+
+    def from_hub(self) -> Rows:
+        return Rows(_all_subjects("test"), _all_subjects("train"))
+
+    def from_disk(self, data: Path) -> Rows:
+        return local_rows(data, ("problem", "solution", "answer"), subfolders=_SUBJECTS)
+
+    def question(self, row: Record) -> str:
+        return f"Problem:\n{row.text('problem')}\n\nSolution:"
+
+    def worked_answer(self, row: Record) -> str:
+        solution = row.text("solution")
+        if "Final Answer:" not in solution:
+            closing = f"The final answer is ${self.reference(row)}$. I hope it is correct."
+            solution += f"\nFinal Answer: {closing}"
+        return f" {solution}"
+
+    def reference(self, row: Record) -> str:
+        answer = row.text("answer") if row.has("answer") else last_box(row.text("solution"))
+        if not answer:
+            raise row.error(r"The row has no 'answer', and no \boxed{} one in its solution.")
+        return answer
+
+    def score(self, output: str, reference: Any) -> bool:
+        return same_maths(output, str(reference))
+
+
+@task("math500")
+class Math500(Math):
+    """500 problems of MATH's test set (Lightman et al. 2023)."""
+
+    def from_hub(self) -> Rows:
+        return Rows(hub_split("HuggingFaceH4/MATH-500", "default", "test"), _all_subjects("train"))
+
+
+def _all_subjects(split: str) -> list[Record]:
+    rows = [
+        row for name in _SUBJECTS for row in hub_split("EleutherAI/hendrycks_math", name, split)
+    ]
+    # Nobody can mend the hub's rows, so a training row with an empty box must not stop a run.
+    return [row for row in rows if split == "test" or last_box(row.text("solution"))]

@@ -1,0 +1,1 @@
+"""Child processes, under hard limits, for scoring that could hang or do harm."""

@@ -1,0 +1,64 @@
+"""Finds a data set's splits: on the hub, in a folder, or in one file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runners.errors import InputError
+from runners.tasks.records import SUFFIXES, Record, read_records, suffix_of
+
+
+@dataclass(frozen=True)
+class Rows:
+    test: list[Record]
+    train: list[Record] = field(default_factory=list)
+    shots: list[Record] = field(default_factory=list)
+    """Rows that the data set keeps apart to be shown in prompts."""
+
+
+def hub_split(dataset: str, config: str | None, split: str) -> list[Record]:
+    import datasets
+
+    try:
+        rows = list(datasets.load_dataset(dataset, config, split=split))
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        reason = str(error).strip().split("\n")[0]
+        raise InputError(
+            f"Cannot load {dataset} from the hub: {reason}\n"
+            "To use a local copy, add --set task.data=FILE_OR_FOLDER."
+        ) from error
+    return [Record.of(row, f"{dataset}, {split} row {n}") for n, row in enumerate(rows, 1)]
+
+
+def local_rows(
+    data: Path, columns: Sequence[str], subfolders: Sequence[str] = (), whole: str = "test"
+) -> Rows:
+    """A file is a test set. A folder holds `test` (or `whole`), and perhaps `train` and `fewshot`.
+
+    `subfolders` are where a download of the hub's repository keeps those files.
+    """
+    if not data.is_dir():
+        return Rows(read_records(data, columns))
+
+    def split(*names: str) -> list[Record]:
+        files = _files(data, names) or [f for sub in subfolders for f in _files(data / sub, names)]
+        return [record for file in files for record in read_records(file, columns)]
+
+    test = split("test") or split(whole)
+    if not test:
+        raise InputError(
+            f"{data} has no file named {whole}.jsonl (or .json, .csv, .parquet). "
+            "Give the path of the file itself."
+        )
+    return Rows(test, split("train"), split("fewshot", "prompt"))
+
+
+def _files(folder: Path, names: Sequence[str]) -> list[Path]:
+    """The file of that name, or its numbered shards, in the first format that there is."""
+    pattern = rf"({'|'.join(names)})(-\d+-of-\d+[^.]*)?\.\w+(\.gz)?"
+    found = sorted(path for path in folder.glob("*") if re.fullmatch(pattern, path.name.lower()))
+    for suffix in SUFFIXES:
+        if files := [path for path in found if suffix_of(path) == suffix]:
+            return [path for path in files if path.suffix != ".gz"] or files
+    return []
