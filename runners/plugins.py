@@ -31,14 +31,14 @@ class Plugin:
     def find(cls, name: str, folder: Path) -> "Plugin":
         """`name` is a file, relative to `folder`, or the name of a module there or installed."""
         path = folder / Path(name).expanduser()
+        installed = None
         if path.suffix != ".py":
             path = folder / (name.replace(".", "/") + ".py")
-            if not path.is_file() and (installed := _installed(name)):
-                path = installed
-        path = path.resolve()
+            installed = None if path.is_file() else _installed(name)
+        path = (installed or path).resolve()
         try:
             source = path.read_bytes()
-            return cls(str(path), source, _neighbours(path, source))
+            return cls(str(path), source, {} if installed else _neighbours(path, source))
         except OSError as error:
             raise InputError(f"Cannot read plugin {error.filename}: {error.strerror}.") from None
 

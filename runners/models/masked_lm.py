@@ -100,16 +100,14 @@ class MaskedLM(nn.Module):
         """Logits [B, R, V] for `rows` of the `tokens` [B, T]. `mask` may hide only left padding."""
         read = torch.arange(tokens.shape[1], device=tokens.device)[rows]
         tokens = torch.cat([tokens, self.closing.expand(len(tokens), -1)], 1)
-        logits: Tensor
         if mask is None:
-            logits = self.model(input_ids=tokens).logits
-            return logits[:, read]
+            return self._run(input_ids=tokens)[:, read]
         # These models number their positions from the first slot, so the padding goes last.
         real = F.pad(mask[:, 0, 0] == 0, (0, self.closing.shape[1]), value=True)
         order = real.argsort(dim=1, descending=True, stable=True)
-        logits = self.model(
+        logits = self._run(
             input_ids=tokens.gather(1, order), attention_mask=real.gather(1, order).long()
-        ).logits
+        )
         return logits.take_along_dim((read - (~real).sum(1, keepdim=True))[..., None], 1)
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -123,3 +121,7 @@ class MaskedLM(nn.Module):
 
     def new_cache(self, batch: int, length: int) -> Tensor:
         raise InputError("This sampler needs a key/value cache, which a masked LM lacks.")
+
+    def _run(self, **inputs: Tensor) -> Tensor:
+        logits: Tensor = self.model(**inputs, return_dict=True).logits
+        return logits
