@@ -1,60 +1,115 @@
-"""The results as a table that people read."""
+"""Tables that people read, before any format is chosen."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import format_value, metric_label, value_label
+from dashboards.labels import format_value, metric_label, parameter_label, value_label
 from dashboards.view import RunView
 
+RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
 _SHORT = {
     "tokens_per_second": "Tokens/s",
     "seconds_per_example": "s/example",
     "forward_passes": "Passes",
+    "speedup": "Speed-up",
+    "accuracy_difference": "\u0394 accuracy",
 }
 
 
-def display_table(view: RunView, rows: pd.DataFrame) -> pd.DataFrame:
-    """`rows` of the results as text: intervals for the objectives, and the baseline comparison."""
-    plain = ["accuracy", "tokens_per_second", "seconds_per_example", "forward_passes"]
-    compared = {"speedup": "Speed-up", "accuracy_difference": "Accuracy vs baseline"}
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""
+    """An interval, or a setting's parameters."""
+    order: float | str | None = None
+    """What it sorts by."""
+
+
+@dataclass(frozen=True)
+class Table:
+    titles: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str
+    note: str
+    labels: int = 1
+    """How many columns, from the left, name the row."""
+    groups: Sequence[str] = ()
+    """If given, a title above each column's own. Equal neighbours share one."""
+
+
+def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -> Table:
+    """`rows` of the results. `in_words` names parameters for a paper, and not as a space does."""
+    compared = [name for name in ("speedup", "accuracy_difference") if name in rows]
+    bounded = dict.fromkeys([*view.objectives, "accuracy"])
+    plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
+    columns = [*dict.fromkeys([*bounded, *plain]), *compared]
     lines = []
     for row in rows.to_dict("records"):
-        line = {"Setting": _name(row), "Parameters": describe_settings(view, row)}
-        for metric in dict.fromkeys([*view.objectives, *plain]):
-            line[_SHORT.get(metric, metric_label(metric))] = (
-                _with_interval(row, metric)
-                if metric in view.objectives
-                else format_value(metric, row[metric])
-            )
-        line |= {
-            title: _with_interval(row, name) for name, title in compared.items() if name in row
-        }
+        name = _marked_name(row)
+        line = [Cell(name, describe_settings(view, row, in_words), name)]
+        for column in columns:
+            cell = interval_cell(row, column)
+            line.append(cell if column in [*bounded, *compared] else replace(cell, detail=""))
         lines.append(line)
-    return pd.DataFrame(lines)
+    titles = ["Setting", *map(column_title, columns)]
+    return Table(titles, lines, view.caption, _note(view, rows, bool(compared)))
 
 
-def describe_settings(view: RunView, row: Mapping[Any, Any]) -> str:
+def column_title(name: str) -> str:
+    return _SHORT.get(name, metric_label(name))
+
+
+def interval_cell(row: Mapping[Any, Any], column: str) -> Cell:
+    if math.isnan(row[column]):
+        return Cell("-")
+    value, low, high = (format_value(column, row[column + end]) for end in ("", "_low", "_high"))
+    is_exact = low == high  # the baseline against itself, a peak, or too few examples to say
+    span = "" if is_exact else f"[{low.rstrip('%')}, {high.rstrip('%')}]"
+    return Cell(value + ("\u00d7" if column == "speedup" else ""), span, row[column])
+
+
+def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = False) -> str:
     """The parameters that were searched; for a baseline or a fixed entry, those that were given."""
     section = "baselines" if row.get("role") == "baseline" else "samplers"
     names = view.searched.get(row["label"]) if section == "samplers" else None
-    names = names or view.space[section][row["label"]]
-    return ", ".join(f"{name}={_spelled(row[name])}" for name in names)
+    values = {
+        n: None if pd.isna(row[n]) else row[n] for n in names or view.space[section][row["label"]]
+    }
+    if in_words:
+        return ", ".join(
+            f"{parameter_label(n).lower()} {value_label(v)}" for n, v in values.items()
+        )
+    return ", ".join(f"{name}={_spelled(value)}" for name, value in values.items())
 
 
 def _spelled(value: Any) -> str:
     """As a space file would have it."""
-    if pd.isna(value):
+    if value is None:
         return "null"
     return value if isinstance(value, str) else value_label(value).lower()
 
 
-def _name(row: Mapping[Any, Any]) -> str:
-    name = row["label"] if row["role"] == "baseline" else f"{row['label']} #{row['trial']}"
-    return f"* {name}" if row["recommended"] else str(name)
+def _marked_name(row: Mapping[Any, Any]) -> str:
+    if row["role"] == "baseline":
+        name = str(row["label"])
+    else:
+        name = f"{row['label']} #{row['trial']}" + (
+            "" if row["on_frontier"] else f" {OFF_FRONTIER}"
+        )
+    return f"{RECOMMENDED} {name}" if row["recommended"] else name
 
 
-def _with_interval(row: Mapping[Any, Any], column: str) -> str:
-    value, low, high = (format_value(column, row[column + end]) for end in ("", "_low", "_high"))
-    return f"{value}{'x' if column == 'speedup' else ''} [{low.rstrip('%')}, {high.rstrip('%')}]"
+def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
+    sentences = ["Brackets are 95% intervals."]
+    if is_compared:
+        first = next(iter(view.space["baselines"]))
+        sentences.append(f"Speed-up and \u0394 accuracy (in points) are paired, against '{first}'.")
+    if rows["recommended"].any():
+        sentences.append(f"{RECOMMENDED} Recommended.")
+    if (rows["role"].eq("finalist") & ~rows["on_frontier"].astype(bool)).any():
+        sentences.append(f"{OFF_FRONTIER} Not on the frontier.")
+    return " ".join(sentences)

@@ -3,11 +3,12 @@
 import shutil
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
+from itertools import groupby
 
-import pandas as pd
-
-from dashboards.tables import display_table
+from dashboards.labels import STATES
+from dashboards.tables import Table, results_display
 from dashboards.view import RunView
 
 _FAILURES_SHOWN = 10
@@ -17,73 +18,81 @@ _PHASES = {
     "killed": f"stopped without warning. {_RESUME}",
     "failed": f"failed. {_RESUME}",
 }
+# A terminal's encoding may have no more than this.
+_AS_ASCII = str.maketrans({"\u00d7": "x", "\u0394": "Diff.", "\u2020": "~"})
 
 
 def frontier_text(view: RunView, everything: bool = False) -> str:
-    results = view.results
-    if results.empty:
+    if view.results.empty:
         return "Nothing has been measured yet."
-    shown = (
-        results if everything else results[results["on_frontier"] | (results["role"] == "baseline")]
-    )
-    notes = "Brackets are 95% intervals. Comparisons are paired, against the first baseline."
+    table = results_display(view, view.results if everything else view.frontier_and_baselines)
     title = "Finalists" if everything else "Frontier"
-    return "\n\n".join(
-        [f"{title}: {view.caption}", _table(view, shown), _wrap(notes), _wrap(view.verdict)]
-    )
+    return f"{title}: {text_table(table)}\n\n{_wrap(view.verdict)}"
 
 
 def evaluation_text(view: RunView) -> str:
-    return f"{view.caption}\n\n{_table(view, view.results.assign(recommended=False))}"
+    return text_table(
+        results_display(view, view.results.assign(recommended=False, on_frontier=True))
+    )
+
+
+def status_facts(view: RunView) -> dict[str, str]:
+    states = Counter(view.trials["state"])
+    counts = ", ".join(f"{states[s]:,} {word}" for s, word in STATES.items() if states[s])
+    worked = timedelta(seconds=round(view.worker_seconds))
+    return {
+        "Phase": _PHASES.get(view.phase, view.phase),
+        "Setup": view.caption,
+        "Trials": counts or "none yet",
+        "Decodes": f"{view.decodes:,}, in {worked} of worker time",
+    }
 
 
 def status_text(view: RunView) -> str:
-    states = Counter(view.trials["state"])
-    words = {
-        "COMPLETE": "complete",
-        "PRUNED": "stopped early",
-        "RUNNING": "unfinished",
-        "FAIL": "failed",
-    }
-    counts = ", ".join(
-        f"{states[state]:,} {word}" for state, word in words.items() if states[state]
-    )
-    worked = timedelta(seconds=round(view.worker_seconds))
-    lines = [
-        f"Run:      {view.name}: {_PHASES.get(view.phase, view.phase)}",
-        f"Setup:    {view.caption}",
-        f"Trials:   {counts or 'none yet'}",
-        f"Decodes:  {view.decodes:,}, in {worked} of worker time",
-        f"Failures: {len(view.failures) or 'none'}",
-    ]
-    subjects: dict[str, list[str]] = {}
-    for subject, reason in view.failures.items():
-        subjects.setdefault(reason, []).append(subject)
-    for reason, names in list(subjects.items())[:_FAILURES_SHOWN]:
-        others = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        lines.append(f"  {', '.join(names[:3])}{others}: {reason}")
-    if len(subjects) > _FAILURES_SHOWN:
+    facts = status_facts(view)
+    facts = {"Run": f"{view.name}: {facts.pop('Phase')}", **facts}
+    facts["Failures"] = str(len(view.failures) or "none")
+    lines = [f"{name + ':':<10}{value}" for name, value in facts.items()]
+    failures = list(view.failures_by_reason.items())
+    lines += [f"  {subjects}: {reason}" for reason, subjects in failures[:_FAILURES_SHOWN]]
+    if len(failures) > _FAILURES_SHOWN:
         lines.append("  `search export` lists the rest.")
     return "\n".join(lines)
 
 
-def _table(view: RunView, rows: pd.DataFrame) -> str:
-    """Parameters go under each row, which keeps the table narrow enough for a terminal."""
-    table = display_table(view, rows)
-    parameters = table.pop("Parameters")
-    cells = [list(table.columns), *table.to_numpy().tolist()]
+def text_table(table: Table) -> str:
+    """A row's parameters go under it, which keeps the table narrow enough for a terminal."""
+    cells = [list(table.titles)] + [
+        [c.text if n < table.labels else f"{c.text} {c.detail}".strip() for n, c in enumerate(row)]
+        for row in table.rows
+    ]
+    cells = [[" ".join(text.translate(_AS_ASCII).split()) for text in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    above = [_group_line(table.groups, widths)] if table.groups else []
+    aligns = [str.ljust if n < table.labels else str.rjust for n in range(len(widths))]
     heading, *body = (
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
-        for name, *numbers in cells
+        "  ".join(
+            align(text, width) for align, text, width in zip(aligns, row, widths, strict=True)
+        )
+        for row in cells
     )
-    lines = [heading, "-" * len(heading)]
-    for line, settings in zip(body, parameters, strict=True):
-        lines += [
-            line,
-            textwrap.fill(settings, len(heading), initial_indent="    ", subsequent_indent="    "),
-        ]
-    return "\n".join(lines)
+    lines = [table.caption, "", *above, heading, "-" * len(heading)]
+    for line, row in zip(body, table.rows, strict=True):
+        lines.append(line.rstrip())
+        lines += [f"    {part}" for part in textwrap.wrap(row[0].detail, len(heading) - 4)]
+    return "\n".join([*lines, "", _wrap(table.note.translate(_AS_ASCII))])
+
+
+def _group_line(groups: Sequence[str], widths: list[int]) -> str:
+    """Also widens the columns of any group whose title would not fit."""
+    titles = []
+    for title, members in groupby(range(len(groups)), key=groups.__getitem__):
+        columns, text = list(members), title.translate(_AS_ASCII)
+        span = sum(widths[n] + 2 for n in columns) - 2
+        widths[columns[0]] += max(len(text) - span, 0)
+        is_shared = bool(text) and span > len(text) + 2
+        titles.append(f" {text} ".center(span, "-") if is_shared else text.rjust(span))
+    return "  ".join(titles)
 
 
 def _wrap(text: str) -> str:

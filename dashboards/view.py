@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from dashboards.labels import count_range, is_share, value_label
+
 _SPLITS = {
     "confirm": "unseen examples",
     "search": "search examples, unconfirmed",
@@ -15,20 +17,52 @@ _SPLITS = {
 
 
 @dataclass(frozen=True)
-class RunView:
-    name: str
-    phase: str
+class Conditions:
+    """What a number was measured on."""
+
     model: str
     task: Mapping[str, Any]
     """Its name and protocol."""
     device: str
     dtype: str
     batch_size: int
+
+    @property
+    def model_name(self) -> str:
+        path = PurePath(self.model)
+        if self.model == "builtin":
+            return "Built-in toy model"
+        # With its parent, or a folder called llada would pass for the model of that name.
+        return f"Local model {path.parent.name}/{path.name}" if path.is_absolute() else self.model
+
+    @property
+    def task_name(self) -> str:
+        shots = f" {self.task['shots']}-shot" if self.task.get("shots") else ""
+        return f"{value_label(self.task['name'])}{shots}"
+
+    def caption(self, examples: str) -> str:
+        hardware = f"{self.device}, {self.dtype}, batch {self.batch_size}"
+        return " · ".join([self.model_name, self.task_name, examples, hardware])
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(
+            model=self.model, task=self.task["name"], device=self.device, dtype=self.dtype
+        )
+
+
+@dataclass(frozen=True)
+class RunView:
+    name: str
+    phase: str
+    conditions: Conditions
     objectives: Sequence[str]
+    metrics: Sequence[str]
     maximised: Sequence[str]
     """The metrics of which more is better."""
     searched: Mapping[str, Sequence[str]]
     """The searched parameters under each label."""
+    parameters: Sequence[str]
+    """Those of trials and baselines alike, searched or not."""
     trials: pd.DataFrame
     results: pd.DataFrame
     verdict: str
@@ -42,23 +76,67 @@ class RunView:
     def searched_parameters(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.searched.values() for name in names))
 
+    @property
+    def measured_trials(self) -> pd.DataFrame:
+        return self.trials[self.trials["examples"].gt(0) & self.trials["state"].ne("FAIL")]
+
+    @property
+    def frontier_and_baselines(self) -> pd.DataFrame:
+        """With the recommended setting, which a rule on other metrics may find off the frontier."""
+        results = self.results
+        shown = results["on_frontier"].astype(bool) | results["recommended"]
+        return results[shown | results["role"].eq("baseline")]
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        return bool(self.results["split"].eq("search").any())
+
+    @property
+    def failures_by_reason(self) -> dict[str, str]:
+        """What failed, in a few words, for each reason."""
+        subjects: dict[str, list[str]] = {}
+        for subject, reason in self.failures.items():
+            subjects.setdefault(reason, []).append(subject)
+        return {
+            reason: ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+            for reason, names in subjects.items()
+        }
+
+    @property
+    def recommended(self) -> dict[Any, Any] | None:
+        return next(iter(self.results[self.results["recommended"]].to_dict("records")), None)
+
+    @property
+    def trade_off(self) -> tuple[str, str]:
+        """The cost and the quality to draw, unless others are asked for."""
+        names = [*self.objectives, "accuracy", "tokens_per_second"]
+        return next(n for n in names if not is_share(n)), next(n for n in names if is_share(n))
+
+    @property
+    def featured(self) -> dict[Any, Any] | None:
+        """The searched setting to show: the recommended one, or else the most accurate."""
+        finalists = self.results[self.results["role"] == "finalist"]
+        if finalists.empty:
+            return None
+        ranked = finalists.sort_values(["recommended", "accuracy"], ascending=False, kind="stable")
+        return ranked.to_dict("records")[0]
+
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """For CSV and JSON, which have no caption."""
-        return table.assign(
-            model=self.model, task=self.task["name"], device=self.device, dtype=self.dtype
-        )
+        return self.conditions.labelled(table)
 
     @property
     def caption(self) -> str:
         """Goes with every table and figure, so that none can pass for another model's."""
-        path = PurePath(self.model)
-        model = path.name if path.is_absolute() else self.model
-        model = "Built-in toy model" if self.model == "builtin" else model
-        shots = f" {self.task['shots']}-shot" if self.task.get("shots") else ""
-        parts = [model, f"{self.task['name']}{shots}"]
-        if not self.results.empty:
-            fewest, most = self.results["examples"].min(), self.results["examples"].max()
-            count = most if fewest == most else f"{fewest} to {most}"
-            parts.append(f"{count} {_SPLITS[self.results['split'].iloc[0]]}")
-        parts.append(f"{self.device}, {self.dtype}, batch {self.batch_size}")
-        return " · ".join(parts)
+        if self.results.empty:
+            return self.search_caption
+        counts, split = self.results["examples"], self.results["split"].iloc[0]
+        return self.conditions.caption(f"{count_range(counts)} {_SPLITS[split]}")
+
+    @property
+    def search_caption(self) -> str:
+        """For what is drawn from all trials, and not from the finalists."""
+        counts = self.measured_trials["examples"]
+        if counts.empty:
+            return self.conditions.caption("no examples yet")
+        return self.conditions.caption(f"{count_range(counts)} search examples per trial")

@@ -1,14 +1,22 @@
 """The files that a finished sweep leaves beside its database."""
 
-from dashboards.pareto import pareto_data
-from dashboards.report import write_report
-from dashboards.static import save_pareto
-from search.run import Run, view_of
+from pathlib import Path
+
+from dashboards.figures.pareto import pareto_chart
+from dashboards.report import Evidence, report_page
+from dashboards.saving import save_chart
+from dashboards.view import RunView
+from search.run import Run, compared_outputs, search_history, space_file, view_of
 
 REPORT, FIGURE = "report.html", "pareto.pdf"
 
 
 def write_outputs(run: Run) -> None:
     view = view_of(run)
-    write_report(view, run.folder / REPORT)
-    save_pareto(pareto_data(view), run.folder / FIGURE)
+    write_report(run, view, run.folder / REPORT)
+    save_chart(pareto_chart({view.name: view}), run.folder / FIGURE)
+
+
+def write_report(run: Run, view: RunView, path: Path) -> None:
+    evidence = Evidence(search_history(run), compared_outputs(run, view), space_file(run, view))
+    path.write_text(report_page(view, evidence), encoding="utf-8", errors="replace")

@@ -105,6 +105,10 @@ def _measure(reader: Reader, subjects: Iterable[Row]) -> tuple[str, dict[str, Re
 
 
 def _against_baseline(records: Records, baseline: Records) -> Row:
+    if records is baseline:  # against itself there is no doubt
+        return _with_bounds("speedup", Interval(1.0, 1.0, 1.0)) | _with_bounds(
+            "accuracy_difference", Interval(0.0, 0.0, 0.0)
+        )
     shared = min(len(records), len(baseline))
     pair = records[:shared], baseline[:shared]
     return {

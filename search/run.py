@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from dashboards.view import RunView
-from search.metrics import Metric, reported_metrics
+from dashboards.labels import row_name
+from dashboards.view import Conditions, RunView
+from search.metrics import FIELDS, Metric, find_metric, reported_metrics
 from search.results import results_table, settings_frame
-from search.selection import recommend
+from search.selection import as_space_file, recommend
 from search.space.sections import SelectSection
 from search.store.database import FILE_NAME, is_being_written, reading
 from search.store.reader import Launch, Reader
@@ -42,7 +43,7 @@ class Run:
     def decodes(self) -> pd.DataFrame:
         """A row for each decode of each trial and baseline."""
         with open_reader(self) as reader:
-            subjects = [*reader.trials(), *reader.launch.description["baselines"]]
+            subjects = reader.subjects()
             settings = settings_frame(subjects).assign(config=[s["config"] for s in subjects])
             decodes = reader.decodes()
         settings = settings.astype({"config": decodes["config"].dtype})
@@ -69,18 +70,20 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
         launch, trials = reader.launch, _trials_table(reader)
         results, verdict = _recommended(reader, rule)
         decodes, seconds = reader.totals()
+        subjects = reader.subjects()
     space, conditions = launch.space, launch.conditions
     return RunView(
         name=space["name"],
         phase=_phase(run, launch),
-        model=space["model"]["path"],
-        task=conditions["task"],
-        device=conditions["device"],
-        dtype=conditions["dtype"],
-        batch_size=conditions["batch_size"],
+        conditions=Conditions(
+            space["model"]["path"],
+            *(conditions[key] for key in ("task", "device", "dtype", "batch_size")),
+        ),
         objectives=space["objectives"],
+        metrics=[metric.name for metric in _metrics(launch)],
         maximised=[m.name for m in _metrics(launch) if m.maximise],
         searched=launch.description["searched"],
+        parameters=list(dict.fromkeys(name for s in subjects for name in s["parameters"])),
         trials=trials,
         results=results,
         verdict=verdict,
@@ -89,12 +92,54 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
         failures=_failures(launch, trials),
         space=space,
         provenance={
-            "started": launch.started,
-            "weights": conditions["model"]["weights"],
-            "threads per worker": conditions["threads"],
+            "Launched": launch.started,
+            "Model": space["model"]["path"],
+            "Model revision": conditions["model"]["weights"],
+            "Threads per worker": conditions["threads"],
             **launch.description["versions"],
         },
     )
+
+
+def search_history(run: Run) -> pd.DataFrame:
+    """A row for each example that a trial's configuration got, in the order of decoding."""
+    with open_reader(run) as reader:
+        space, samples = reader.launch.space, reader.launch.space["task"]["samples"]
+        configs = {trial["config"] for trial in reader.trials() if not trial["error"]}
+        decodes = reader.search_decodes()
+    decodes = decodes[decodes["config"].isin(configs)]
+    if samples > 1:
+        decodes = decodes[
+            decodes.groupby(["config", "position"])["id"].transform("size") == samples
+        ]
+    records = decodes[list(FIELDS)].to_numpy(float).reshape(-1, samples, len(FIELDS))
+    history = pd.DataFrame({"config": decodes["config"].to_numpy()[::samples], "decodes": samples})
+    for name in space["objectives"]:
+        history[f"{name}_top"], history[f"{name}_bottom"] = find_metric(name).terms(records)
+    return history.take(decodes["id"].to_numpy().reshape(-1, samples).max(1).argsort())
+
+
+def compared_outputs(run: Run, view: RunView) -> dict[str, pd.DataFrame]:
+    """What the first baseline, the recommended setting and the best searched one wrote."""
+    baselines = view.results[view.results["role"] == "baseline"].to_dict("records")
+    outputs = {}
+    with open_reader(run) as reader:
+        examples = reader.examples()
+        for row in filter(None, [*baselines[:1], view.recommended, view.featured]):
+            decodes = reader.decodes([reader.subject(row)["config"]])
+            decodes = decodes[decodes["split"].eq(row["split"]) & decodes["sample"].eq(0)]
+            table = decodes.merge(examples, on=["split", "example"]).drop_duplicates("example")
+            name = row_name(row).removeprefix("the ")
+            outputs[name[0].upper() + name[1:]] = table.set_index("example")
+    return outputs
+
+
+def space_file(run: Run, view: RunView) -> str | None:
+    """The recommended setting, as a space that `search eval` runs."""
+    if view.recommended is None:
+        return None
+    with open_reader(run) as reader:
+        return as_space_file(view, reader.subject(view.recommended))
 
 
 def _metrics(launch: Launch) -> list[Metric]:

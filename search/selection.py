@@ -1,11 +1,16 @@
 """Picks the one setting to recommend, and says how sure that choice is."""
 
+import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pandas as pd
+import yaml
 
-from dashboards.labels import format_value, row_name
+from dashboards.labels import format_value, row_name, shortened
+from dashboards.view import RunView
 from search.frontier import as_gains
 from search.metrics import find_metric
 from search.space.sections import SelectSection
@@ -57,20 +62,47 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
     superlative, weights = _preference(rule, space["objectives"])
     best = int(_blend(results, weights).where(allowed).argmax())
     row = results.loc[best].to_dict()
+    is_reference = has_baseline and best == (results["role"] == "baseline").idxmax()
+    is_compared = has_baseline and not is_reference
     sentences = [
         f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
         f"It has {format_value('accuracy', row['accuracy'])} accuracy at "
         f"{format_value('tokens_per_second', row['tokens_per_second'])} tokens per second"
-        + (f", {row['speedup']:.2f}x the first baseline's speed." if has_baseline else "."),
+        + (f", {row['speedup']:.2f}x the first baseline's speed." if is_compared else "."),
     ]
-    is_reference = has_baseline and best == (results["role"] == "baseline").idxmax()
-    if rule.max_drop is not None and not is_reference:
+    if rule.max_drop is not None and is_compared:
         sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop))
     if rule.min_accuracy is not None:
         sentences.append(_certainty(row, "accuracy", rule.min_accuracy))
     if row["role"] == "baseline" and (results["role"] == "finalist").any():
         sentences.append("No searched setting does better under this rule.")
     return Recommendation(best, " ".join(sentences))
+
+
+def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
+    """One trial or baseline with every parameter spelled out, beside the run's first baseline."""
+    space, entry = view.space, {"sampler": subject["sampler"], **subject["parameters"]}
+    is_reference = "number" not in subject and subject["label"] == next(iter(space["baselines"]))
+    model = dict(space["model"])
+    if commit := view.provenance["Model revision"].partition("@")[2]:  # a branch may have moved
+        model["revision"] = commit
+    sections = {
+        "name": f"{space['name']}_chosen",
+        "plugins": space["plugins"],
+        "model": model,
+        "task": space["task"],
+        "samplers": {subject["label"]: entry},
+        "baselines": {} if is_reference else dict(islice(space["baselines"].items(), 1)),
+        "objectives": space["objectives"],
+        # From `examples`, an evaluation works out how many test examples the search saw.
+        "search": {key: space["search"][key] for key in ("examples", "seed")},
+        "workers": space["workers"],
+    }
+    given = {key: value for key, value in sections.items() if value}
+    comments = [f"The setting chosen from {view.name}.", view.caption, view.verdict]
+    lines = [line for text in comments for line in textwrap.wrap(shortened(text, 2000), 98)]
+    header = "".join(f"# {line}\n" for line in lines)
+    return header + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
 
 
 def _preference(rule: SelectSection, objectives: list[str]) -> tuple[str, dict[str, float]]:

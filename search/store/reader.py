@@ -1,14 +1,15 @@
 """Queries for those who only read a run. They see it as its newest launch defined it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, func, select
 
 from runners.errors import InputError
-from search.metrics import Records
+from search.metrics import FIELDS, Records
 from search.store.decodes import Stored
 from search.store.tables import decodes, examples, launches, prompts, scores, setups, trials
 
@@ -41,10 +42,24 @@ class Reader:
         self.launch = Launch(**row)
         self._seed = self.launch.space["search"]["seed"]
         self._samples = self.launch.space["task"]["samples"]
+        self._trials: list[dict[str, Any]] | None = None
 
     def trials(self) -> list[dict[str, Any]]:
-        query = select(trials).where(trials.c.study == self.launch.study).order_by(trials.c.number)
-        return [dict(row) for row in self._connection.execute(query).mappings()]
+        if self._trials is None:
+            query = select(trials).where(trials.c.study == self.launch.study)
+            rows = self._connection.execute(query.order_by(trials.c.number)).mappings()
+            self._trials = [dict(row) for row in rows]
+        return self._trials
+
+    def subjects(self) -> list[dict[str, Any]]:
+        """The trials, then the baselines, which have no `number`."""
+        return [*self.trials(), *self.launch.description["baselines"]]
+
+    def subject(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+        """The trial or baseline behind a row of a table."""
+        if pd.notna(row["trial"]):
+            return self.trials()[int(row["trial"])]
+        return next(s for s in self.subjects() if "number" not in s and s["label"] == row["label"])
 
     def examples(self) -> pd.DataFrame:
         query = (
@@ -73,16 +88,30 @@ class Reader:
         """Scored decodes of the launch's examples, in the order in which a search meets them."""
         measured = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", "output")
         query = (
-            select(decodes.c.config, examples.c.split, examples.c.name.label("example"))
+            self._scored(decodes.c.config, examples.c.split, examples.c.name.label("example"))
             .add_columns(decodes.c.sample, scores.c.correct, *(decodes.c[c] for c in measured))
-            .join_from(decodes, examples, examples.c.prompt == decodes.c.prompt)
-            .join(
-                scores, and_(scores.c.decode == decodes.c.id, scores.c.scorer == examples.c.scorer)
-            )
-            .where(examples.c.launch == self.launch.id, decodes.c.setup == self.launch.setup)
-            .where(decodes.c.seed == self._seed, decodes.c.sample < self._samples)
             .order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample)
         )
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
         return pd.read_sql(query, self._connection)
+
+    def search_decodes(self) -> pd.DataFrame:
+        """Without their text, and with `id`, which rises in the order of decoding."""
+        query = (
+            self._scored(decodes.c.id, decodes.c.config, examples.c.position, scores.c.correct)
+            .add_columns(*(decodes.c[field] for field in FIELDS[1:]))
+            .where(examples.c.split == "search")
+            .order_by(decodes.c.config, examples.c.position, decodes.c.sample)
+        )
+        return pd.read_sql(query, self._connection)
+
+    def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
+        scored = and_(scores.c.decode == decodes.c.id, scores.c.scorer == examples.c.scorer)
+        return (
+            select(*columns)
+            .join_from(decodes, examples, examples.c.prompt == decodes.c.prompt)
+            .join(scores, scored)
+            .where(examples.c.launch == self.launch.id, decodes.c.setup == self.launch.setup)
+            .where(decodes.c.seed == self._seed, decodes.c.sample < self._samples)
+        )

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from wsgiref.types import WSGIApplication
 
 import optuna
 from optuna.storages import RDBStorage
@@ -20,17 +21,30 @@ _THIS_TRIAL = """(SELECT trial_id FROM trials JOIN studies USING (study_id)
 
 
 @contextmanager
-def optuna_storage(folder: Path) -> Iterator[RDBStorage]:
+def optuna_storage(folder: Path, read_only: bool = False) -> Iterator[RDBStorage]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Our own connection, because a URL cannot carry every character that a path can.
     storage = RDBStorage(
-        f"sqlite:///{FILE_NAME}", engine_kwargs={"creator": lambda: connect(folder / FILE_NAME)}
+        f"sqlite:///{FILE_NAME}",
+        engine_kwargs={"creator": lambda: connect(folder / FILE_NAME, read_only)},
+        skip_table_creation=read_only,
     )
     try:
         yield storage
     finally:
         storage.remove_session()
         storage.engine.dispose()
+
+
+@contextmanager
+def dashboard_app(folder: Path, study: str) -> Iterator[tuple[WSGIApplication, str]]:
+    """Optuna Dashboard, and the path of `study`'s page. Its delete buttons cannot write."""
+    import optuna_dashboard
+
+    with optuna_storage(folder, read_only=True) as storage:
+        ids = {found.study_name: found._study_id for found in storage.get_all_studies()}
+        page = f"/dashboard/studies/{ids[study]}" if study in ids else "/dashboard"
+        yield optuna_dashboard.wsgi(storage), page
 
 
 class StudyMirror:

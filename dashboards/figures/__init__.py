@@ -1,0 +1,1 @@
+"""One file for each kind of figure. Each builds a `Chart`, which either renderer can draw."""

@@ -1,0 +1,106 @@
+"""How much of the spread between trials each parameter explains."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import (
+    COLOURS,
+    Axis,
+    Bars,
+    CannotShow,
+    Chart,
+    Numbers,
+    Panel,
+    Texts,
+    category_axis,
+)
+from dashboards.figures.levels import Factor, factors, sampling_caveat
+from dashboards.labels import metric_label, shortened
+from dashboards.view import RunView
+
+_REST = "Interactions and noise"
+_ORDERS = 100
+
+
+def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
+    by_label: dict[str, list[Factor]] = {}
+    for factor in factors(view):
+        by_label.setdefault(factor.label, []).append(factor)
+    tables = [_table(view, own, metrics) for own in by_label.values() if _has_enough_trials(own)]
+    if not tables:
+        raise CannotShow("There are too few trials to tell the parameters' effects apart.")
+    rows = [
+        [_panel(table, name, name == metrics[0], table is tables[-1]) for name in metrics]
+        for table in tables
+    ]
+    data = pd.concat(tables).melt(["label", "parameter", "trials"], metrics, "metric", "share")
+    return Chart(
+        title="Importance of each parameter",
+        rows=rows,
+        height=0.3 + sum(0.3 + 0.2 * len(table) for table in tables),
+        row_weights=[len(table) for table in tables],
+        data=view.labelled(data),
+        caption=view.search_caption,
+        note=f"Shares of the variance between trials, in an additive fit. {sampling_caveat(view)}",
+    )
+
+
+def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
+    """What each parameter adds to an additive fit, on average over the orders of adding them.
+
+    A search makes parameters go together, so one's own R² would take credit for the others.
+    The adjustment leaves about 0 to a parameter with no effect, however many levels it has.
+    """
+    values = np.asarray(values, dtype=float)
+    shares = np.zeros(len(levels))
+    if not np.ptp(values):
+        return shares
+    blocks = [pd.get_dummies(own, drop_first=True).to_numpy(float) for own in levels]
+    owner = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
+    design = np.hstack(blocks)
+    design, target = design - design.mean(0), values - values.mean()
+    gram, moments = design.T @ design, design.T @ target
+
+    @cache
+    def explained(included: frozenset[int]) -> float:
+        kept = np.flatnonzero(np.isin(owner, list(included)))
+        fit, _, rank, _ = np.linalg.lstsq(gram[np.ix_(kept, kept)], moments[kept], rcond=1e-10)
+        left = 1 - fit @ moments[kept] / (target @ target)
+        return float(1 - left * (len(target) - 1) / (len(target) - 1 - rank))
+
+    generator = np.random.default_rng(0)
+    for _ in range(_ORDERS // 2):
+        drawn = generator.permutation(len(levels)).tolist()
+        for order in (drawn, drawn[::-1]):
+            reached = [explained(frozenset(order[: n + 1])) for n in range(len(order))]
+            shares[order] += np.diff(reached, prepend=0) / _ORDERS
+    shares = shares.clip(min=0)
+    return shares / max(shares.sum(), 1)
+
+
+def _has_enough_trials(varied: Sequence[Factor]) -> bool:
+    return len(varied[0].levels) >= sum(len(factor.names) - 1 for factor in varied) + 2
+
+
+def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> pd.DataFrame:
+    trials, levels = view.trials.loc[varied[0].levels.index], [factor.levels for factor in varied]
+    table = pd.DataFrame({name: variance_shares(levels, trials[name]) for name in metrics})
+    rest = {name: 1 - table[name].sum() if trials[name].nunique() > 1 else 0 for name in metrics}
+    table = table.assign(parameter=[f.parameter for f in varied], title=[f.title for f in varied])
+    table = table.sort_values(list(metrics), ascending=False)
+    table = pd.concat([table, pd.DataFrame([rest | {"parameter": _REST, "title": _REST}])])
+    return table.assign(label=varied[0].label, trials=len(trials))
+
+
+def _panel(table: pd.DataFrame, metric: str, named: bool, is_last: bool) -> Panel:
+    percent = table[metric] * 100
+    y = category_axis("", [shortened(title, 28) for title in table["title"]], downwards=True)
+    ticks: dict[float, str] = {tick: str(tick) for tick in (0, 50, 100)}
+    x = Axis("Variance (%)" if is_last else "", (0, 125), ticks, numbered=is_last)
+    bars = Bars(percent, [COLOURS[0]] * (len(table) - 1) + ["#bbbbbb"])
+    texts = Texts(percent, range(len(table)), [f"{value:.0f}" for value in percent])
+    return Panel(x, replace(y, numbered=named), [bars, texts], metric_label(metric))

@@ -1,0 +1,91 @@
+"""The parameters that vary, each as a few named, ordered levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import COLOURS, MARKERS, CannotShow, Style
+from dashboards.labels import parameter_label, value_label
+from dashboards.view import RunView
+
+_MOST_LEVELS, _BANDS = 7, 5
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A parameter that varies among the measured trials of one sampler entry."""
+
+    label: str
+    parameter: str
+    title: str
+    levels: "pd.Series"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.levels.cat.categories)
+
+
+def factors(view: RunView) -> list[Factor]:
+    """Trials that decode alike all count: without them a grid would not be balanced."""
+    found = []
+    for label, trials in view.measured_trials.groupby("label", sort=False):
+        for name in view.searched[str(label)]:
+            title = parameter_label(name)
+            title = f"{label}: {title.lower()}" if len(view.searched) > 1 else title
+            found.append(Factor(str(label), name, title, as_levels(trials[name])))
+    if varied := [factor for factor in found if len(factor.names) > 1]:
+        return varied
+    raise CannotShow("No parameter varies among the measured trials.")
+
+
+def sampling_caveat(view: RunView) -> str:
+    """Why an average over trials may not be the average over the space."""
+    strategy = view.space["search"]["strategy"]
+    if strategy not in ("grid", "random"):
+        return (
+            "Biased: the search chose its trials adaptively, favouring good settings. "
+            "A random or grid search gives fair averages."
+        )
+    counts = [factor.levels.value_counts() for factor in factors(view)]
+    if strategy == "grid" and any(count.nunique() > 1 for count in counts):
+        return "May be biased: the grid is incomplete, so levels meet different settings."
+    return ""
+
+
+def as_levels(values: "pd.Series") -> "pd.Series":
+    """A categorical Series, in a fixed order. Many numbers are cut into bands of equal count."""
+    present = values.dropna()
+    if pd.api.types.infer_dtype(present) in ("integer", "floating", "mixed-integer-float"):
+        present = present.astype(float)
+        if present.nunique() > _MOST_LEVELS:
+            bands = present.groupby(pd.qcut(present, _BANDS, duplicates="drop"), observed=True)
+            names = {v: _band_name(band) for _, band in bands for v in band.unique()}
+        else:
+            names = {value: value_label(value) for value in sorted(present.unique())}
+    else:
+        names = {value: value_label(value) for value in sorted(present.unique(), key=str)}
+    labelled = present.map(names).astype(object).reindex(values.index).fillna(value_label(None))
+    order = dict.fromkeys([*names.values(), *labelled.unique()])
+    return labelled.astype(pd.CategoricalDtype(list(order)))
+
+
+def level_styles(names: Sequence[str]) -> dict[str, Style]:
+    """Each colour has its own marker, which keeps them apart in grey print."""
+    looks = zip(names, cycle(COLOURS), cycle(MARKERS), strict=False)
+    return {name: Style(colour, marker, 5) for name, colour, marker in looks}
+
+
+def sample_of(rows: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The same random rows every time."""
+    if len(rows) <= most:
+        return rows
+    return rows.iloc[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
+def _band_name(band: "pd.Series") -> str:
+    return " to ".join(
+        dict.fromkeys(f"{float(f'{end:.3g}'):g}" for end in (band.min(), band.max()))
+    )

@@ -1,0 +1,117 @@
+"""Parallel coordinates: each trial is a line through its parameters and its scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import (
+    INK,
+    RAMP,
+    Axis,
+    Chart,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Style,
+    Texts,
+    joined,
+)
+from dashboards.figures.levels import Factor, factors, sample_of
+from dashboards.labels import axis_label, axis_scale, format_value, metric_label, shortened, wrapped
+from dashboards.tables import describe_settings
+from dashboards.view import RunView
+
+_MOST_LINES = 400
+_BAND_COLOURS = (RAMP[0], RAMP[1], RAMP[2], RAMP[4])
+_RECOMMENDED = Style("#D55E00", size=2, dashed=True)
+
+
+@dataclass(frozen=True)
+class _Coordinate:
+    title: str
+    heights: "pd.Series[float]"
+    """Of each trial, from 0 to 1. NaN where its sampler lacks the parameter."""
+    ticks: dict[float, str]
+
+
+def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
+    """Lines are coloured by the first of `metrics`."""
+    trials = view.measured_trials
+    coordinates = [*map(_of_factor, factors(view)), *(_of_metric(trials[m]) for m in metrics[::-1])]
+    heights = pd.concat([c.heights for c in coordinates], axis=1).reindex(trials.index)
+    chosen = trials["trial"].isin(view.results.loc[view.results["recommended"], "trial"].dropna())
+    drawn = sample_of(trials, _MOST_LINES)
+    places = np.arange(len(coordinates))
+
+    def lines(rows: pd.DataFrame, style: Style, key: str) -> list[Mark]:
+        paths = heights.loc[rows.index].to_numpy(float)
+        known = [(places[~np.isnan(path)], path[~np.isnan(path)]) for path in paths]
+        x, y = (np.concatenate([joined([pair[axis]]) for pair in known]) for axis in (0, 1))
+        hover = [_hover(view, row, metrics) for row in rows.to_dict("records")]
+        ends = Style(style.colour, "circle", 2.5)
+        return [
+            Line(x, y, style, key),
+            Points([places[-1]] * len(rows), paths[:, -1], ends, key, hover),
+        ]
+
+    marks: list[Mark] = []
+    legend = {}
+    for name, colour, rows in _bands(view, drawn, metrics[0]):
+        legend[name] = Style(colour, size=0.7, opacity=0.65 if len(drawn) < 100 else 0.35)
+        marks += lines(rows, legend[name], name)
+    if chosen.any():
+        legend["Recommended"] = _RECOMMENDED
+        marks += lines(trials[chosen], _RECOMMENDED, "Recommended")
+    for place, coordinate in enumerate(coordinates):
+        at, names = list(coordinate.ticks), list(coordinate.ticks.values())
+        marks.append(Line([place, place], [-0.05, 1.05], Style(INK, size=0.6)))
+        marks.append(Texts([place] * len(at), at, names, "right" if place else "left"))
+
+    titles: dict[float, str] = {i: wrapped(c.title, 10) for i, c in enumerate(coordinates)}
+    room = 0.14 * len(coordinates)
+    x, y = Axis("", (-room, places[-1] + room / 2), titles), Axis("", (-0.07, 1.07), {})
+    some = f" {len(drawn):,} of {len(trials):,} are drawn." if len(drawn) < len(trials) else ""
+    columns = ["trial", "state", "label", *view.searched_parameters, "examples", *metrics]
+    return Chart(
+        title="Every trial's parameters and scores",
+        rows=[[Panel(x, y, marks, frame="none")]],
+        height=2.8,
+        data=view.labelled(trials[columns]),
+        caption=view.search_caption,
+        note=f"Each line is a trial, with its scores on the search examples.{some}",
+        legend=legend,
+    )
+
+
+def _of_factor(factor: Factor) -> _Coordinate:
+    steps = len(factor.names) - 1
+    spread = np.random.default_rng(0).uniform(-0.025, 0.025, len(factor.levels))  # or lines merge
+    ticks = {n / steps: shortened(name, 14) for n, name in enumerate(factor.names)}
+    return _Coordinate(factor.title, factor.levels.cat.codes / steps + spread, ticks)
+
+
+def _of_metric(values: "pd.Series[float]") -> _Coordinate:
+    metric, low, span = str(values.name), values.min(), values.max() - values.min()
+    ticks = {at: (low + at * span) * axis_scale(metric) for at in ((0, 0.5, 1) if span else (0.0,))}
+    names = {at: f"{value:,.0f}" if value >= 10 else f"{value:.2g}" for at, value in ticks.items()}
+    return _Coordinate(axis_label(metric), (values - low) / (span or 1), names)
+
+
+def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, str, pd.DataFrame]]:
+    """From the worst to the best, which is darkest and drawn on top."""
+    ranks = trials[metric].rank(method="max", pct=True, ascending=metric in view.maximised)
+    bands = []
+    for band, rows in trials.groupby(np.ceil(ranks * len(_BAND_COLOURS)).astype(int)):
+        ends = (format_value(metric, end) for end in (rows[metric].min(), rows[metric].max()))
+        name = f"{metric_label(metric)} {' to '.join(dict.fromkeys(ends))}"
+        bands.append((name, _BAND_COLOURS[int(str(band)) - 1], rows))
+    return bands
+
+
+def _hover(view: RunView, row: Mapping[Any, Any], metrics: Sequence[str]) -> str:
+    scores = [f"{metric_label(name)}: {format_value(name, row[name])}" for name in metrics]
+    return "\n".join([f"Trial {row['trial']}", *scores, *describe_settings(view, row).split(", ")])

@@ -1,0 +1,239 @@
+"""One metric against another: every trial, the frontier, the baselines and the recommendation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+import moocore
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import (
+    GREY,
+    INK,
+    Axis,
+    CannotShow,
+    Chart,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Style,
+    number_axis,
+)
+from dashboards.figures.levels import as_levels, level_styles
+from dashboards.labels import (
+    axis_label,
+    axis_scale,
+    count_range,
+    format_value,
+    is_share,
+    metric_label,
+    parameter_label,
+)
+from dashboards.tables import describe_settings
+from dashboards.view import RunView
+
+_CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
+_MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
+_BASELINE = "Baseline"
+_BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
+_BY_STATE = {"COMPLETE": _MEASURED, "PRUNED": _STOPPED, "RUNNING": _UNFINISHED}
+_LOOKS = {  # from the bottom layer to the top
+    _UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
+    _STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
+    _MEASURED: Style(size=3.8, opacity=0.55),
+    _UNCONFIRMED: Style(size=5.5),
+    _CONFIRMED: Style(size=5.5, fill="outlined"),
+    _TESTED: Style(size=5.5, fill="outlined"),
+}
+_BASELINE_MARKERS = ("x", "cross", "hexagon", "triangle-left", "triangle-right")
+_STAR = Style("#D55E00", "star", 14, "hollow")
+_MOST_POINTS = 3000
+_LOG_ABOVE = 30
+
+
+def pareto_chart(
+    runs: Mapping[str, RunView],
+    metrics: tuple[str, str] | None = None,
+    colour: str | None = None,
+) -> Chart:
+    """`runs` are by the names to show. `colour` is a parameter, `label`, `sampler` or `run`."""
+    views = list(runs.values())
+    x, y = metrics or views[0].trade_off
+    colour = colour or ("run" if len(runs) > 1 else _default_colour(views[0]))
+    points = pd.concat(
+        [_points(view, x, y).assign(run=name) for name, view in runs.items()], ignore_index=True
+    )
+    if points.empty:
+        raise CannotShow("Nothing has been measured yet.")
+    searched = points[points["kind"] != _BASELINE]
+    groups = as_levels(searched[colour] if colour in searched else searched["kind"].map({}))
+    groups = groups.cat.rename_categories(lambda name: _group_name(colour, name))
+    points["group"] = groups.astype(object)
+    styles = level_styles(list(groups.cat.categories))
+
+    drawn = _thinned(points, x, y)
+    drawn = drawn.assign(hover=[_hover(runs, row, x, y) for row in drawn.to_dict("records")])
+    by_run = styles if colour == "run" else {}
+    layers = [
+        *_trial_layers(drawn, x, y, styles),
+        *_baseline_layers(drawn, x, y, by_run),
+        *_star_layer(drawn, x, y),
+    ]
+    frontiers = list(_frontiers(points, x, y, by_run))
+    legend = styles | _kind_keys(searched)
+    legend |= {"Frontier": Style()} if frontiers else {}
+    legend |= {mark.key: mark.style for mark in layers if mark.key not in legend}
+    if "Recommended" in legend:
+        legend["Recommended"] = replace(_STAR, size=8)
+    marks: list[Mark] = [*frontiers, *layers]
+    return Chart(
+        title=f"{metric_label(y)} against {metric_label(x).lower()}",
+        rows=[[Panel(_axis(points, x), _axis(points, y), marks)]],
+        height=3.3,
+        narrow_height=2.4,
+        data=points.drop(columns="group").dropna(axis="columns", how="all"),
+        caption="\n".join(
+            f"{name}: {view.caption}" if len(runs) > 1 else view.caption
+            for name, view in runs.items()
+        ),
+        note=_note(views, len(drawn), len(points)),
+        legend=legend,
+        legend_beside=True,
+    )
+
+
+def _default_colour(view: RunView) -> str:
+    names = view.searched_parameters
+    if len(view.searched) > 1 or not names:
+        return "label"
+    return "topology" if "topology" in names else names[0]
+
+
+def _group_name(colour: str, level: str) -> str:
+    speaks_for_itself = colour in ("run", "label", "sampler", "topology")
+    return level if speaks_for_itself else f"{parameter_label(colour)} {level}"
+
+
+def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
+    """A row for each setting, from its best measurement."""
+    results, trials = view.results, view.measured_trials
+    trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
+    kinds = results["split"].map(_BY_SPLIT).where(results["role"] == "finalist", _BASELINE)
+    points = pd.concat(
+        [results.assign(kind=kinds), trials.assign(kind=trials["state"].map(_BY_STATE))],
+        ignore_index=True,
+    )
+    measures = [name + end for name in (x, y) for end in ("", "_low", "_high")]
+    kept = ["kind", "role", "trial", "label", "sampler", *view.parameters, "examples", *measures]
+    contends = points["role"].eq("finalist") & points["feasible"].eq(True)
+    table = points.reindex(columns=list(dict.fromkeys(kept)))
+    table["on_frontier"] = False
+    if contends.any():  # on these two metrics, which need not be the objectives
+        table.loc[contends, "on_frontier"] = moocore.is_nondominated(
+            table.loc[contends, [x, y]].to_numpy(float),
+            maximise=[x in view.maximised, y in view.maximised],
+            keep_weakly=True,
+        )
+    return view.labelled(table.assign(recommended=points["recommended"].eq(True)))
+
+
+def _thinned(points: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
+    """Of trials that would cover one another, one each: a browser cannot draw them all."""
+    drawn, cells = points, 256
+    while len(drawn) > _MOST_POINTS and cells >= 8:
+        places = {name: pd.cut(_evenly(points[name]), cells, labels=False) for name in (x, y)}
+        spots = points[["run", "group", "kind"]].assign(**places)
+        drawn, cells = points[~spots.duplicated() | points["role"].notna()], cells * 3 // 4
+    return drawn
+
+
+def _wants_log(values: "pd.Series[float]") -> bool:
+    return not is_share(str(values.name)) and bool(0 < _LOG_ABOVE * values.min() < values.max())
+
+
+def _evenly(values: "pd.Series[float]") -> "pd.Series[float]":
+    return values.apply(np.log) if _wants_log(values) else values
+
+
+def _axis(points: pd.DataFrame, metric: str) -> Axis:
+    values = points[metric].astype(float)
+    ends = points[[f"{metric}_low", f"{metric}_high"]].astype(float)
+    if not is_share(metric):  # the interval from two or three examples would dwarf the data
+        ends = ends.clip(values.min() / 1.5, values.max() * 1.5)
+    extent = np.append(values, ends) * axis_scale(metric)
+    return number_axis(axis_label(metric), extent, share=is_share(metric), log=_wants_log(values))
+
+
+def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: str, y: str) -> str:
+    name = row["label"] if row["kind"] == _BASELINE else f"Trial {row['trial']} ({row['label']})"
+    lines = [
+        f"{row['run']}: {name}" if len(runs) > 1 else name,
+        f"{row['kind']}, {row['examples']} examples",
+        *(f"{metric_label(metric)}: {format_value(metric, row[metric])}" for metric in (y, x)),
+    ]
+    return "\n".join([*lines, *describe_settings(runs[row["run"]], row).split(", ")])
+
+
+def _mark(rows: pd.DataFrame, x: str, y: str, style: Style, key: str) -> Points:
+    def scaled(metric: str, end: str = "") -> "pd.Series[float]":
+        return rows[metric + end].astype(float) * axis_scale(metric)
+
+    x_span, y_span = (
+        (scaled(name, "_low"), scaled(name, "_high")) if rows["role"].notna().any() else None
+        for name in (x, y)
+    )
+    return Points(scaled(x), scaled(y), style, key, list(rows["hover"]), x_span, y_span)
+
+
+def _trial_layers(
+    points: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style]
+) -> Iterator[Points]:
+    for kind, look in _LOOKS.items():
+        for group, rows in points[points["kind"] == kind].groupby("group"):
+            own = styles[str(group)]
+            yield _mark(rows, x, y, replace(look, colour=own.colour, marker=own.marker), str(group))
+
+
+def _baseline_layers(
+    points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]
+) -> Iterator[Points]:
+    baselines = points[points["kind"] == _BASELINE].groupby("label", sort=False)
+    for (label, rows), marker in zip(baselines, cycle(_BASELINE_MARKERS), strict=False):
+        for run, own in rows.groupby("run"):
+            style = Style(by_run.get(str(run), Style()).colour, marker, 6, "outlined")
+            yield _mark(own, x, y, style, f"Baseline: {label}")
+
+
+def _star_layer(points: pd.DataFrame, x: str, y: str) -> Iterator[Points]:
+    if points["recommended"].any():
+        star = _mark(points[points["recommended"]], x, y, _STAR, "Recommended")
+        yield replace(star, x_span=None, y_span=None)
+
+
+def _frontiers(points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]) -> Iterator[Line]:
+    for run, rows in points[points["on_frontier"]].sort_values(x).groupby("run"):
+        if len(rows) > 1:
+            style = Style(by_run.get(str(run), Style(INK)).colour)
+            yield Line(rows[x] * axis_scale(x), rows[y] * axis_scale(y), style, "Frontier")
+
+
+def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
+    keys = {}
+    for kind, look in reversed(_LOOKS.items()):
+        if len(counts := points.loc[points["kind"] == kind, "examples"]):
+            keys[f"{kind} (n = {count_range(counts)})"] = replace(
+                look, colour=GREY, marker="circle"
+            )
+    return keys
+
+
+def _note(views: list[RunView], drawn: int, total: int) -> str:
+    sentences = ["Bars are 95% intervals; n counts examples."]
+    if len({(c.device, c.dtype, c.batch_size) for c in (view.conditions for view in views)}) > 1:
+        sentences.append("The runs were timed under different conditions.")
+    if drawn < total:
+        sentences.append(f"Where trials crowd, only some are drawn: {drawn:,} of {total:,}.")
+    return " ".join(sentences)

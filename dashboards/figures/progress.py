@@ -1,0 +1,113 @@
+"""How good the frontier was after each part of the search's decodes."""
+
+from collections.abc import Iterator
+
+import moocore
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import (
+    COLOURS,
+    GREY,
+    CannotShow,
+    Chart,
+    Line,
+    Mark,
+    Numbers,
+    Panel,
+    Points,
+    Style,
+    number_axis,
+)
+from dashboards.view import RunView
+
+_CHECKPOINTS = 100
+_CURVES = {
+    "hypervolume_then": ("As it looked at the time", Style(GREY, dashed=True)),
+    "hypervolume": ("Judged by the whole search", Style(COLOURS[0], size=1.5)),
+}
+
+
+def progress_chart(view: RunView, history: pd.DataFrame) -> Chart:
+    """`history` has a row for each example that a setting got, in the order of decoding.
+
+    Its columns are `config`, `decodes`, and each objective's `_top` and `_bottom`.
+    """
+    if history.empty:
+        raise CannotShow("The search has not measured anything yet.")
+    data = pd.DataFrame(_checkpoints(view, history))
+    final = data["hypervolume"].iloc[-1]
+    if not final:
+        raise CannotShow("The frontier has no volume: an objective is 0 all along it.")
+    data[list(_CURVES)] /= final
+    hover = [
+        f"{row['decodes']:,} decodes, {row['settings']:,} settings: {row['hypervolume']:.1%}"
+        for row in data.to_dict("records")
+    ]
+    marks: list[Mark] = [
+        Line(data["decodes"], data[column] * 100, style, name)
+        for column, (name, style) in _CURVES.items()
+    ]
+    dots = Style(COLOURS[0], "circle", 1.5)
+    marks.append(Points(data["decodes"], data["hypervolume"] * 100, dots, hover=hover))
+    x = number_axis("Decodes spent on the search", [0, data["decodes"].iloc[-1]])
+    y = number_axis("Hypervolume (% of final)", [0, 100 * data[list(_CURVES)].max().max()])
+    return Chart(
+        title="Progress of the search",
+        rows=[[Panel(x, y, marks)]],
+        height=2.4,
+        narrow_height=2.0,
+        data=view.labelled(data),
+        caption=view.search_caption,
+        note="The frontier that the search led with at each moment. 100% is where it ended, "
+        "not the best that the space holds.",
+        legend=dict(reversed(_CURVES.values())),
+    )
+
+
+def _checkpoints(view: RunView, history: pd.DataFrame) -> Iterator[dict[str, float]]:
+    ends = np.unique(np.linspace(0, len(history), _CHECKPOINTS + 1).round().astype(int))[1:]
+    *_, (_, final) = _estimates(view, history, ends[-1:])
+    spent = history["decodes"].cumsum().to_numpy()
+    for end, (counts, gains) in zip(ends, _estimates(view, history, ends), strict=True):
+        # As in an unfinished run's table: luck on a few examples does not make a leader.
+        solid = np.flatnonzero(counts > counts.max() / 2)
+        leaders = solid[_unbeaten(gains[solid])]
+        yield {
+            "decodes": int(spent[end - 1]),
+            "settings": int((counts > 0).sum()),
+            "hypervolume": _volume(final[leaders]),
+            "hypervolume_then": _volume(gains[leaders]),
+        }
+
+
+def _estimates(
+    view: RunView, history: pd.DataFrame, ends: Numbers
+) -> Iterator[tuple[Numbers, Numbers]]:
+    """At each end: every setting's examples, and its objectives turned so that more is better."""
+    configs, names = pd.factorize(history["config"])
+    tops, bottoms = (
+        history[[f"{name}_{part}" for name in view.objectives]].to_numpy(float)
+        for part in ("top", "bottom")
+    )
+    maximised = np.isin(view.objectives, view.maximised)
+    counts = np.zeros(len(names))
+    top, bottom = np.zeros((2, len(names), len(view.objectives)))
+    for part in map(slice, [0, *ends], ends):
+        np.add.at(counts, configs[part], 1)
+        np.add.at(top, configs[part], tops[part])
+        np.add.at(bottom, configs[part], bottoms[part])
+        values = top / np.maximum(bottom, 1e-12)
+        yield counts, np.where(maximised, values, 1 / np.maximum(values, 1e-12))
+
+
+def _unbeaten(gains: Numbers) -> Numbers:
+    if gains.shape[1] == 1:
+        return [gains.argmax()]
+    return moocore.is_nondominated(gains, maximise=True)
+
+
+def _volume(gains: Numbers) -> float:
+    if gains.shape[1] == 1:
+        return float(gains.max())
+    return float(moocore.hypervolume(gains, ref=np.zeros(gains.shape[1]), maximise=True))
