@@ -29,10 +29,9 @@ def same_number(output: str, reference: object) -> bool:
 
 def read_number(row: Record, column: str) -> str:
     """A reference answer: one number, alone or after `####`. Anything doubtful is refused."""
-    if isinstance(value := row.value(column), float) and not value.is_integer():
-        written = f"{Decimal(str(value)):f}"  # with no exponent
-    else:
-        written = row.text(column).split("####")[-1].strip().replace("\u2212", "-")
+    written = row.text(column).split("####")[-1].strip().replace("\u2212", "-")
+    if re.fullmatch(r"-?\d+(\.\d+)?[eE][-+]?\d{1,3}", written):
+        return _plain_digits(Decimal(written))
     if not _NUMBER.fullmatch(written) or re.match(r"\D*0\d*,", written):
         raise row.error(
             f"'{column}' should be one number, with a point for decimals, not {written[:40]!r}."
@@ -42,7 +41,13 @@ def read_number(row: Record, column: str) -> str:
             f"In a file with semicolons, {written} may be thousands or a decimal. "
             "Write thousands with no separator, or end the decimal with one more 0."
         )
-    return str(final_number(written))
+    return _plain_digits(Decimal(re.sub(r"[$,]", "", written)))
+
+
+def _plain_digits(number: Decimal) -> str:
+    """One spelling for each number, with no exponent, so that equal references are equal text."""
+    digits = f"{number:f}"
+    return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 
 def last_box(text: str) -> str | None:

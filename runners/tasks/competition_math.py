@@ -1,5 +1,6 @@
 """MATH and MATH-500, in the prompt format of Minerva and lm-eval."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,10 @@ class Math(Benchmark):
         return ("Problem:",)
 
     def from_hub(self) -> Rows:
-        return Rows(_all_subjects("test"), _all_subjects("train"))
+        return _answered(Rows(_all_subjects("test"), _all_subjects("train")))
 
     def from_disk(self, data: Path) -> Rows:
-        return local_rows(data, ("problem", "solution", "answer"), subfolders=_SUBJECTS)
+        return _answered(local_rows(data, ("problem", "solution", "answer"), _SUBJECTS))
 
     def question(self, row: Record) -> str:
         return f"Problem:\n{row.text('problem')}\n\nSolution:"
@@ -68,12 +69,17 @@ class Math500(Math):
     """500 problems of MATH's test set (Lightman et al. 2023)."""
 
     def from_hub(self) -> Rows:
-        return Rows(hub_split("HuggingFaceH4/MATH-500", "default", "test"), _all_subjects("train"))
+        test = hub_split("HuggingFaceH4/MATH-500", "default", "test")
+        return _answered(Rows(test, _all_subjects("train")))
 
 
 def _all_subjects(split: str) -> list[Record]:
-    rows = [
+    return [
         row for name in _SUBJECTS for row in hub_split("EleutherAI/hendrycks_math", name, split)
     ]
-    # Nobody can mend the hub's rows, so a training row with an empty box must not stop a run.
-    return [row for row in rows if split == "test" or last_box(row.text("solution"))]
+
+
+def _answered(rows: Rows) -> Rows:
+    """A published training row with an empty box must not stop a run. A test row does."""
+    usable = [row for row in rows.train if row.has("answer") or last_box(row.text("solution"))]
+    return replace(rows, train=usable)

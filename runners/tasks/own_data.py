@@ -16,10 +16,12 @@ from runners.tasks.sandbox.process import same_maths
 from runners.tasks.sources import local_rows
 
 _USUAL_PROMPT_COLUMNS = ("prompt", "question", "problem")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".")
+    text = unicodedata.normalize("NFC", text).casefold().translate(_TYPOGRAPHY)
+    return " ".join(text.split()).removesuffix(".")
 
 
 def _contains(output: str, reference: str) -> bool:

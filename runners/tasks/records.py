@@ -20,6 +20,7 @@ from runners.text_files import decode_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"  # a delimiter that never occurs, since a comma is then part of the text
 _TITLE_ROWS = 50
 _NOT_SPACE = re.compile(r"\S")
 
@@ -79,14 +80,19 @@ def read_records(path: Path, columns: Sequence[str]) -> list[Record]:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
     if suffix == ".parquet":
         rows = _parquet_rows(content, path)
-    elif suffix in (".csv", ".tsv"):
-        rows = _table_rows(decode_text(content, path), path, columns)
     else:
-        rows = _json_rows(decode_text(content, path), path, columns)
+        read = _table_rows if suffix in (".csv", ".tsv") else _json_rows
+        rows = read(_unfenced(decode_text(content, path)), path, columns)
     records = [row for row in rows if not all(map(_is_blank, row.cells.values()))]
     if not records:
         raise InputError(f"{path} has no rows.")
     return records
+
+
+def _unfenced(text: str) -> str:
+    """Text pasted from a chat keeps its Markdown fence. Line numbers stay as they are."""
+    fenced = re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def _is_blank(value: Any) -> bool:
@@ -179,7 +185,7 @@ def _find_header(text: str, path: Path, columns: Sequence[str]) -> tuple[str, in
         with suppress(InputError):  # quotes make sense only under the right delimiter
             for above, (_, cells) in enumerate(islice(_split(text, delimiter, path), _TITLE_ROWS)):
                 if (named := len(wanted & set(map(normalise, cells)))) > most:
-                    most, best = named, (delimiter, above)
+                    most, best = named, (delimiter if len(cells) > 1 else _ONE_COLUMN, above)
     if best is None:
         first = text.strip().split("\n")[0][:100]
         line = text[: text.index(first)].count("\n") + 1
