@@ -127,7 +127,7 @@ def test_math500_takes_its_shots_and_search_examples_from_the_training_split_of_
 
 @needs_benchmarks
 def test_the_code_benchmarks_are_the_same_through_datasets_and_from_the_published_files(publish):
-    rows = read("mbpp/mbpp.jsonl")
+    rows = pd.DataFrame(read("mbpp/mbpp.jsonl")).drop(columns="challenge_test_list")
     parts = {"prompt": rows[:10], "test": rows[10:510], "train": rows[600:]}
     folder = publish("google-research-datasets/mbpp", ["full"], **parts)
     assert load("mbpp", None) == load("mbpp", folder) == load("mbpp", BENCHMARKS / "mbpp")
