@@ -9,7 +9,8 @@ from typing import Literal
 
 MODULUS = 100
 MIN_STEPS, MAX_STEPS = 4, 12
-ANSWER_LENGTH = 64  # the longest worked answer, in built-in tokens, and an end-of-text
+# In built-in tokens: a line of working, and the longest answer with its end-of-text.
+LINE_LENGTH, ANSWER_LENGTH = 5, 64
 VARIABLES = "abcdefghijklm"
 
 # Every operation permutes 0..99, so the answer is uniform and a guess is right once in 100.
@@ -23,7 +24,7 @@ _WEIGHTS = [1 if name[1] in "+-" else 3 for name in OPERATIONS]
 
 _OPENING, _ASK, _CONCLUDE = "Work modulo 100.\na = ", "\nWhat is ", "\nAnswer: "
 _ASSIGNMENTS = [f"\n{new} = {old}" for old, new in pairwise(VARIABLES)]
-# The built-in tokenizer keeps these whole, so a line of working is five tokens.
+# The built-in tokenizer keeps these whole.
 PHRASES = [_OPENING, _ASK, _CONCLUDE, " = ", _ASSIGNMENTS[0].lstrip(), *_ASSIGNMENTS, *OPERATIONS]
 
 Pool = Literal["train", "search", "test"]

@@ -15,26 +15,29 @@ from runners.errors import InputError
 from runners.models.families import LLADA
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network
-from runners.tasks.chains import ANSWER_LENGTH, Chain, chains
+from runners.tasks.chains import ANSWER_LENGTH, LINE_LENGTH, Chain, chains
 from runners.training.muon import Muon
 from runners.training.vocabulary import BOS, EOS, EOT, MASK, build_tokenizer, save_tokenizer
 
 _HEAD_SIZE = 16
 _WARM_UP_STEPS = 50
 _DECAY_SHARE = 0.4
+# Real models meet text cut at any length. One trained on a single length fails on any other
+# gen_length, and whenever a cached pass hides the blocks that follow.
+_CANVAS_LENGTHS = [*range(12, ANSWER_LENGTH, 4), *[ANSWER_LENGTH] * 7, 96, 128]
+_VALUE_START, _DRILL_SPAN = 3, 4  # in tokens, within a line of working
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The defaults made the shipped model."""
 
-    steps: int = 8000
+    steps: int = 6000
     batch_size: int = 32
     width: int = 64
     layers: int = 4
     learning_rate: float = 0.01
     seed: int = 0
-    skew: float = 1.0
 
     def __post_init__(self) -> None:
         if self.width % _HEAD_SIZE:
@@ -53,7 +56,7 @@ def train_model(recipe: Recipe, folder: Path, on_step: Callable[[int, float], No
         network = _new_network(recipe, tokenizer.get_vocab_size())
         schedules = _schedules(recipe, network)
         for step in range(1, recipe.steps + 1):
-            loss = _loss(network, tokenizer, list(islice(problems, recipe.batch_size)), recipe.skew)
+            loss = _loss(network, tokenizer, list(islice(problems, recipe.batch_size)))
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             for schedule in schedules:
@@ -73,7 +76,7 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Network:
         kv_heads=heads,
         mlp_width=3 * recipe.width,
         vocabulary=vocabulary,
-        rope_theta=1000.0,  # sequences are under 100 tokens, so slower turns would be wasted
+        rope_theta=1000.0,  # sequences are short, so slower turns would be wasted
         norm_eps=1e-5,
     )
     network = Network(shape)
@@ -98,16 +101,31 @@ def _schedules(recipe: Recipe, network: Network) -> list[torch.optim.lr_schedule
     return [torch.optim.lr_scheduler.LambdaLR(optimiser, trapezoid) for optimiser in optimisers]
 
 
-def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain], skew: float) -> Tensor:
-    """Mask each answer at its own rate, and predict what was masked. Prompts stay whole."""
+def _masks(count: int, length: int) -> Tensor:
+    """Half are drills; the others are masked at random, each at its own rate, as LLaDA's were.
+
+    Under random masks few hidden values can be worked out from what is left, and a model this
+    small does not find the arithmetic. A drill hides every other line's value, and the operation
+    after it, so that each follows from the line before.
+    """
+    drills = round(count / 2)
+    shifted = torch.arange(length) + LINE_LENGTH * torch.arange(drills)[:, None]
+    drilled = (shifted - _VALUE_START) % (2 * LINE_LENGTH) < _DRILL_SPAN
+    others = count - drills
+    rates = (torch.arange(others) + torch.rand(others)) / others
+    return torch.cat([drilled, torch.rand(others, length) < rates[:, None]])
+
+
+def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain]) -> Tensor:
+    """Predict the masked tokens of each answer. Prompts stay whole."""
     eos_id, mask_id = tokenizer.encode(EOS + MASK).ids
     prompts = [tokenizer.encode(BOS + problem.question + EOT).ids for problem in problems]
     answers = [tokenizer.encode(problem.solution).ids for problem in problems]
     start = max(map(len, prompts))
     padding = [start - len(prompt) for prompt in prompts]
-    targets = torch.tensor([ids + [eos_id] * (ANSWER_LENGTH - len(ids)) for ids in answers])
-    rates = ((torch.arange(len(problems)) + torch.rand(len(problems))) / len(problems)) ** skew
-    masked = torch.rand(targets.shape) < rates[:, None]
+    length = _CANVAS_LENGTHS[int(torch.randint(len(_CANVAS_LENGTHS), ()))]
+    targets = torch.tensor([(ids + [eos_id] * length)[:length] for ids in answers])
+    masked = _masks(len(problems), length)
 
     padded = torch.tensor([[eos_id] * n + ids for n, ids in zip(padding, prompts, strict=True)])
     tokens = torch.cat([padded, targets.masked_fill(masked, mask_id)], 1)
