@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import runners
 from tests.support import DATA, run_search
 
-FinishedRun = namedtuple("FinishedRun", "folder stdout stderr")
+FinishedRun = namedtuple("FinishedRun", "arguments folder stdout stderr")
 
 settings.register_profile(
     "seeded",
@@ -41,5 +41,6 @@ def finished_run(tmp_path_factory):
     """One real sweep, through the command, Ray and SQLite. Tests share it, so only read it."""
     folder = tmp_path_factory.mktemp("finished") / "run"
     sizes = ["search.trials=16", "search.examples=16", "search.confirm=24", "search.finalists=4"]
-    done = run_search("launch", "prefix_scan", "--out", folder, *(f"--set={s}" for s in sizes))
-    return FinishedRun(folder, done.stdout, done.stderr)
+    arguments = ["launch", "prefix_scan", *(f"--set={size}" for size in sizes)]
+    done = run_search(*arguments, "--out", folder)
+    return FinishedRun(arguments, folder, done.stdout, done.stderr)
