@@ -20,6 +20,8 @@ class Budget:
     search: int
     baselines: int
     confirmation: int
+    completion: int
+    """The part of `search` that racing keeps back, to give its finalists all the examples."""
 
     @property
     def decodes(self) -> int:
@@ -64,4 +66,8 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
         if bounds.min is not None or bounds.max is not None
     ]
     goal = Goal(space.objectives, options.examples, limit, finalists, options.seed, constraints)
-    return Budget(goal, samples, trials, search, baselines, finalists * options.confirm)
+    completion = 0
+    if options.strategy == "auto":
+        wanted = max(options.examples, min(finalists * options.examples, search // 8))
+        completion = min(wanted, search - options.examples)
+    return Budget(goal, samples, trials, search, baselines, finalists * options.confirm, completion)

@@ -24,26 +24,37 @@ def on_frontier(gains: Floats) -> NDArray[np.bool_]:
     return np.asarray(moocore.is_nondominated(gains, maximise=True, keep_weakly=True))
 
 
-def coverage(draws: Floats, directions: int, rng: np.random.Generator) -> Floats:
-    """Hypervolume as a sum: how far each point reaches along rays from the origin.
-
-    `draws` is [draw, point, objective]; the result is [point, draw * direction]. A set's expected
-    hypervolume is proportional to the mean, over the columns, of the largest entry in its rows.
-    """
-    count, _, objectives = draws.shape
-    scaled = draws / np.maximum(draws.mean(0).max(0), 1e-12)
+def rays(sets: int, count: int, objectives: int, rng: np.random.Generator) -> Floats:
+    """[sets, count, objective] directions from the origin, uniform over the positive ones."""
     if objectives == 2:  # evenly spread angles are far less noisy than random ones
-        shares = (np.arange(directions) + rng.random((count, directions))) / directions
-        rays = np.stack([np.cos(shares * np.pi / 2), np.sin(shares * np.pi / 2)], -1)
-    else:
-        rays = np.abs(rng.standard_normal((count, directions, objectives)))
-        rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
-    by_point = scaled.transpose(1, 0, 2)[:, :, None]  # [point, draw, 1, objective]
-    reach = by_point[..., 0] / rays[..., 0]
+        angles = (np.arange(count) + rng.random((sets, count))) / count * np.pi / 2
+        return np.stack([np.cos(angles), np.sin(angles)], -1)
+    directions = np.abs(rng.standard_normal((sets, count, objectives)))
+    return np.asarray(directions / np.linalg.norm(directions, axis=-1, keepdims=True))
+
+
+def reach(gains: Floats, directions: Floats) -> Floats:
+    """Hypervolume as a sum: it is proportional to the mean, over rays, of the furthest reach.
+
+    Both arguments end in the objective's axis, and broadcast over the others.
+    """
+    objectives = gains.shape[-1]
+    powered, scales = (
+        (gains**objectives).astype(np.float32),
+        (directions**-objectives).astype(np.float32),
+    )
+    furthest: Floats = powered[..., 0] * scales[..., 0]
     for objective in range(1, objectives):
-        np.minimum(reach, by_point[..., objective] / rays[..., objective], out=reach)
-    covered: Floats = (reach**objectives).reshape(len(reach), -1)
-    return covered
+        np.minimum(furthest, powered[..., objective] * scales[..., objective], out=furthest)
+    return furthest
+
+
+def coverage(draws: Floats, directions: int, rng: np.random.Generator) -> Floats:
+    """From gains [draw, point, objective], each point's reach: [point, draw * direction]."""
+    count, points, objectives = draws.shape
+    scaled = draws / np.maximum(draws.mean(0).max(0), 1e-12)
+    by_point = scaled.transpose(1, 0, 2)[:, :, None]
+    return reach(by_point, rays(count, directions, objectives, rng)).reshape(points, -1)
 
 
 def best_subset(covered: Floats, limit: int, chosen: Sequence[int] = ()) -> list[int]:

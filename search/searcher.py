@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from threadpoolctl import ThreadpoolController
+
 from search.metrics import SECONDS, Records
 from search.space.domain import Domain, Point
 from search.strategies import make_strategy
@@ -32,12 +34,15 @@ class Searcher:
             self._order(trial, len(records))
             self._receive(trial, records)
         self._strategy = make_strategy(strategy, domain, goal, self.trials)
+        # A pool of threads for small matrices gains nothing, and would disturb workers' timings.
+        self._threads = ThreadpoolController()
 
     def next(self, room: float = math.inf) -> Trial | None:
         """A trial that now wants `requested` examples, at a cost of at most `room` more."""
         limit = self.goal.trials
         may_start = limit is None or len(self.trials) - self.failures < limit
-        request = self._strategy.propose(room, may_start)
+        with self._threads.limit(limits=1):
+            request = self._strategy.propose(room, may_start)
         if request is None:
             return None
         trial = self._trial(request.point)
@@ -55,7 +60,12 @@ class Searcher:
         self._strategy.observe(trial)
 
     def finalists(self) -> list[Trial]:
-        return self._strategy.finalists()
+        with self._threads.limit(limits=1):
+            return self._strategy.finalists()
+
+    def complete(self, trial: Trial) -> None:
+        """Ask for the rest of a paused trial's examples."""
+        self._order(trial, self.goal.examples)
 
     def _trial(self, point: Point) -> Trial:
         if point.key not in self._by_key:

@@ -55,11 +55,10 @@ class Sweep:
             log.info("Resuming with %d trials from earlier launches.", len(trials))
 
     def run(self) -> None:
-        finalists: Sequence[Trial] = ()
         try:
             finalists = self._search()
         finally:
-            self._save([t for t in self._searcher.trials if self._state(t) == "RUNNING"], finalists)
+            self._save([t for t in self._searcher.trials if self._state(t) == "RUNNING"], "PRUNED")
         self._confirm(finalists)
 
     def _restored(self) -> Iterator[tuple[Point, Records]]:
@@ -91,10 +90,10 @@ class Sweep:
         self._journal.freeze_finalists(None)
         while True:
             measurer.dispatch()
-            if measurer.wants_work and (trial := searcher.next(self._room())):
-                self._save([trial])
-                problems = self._problems[: trial.requested]
-                measurer.order(trial.point, problems, partial(self._trial_done, trial))
+            if measurer.wants_work and (
+                trial := searcher.next(self._room(self._budget.completion))
+            ):
+                self._measure(trial)
             elif measurer.busy or not measurer.wants_work:
                 self._advance()
             else:
@@ -102,8 +101,19 @@ class Sweep:
         if searcher.failures == len(searcher.trials):
             raise RunError(self._why_nothing_ran())
         finalists = searcher.finalists()
+        for trial in finalists:  # only a whole trial can be a best trial in Optuna's eyes
+            if 0 < self._options.examples - trial.examples <= self._room():
+                searcher.complete(trial)
+                self._measure(trial)
+        self._drain()
+        finalists = [trial for trial in finalists if not trial.error]
         self._journal.freeze_finalists([trial.number for trial in finalists])
         return finalists
+
+    def _measure(self, trial: Trial) -> None:
+        self._save([trial])
+        problems = self._problems[: trial.requested]
+        self._measurer.order(trial.point, problems, partial(self._trial_done, trial))
 
     def _confirm(self, finalists: Sequence[Trial]) -> None:
         self._phase = "confirming"
@@ -123,10 +133,12 @@ class Sweep:
         self._measurer.advance(_POLL_SECONDS)
         self._progress.update(self._snapshot)
 
-    def _room(self) -> float:
+    def _room(self, kept_back: int = 0) -> float:
         """How many more examples the search may order, with confirmation kept in reserve."""
         searcher, options = self._searcher, self._options
-        room = self._budget.search - searcher.ordered if options.max_decodes else math.inf
+        room = (
+            self._budget.search - kept_back - searcher.ordered if options.max_decodes else math.inf
+        )
         if options.max_worker_hours is None:
             return room
         if not searcher.measured or len(self._baseline_pace) < len(self._workload.baselines):
@@ -134,7 +146,7 @@ class Sweep:
         allowed = options.max_worker_hours * 3600
         baselines = sum(self._baseline_pace.values()) * (options.examples + options.confirm)
         affordable = (allowed - baselines) / (searcher.seconds / searcher.measured)
-        return min(room, affordable - self._budget.confirmation - searcher.ordered)
+        return min(room, affordable - self._budget.confirmation - kept_back - searcher.ordered)
 
     def _baseline_done(self, point: Point, outcome: Records | Failure) -> None:
         self._note_failure(f"baseline {point.label}", outcome)
@@ -168,16 +180,15 @@ class Sweep:
             else "No trial fits the budget."
         )
 
-    def _state(self, trial: Trial, finalists: Sequence[Trial] | None = None) -> str:
-        """`finalists` is given once the search has ended, or has been cut short."""
+    def _state(self, trial: Trial, if_partial: str = "RUNNING") -> str:
         if trial.error:
             return "FAIL"
-        if trial.examples == self._options.examples:
-            return "COMPLETE"
-        return "RUNNING" if finalists is None else "PRUNED"
+        return "COMPLETE" if trial.examples == self._options.examples else if_partial
 
-    def _save(self, trials: Sequence[Trial], finalists: Sequence[Trial] | None = None) -> None:
-        rows = [(t, self._state(t, finalists), summarise(t.records, self._metrics)) for t in trials]
+    def _save(self, trials: Sequence[Trial], if_partial: str = "RUNNING") -> None:
+        rows = [
+            (t, self._state(t, if_partial), summarise(t.records, self._metrics)) for t in trials
+        ]
         self._journal.save_trials(rows)  # first, because Optuna's study is rebuilt from it
         for row in rows:
             self._mirror.update(*row)

@@ -29,6 +29,13 @@ class Goal:
     finalists: int = 10
     seed: int = 0
     constraints: Sequence[Constraint] = ()
+    population: float = np.inf
+    """How many examples the true score is over. Only a recorded table has a finite number."""
+    recorded: Mapping[str, int] = field(default_factory=dict)
+    """In a recorded table, how many examples each configuration has."""
+
+    def examples_for(self, point: Point) -> int:
+        return min(self.examples, self.recorded.get(point.config, self.examples))
 
     def allows(self, metrics: Mapping[str, float]) -> bool:
         return all(c.excess(metrics[c.metric.name]) <= 0 for c in self.constraints)

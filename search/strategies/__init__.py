@@ -7,10 +7,11 @@ from search.space.domain import Domain
 from search.strategies.base import Strategy
 from search.strategies.listed import Grid, Random
 from search.strategies.optuna_samplers import Gp, Nsga2, Tpe
+from search.strategies.racing import Racing
 from search.trials import Goal, Trial
 
 STRATEGIES: dict[str, type[Strategy]] = {
-    "auto": Tpe,
+    "auto": Racing,
     "random": Random,
     "grid": Grid,
     "tpe": Tpe,

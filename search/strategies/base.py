@@ -60,12 +60,12 @@ class WholeTrials(Strategy):
         if point is None:
             return None
         self.tried.add(point.config)
-        return Request(point, wanted)
+        return Request(point, self.goal.examples_for(point))
 
     def finalists(self) -> list[Trial]:
         """The measured frontier, then the runners-up that noise is most likely to have hidden."""
         goal, rng = self.goal, np.random.default_rng(self.goal.seed)
-        whole = [t for t in self.trials if t.examples == goal.examples and not t.error]
+        whole = [t for t in self.trials if t.examples == goal.examples_for(t.point) and not t.error]
         first = {trial.point.config: trial for trial in reversed(whole)}
         trials = [t for t in whole if first[t.point.config] is t and goal.is_feasible(t.records)]
         if not trials:

@@ -1,0 +1,1 @@
+"""Our benchmarks, behind `search bench`."""
