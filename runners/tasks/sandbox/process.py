@@ -108,7 +108,7 @@ def runs_to_the_end(sources: Sequence[str], cpu_seconds: float) -> bool:
 @cache
 def _warn_once(gaps: tuple[str, ...]) -> None:
     if gaps:
-        log.warning("On this system, generated code can %s. Use a container.", " and ".join(gaps))
+        log.warning("Here, generated code can still: %s. Use a container.", ", ".join(gaps))
 
 
 # SymPy takes a second to import, so these are kept: at most one for each thread that scores.
