@@ -8,7 +8,16 @@ import sys
 import typer
 
 from runners.errors import InputError, RunError
-from search.cli import catalogue, decoding, figures, reading, replaying, sweeping, training
+from search.cli import (
+    benchmarks,
+    catalogue,
+    decoding,
+    figures,
+    reading,
+    replaying,
+    sweeping,
+    training,
+)
 from search.cli.output import NoticeHandler, notice
 
 app = typer.Typer(
@@ -18,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (sweeping, reading, figures, decoding, replaying, catalogue):
+for _module in (sweeping, reading, figures, decoding, replaying, benchmarks, catalogue):
     app.add_typer(_module.commands)
 app.add_typer(training.commands, name="train")
 
