@@ -79,6 +79,11 @@ def count_range(counts: Iterable[int]) -> str:
     return " to ".join(dict.fromkeys(f"{count:,}" for count in (ordered[0], ordered[-1])))
 
 
+def counted(counts: Iterable[int], noun: str) -> str:
+    number = count_range(counts)
+    return f"{number} {noun}{'' if number == '1' else 's'}"
+
+
 def shortened(text: str, most: int = 44) -> str:
     """On one line, and with its middle cut out if it is too long for a legend or an axis."""
     text = " ".join(printable(text).split())

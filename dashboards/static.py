@@ -66,7 +66,7 @@ def draw(chart: Chart, columns: int) -> Figure:
     footer = [
         line
         for paragraph in printable(f"{chart.caption}\n{chart.note}").splitlines()
-        for line in textwrap.wrap(paragraph, int(width / _CHARACTER * 1.08))
+        for line in textwrap.wrap(paragraph, int(width / _CHARACTER * 1.15))
     ]
     figure = Figure(layout="constrained")
     height = (chart.narrow_height or chart.height) if columns == 1 else chart.height
@@ -101,10 +101,10 @@ def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> fl
 
 def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
     for layer, mark in enumerate(panel.marks):
-        _draw_mark(axes, mark, 2 + layer / len(panel.marks))
+        _draw_mark(axes, mark, 2 + layer / len(panel.marks), width)
     axes.set(xscale="log" if panel.x.log else "linear", yscale="log" if panel.y.log else "linear")
     axes.set(xlim=panel.x.limits, ylim=panel.y.limits)
-    _set_axis(axes.xaxis, panel.x, max(2, min(8, int(width * 1.7))))
+    _set_axis(axes.xaxis, panel.x, min(8, 1 + int(width * 1.7)))
     _set_axis(axes.yaxis, panel.y, 6)
     if names := list((panel.x.ticks or {}).values()):
         longest = max(len(line) for name in names for line in name.split("\n"))
@@ -137,7 +137,7 @@ def _set_axis(drawn: Any, axis: Axis, most_ticks: int) -> None:
         drawn.grid(color="0.92", linewidth=0.5)
 
 
-def _draw_mark(axes: Axes, mark: Mark, layer: float) -> None:
+def _draw_mark(axes: Axes, mark: Mark, layer: float, width: float) -> None:
     match mark:
         case Points():
             bars: Any = {"colors": mark.style.colour, "lw": 0.6, "alpha": 0.7, "zorder": layer}
@@ -145,13 +145,15 @@ def _draw_mark(axes: Axes, mark: Mark, layer: float) -> None:
                 axes.hlines(mark.y, *mark.x_span, **bars)
             if mark.y_span:
                 axes.vlines(mark.x, *mark.y_span, **bars)
-            axes.plot(mark.x, mark.y, zorder=layer, **_look(mark.style))
+            axes.plot(
+                mark.x, mark.y, zorder=layer, clip_on=False, in_layout=False, **_look(mark.style)
+            )
         case Line():
             axes.plot(mark.x, mark.y, zorder=layer, **_look(mark.style))
         case Bars():
             axes.barh(range(len(mark.colours)), mark.lengths, 0.65, color=mark.colours)
         case Cells():
-            _draw_cells(axes, mark, layer)
+            _draw_cells(axes, mark, layer, 0.12 / width)
         case Texts():
             sign, align = (1, "left") if mark.side == "right" else (-1, "right")
             for x, y, text in zip(mark.x, mark.y, mark.texts, strict=True):
@@ -167,7 +169,7 @@ def _draw_mark(axes: Axes, mark: Mark, layer: float) -> None:
                 )
 
 
-def _draw_cells(axes: Axes, cells: Cells, layer: float) -> None:
+def _draw_cells(axes: Axes, cells: Cells, layer: float, bar_width: float) -> None:
     height, width = np.shape(cells.values)
     mesh = axes.pcolormesh(
         np.arange(width + 1) - 0.5,
@@ -181,7 +183,7 @@ def _draw_cells(axes: Axes, cells: Cells, layer: float) -> None:
     )
     if cells.scale:
         bar = axes.figure.colorbar(
-            mesh, cax=axes.inset_axes((1.03, 0, 0.025, 1)), label=cells.scale
+            mesh, cax=axes.inset_axes((1 + bar_width, 0, bar_width, 1)), label=cells.scale
         )
         assert bar.solids is not None
         bar.solids.set(rasterized=False, edgecolor="face")

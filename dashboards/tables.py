@@ -44,7 +44,7 @@ class Table:
 def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -> Table:
     """`rows` of the results. `in_words` names parameters for a paper, and not as a space does."""
     compared = [name for name in ("speedup", "accuracy_difference") if name in rows]
-    bounded = dict.fromkeys([*view.objectives, "accuracy"])
+    bounded = dict.fromkeys([*view.objectives, *["accuracy"] * view.scored])
     plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
     columns = [*dict.fromkeys([*bounded, *plain]), *compared]
     lines = []
@@ -107,7 +107,8 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
     sentences = ["Brackets are 95% intervals."]
     if is_compared:
         first = next(iter(view.space["baselines"]))
-        sentences.append(f"Speed-up and \u0394 accuracy (in points) are paired, against '{first}'.")
+        what = "Speed-up and \u0394 accuracy (in points) are" if view.scored else "Speed-up is"
+        sentences.append(f"{what} paired, against '{first}'.")
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} Recommended.")
     if (rows["role"].eq("finalist") & ~rows["on_frontier"].astype(bool)).any():

@@ -18,8 +18,6 @@ _PHASES = {
     "killed": f"stopped without warning. {_RESUME}",
     "failed": f"failed. {_RESUME}",
 }
-# A terminal's encoding may have no more than this.
-_AS_ASCII = str.maketrans({"\u00d7": "x", "\u0394": "Diff.", "\u2020": "~"})
 
 
 def frontier_text(view: RunView, everything: bool = False) -> str:
@@ -66,7 +64,7 @@ def text_table(table: Table) -> str:
         [c.text if n < table.labels else f"{c.text} {c.detail}".strip() for n, c in enumerate(row)]
         for row in table.rows
     ]
-    cells = [[" ".join(text.translate(_AS_ASCII).split()) for text in row] for row in cells]
+    cells = [[_plain(text) for text in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     above = [_group_line(table.groups, widths)] if table.groups else []
     aligns = [str.ljust if n < table.labels else str.rjust for n in range(len(widths))]
@@ -80,19 +78,26 @@ def text_table(table: Table) -> str:
     for line, row in zip(body, table.rows, strict=True):
         lines.append(line.rstrip())
         lines += [f"    {part}" for part in textwrap.wrap(row[0].detail, len(heading) - 4)]
-    return "\n".join([*lines, "", _wrap(table.note.translate(_AS_ASCII))])
+    return "\n".join([*lines, "", _wrap(_plain(table.note))])
 
 
 def _group_line(groups: Sequence[str], widths: list[int]) -> str:
     """Also widens the columns of any group whose title would not fit."""
     titles = []
     for title, members in groupby(range(len(groups)), key=groups.__getitem__):
-        columns, text = list(members), title.translate(_AS_ASCII)
+        columns, text = list(members), _plain(title)
         span = sum(widths[n] + 2 for n in columns) - 2
         widths[columns[0]] += max(len(text) - span, 0)
         is_shared = bool(text) and span > len(text) + 2
         titles.append(f" {text} ".center(span, "-") if is_shared else text.rjust(span))
     return "  ".join(titles)
+
+
+def _plain(text: str) -> str:
+    """On one line, and without our signs that a terminal's encoding may lack."""
+    for sign, spelled in {"\u00d7": "x", "\u0394 accuracy": "Accuracy diff", "\u2020": "~"}.items():
+        text = text.replace(sign, spelled)
+    return " ".join(text.split())
 
 
 def _wrap(text: str) -> str:

@@ -7,13 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import count_range, is_share, value_label
+from dashboards.labels import counted, is_share, value_label
 
-_SPLITS = {
-    "confirm": "unseen examples",
-    "search": "search examples, unconfirmed",
-    "test": "test examples",
-}
+SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,8 @@ class RunView:
     name: str
     phase: str
     conditions: Conditions
+    weights: str
+    """A hub model's id and commit, or a digest of a folder's files."""
     objectives: Sequence[str]
     metrics: Sequence[str]
     maximised: Sequence[str]
@@ -88,6 +86,11 @@ class RunView:
         return results[shown | results["role"].eq("baseline")]
 
     @property
+    def scored(self) -> bool:
+        """False for prompts with no answers, which have no accuracy."""
+        return "accuracy" in self.metrics
+
+    @property
     def is_unconfirmed(self) -> bool:
         return bool(self.results["split"].eq("search").any())
 
@@ -109,17 +112,22 @@ class RunView:
     @property
     def trade_off(self) -> tuple[str, str]:
         """The cost and the quality to draw, unless others are asked for."""
-        names = [*self.objectives, "accuracy", "tokens_per_second"]
-        return next(n for n in names if not is_share(n)), next(n for n in names if is_share(n))
+        names = list(dict.fromkeys([*self.objectives, *self.metrics]))
+        cost = next(name for name in names if not is_share(name))
+        others = sorted((name for name in names if name != cost), key=is_share, reverse=True)
+        return cost, others[0]
 
     @property
-    def featured(self) -> dict[Any, Any] | None:
-        """The searched setting to show: the recommended one, or else the most accurate."""
+    def ranked_finalists(self) -> pd.DataFrame:
+        """The recommended one first, then by the first objective."""
         finalists = self.results[self.results["role"] == "finalist"]
-        if finalists.empty:
-            return None
-        ranked = finalists.sort_values(["recommended", "accuracy"], ascending=False, kind="stable")
-        return ranked.to_dict("records")[0]
+        return finalists.sort_values("recommended", ascending=False, kind="stable")
+
+    @property
+    def pinned_model(self) -> dict[str, Any]:
+        """The space's `model`, at the commit that was measured: a branch may have moved since."""
+        commit = self.weights.partition("@")[2]
+        return dict(self.space["model"]) | ({"revision": commit} if commit else {})
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """For CSV and JSON, which have no caption."""
@@ -131,7 +139,9 @@ class RunView:
         if self.results.empty:
             return self.search_caption
         counts, split = self.results["examples"], self.results["split"].iloc[0]
-        return self.conditions.caption(f"{count_range(counts)} {_SPLITS[split]}")
+        return self.conditions.caption(
+            counted(counts, SPLITS[split]) + ", unconfirmed" * self.is_unconfirmed
+        )
 
     @property
     def search_caption(self) -> str:
@@ -139,4 +149,4 @@ class RunView:
         counts = self.measured_trials["examples"]
         if counts.empty:
             return self.conditions.caption("no examples yet")
-        return self.conditions.caption(f"{count_range(counts)} search examples per trial")
+        return self.conditions.caption(f"{counted(counts, 'search example')} per trial")

@@ -13,7 +13,7 @@ from runners.worker import Failure, Setup
 from search.budget import plan_budget
 from search.measurer import Measurer
 from search.metrics import Records
-from search.outputs import write_outputs
+from search.outputs import DashboardPage, write_outputs
 from search.progress import Progress, Snapshot, show_progress
 from search.run import Run
 from search.space.loading import Space, load_space
@@ -43,12 +43,14 @@ def run_sweep(space: Space, out: str | Path | None, address: str | None) -> Run:
     budget = plan_budget(space, workload.domain)
     folder = Path(out or Path("runs") / space.name).expanduser().resolve()
     log.info("Up to %d trials and %s decodes, in %s.", budget.trials, f"{budget.decodes:,}", folder)
+    run = Run(folder)
+    page = DashboardPage(run)
     with (
         _started(workload, folder, address) as (journal, measurer, progress),
         optuna_storage(folder) as storage,
     ):
-        Sweep(workload, budget, journal, storage, measurer, progress).run()
-    run = Run(folder)
+        Sweep(workload, budget, journal, storage, measurer, progress, page.refresh_if_due).run()
+    page.refresh()
     write_outputs(run)
     return run
 

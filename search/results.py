@@ -1,4 +1,4 @@
-"""The table that a run reports: its finalists and baselines, with intervals."""
+"""The tables that a run reports, with intervals: its finalists, or every cell of its grid."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -6,39 +6,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from runners.errors import InputError
 from search.frontier import as_gains, on_frontier
-from search.metrics import METRICS, Metric, Records, find_metric, reported_metrics
+from search.metrics import METRICS, Metric, Records, find_metric
 from search.statistics import Interval, interval, paired_difference, paired_ratio
 from search.store.reader import Reader
 
 Row = dict[str, Any]
+Constraints = Mapping[str, Mapping[str, float]]
 
 
-def results_table(reader: Reader) -> pd.DataFrame:
+def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
     """All rows come from one split: the search's, until confirmation is complete."""
     launch = reader.launch
     space, trials = launch.space, reader.trials()
     objectives = [find_metric(name) for name in space["objectives"]]
     baselines = launch.description["baselines"]
     if launch.finalists is None:
-        contenders = _leading_trials(trials, objectives)
+        contenders = _leading_trials(trials, objectives, space["constraints"])
     else:
         contenders = [trials[number] for number in launch.finalists]
     split, measured = _measure(reader, [*contenders, *baselines])
     reference = measured.get(baselines[0]["config"]) if baselines else None
-    metrics = reported_metrics(
-        [*space["objectives"], *space["constraints"]], space["task"]["samples"]
-    )
 
     subjects = [subject for subject in [*contenders, *baselines] if subject["config"] in measured]
     rows = []
     for subject in subjects:
         records = measured[subject["config"]]
-        row: Row = {"split": split, "examples": len(records)}
-        for metric in metrics:
-            row |= _with_bounds(metric.name, interval(metric, records))
-        if reference is not None:
-            row |= _against_baseline(records, reference)
+        row = {"split": split, **_measures(records, [*launch.metrics, *also], reference)}
         if split == "confirm" and len(searched := reader.records(subject["config"], "search")):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
@@ -59,6 +54,44 @@ def results_table(reader: Reader) -> pd.DataFrame:
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
     return pd.concat([finalists, table[table["role"] == "baseline"]], ignore_index=True)
+
+
+def ablation_table(reader: Reader, compared: str, keys: Sequence[str]) -> pd.DataFrame:
+    """Every trial, and for each `row` (those that share `keys`) the first baseline of its length.
+
+    Comparisons are against the first value of `compared`. All cells come from one split.
+    """
+    launch = reader.launch
+    trials = [trial for trial in reader.trials() if not trial["error"]]
+    baselines = launch.description["baselines"]
+    split, measured = _measure(reader, [*trials, *baselines])
+    if split == "confirm" and any(trial["config"] not in measured for trial in trials):
+        split, measured = "search", _records(reader, [*trials, *baselines], "search", 1)
+    trials = [trial for trial in trials if trial["config"] in measured]
+    if not trials:
+        raise InputError(f"Nothing has been measured yet in {launch.space['name']}.")
+
+    def value(trial: Row, name: str) -> str:
+        return repr(trial["label"] if name == "label" else trial["parameters"].get(name))
+
+    rows: dict[tuple[str, ...], list[Row]] = {}
+    for trial in trials:
+        rows.setdefault(tuple(value(trial, key) for key in keys), []).append(trial)
+    subjects, cells, first = [], [], value(trials[0], compared)
+    for number, members in enumerate(rows.values()):
+        control = next(
+            (measured[t["config"]] for t in members if value(t, compared) == first), None
+        )
+        lengths = {value(trial, "gen_length") for trial in members}
+        alike = [
+            b for b in baselines if {value(b, "gen_length")} == lengths and b["config"] in measured
+        ]
+        for subject in [*members, *alike[:1]]:
+            role = "trial" if "number" in subject else "baseline"
+            found = _measures(measured[subject["config"]], launch.metrics, control)
+            subjects.append(subject)
+            cells.append({"row": number, "role": role, "split": split, **found})
+    return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1)
 
 
 def settings_frame(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -82,9 +115,12 @@ def _column(values: list[Any]) -> Any:
     return values
 
 
-def _leading_trials(trials: Sequence[Row], objectives: Sequence[Metric]) -> list[Row]:
+def _leading_trials(
+    trials: Sequence[Row], objectives: Sequence[Metric], constraints: Constraints
+) -> list[Row]:
     most = max((trial["examples"] for trial in trials if not trial["error"]), default=0)
     solid = [trial for trial in trials if trial["examples"] > most / 2 and not trial["error"]]
+    solid = [trial for trial in solid if _within(trial["metrics"], constraints)]
     solid = list({trial["config"]: trial for trial in reversed(solid)}.values())
     values = np.array([[trial["metrics"][m.name] for m in objectives] for trial in solid])
     gains = as_gains(values.reshape(-1, len(objectives)), objectives)
@@ -100,28 +136,35 @@ def _measure(reader: Reader, subjects: Iterable[Row]) -> tuple[str, dict[str, Re
         split, least = "confirm", confirm  # fewer means that it failed there
     else:
         split, least = "search", 1
+    return split, _records(reader, subjects, split, least)
+
+
+def _records(reader: Reader, subjects: Iterable[Row], split: str, least: int) -> dict[str, Records]:
     found = {subject["config"]: reader.records(subject["config"], split) for subject in subjects}
-    return split, {config: records for config, records in found.items() if len(records) >= least}
+    return {config: records for config, records in found.items() if len(records) >= least}
 
 
-def _against_baseline(records: Records, baseline: Records) -> Row:
-    if records is baseline:  # against itself there is no doubt
-        return _with_bounds("speedup", Interval(1.0, 1.0, 1.0)) | _with_bounds(
-            "accuracy_difference", Interval(0.0, 0.0, 0.0)
-        )
-    shared = min(len(records), len(baseline))
-    pair = records[:shared], baseline[:shared]
-    return {
-        **_with_bounds("speedup", paired_ratio(METRICS["tokens_per_second"], *pair)),
-        **_with_bounds("accuracy_difference", paired_difference(METRICS["accuracy"], *pair)),
-    }
+def _measures(records: Records, metrics: Sequence[Metric], reference: Records | None) -> Row:
+    row: Row = {"examples": len(records)}
+    for metric in metrics:
+        row |= _with_bounds(metric.name, interval(metric, records))
+    if reference is None:
+        return row
+    shared = min(len(records), len(reference))
+    pair = records[:shared], reference[:shared]
+    speedup = paired_ratio(METRICS["tokens_per_second"], *pair)
+    difference = paired_difference(METRICS["accuracy"], *pair)
+    if records is reference:  # against itself there is no doubt
+        speedup, difference = Interval(1.0, 1.0, 1.0), Interval(0.0, 0.0, 0.0)
+    row |= _with_bounds("speedup", speedup)
+    return row | _with_bounds("accuracy_difference", difference) if "accuracy" in row else row
 
 
 def _with_bounds(name: str, span: Interval) -> Row:
     return {name: span.value, f"{name}_low": span.low, f"{name}_high": span.high}
 
 
-def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:
+def _within(row: Row, constraints: Constraints) -> bool:
     return all(
         bounds.get("min", -np.inf) <= row[name] <= bounds.get("max", np.inf)
         for name, bounds in constraints.items()

@@ -8,7 +8,8 @@ import pandas as pd
 
 from dashboards.labels import row_name
 from dashboards.view import Conditions, RunView
-from search.metrics import FIELDS, Metric, find_metric, reported_metrics
+from runners.errors import InputError
+from search.metrics import FIELDS, find_metric
 from search.results import results_table, settings_frame
 from search.selection import as_space_file, recommend
 from search.space.sections import SelectSection
@@ -46,6 +47,8 @@ class Run:
             subjects = reader.subjects()
             settings = settings_frame(subjects).assign(config=[s["config"] for s in subjects])
             decodes = reader.decodes()
+            if not reader.launch.scored:
+                decodes["correct"] = None
         settings = settings.astype({"config": decodes["config"].dtype})
         return settings.merge(decodes, on="config").drop(columns="config")
 
@@ -79,9 +82,10 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
             space["model"]["path"],
             *(conditions[key] for key in ("task", "device", "dtype", "batch_size")),
         ),
+        weights=conditions["model"]["weights"],
         objectives=space["objectives"],
-        metrics=[metric.name for metric in _metrics(launch)],
-        maximised=[m.name for m in _metrics(launch) if m.maximise],
+        metrics=[metric.name for metric in launch.metrics],
+        maximised=[m.name for m in launch.metrics if m.maximise],
         searched=launch.description["searched"],
         parameters=list(dict.fromkeys(name for s in subjects for name in s["parameters"])),
         trials=trials,
@@ -122,10 +126,11 @@ def search_history(run: Run) -> pd.DataFrame:
 def compared_outputs(run: Run, view: RunView) -> dict[str, pd.DataFrame]:
     """What the first baseline, the recommended setting and the best searched one wrote."""
     baselines = view.results[view.results["role"] == "baseline"].to_dict("records")
+    finalists = view.ranked_finalists.to_dict("records")
     outputs = {}
     with open_reader(run) as reader:
         examples = reader.examples()
-        for row in filter(None, [*baselines[:1], view.recommended, view.featured]):
+        for row in filter(None, [*baselines[:1], view.recommended, *finalists[:1]]):
             decodes = reader.decodes([reader.subject(row)["config"]])
             decodes = decodes[decodes["split"].eq(row["split"]) & decodes["sample"].eq(0)]
             table = decodes.merge(examples, on=["split", "example"]).drop_duplicates("example")
@@ -142,14 +147,15 @@ def space_file(run: Run, view: RunView) -> str | None:
         return as_space_file(view, reader.subject(view.recommended))
 
 
-def _metrics(launch: Launch) -> list[Metric]:
-    space = launch.space
-    return reported_metrics([*space["objectives"], *space["constraints"]], space["task"]["samples"])
-
-
 def _recommended(reader: Reader, rule: SelectSection | None) -> tuple[pd.DataFrame, str]:
-    space, results = reader.launch.space, results_table(reader)
-    choice = recommend(results, rule or SelectSection(**space["select"]), space)
+    space = reader.launch.space
+    rule = rule or SelectSection(**space["select"])
+    weighed = [find_metric(name, space["task"]["samples"]) for name in rule.weights or ()]
+    needs_answers = rule.max_drop is not None or rule.min_accuracy is not None
+    if not reader.launch.scored and (needs_answers or any(m.is_share for m in weighed)):
+        raise InputError("This run's prompts have no answers, so no rule can use accuracy.")
+    results = results_table(reader, weighed)
+    choice = recommend(results, rule, space)
     return results.assign(recommended=results.index == choice.row), choice.verdict
 
 
@@ -158,7 +164,7 @@ def _trials_table(reader: Reader) -> pd.DataFrame:
     table = settings_frame(trials)
     table.insert(1, "state", [trial["state"] for trial in trials])
     table["examples"] = [trial["examples"] for trial in trials]
-    for metric in _metrics(reader.launch):
+    for metric in reader.launch.metrics:
         table[metric.name] = pd.array([t["metrics"].get(metric.name) for t in trials], dtype=float)
     first: dict[str, int] = {}
     twins = [first.setdefault(trial["config"], trial["number"]) for trial in trials]

@@ -1,5 +1,6 @@
 """Picks the one setting to recommend, and says how sure that choice is."""
 
+import math
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ from search.space.sections import SelectSection
 from search.statistics import Interval, examples_to_settle
 
 _DEFAULT_MAX_DROP = 0.02
+_STATEMENTS = {
+    "accuracy": "Its accuracy lies in {}",
+    "accuracy_difference": "Its paired accuracy difference lies in {} points",
+    "tokens_per_second": "Its speed lies in {} tokens per second",
+}
 
 
 @dataclass(frozen=True)
@@ -59,21 +65,25 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
             None, f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
         )
 
-    superlative, weights = _preference(rule, space["objectives"])
+    superlative, weights = _preference(rule, space["objectives"], "accuracy" in results)
     best = int(_blend(results, weights).where(allowed).argmax())
     row = results.loc[best].to_dict()
-    is_reference = has_baseline and best == (results["role"] == "baseline").idxmax()
-    is_compared = has_baseline and not is_reference
+    is_compared = "speedup" in results and best != (results["role"] == "baseline").idxmax()
     sentences = [
         f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
-        f"It has {format_value('accuracy', row['accuracy'])} accuracy at "
-        f"{format_value('tokens_per_second', row['tokens_per_second'])} tokens per second"
-        + (f", {row['speedup']:.2f}x the first baseline's speed." if is_compared else "."),
+        _scores(row, is_compared),
     ]
-    if rule.max_drop is not None and is_compared:
-        sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop))
-    if rule.min_accuracy is not None:
-        sentences.append(_certainty(row, "accuracy", rule.min_accuracy))
+    if row["split"] == "search":  # intervals do not allow for having picked the best of many
+        sentences.append("It is unconfirmed: the best of many search scores is too high.")
+    else:
+        if rule.max_drop is not None and is_compared:
+            sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop))
+        if rule.min_accuracy is not None:
+            sentences.append(_certainty(row, "accuracy", rule.min_accuracy))
+        if rule.min_speed is not None:
+            sentences.append(_certainty(row, "tokens_per_second", rule.min_speed))
+    if "accuracy" in results and not results["accuracy"].any():
+        sentences.append("No setting got any example right, so check the model and the task.")
     if row["role"] == "baseline" and (results["role"] == "finalist").any():
         sentences.append("No searched setting does better under this rule.")
     return Recommendation(best, " ".join(sentences))
@@ -83,13 +93,10 @@ def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
     """One trial or baseline with every parameter spelled out, beside the run's first baseline."""
     space, entry = view.space, {"sampler": subject["sampler"], **subject["parameters"]}
     is_reference = "number" not in subject and subject["label"] == next(iter(space["baselines"]))
-    model = dict(space["model"])
-    if commit := view.provenance["Model revision"].partition("@")[2]:  # a branch may have moved
-        model["revision"] = commit
     sections = {
         "name": f"{space['name']}_chosen",
         "plugins": space["plugins"],
-        "model": model,
+        "model": view.pinned_model,
         "task": space["task"],
         "samplers": {subject["label"]: entry},
         "baselines": {} if is_reference else dict(islice(space["baselines"].items(), 1)),
@@ -105,9 +112,13 @@ def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
     return header + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
 
 
-def _preference(rule: SelectSection, objectives: list[str]) -> tuple[str, dict[str, float]]:
+def _preference(
+    rule: SelectSection, objectives: list[str], scored: bool
+) -> tuple[str, dict[str, float]]:
     if rule.weights:
         return "best-scoring", rule.weights
+    if not scored:
+        return "best-scoring", dict.fromkeys(objectives, 1.0)
     if rule.max_drop is None and rule.min_accuracy is None:
         return "most accurate", {"accuracy": 1.0, "tokens_per_second": 1e-9}
     costs = [name for name in objectives if not find_metric(name).is_share]
@@ -124,11 +135,21 @@ def _blend(results: pd.DataFrame, weights: dict[str, float]) -> "pd.Series[float
     return pd.Series(shares @ list(weights.values()), index=results.index)
 
 
+def _scores(row: dict[Any, Any], is_compared: bool) -> str:
+    speed = f"{format_value('tokens_per_second', row['tokens_per_second'])} tokens per second"
+    if is_compared and math.isfinite(row["speedup"]):
+        speed += f", {row['speedup']:.2f}x the first baseline's speed"
+    if "accuracy" not in row:
+        return f"It gives {speed}."
+    return f"It has {format_value('accuracy', row['accuracy'])} accuracy at {speed}."
+
+
 def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
     span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
-    what = "Its accuracy" if column == "accuracy" else "Its paired accuracy difference"
+    if math.isnan(span.low):
+        return "One example cannot say whether the rule holds."
     bounds = f"{format_value(column, span.low)} to {format_value(column, span.high)}"
-    stated = f"{what} lies in {bounds}" + ("" if column == "accuracy" else " points")
+    stated = _STATEMENTS[column].format(bounds)
     if span.low >= bar:
         return f"{stated}, so the rule holds at 95% confidence."
     needed = examples_to_settle(span, bar, row["examples"])

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from optuna.storages import RDBStorage
@@ -34,9 +34,10 @@ class Sweep:
         storage: RDBStorage,
         measurer: Measurer,
         progress: Progress,
+        on_advance: Callable[[], None] = lambda: None,
     ) -> None:
         self._workload, self._budget, self._journal = workload, budget, journal
-        self._measurer, self._progress = measurer, progress
+        self._measurer, self._progress, self._on_advance = measurer, progress, on_advance
         space, goal = workload.space, budget.goal
         self._options = space.search
         self._problems = workload.problems["search"]
@@ -132,6 +133,7 @@ class Sweep:
     def _advance(self) -> None:
         self._measurer.advance(_POLL_SECONDS)
         self._progress.update(self._snapshot)
+        self._on_advance()
 
     def _room(self, kept_back: int = 0) -> float:
         """How many more examples the search may order, with confirmation kept in reserve."""

@@ -13,6 +13,7 @@ from search.cli import (
     catalogue,
     decoding,
     figures,
+    probing,
     reading,
     replaying,
     sweeping,
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (sweeping, reading, figures, decoding, replaying, benchmarks, catalogue):
+for _module in (sweeping, reading, figures, decoding, probing, replaying, benchmarks, catalogue):
     app.add_typer(_module.commands)
 app.add_typer(training.commands, name="train")
 

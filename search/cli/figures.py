@@ -18,7 +18,16 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Kind = Literal["pareto", "sensitivity", "importance", "parallel", "progress"]
+Kind = Literal[
+    "pareto",
+    "sensitivity",
+    "importance",
+    "parallel",
+    "progress",
+    "network",
+    "attention",
+    "confidence",
+]
 FigureFile = Annotated[
     Path | None,
     Option("--output", "-o", help="A .pdf, .svg, .png or .html file. Its data goes beside it."),
@@ -29,6 +38,8 @@ _KINDS_TAKING = {
     "--y": ("pareto", "sensitivity", "importance", "parallel"),
     "--color": ("pareto",),
     "more than one run": ("pareto",),
+    "--trial": ("network", "attention", "confidence"),
+    "--example": ("confidence",),
 }
 
 
@@ -42,10 +53,17 @@ def plot(
     color: Annotated[
         str | None, Option(metavar="PARAMETER", help="Or sampler, or run. Default: topology.")
     ] = None,
+    trial: Annotated[
+        int | None, Option(min=0, help="Whose decoding to draw. Default: the best one's.")
+    ] = None,
+    example: Annotated[
+        str | None, Option(metavar="NAME", help="The example to trace. Default: the first.")
+    ] = None,
     width: Width = 2,
 ) -> None:
     """Draw a figure, by default as KIND.pdf in the first run's folder."""
-    given = {"--x": x, "--y": y, "--color": color, "more than one run": folders[1:] or None}
+    given = {"--x": x, "--y": y, "--color": color, "--trial": trial, "--example": example}
+    given["more than one run"] = len(folders) if folders[1:] else None
     for option, value in given.items():
         if value is not None and kind not in _KINDS_TAKING[option]:
             raise InputError(f"--kind {kind} does not take {option}.")
@@ -55,7 +73,10 @@ def plot(
 
     runs = [load_run(folder) for folder in folders]
     try:
-        chart = _chart_of_results(runs, kind, x, y, color)
+        if kind in _KINDS_TAKING["--trial"]:
+            chart = _chart_of_decoding(runs[0], kind, trial, example)
+        else:
+            chart = _chart_of_results(runs, kind, x, y, color)
     except CannotShow as reason:
         raise InputError(f"Cannot draw {kind}. {reason}") from None
     write_figure(chart, output or runs[0].folder / f"{kind}.pdf", width)
@@ -110,6 +131,14 @@ def write_figure(chart: "Chart", path: Path, width: int) -> None:
 
     data = save_chart(chart, prepare(path), width)
     notice(f"Wrote {path}, and its data to {data}.")
+
+
+def _chart_of_decoding(run: "Run", kind: str, trial: int | None, example: str | None) -> "Chart":
+    from search.cli.tracing import plan_chart, traced_chart
+
+    return (
+        traced_chart(run, trial, example) if kind == "confidence" else plan_chart(run, kind, trial)
+    )
 
 
 def _chart_of_results(

@@ -9,7 +9,7 @@ import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, func, select
 
 from runners.errors import InputError
-from search.metrics import FIELDS, Records
+from search.metrics import FIELDS, Metric, Records, reported_metrics
 from search.store.decodes import Stored
 from search.store.tables import decodes, examples, launches, prompts, scores, setups, trials
 
@@ -29,6 +29,18 @@ class Launch:
     @property
     def space(self) -> dict[str, Any]:
         return dict(self.description["space"])
+
+    @property
+    def scored(self) -> bool:
+        return bool(self.description.get("scored", True))
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that were measured. Prompts with no answers have no accuracy, not one of 0."""
+        space = self.space
+        named = [*space["objectives"], *space["constraints"]]
+        metrics = reported_metrics(named, space["task"]["samples"])
+        return [metric for metric in metrics if self.scored or not metric.is_share]
 
 
 class Reader:

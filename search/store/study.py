@@ -1,9 +1,11 @@
 """Mirrors our trials into an Optuna study, for Optuna Dashboard and Optuna's own analyses."""
 
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from wsgiref.types import WSGIApplication
 
 import optuna
@@ -16,6 +18,7 @@ from search.space.domain import Domain
 from search.store.database import FILE_NAME, connect
 from search.trials import Goal, Trial
 
+_FIGURE_KEY = "dashboard:plot_data:pareto:0"
 _THIS_TRIAL = """(SELECT trial_id FROM trials JOIN studies USING (study_id)
     WHERE study_name = :study AND number = :number)"""
 
@@ -45,6 +48,16 @@ def dashboard_app(folder: Path, study: str) -> Iterator[tuple[WSGIApplication, s
         ids = {found.study_name: found._study_id for found in storage.get_all_studies()}
         page = f"/dashboard/studies/{ids[study]}" if study in ids else "/dashboard"
         yield optuna_dashboard.wsgi(storage), page
+
+
+def publish(folder: Path, study: str, figure: Mapping[str, Any], facts: Mapping[str, str]) -> None:
+    """Puts a plotly figure, and some words, on the dashboard's page of `study`."""
+    with optuna_storage(folder) as storage:
+        study_id = storage.get_study_id_from_name(study)
+        # In one piece: save_plotly_graph_object writes many, and a reader could catch it halfway.
+        storage.set_study_system_attr(study_id, _FIGURE_KEY, json.dumps(figure))
+        for name, value in facts.items():
+            storage.set_study_user_attr(study_id, name, value)
 
 
 class StudyMirror:

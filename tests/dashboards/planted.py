@@ -37,7 +37,7 @@ def plant_run(
     failed=(),
     text="Answer: 1",
 ):
-    """`stopped` and `failed` are trial numbers. `text` is each output, and each failure's reason."""
+    """`stopped` and `failed` are trial numbers. `text` is every output and error."""
     loaded = load_space(space, [f"model={DATA / 'llada'}", *SMALL, *overrides])
     workload, rng = prepare_sweep(loaded), np.random.default_rng(0)
     metrics = reported_metrics([m.name for m in loaded.objectives], loaded.task.samples)

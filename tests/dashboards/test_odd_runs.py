@@ -32,7 +32,7 @@ ODD = {
         [
             FEW,
             "samplers.llada={}",
-            "samplers.fast_dllm={early_stop: [true, false], factor: [null, 1.0], steps: [null, 64]}",
+            "samplers.fast_dllm={early_stop: [true, false], factor: [null, 1], steps: [null, 64]}",
         ],
         {},
     ),

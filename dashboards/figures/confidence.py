@@ -1,0 +1,61 @@
+"""One decode, pass by pass: where the masks are, and how sure each token was."""
+
+import numpy as np
+import pandas as pd
+
+from dashboards.chart import (
+    INK,
+    PALE,
+    Axis,
+    Cells,
+    Chart,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Style,
+    index_axis,
+)
+
+_END = Style("#D55E00", dashed=True)
+
+
+def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> Chart:
+    """`trace` has a row for each `pass` and `position`: its `state` and `confidence` going in.
+
+    It also has the `kind` of the pass. The last is `result`, which is what the others left.
+    """
+    confidence, state = (
+        trace.pivot(index="pass", columns="position", values=name)
+        for name in ("confidence", "state")
+    )
+    rows, positions = confidence.shape
+    marks: list[Mark] = [
+        Cells(np.where(state == "masked", 0.0, np.nan), (PALE, PALE)),
+        Cells(confidence.to_numpy(float), scale="Confidence when committed"),
+    ]
+    legend = {"Not yet decoded": Style(PALE, "square", 6, "outlined")}
+    if (trace["state"] == "remasked").any():
+        legend["Remasked"] = Style("#ffffff", "square", 6, "outlined")
+    if answer_length < positions:
+        legend["End of answer"] = _END
+        marks.append(Line([answer_length - 0.5] * 2, [-0.5, rows - 0.5], _END, "End of answer"))
+    x, y = index_axis("Answer position", positions), index_axis("Pass", rows - 1, downwards=True)
+    if (trace["kind"] == "local").any():
+        passes, margin = trace.loc[trace["kind"] == "global", "pass"].unique(), positions / 30
+        legend["Global pass"] = Style(INK, "triangle-right", min(4, max(2, 150 / rows)))
+        places = [-0.5 - margin / 2] * len(passes)
+        marks.append(Points(places, passes, legend["Global pass"], "Global pass"))
+        x = Axis(x.label, (-0.5 - margin, positions - 0.5), x.ticks)
+    ticks = {at: name for at, name in (y.ticks or {}).items() if at < 0.93 * (rows - 1)}
+    y = Axis(y.label, (rows - 0.5, -0.5), ticks | {rows - 1: "Result"})
+    return Chart(
+        title="Confidence by position and pass",
+        rows=[[Panel(x, y, marks, frame="box")]],
+        height=3.0,
+        narrow_height=2.3,
+        data=trace,
+        caption=caption,
+        note="Each row is what a pass was given.",
+        legend=legend,
+    )

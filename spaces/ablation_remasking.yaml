@@ -1,0 +1,22 @@
+# Random against low-confidence remasking, at two lengths, on the built-in model.
+name: ablation_remasking
+model: builtin
+task: arithmetic
+
+samplers:
+  scan: # the paper's winner is Brent-Kung with a moderate ratio and frequent merges; the rest is ours
+    topology: brent_kung
+    cache_strategy: bfs
+    block_size: 8
+    remask_ratio: 0.5
+    merge_steps: 0.25
+    threshold: 0.9
+    gen_length: [64, 128]
+    remasking: [random, low_confidence]
+
+baselines:
+  one token per pass (64): {sampler: llada, gen_length: 64}
+  one token per pass (128): {sampler: llada, gen_length: 128}
+
+# Every cell is reported and none is picked, so there is nothing to confirm.
+search: {strategy: grid, examples: 128, confirm: 0}
