@@ -36,7 +36,7 @@ _MARKERS = {
 }
 # The two libraries size these differently; this evens out their weight on the page.
 _ENLARGED = {"diamond": 0.85, "square": 0.9, "star": 1.3, "x": 1.15, "cross": 1.15}
-_STYLE: Any = {
+STYLE: Any = {
     "pdf.fonttype": 42,  # TrueType: many venues refuse the default, Type 3
     "svg.hashsalt": "dllm-search",  # the same data gives the same file
     "font.size": 7,
@@ -56,7 +56,7 @@ _UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
 def save_static(chart: Chart, path: Path, columns: int = 2) -> None:
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         figure = draw(chart, columns)
         figure.savefig(path, dpi=300, metadata=_UNDATED.get(path.suffix.lower()))
 

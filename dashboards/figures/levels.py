@@ -1,8 +1,10 @@
 """The parameters that vary, each as a few named, ordered levels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,8 +51,7 @@ def sampling_caveat(view: RunView) -> str:
             "Biased: the search chose its trials adaptively, favouring good settings. "
             "A random or grid search gives fair averages."
         )
-    counts = [factor.levels.value_counts() for factor in factors(view)]
-    if strategy == "grid" and any(count.nunique() > 1 for count in counts):
+    if strategy == "grid" and len(view.measured_trials) < _grid_size(view):
         return "May be biased: the grid is incomplete, so levels meet different settings."
     return ""
 
@@ -83,6 +84,16 @@ def sample_of(rows: pd.DataFrame, most: int) -> pd.DataFrame:
     if len(rows) <= most:
         return rows
     return rows.iloc[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
+def _grid_size(view: RunView) -> int:
+    def size(axis: Any) -> int:
+        if isinstance(axis, list):
+            return len(axis)
+        return int((axis["high"] - axis["low"]) / (axis["step"] or 1) + 1e-9) + 1
+
+    entries = view.space["samplers"]
+    return sum(math.prod(size(entries[label][n]) for n in names) for label, names in view.searched.items())
 
 
 def _band_name(band: "pd.Series") -> str:

@@ -17,7 +17,7 @@ from search.workload import prepare_sweep
 from tests.support import DATA
 
 CONDITIONS = {"device": "CPU (planted)", "dtype": "float32", "threads": 1, "batch_size": 1}
-SMALL = ["search.examples=16", "search.confirm=32", "search.strategy=random", "task.problems=128"]
+SMALL = ["search.examples=16", "search.confirm=32", "search.strategy=random"]
 
 
 def chance(parameters):
