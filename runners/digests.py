@@ -21,4 +21,10 @@ def file_digest(path: Path) -> str:
 
 def code_version(code: Any, declared: int) -> str:
     """Our own code declares its version. A plugin's is its source, so an edit is never missed."""
-    return str(getattr(sys.modules.get(code.__module__), "__source_digest__", declared))
+    module = sys.modules.get(code.__module__)
+    if stamp := getattr(module, "__source_digest__", None):
+        return str(stamp)
+    path = Path(getattr(module, "__file__", None) or "")
+    if code.__module__.startswith("runners.") or not path.is_file():
+        return str(declared)
+    return file_digest(path)  # in an installed package that a plugin imports

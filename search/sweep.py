@@ -41,9 +41,10 @@ class Sweep:
         space, goal = workload.space, budget.goal
         self._options = space.search
         self._problems = workload.problems["search"]
-        self._metrics = reported_metrics(
+        metrics = reported_metrics(
             [*(m.name for m in goal.objectives), *space.constraints], space.task.samples
         )
+        self._metrics = [metric for metric in metrics if workload.scored or not metric.is_share]
         self._baseline_pace: dict[str, float] = {}
         self._failures_in_a_row = 0
         self._phase = "searching"

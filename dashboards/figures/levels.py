@@ -93,7 +93,9 @@ def _grid_size(view: RunView) -> int:
         return int((axis["high"] - axis["low"]) / (axis["step"] or 1) + 1e-9) + 1
 
     entries = view.space["samplers"]
-    return sum(math.prod(size(entries[label][n]) for n in names) for label, names in view.searched.items())
+    return sum(
+        math.prod(size(entries[label][n]) for n in names) for label, names in view.searched.items()
+    )
 
 
 def _band_name(band: "pd.Series") -> str:
