@@ -2,6 +2,8 @@
 
 import html
 import textwrap
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,8 @@ def plotly_figure(chart: Chart) -> Json:
         for part in chart.caption.splitlines()
         for line in textwrap.wrap(part, _CAPTION_COLUMNS)
     ]
-    top = 44 + 15 * len(caption)
+    titles = _title_height(chart.rows[0])
+    top = 44 + 15 * len(caption) + titles
     height = max(chart.height * _PIXELS_PER_INCH, 22 * len(chart.legend))
     layout: Json = {
         "title": {
@@ -76,8 +79,8 @@ def plotly_figure(chart: Chart) -> Json:
             else:
                 traces.append(_trace(mark) | {"xaxis": x, "yaxis": y})
     if chart.legend and not chart.legend_beside:
-        lift = 28 * any(panel.title for panel in chart.rows[0]) / height
-        layout["legend"] |= {"orientation": "h", "x": 0, "y": 1.01 + lift, "yanchor": "bottom"}
+        lift = titles / (height - 80)
+        layout["legend"] |= {"orientation": "h", "x": 0, "y": 1 + lift, "yanchor": "bottom"}
         layout["margin"]["t"] += 30
     for label, style in chart.legend.items():
         key = _scatter([None], [None], style, label)
@@ -88,12 +91,12 @@ def plotly_figure(chart: Chart) -> Json:
 def _placed(chart: Chart, height: float) -> list[tuple[Panel, list[float], list[float]]]:
     """Each panel with its share of the width and of the height. Gaps leave room for labels."""
     later = [panel for row in chart.rows for panel in row[1:]]
-    gap_x = (90 if any(panel.y.numbered for panel in later) else 20) / _USUAL_WIDTH
+    gap_x = (90 if any(_has_numbers(panel.y) for panel in later) else 20) / _USUAL_WIDTH
     width = (1 + gap_x) / chart.columns
-    gaps = [
-        (12 + 55 * any(p.x.label for p in above) + 22 * any(p.title for p in below)) / height
-        for above, below in zip(chart.rows, chart.rows[1:], strict=False)
-    ]
+    gaps = []
+    for above, below in pairwise(chart.rows):
+        labels = max(26 * _has_numbers(panel.x) + 28 * bool(panel.x.label) for panel in above)
+        gaps.append((12 + labels + _title_height(below)) / height)
     weights = np.array(chart.row_weights or [1.0] * len(chart.rows))
     heights = weights / weights.sum() * (1 - sum(gaps))
     placed, top = [], 1.0
@@ -103,6 +106,14 @@ def _placed(chart: Chart, height: float) -> list[tuple[Panel, list[float], list[
             placed.append((panel, across, [max(top - own, 0), top]))
         top -= own + gap
     return placed
+
+
+def _has_numbers(axis: Axis) -> bool:
+    return axis.numbered and axis.ticks != {}
+
+
+def _title_height(panels: Sequence[Panel]) -> int:
+    return 22 * max(len(panel.title.splitlines()) for panel in panels)
 
 
 def _axis(axis: Axis, panel: Panel) -> Json:

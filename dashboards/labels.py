@@ -26,7 +26,12 @@ _WORDS = {
     "sklansky": "Sklansky",
     "dfs": "DFS",
     "bfs": "BFS",
+    "fast_dllm": "Fast-dLLM",
     "gsm8k": "GSM8K",
+    "math": "MATH",
+    "math500": "MATH-500",
+    "humaneval": "HumanEval",
+    "mbpp": "MBPP",
     "low_confidence": "low confidence",
 }
 _PARAMETERS = {"gen_length": "Length", "label": "Sampler", "cfg_scale": "CFG scale"}

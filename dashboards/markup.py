@@ -91,8 +91,13 @@ def _latex_row(row: Sequence[Cell], labels: int) -> str:
     line = r"\raggedright " + " & ".join(cells) + r" \\"
     if not row[0].detail:
         return line
-    across = rf"\multicolumn{{{len(row)}}}{{@{{}}p{{\linewidth}}@{{}}}}"
-    return line + "\n" + rf"{across}{{\scriptsize\itshape {_latex(row[0].detail)}}} \\"
+    # With no width of its own, or the last column would take all the table's slack.
+    settings = rf"\raggedright\scriptsize {_latex(row[0].detail)}\strut"
+    return (
+        line
+        + "\n"
+        + rf"\multicolumn{{1}}{{@{{}}l}}{{\rlap{{\parbox[t]{{\linewidth}}{{{settings}}}}}}} \\"
+    )
 
 
 def _latex_number(cell: Cell) -> str:

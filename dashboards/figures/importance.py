@@ -24,15 +24,21 @@ from dashboards.view import RunView
 
 _REST = "Interactions and noise"
 _ORDERS = 100
+_ENOUGH_SPARE_TRIALS = 20
 
 
 def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     by_label: dict[str, list[Factor]] = {}
     for factor in factors(view):
         by_label.setdefault(factor.label, []).append(factor)
-    tables = [_table(view, own, metrics) for own in by_label.values() if _has_enough_trials(own)]
-    if not tables:
-        raise CannotShow("There are too few trials to tell the parameters' effects apart.")
+    usable = [own for own in by_label.values() if all(_spare_trials([f]) > 0 for f in own)]
+    if not usable:
+        raise CannotShow("There are too few trials to tell an effect from noise.")
+    tables = [_table(view, own, metrics) for own in usable]
+    is_rough = any(_spare_trials(own) < _ENOUGH_SPARE_TRIALS for own in usable)
+    caveats = "Rough: there are few trials for so many parameters. " * is_rough + sampling_caveat(
+        view
+    )
     rows = [
         [_panel(table, name, name == metrics[0], table is tables[-1]) for name in metrics]
         for table in tables
@@ -45,7 +51,7 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         row_weights=[len(table) for table in tables],
         data=view.labelled(data),
         caption=view.search_caption,
-        note=f"Shares of the variance between trials, in an additive fit. {sampling_caveat(view)}",
+        note=f"Shares of the variance between trials, in an additive fit. {caveats}".strip(),
     )
 
 
@@ -78,18 +84,27 @@ def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
         for order in (drawn, drawn[::-1]):
             reached = [explained(frozenset(order[: n + 1])) for n in range(len(order))]
             shares[order] += np.diff(reached, prepend=0) / _ORDERS
-    shares = shares.clip(min=0)
+    return shares.clip(min=0)
+
+
+def _spare_trials(varied: Sequence[Factor]) -> int:
+    """Beyond those that an additive fit of these parameters would match exactly."""
+    return len(varied[0].levels) - 1 - sum(len(factor.names) - 1 for factor in varied)
+
+
+def _shares(varied: Sequence[Factor], values: Numbers) -> Numbers:
+    levels = [factor.levels for factor in varied]
+    if _spare_trials(varied) > len(varied):
+        shares = variance_shares(levels, values)
+    else:  # a joint fit would explain anything, so each parameter is fitted alone
+        shares = np.concatenate([variance_shares([own], values) for own in levels])
     return shares / max(shares.sum(), 1)
 
 
-def _has_enough_trials(varied: Sequence[Factor]) -> bool:
-    return len(varied[0].levels) >= sum(len(factor.names) - 1 for factor in varied) + 2
-
-
 def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> pd.DataFrame:
-    trials, levels = view.trials.loc[varied[0].levels.index], [factor.levels for factor in varied]
-    table = pd.DataFrame({name: variance_shares(levels, trials[name]) for name in metrics})
-    rest = {name: 1 - table[name].sum() if trials[name].nunique() > 1 else 0 for name in metrics}
+    trials = view.trials.loc[varied[0].levels.index]
+    table = pd.DataFrame({name: _shares(varied, trials[name]) for name in metrics})
+    rest = {name: max(1 - table[name].sum(), 0) * (trials[name].nunique() > 1) for name in metrics}
     table = table.assign(parameter=[f.parameter for f in varied], title=[f.title for f in varied])
     table = table.sort_values(list(metrics), ascending=False)
     table = pd.concat([table, pd.DataFrame([rest | {"parameter": _REST, "title": _REST}])])

@@ -36,7 +36,7 @@ def factors(view: RunView) -> list[Factor]:
     for label, trials in view.measured_trials.groupby("label", sort=False):
         for name in view.searched[str(label)]:
             title = parameter_label(name)
-            title = f"{label}: {title.lower()}" if len(view.searched) > 1 else title
+            title = f"{value_label(label)}: {title.lower()}" if len(view.searched) > 1 else title
             found.append(Factor(str(label), name, title, as_levels(trials[name])))
     if varied := [factor for factor in found if len(factor.names) > 1]:
         return varied

@@ -20,8 +20,16 @@ from dashboards.chart import (
     Texts,
     joined,
 )
-from dashboards.figures.levels import Factor, factors, sample_of
-from dashboards.labels import axis_label, axis_scale, format_value, metric_label, shortened, wrapped
+from dashboards.figures.levels import as_levels, factors, sample_of
+from dashboards.labels import (
+    axis_label,
+    axis_scale,
+    format_value,
+    metric_label,
+    parameter_label,
+    shortened,
+    wrapped,
+)
 from dashboards.tables import describe_settings
 from dashboards.view import RunView
 
@@ -34,23 +42,26 @@ _RECOMMENDED = Style("#D55E00", size=2, dashed=True)
 class _Coordinate:
     title: str
     heights: "pd.Series[float]"
-    """Of each trial, from 0 to 1. NaN where its sampler lacks the parameter."""
+    """Of each trial, from 0 to 1."""
     ticks: dict[float, str]
 
 
 def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     """Lines are coloured by the first of `metrics`."""
     trials = view.measured_trials
-    coordinates = [*map(_of_factor, factors(view)), *(_of_metric(trials[m]) for m in metrics[::-1])]
-    heights = pd.concat([c.heights for c in coordinates], axis=1).reindex(trials.index)
+    names = dict.fromkeys(["label", *(factor.parameter for factor in factors(view))])
+    varied = [
+        _of_parameter(trials[name]) for name in names if trials[name].nunique(dropna=False) > 1
+    ]
+    coordinates = [*varied, *(_of_metric(trials[metric]) for metric in reversed(metrics))]
+    heights = pd.concat([c.heights for c in coordinates], axis=1)
     chosen = trials["trial"].isin(view.results.loc[view.results["recommended"], "trial"].dropna())
     drawn = sample_of(trials, _MOST_LINES)
     places = np.arange(len(coordinates))
 
     def lines(rows: pd.DataFrame, style: Style, key: str) -> list[Mark]:
         paths = heights.loc[rows.index].to_numpy(float)
-        known = [(places[~np.isnan(path)], path[~np.isnan(path)]) for path in paths]
-        x, y = (np.concatenate([joined([pair[axis]]) for pair in known]) for axis in (0, 1))
+        x, y = joined([places] * len(rows)), joined(paths)
         hover = [_hover(view, row, metrics) for row in rows.to_dict("records")]
         ends = Style(style.colour, "circle", 2.5)
         return [
@@ -67,15 +78,15 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         legend["Recommended"] = _RECOMMENDED
         marks += lines(trials[chosen], _RECOMMENDED, "Recommended")
     for place, coordinate in enumerate(coordinates):
-        at, names = list(coordinate.ticks), list(coordinate.ticks.values())
+        at, texts = list(coordinate.ticks), list(coordinate.ticks.values())
         marks.append(Line([place, place], [-0.05, 1.05], Style(INK, size=0.6)))
-        marks.append(Texts([place] * len(at), at, names, "right" if place else "left"))
+        marks.append(Texts([place] * len(at), at, texts, "right" if place else "left"))
 
     titles: dict[float, str] = {i: wrapped(c.title, 10) for i, c in enumerate(coordinates)}
     room = 0.14 * len(coordinates)
     x, y = Axis("", (-room, places[-1] + room / 2), titles), Axis("", (-0.07, 1.07), {})
     some = f" {len(drawn):,} of {len(trials):,} are drawn." if len(drawn) < len(trials) else ""
-    columns = ["trial", "state", "label", *view.searched_parameters, "examples", *metrics]
+    columns = ["trial", "state", *names, "examples", *metrics]
     return Chart(
         title="Every trial's parameters and scores",
         rows=[[Panel(x, y, marks, frame="none")]],
@@ -87,11 +98,12 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     )
 
 
-def _of_factor(factor: Factor) -> _Coordinate:
-    steps = len(factor.names) - 1
-    spread = np.random.default_rng(0).uniform(-0.025, 0.025, len(factor.levels))  # or lines merge
-    ticks = {n / steps: shortened(name, 14) for n, name in enumerate(factor.names)}
-    return _Coordinate(factor.title, factor.levels.cat.codes / steps + spread, ticks)
+def _of_parameter(values: "pd.Series") -> _Coordinate:
+    levels = as_levels(values).cat
+    steps = max(len(levels.categories) - 1, 1)
+    spread = np.random.default_rng(0).uniform(-0.025, 0.025, len(values))  # or lines would merge
+    ticks = {n / steps: shortened(name, 14) for n, name in enumerate(levels.categories)}
+    return _Coordinate(parameter_label(str(values.name)), levels.codes / steps + spread, ticks)
 
 
 def _of_metric(values: "pd.Series[float]") -> _Coordinate:

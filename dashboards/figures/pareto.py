@@ -50,7 +50,7 @@ _LOOKS = {  # from the bottom layer to the top
 }
 _BASELINE_MARKERS = ("x", "cross", "hexagon", "triangle-left", "triangle-right")
 _STAR = Style("#D55E00", "star", 14, "hollow")
-_MOST_POINTS = 3000
+_MOST_POINTS = 1500
 _LOG_ABOVE = 30
 
 
@@ -85,7 +85,7 @@ def pareto_chart(
     frontiers = list(_frontiers(points, x, y, by_run))
     legend = styles | _kind_keys(searched)
     legend |= {"Frontier": Style()} if frontiers else {}
-    legend |= {mark.key: mark.style for mark in layers if mark.key not in legend}
+    legend |= {m.key: replace(m.style, colour=INK) for m in layers if m.key not in legend}
     if "Recommended" in legend:
         legend["Recommended"] = replace(_STAR, size=8)
     marks: list[Mark] = [*frontiers, *layers]
@@ -142,10 +142,10 @@ def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
 
 def _thinned(points: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
     """Of trials that would cover one another, one each: a browser cannot draw them all."""
-    drawn, cells = points, 256
+    drawn, cells = points, 128
     while len(drawn) > _MOST_POINTS and cells >= 8:
         places = {name: pd.cut(_evenly(points[name]), cells, labels=False) for name in (x, y)}
-        spots = points[["run", "group", "kind"]].assign(**places)
+        spots = pd.DataFrame(places)  # one for each colour would leave only the last one visible
         drawn, cells = points[~spots.duplicated() | points["role"].notna()], cells * 3 // 4
     return drawn
 

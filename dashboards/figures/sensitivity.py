@@ -92,4 +92,4 @@ def _panel(
         Points(values[dots.index] * scale, dots + jitter, _TRIAL, "Trial"),
         Points(means["mean"] * scale, places, _MEAN, hover=hover, x_span=span),
     ]
-    return Panel(x, replace(y, numbered=named), marks, shortened(factor.title, 22))
+    return Panel(x, replace(y, numbered=named), marks, shortened(factor.title, 26))

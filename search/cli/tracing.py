@@ -37,9 +37,9 @@ def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
     settings = ScanSettings.parse(trial["parameters"])
     plans = {name: _visits(settings.model_copy(update={"topology": name})) for name in names}
     caption = (
-        f"The plan of trial {trial['number']} of {view.name}: {settings.blocks} blocks of "
+        f"{view.caption}\nThe plan of trial {trial['number']}: {settings.blocks} blocks of "
         f"{settings.block_size}, cache strategy {value_label(settings.cache_strategy)}, "
-        f"drafting {settings.drafting}. It depends on no model or task."
+        f"drafting {settings.drafting}."
     )
     return (network_chart if kind == "network" else attention_chart)(
         plans, settings.blocks, caption
