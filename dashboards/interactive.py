@@ -26,15 +26,17 @@ from dashboards.labels import printable, shortened
 Json = dict[str, Any]
 _PIXELS_PER_INCH, _PIXELS_PER_POINT = 135, 1.8
 _USUAL_WIDTH = 900
-_CAPTION_COLUMNS = 120
 
 
-def plotly_figure(chart: Chart) -> Json:
-    """No trace needs WebGL, which remote desktops and headless browsers often lack."""
+def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
+    """`in_card` is for a narrow box that sets its own height, as Optuna Dashboard's does.
+
+    No trace needs WebGL, which remote desktops and headless browsers often lack.
+    """
     caption = [
         line
         for part in chart.caption.splitlines()
-        for line in textwrap.wrap(part, _CAPTION_COLUMNS)
+        for line in textwrap.wrap(part, 80 if in_card else 120)
     ]
     titles = _title_height(chart.rows[0])
     top = 44 + 15 * len(caption) + titles
@@ -50,7 +52,7 @@ def plotly_figure(chart: Chart) -> Json:
             "yanchor": "top",
             "pad": {"t": 18, "l": 8},
         },
-        "height": round(height) + top,
+        **({} if in_card else {"height": round(height) + top}),
         "margin": {"t": top, "r": 20, "b": 50, "l": 60},
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
         "paper_bgcolor": "white",

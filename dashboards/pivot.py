@@ -55,7 +55,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
             for names, by_choice in lines
         ],
         caption="; ".join(dict.fromkeys(captions)),
-        note=_note(runs, compared, choices[0]),
+        note=_note(runs, compared, choices),
         labels=len(labels),
     )
 
@@ -71,11 +71,12 @@ def _cell(row: Row | None, metric: str) -> Cell:
     return Cell(cell.text) if metric == "tokens_per_second" else cell
 
 
-def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, first: str) -> str:
+def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: list[str]) -> str:
     sentences = [f"Columns: {parameter_label(compared).lower()}."]
     if all(view.scored for view, _ in runs):
         sentences.append("Brackets are 95% intervals.")
-        sentences.append(f"\u0394 accuracy (in points) is paired, against '{first}'.")
+        if choices[1:]:
+            sentences.append(f"\u0394 accuracy (in points) is paired, against '{choices[0]}'.")
     names = [name for _, cells in runs for name in cells.loc[cells["role"] == "baseline", "label"]]
     if names:
         sentences.append(f"Baseline: {'; '.join(dict.fromkeys(names))}.")

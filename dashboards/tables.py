@@ -109,6 +109,8 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
         first = next(iter(view.space["baselines"]))
         what = "Speed-up and \u0394 accuracy (in points) are" if view.scored else "Speed-up is"
         sentences.append(f"{what} paired, against '{first}'.")
+    if view.searchable_in_test:
+        sentences.append(f"A search of this task sees {view.searchable_in_test} of these examples.")
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} Recommended.")
     if (rows["role"].eq("finalist") & ~rows["on_frontier"].astype(bool)).any():

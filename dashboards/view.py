@@ -64,6 +64,8 @@ class RunView:
     trials: pd.DataFrame
     results: pd.DataFrame
     verdict: str
+    searchable_in_test: int
+    """Of an evaluation's examples, how many a search of its space sees."""
     decodes: int
     worker_seconds: float
     failures: Mapping[str, str]

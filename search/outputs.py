@@ -48,7 +48,7 @@ class DashboardPage:
             view = view_of(self._run)
             with open_reader(self._run) as reader:
                 study = reader.launch.study
-            figure = plotly_figure(pareto_chart({view.name: view}))
+            figure = plotly_figure(pareto_chart({view.name: view}), in_card=True)
             facts = {"Measured on": view.caption, "Verdict": view.verdict}
             publish(self._run.folder, study, figure, facts)
         except CannotShow:

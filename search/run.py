@@ -91,6 +91,7 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
         trials=trials,
         results=results,
         verdict=verdict,
+        searchable_in_test=launch.description["searchable_in_test"],
         decodes=decodes,
         worker_seconds=seconds,
         failures=_failures(launch, trials),
