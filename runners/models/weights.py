@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from runners.errors import InputError
 from runners.models.families import Family
@@ -18,6 +18,10 @@ def load_network(
     """Allocate the network once, on its device, and fill it one tensor at a time."""
     with torch.device("meta"):
         network = Network(shape).to(dtype)
+    if device.type == "cpu" and dtype == torch.float32:
+        for linear in network.modules():
+            if isinstance(linear, torch.nn.Linear):  # laid out [in, out], CPU products are faster
+                linear.weight.data = linear.weight.T.contiguous().T
     network.to_empty(device=device).requires_grad_(False).eval()
     unfilled = dict(family.tensors(network))
     for path in files:
@@ -45,5 +49,5 @@ def _fill(target: torch.Tensor, stored: torch.Tensor, what: str) -> None:
 
 
 def save_network(family: Family, network: Network, path: Path) -> None:
-    tensors = {name: view.detach().cpu().clone() for name, view in family.tensors(network)}
-    save_file(tensors, path, metadata={"format": "pt"})
+    tensors = {name: view.detach().cpu().contiguous().clone() for name, view in family.tensors(network)}
+    path.write_bytes(save(tensors, {"format": "pt"}))  # `save_file` makes it unreadable to others
