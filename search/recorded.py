@@ -42,7 +42,7 @@ def read_decodes(path: Path) -> pd.DataFrame:
     frame.columns = pd.Index([str(name).strip().lower() for name in frame.columns])
     if missing := [name for name in _REQUIRED if name not in frame]:
         raise InputError(
-            f"{path} lacks the columns: {', '.join(missing)}. `search export --examples` writes them."
+            f"{path} lacks the columns: {', '.join(missing)}. See `search export --examples`."
         )
     if frame.columns.has_duplicates:
         raise InputError(

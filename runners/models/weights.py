@@ -49,5 +49,7 @@ def _fill(target: torch.Tensor, stored: torch.Tensor, what: str) -> None:
 
 
 def save_network(family: Family, network: Network, path: Path) -> None:
-    tensors = {name: view.detach().cpu().contiguous().clone() for name, view in family.tensors(network)}
+    tensors = {
+        name: view.detach().cpu().contiguous().clone() for name, view in family.tensors(network)
+    }
     path.write_bytes(save(tensors, {"format": "pt"}))  # `save_file` makes it unreadable to others

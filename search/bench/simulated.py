@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-_AXES = {
+_AXES: dict[str, list[object]] = {
     "topology": ["brent_kung", "kogge_stone", "sklansky"],
     "cache_strategy": ["dfs", "bfs", "level", "index"],
     "remask_ratio": [0.1, 0.5, 0.9],

@@ -45,7 +45,7 @@ class Beliefs:
         return self._geometry.distances(self._codes[first], self._codes[second])
 
     def posteriors(self, expected: Floats) -> list[Posterior]:
-        """Variances are as they will be with `expected` examples, so work in flight is not doubled."""
+        """Variances anticipate the `expected` examples, so that work in flight is not doubled."""
         if self.counts.sum() > _REFIT_GROWTH * self._fitted_on:
             self._refit()
         known = self._observations()
@@ -69,8 +69,12 @@ class Beliefs:
             posteriors.append(now)
         return posteriors
 
+    def variance_removed(self, variances: Floats, before: Floats, after: Floats) -> Floats:
+        pairs = zip(self.surrogates, variances, strict=True)
+        return np.stack([surrogate.variance_removed(v, before, after) for surrogate, v in pairs])
+
     def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-        """From latent [surrogate, ...]: gains [..., objective], and the chance of being feasible."""
+        """From latent [surrogate, ...]: gains [..., objective], and the chance of feasibility."""
         objectives = self._goal.objectives
         values = np.stack([from_latent(m, means[i]) for i, m in enumerate(objectives)], -1)
         chance = np.ones(means.shape[1:])

@@ -1,37 +1,39 @@
 """Racing: each batch of examples goes where it is most likely to move the frontier.
 
-After a spread of short starts, every candidate, new or paused, is valued by its knowledge
-gradient: the hypervolume that we expect to gain by learning its score on more examples, for
-each example that this costs. No step waits for work in flight.
+After a spread of short starts, new and paused settings compete for every batch on equal terms.
+Nothing waits for work in flight, and nothing depends on the size of the budget.
 """
 
 from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtri
+from numpy.typing import NDArray
 
-from search.frontier import best_subset, coverage, rays, reach
+from search.frontier import best_subset, coverage
 from search.metrics import Floats
 from search.space.domain import Domain
 from search.strategies.base import Request, Strategy
 from search.strategies.beliefs import Beliefs
+from search.strategies.knowledge_gradient import knowledge_gradients
 from search.trials import Goal, Trial
 
 _FIRST_EXAMPLES = 8
 _GROWTH = 1.5
 _STARTS_PER_AXIS = 4
-_MOST_CANDIDATES = 5000
-_SHORTLIST, _RAYS, _OUTCOMES = 128, 32, 32
+_MOST_CANDIDATES = 2000
+_REQUESTS_PER_ROUND = 3
 _NEGLIGIBLE_GAIN = 2e-6  # of the hypervolume, for each example
-_BOLD, _BATCH, _NEW = 1.0, 3, 1.0
+_MOST_CONTENDERS = 400
+_LEAST_CHANCE_FEASIBLE = 1 / 3
 
 
 class Racing(Strategy):
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
         super().__init__(domain, goal, trials)
         listed = domain.distinct
-        order = self.rng.permutation(len(listed))[: max(_MOST_CANDIDATES, 2 * (goal.trials or 0))]
+        order = np.random.default_rng(goal.seed).permutation(len(listed))
+        order = order[: max(_MOST_CANDIDATES, 2 * (goal.trials or 0))]
         points = {listed[i].config: listed[i] for i in order}
         points |= {trial.point.config: trial.point for trial in reversed(trials)}
         self._points = list(points.values())
@@ -39,11 +41,13 @@ class Racing(Strategy):
         self._beliefs = Beliefs(domain, goal, self._points)
         self._limits = np.array([goal.examples_for(point) for point in self._points], dtype=float)
         self._requested = np.zeros(len(points))
-        self._tried: dict[int, Trial] = {}
-        self._queue: deque[int] = deque()
-        axes = sum(map(len, domain.axes.values())) + len(domain.axes)
-        self._starts = min(_STARTS_PER_AXIS * axes, ((goal.trials or 10**9) + 1) // 2)
+        self._is_new = np.ones(len(points), dtype=bool)
         self._isolation = np.full(len(points), np.inf)
+        self._measured: dict[int, Trial] = {}
+        self._queue: deque[int] = deque()
+        self._starts = _STARTS_PER_AXIS * sum(len(axes) + 1 for axes in domain.axes.values())
+        if goal.trials:
+            self._starts = min(self._starts, goal.trials // 2)
         for trial in trials:
             if trial.point is points[trial.point.config]:
                 self._claim(self._rows[trial.point.config], trial.examples)
@@ -51,110 +55,68 @@ class Racing(Strategy):
 
     def propose(self, room: float, may_start: bool) -> Request | None:
         counts = self._beliefs.counts
-        is_new = np.ones(len(counts), dtype=bool)
-        is_new[list(self._tried)] = False
-        is_open = (self._requested == counts) & (counts < self._limits) & (may_start | ~is_new)
-        if room < 1 or not is_open.any():
+        is_open = (self._requested == counts) & (counts < self._limits)
+        is_open &= may_start | ~self._is_new
+        row = self._choose(is_open, is_thrifty=np.isinf(room)) if room >= 1 else None
+        if row is None:
             return None
-        unmeasured = is_open & (counts == 0)
-        if (unmeasured & ~is_new).any():  # started by an earlier launch, which was cut short
-            row = int((unmeasured & ~is_new).argmax())
-        elif unmeasured.any() and (
-            np.count_nonzero(self._requested) < self._starts or not counts.any()
-        ):
-            row = int(np.where(unmeasured, self._isolation, -1).argmax())
-        else:
-            while self._queue and not is_open[self._queue[0]]:
-                self._queue.popleft()
-            if not self._queue:
-                self._queue.extend(self._most_valuable(is_open, room))
-            if not self._queue:
-                return None
-            row = self._queue.popleft()
         examples = int(min(self._next_counts(counts)[row], counts[row] + room))
         self._claim(row, examples)
         return Request(self._points[row], examples)
 
     def observe(self, trial: Trial) -> None:
         row = self._rows[trial.point.config]
-        self._tried[row] = trial
         self._requested[row] = trial.examples
-        if trial.examples:
-            self._beliefs.record(row, trial)
         if trial.error:
             self._limits[row] = 0
+            self._measured.pop(row, None)
+        elif trial.examples:
+            self._measured[row] = trial
+            self._beliefs.record(row, trial)
 
     def finalists(self) -> list[Trial]:
-        rng = np.random.default_rng(self.goal.seed)
-        rows = [row for row, trial in self._tried.items() if trial.examples and not trial.error]
-        if not rows:
+        """The set with the largest expected hypervolume, which hedges between near ties."""
+        if not self._measured:
             return []
-        rows = sorted(rows, key=lambda row: -self._beliefs.counts[row])[:400]
+        rng = np.random.default_rng(self.goal.seed)
+        rows = sorted(self._measured, key=lambda row: -self._beliefs.counts[row])[:_MOST_CONTENDERS]
         draws = self._beliefs.draw_gains(rows, 256, rng)
+        draws[:, draws.any(-1).mean(0) < _LEAST_CHANCE_FEASIBLE] = 0
         chosen = best_subset(coverage(draws, 16, rng), self.goal.finalists)
-        return [self._tried[rows[i]] for i in chosen]
+        return [self._measured[rows[i]] for i in chosen]
 
-    def _claim(self, row: int, examples: int) -> None:
-        if not self._requested[row]:
-            self._isolation = np.minimum(self._isolation, self._beliefs.distances([row]).sum(0)[0])
-        self._requested[row] = examples
+    def _choose(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> int | None:
+        unmeasured = is_open & (self._beliefs.counts == 0)
+        if (cut_short := unmeasured & ~self._is_new).any():  # started by an earlier launch
+            return int(cut_short.argmax())
+        if unmeasured.any() and (not self._measured or (~self._is_new).sum() < self._starts):
+            return int(np.where(unmeasured, self._isolation, -1).argmax())
+        while self._queue and not is_open[self._queue[0]]:
+            self._queue.popleft()
+        if not self._queue and is_open.any() and self._measured:
+            self._queue.extend(self._most_valuable(is_open, is_thrifty))
+        return self._queue.popleft() if self._queue else None
+
+    def _most_valuable(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> list[int]:
+        """With no budget to end it, the search is thrifty: it stops when little is left to gain."""
+        counts = self._beliefs.counts
+        step = self._next_counts(counts)
+        plans = [step, np.minimum(counts + 3 * (step - counts), self._limits), self._limits]
+        is_held = (counts > 0) & (self._limits > 0)
+        worth = knowledge_gradients(
+            self._beliefs, self._requested, plans, is_open, is_held, self.rng
+        )
+        if is_thrifty:
+            worth[(worth < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
+        in_flight = int((self._requested > counts).sum())  # many workers need many at a time
+        best = np.argsort(-worth, kind="stable")[: max(_REQUESTS_PER_ROUND, in_flight // 3)]
+        return [int(row) for row in best if worth[row] >= 0]
 
     def _next_counts(self, counts: Floats) -> Floats:
         wanted = np.maximum(counts + _FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
-        return np.minimum(wanted, self._limits)
+        return np.asarray(np.minimum(wanted, self._limits))
 
-    def _most_valuable(self, is_open: np.ndarray, room: float) -> list[int]:
-        beliefs, counts = self._beliefs, self._beliefs.counts
-        posteriors = beliefs.posteriors(self._requested)
-        means = np.stack([posterior.mean for posterior in posteriors])
-        variances = np.stack([posterior.variance for posterior in posteriors]) * _BOLD**2
-        gains, feasible = beliefs.gains(means, variances)
-        unit = np.maximum(gains.max(0), 1e-12)
-        directions = rays(1, _RAYS, gains.shape[1], self.rng)[0]
-
-        def utility(means: Floats, variances: Floats) -> Floats:
-            gains, feasible = beliefs.gains(means, variances)
-            return reach((gains / unit)[..., None, :], directions) * feasible[..., None]
-
-        now = utility(means, variances)  # [candidate, ray]
-        held = np.where(((counts > 0) & (self._limits > 0))[:, None], now, 0)
-        second, first = np.partition(np.pad(held, ((1, 0), (0, 0))), -2, 0)[-2:]
-        rivals = np.where(held == first, second, first)
-
-        signs = np.array([1.0 if s.metric.maximise else -1.0 for s in beliefs.surrogates])[:, None]
-        hope = (
-            utility(means + 2 * signs * np.sqrt(variances), variances) / np.maximum(first, 1e-12)
-        ).max(1)
-        rows = np.argsort(-np.where(is_open, hope, -1))[: min(_SHORTLIST, is_open.sum())]
-        means, variances, rivals, counts = (
-            means[:, rows],
-            variances[:, rows],
-            rivals[rows],
-            counts[rows],
-        )
-
-        quantiles = ndtri((np.arange(_OUTCOMES) + 0.5) / _OUTCOMES)
-        luck = np.stack([self.rng.permutation(quantiles) for _ in posteriors])[:, None]
-        step = self._next_counts(beliefs.counts)[rows]
-        value = np.zeros(len(rows))
-        for after in (
-            step,
-            np.minimum(3 * step - 2 * counts, self._limits[rows]),
-            self._limits[rows],
-        ):
-            removed = np.stack(
-                [
-                    s.variance_removed(v, counts, after)
-                    for s, v in zip(beliefs.surrogates, variances, strict=True)
-                ]
-            )
-            left = np.maximum(variances - removed, 1e-12)[..., None]
-            outcomes = utility(means[..., None] + np.sqrt(removed)[..., None] * luck, left)
-            expected = np.maximum(outcomes, rivals[:, None]).mean(1)
-            already = np.where((counts > 0)[:, None], np.maximum(outcomes.mean(1), rivals), rivals)
-            value = np.maximum(value, (expected - already).mean(1) / (after - counts))
-        value = value / max(first.mean(), 1e-12) * np.where(counts == 0, _NEW, 1)
-        if np.isinf(room):
-            value[(value < _NEGLIGIBLE_GAIN) & (counts > 0)] = -1
-        best = np.argsort(-value, kind="stable")[:_BATCH]
-        return [int(rows[i]) for i in best if value[i] >= 0]
+    def _claim(self, row: int, examples: int) -> None:
+        if self._is_new[row]:
+            self._isolation = np.minimum(self._isolation, self._beliefs.distances([row]).sum(0)[0])
+        self._is_new[row], self._requested[row] = False, examples

@@ -19,10 +19,12 @@ setup = Setup("builtin", None, "cpu", "auto", 1, 1, (), ())
 with open_pool(setup, Demand(1, False, 1, 60), None) as pool:
     pool.conditions
     family = psutil.Process().children(recursive=True)
+    sockets = [socket for p in family for socket in p.net_connections()]
+    servers = [p for p in family if p.name() in ("raylet", "gcs_server")]
     print(json.dumps({
         "commands": [" ".join(p.cmdline()) for p in family],
-        "listening": [c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"],
-        "usage": [p.environ().get("RAY_USAGE_STATS_ENABLED") for p in family if p.name() in ("raylet", "gcs_server")],
+        "listening": [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"],
+        "usage": [p.environ().get("RAY_USAGE_STATS_ENABLED") for p in servers],
     }))
 """
 # A private network with an outside address and route that lead nowhere, for Ray to be tempted by.
