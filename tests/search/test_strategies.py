@@ -116,7 +116,7 @@ def test_one_objective_or_three(strategy, objectives):
 def test_racing_stops_poor_settings_early_and_takes_up_paused_ones():
     searcher = searcher_for("auto", GRID, "search.examples=128")
     drive(searcher)
-    spent = {size: 0 for size in (8, 16)}
+    spent = dict.fromkeys((8, 16), 0)
     for trial in searcher.trials:
         spent[trial.point.parameters["block_size"]] += trial.examples
     assert spent[16] > 3 * spent[8]
