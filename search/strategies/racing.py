@@ -45,6 +45,7 @@ class Racing(Strategy):
         self._isolation = np.full(len(points), np.inf)
         self._measured: dict[int, Trial] = {}
         self._queue: deque[int] = deque()
+        self._awaits_news = False
         self._starts = _STARTS_PER_AXIS * sum(len(axes) + 1 for axes in domain.axes.values())
         if goal.trials:
             self._starts = min(self._starts, goal.trials // 2)
@@ -66,7 +67,7 @@ class Racing(Strategy):
 
     def observe(self, trial: Trial) -> None:
         row = self._rows[trial.point.config]
-        self._requested[row] = trial.examples
+        self._requested[row], self._awaits_news = trial.examples, False
         if trial.error:
             self._limits[row] = 0
             self._measured.pop(row, None)
@@ -93,8 +94,9 @@ class Racing(Strategy):
             return int(np.where(unmeasured, self._isolation, -1).argmax())
         while self._queue and not is_open[self._queue[0]]:
             self._queue.popleft()
-        if not self._queue and is_open.any() and self._measured:
+        if not self._queue and is_open.any() and self._measured and not self._awaits_news:
             self._queue.extend(self._most_valuable(is_open, is_thrifty))
+            self._awaits_news = not self._queue
         return self._queue.popleft() if self._queue else None
 
     def _most_valuable(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> list[int]:
