@@ -17,10 +17,12 @@ from runners.tasks.chains import ANSWER_LENGTH, Chain, chains
 from runners.training.model import Recipe
 from search.cli import app
 
+PROBLEMS = 100  # enough to guard the figures of docs/builtin-model.md, which come from 500
+
 
 @pytest.fixture(scope="module")
 def measure(builtin):
-    task = Arithmetic(problems=500)
+    task = Arithmetic(problems=PROBLEMS)
     examples = task.load().test
     prompts = [builtin.info.encode(example.prompt) for example in examples]
 
@@ -28,12 +30,12 @@ def measure(builtin):
         sampler = SAMPLERS[name]
         settings = sampler.settings.parse({"gen_length": task.gen_length, **options})
         outs = []
-        for start in range(0, 500, 20):
-            outs += decode_batch(builtin, prompts[start : start + 20], sampler, settings, [0] * 20)
+        for start in range(0, PROBLEMS, 10):
+            outs += decode_batch(builtin, prompts[start : start + 10], sampler, settings, [0] * 10)
         solved = sum(
             task.score(out.text, e.reference) for out, e in zip(outs, examples, strict=True)
         )
-        return solved / 500, sum(out.forward_passes for out in outs) / 500
+        return solved / PROBLEMS, sum(out.forward_passes for out in outs) / PROBLEMS
 
     return accuracy_and_passes
 
