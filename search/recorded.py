@@ -12,6 +12,7 @@ import pandas as pd
 
 from runners.errors import InputError, suggest
 from runners.text_files import decode_text
+from search.columns import NOT_PARAMETERS
 from search.metrics import FIELDS
 from search.replay import Table
 from search.space.axes import Choices
@@ -19,9 +20,6 @@ from search.space.domain import Domain, Point
 
 _MEASURED = ("correct", "tokens", "seconds")
 _REQUIRED = ("sampler", "example", *_MEASURED)
-NOT_PARAMETERS = frozenset(
-    {*_REQUIRED, *FIELDS, "trial", "state", "label", "split", "sample", "global_passes", "output"}
-)
 _VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ import yaml
 from runners.errors import InputError
 from runners.text_files import decode_text
 
-MAX_BYTES = 256 * 1024
-MAX_ITEMS = 100_000
+MAX_BYTES = 64 * 1024
+MAX_ITEMS = 20_000
 MAX_DEPTH = 20
+MAX_TEXT = 4096
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?\d{1,18}")
-_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_FLOAT = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = "looks like a decimal comma. Write decimals with a point, as in 0.5."
 
 
@@ -35,6 +36,16 @@ class Item:
     key: str
     folder: Path
     """What a relative path here is relative to."""
+    must_be_here: bool = True
+    """False for a path that only the machine which runs the space need have."""
+
+    def for_cluster(self) -> "Item":
+        """The same, but with its absolute paths taken on trust."""
+        if isinstance(self.value, dict):
+            return replace(self, value={k: item.for_cluster() for k, item in self.value.items()})
+        if isinstance(self.value, list):
+            return replace(self, value=[item.for_cluster() for item in self.value])
+        return replace(self, must_be_here=not str(self.value).startswith("/"))
 
     def error(self, message: str) -> LocatedError:
         return LocatedError(": ".join(filter(None, [self.place, self.key, message])))
@@ -48,6 +59,8 @@ class Item:
             raise
         except InputError as error:
             raise self.error(str(error)) from None
+        except OSError as error:
+            raise self.error(f"{error.strerror}.") from None
 
     def entries(self) -> dict[str, "Item"]:
         if self.value is None:
@@ -66,7 +79,10 @@ class Item:
         return str(self.value)
 
     def path(self) -> Path:
-        return (self.folder / Path(self.text()).expanduser()).resolve()
+        try:
+            return (self.folder / Path(self.text()).expanduser()).resolve()
+        except RuntimeError as error:  # no such user, or links in a circle
+            raise self.error(str(error)) from None
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -99,6 +115,8 @@ class _Reader:
         self._count = 0
 
     def read(self, text: str, key: str) -> Item:
+        # Indentation that was pasted from a web page.
+        text = re.sub("(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
         try:
             self._check_depth(text)
             node = yaml.compose(text, yaml.SafeLoader)
@@ -148,11 +166,11 @@ class _Reader:
         if isinstance(node, yaml.MappingNode):
             return self._item(self._mapping(node, key, depth), key, at)
         if isinstance(node, yaml.SequenceNode):
-            # [4,8,16] is fine, but in [0,5, 0,7] some commas are tighter than others.
             tight = [pair for pair in pairwise(node.value) if _joined_digits(*pair)]
-            if tight and len(tight) < len(node.value) - 1 and _may_be_decimals(tight):
+            if _may_be_decimals(tight, len(node.value)):
                 raise here.error(f"'{tight[0][0].value},{tight[0][1].value}' {_DECIMAL_COMMA}")
             return self._item([self._convert(n, key, n, depth + 1) for n in node.value], key, at)
+        _check_text(node.value, here)
         if re.fullmatch(r"\d+,\d+", node.value):
             raise here.error(f"'{node.value}' {_DECIMAL_COMMA} Large numbers take no separator.")
         return self._item(_scalar(node), key, at)
@@ -167,6 +185,7 @@ class _Reader:
         for name, value in node.value:
             if not isinstance(name, yaml.ScalarNode):
                 raise self._item(None, key, name).error("A key must be a plain name.")
+            _check_text(name.value, self._item(None, key, name))
             if name.tag.endswith(":merge"):
                 for source in self._convert(value, key, name, depth + 1).listed():
                     merged = source.entries() | merged
@@ -178,6 +197,13 @@ class _Reader:
         return merged | own
 
 
+def _check_text(text: str, at: Item) -> None:
+    if len(text) > MAX_TEXT:
+        raise at.error(f"A key or value may have at most {MAX_TEXT:,} characters.")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise at.error("This holds a character that is not text.")
+
+
 def _join(key: str, name: Any) -> str:
     return f"{key}.{name}" if key else str(name)
 
@@ -187,8 +213,12 @@ def _joined_digits(first: yaml.Node, second: yaml.Node) -> bool:
     return digits and bool(second.start_mark.index == first.end_mark.index + 1)
 
 
-def _may_be_decimals(pairs: list[tuple[yaml.Node, yaml.Node]]) -> bool:
-    return any(whole.value == "0" for whole, _ in pairs)
+def _may_be_decimals(tight: list[tuple[yaml.Node, yaml.Node]], length: int) -> bool:
+    """[4,8,16] is fine; [0,5, 0,7], [1,5, 2,5] and [0,5,0,7] are not."""
+    zeros = sum(whole.value == "0" for whole, _ in tight)
+    if len(tight) == length - 1:  # no comma has a space after it
+        return zeros > 1
+    return zeros > 0 or length == 2 * len(tight) > 0
 
 
 def _scalar(node: yaml.Node) -> Any:

@@ -15,6 +15,7 @@ from runners.digests import digest
 from runners.errors import InputError
 from runners.options import Options
 from runners.samplers.base import SAMPLERS, Sampler, Settings
+from search.columns import RESERVED
 from search.space.axes import Axis, Choices, Range
 from search.space.document import Item
 from search.space.domain import Domain, Point
@@ -76,6 +77,11 @@ def read_entry(label: str, item: Item, gen_length: int) -> Entry:
     named = entries.pop("sampler", None)
     with (named or item).blamed():
         sampler = SAMPLERS.find(named.text() if named else label)
+        if taken := sorted(RESERVED.intersection(sampler.settings.model_fields)):
+            raise InputError(
+                f"Sampler '{sampler.name}' has a parameter '{taken[0]}', which is the name of a "
+                "column in exported tables. Rename the parameter."
+            )
     fixed: dict[str, Any] = {} if "gen_length" in entries else {"gen_length": gen_length}
     axes: dict[str, Axis] = {}
     for name, given in entries.items():
@@ -96,7 +102,7 @@ def read_value(options: type[Options], name: str, item: Item) -> Any:
     with item.blamed():
         options.check_name(name)
         if Path in options.types(name) and item.value is not None:
-            if not item.path().exists():
+            if item.must_be_here and not item.path().exists():
                 raise InputError(f"There is no file or folder {item.path()}.")
             return str(item.path())
         return options.parse_value(name, item.plain())

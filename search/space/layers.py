@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runners.errors import InputError, suggest
-from search.space.document import Item, read_file, read_flag
+from search.space.document import MAX_DEPTH, Item, read_file, read_flag
 
 # `model: x` is short for `model: {path: x}`.
 _SHORTHANDS = {"model": "path", "task": "name"}
@@ -40,6 +40,8 @@ def read_layers(path: Path | None, overrides: Sequence[str]) -> Item:
         keys = [key.strip() for key in dotted.split(".")]
         if not equals or not all(keys):
             raise InputError(f"--set {override}: Expected KEY=VALUE, as in search.trials=20.")
+        if len(keys) > MAX_DEPTH:
+            raise InputError(f"--set: A key may be nested at most {MAX_DEPTH} levels deep.")
         root = _assign(root, keys, read_flag(text, "--set", dotted), depth=0)
     return root
 
@@ -59,6 +61,7 @@ def _read_extending(path: Path, children: tuple[Path, ...]) -> Item:
     if parent is None:
         return root
     with parent.blamed():
+        parent.path()  # refuses what cannot be a path
         parent_path = find_space(parent.text(), path.parent)
         chain = (*children, path.resolve())
         if parent_path.resolve() in chain:

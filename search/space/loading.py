@@ -25,6 +25,7 @@ KEYS = (
     *("name", "baselines", "objectives", "constraints", "search", "select", "workers"),
     *("plugins", "extends"),
 )
+_MAX_ENTRIES = 200
 _DEFAULT_OBJECTIVES = ("accuracy", "tokens_per_second")
 
 
@@ -73,11 +74,13 @@ class Space:
         }
 
 
-def load_space(source: str | Path | None, overrides: Sequence[str] = ()) -> Space:
+def load_space(
+    source: str | Path | None, overrides: Sequence[str] = (), for_cluster: bool = False
+) -> Space:
     """`source` is a file or a shipped space's name; with None, `overrides` give everything."""
     path = None if source is None else find_space(source)
     root = read_layers(path, overrides)
-    given = root.entries()
+    given = (root.for_cluster() if for_cluster else root).entries()
     for key, item in given.items():
         if key not in KEYS:
             raise item.error(f"Unknown key '{key}'. {suggest(key, KEYS)}")
@@ -114,6 +117,7 @@ def _listed(item: Item) -> list[Item]:
 
 def _load_plugin(item: Item) -> Plugin:
     with item.blamed():
+        item.path()  # refuses what cannot be a path
         plugin = Plugin.find(item.text(), item.folder)
         plugin.load()
     return plugin
@@ -125,6 +129,8 @@ def _read_name(item: Item, path: Path | None) -> str:
     name = item.text()
     if re.search(r"[/\\\x00-\x1f]", name) or name in (".", ".."):
         raise item.error("The name becomes a folder's, so it cannot hold a slash or be only dots.")
+    if len(name.encode()) > 255:
+        raise item.error("The name becomes a folder's, so it cannot be over 255 bytes long.")
     return name
 
 
@@ -136,10 +142,11 @@ def _read_model(item: Item) -> ModelSection:
         given = entries["path"]
         source = given.text()
         is_name = source in BUILTIN or is_hub_id(source) or "/" not in source
-        if source not in BUILTIN and (given.path().exists() or not is_name):
-            source = str(given.path())
         with given.blamed():
-            check_source(source)
+            if source not in BUILTIN and (given.path().exists() or not is_name):
+                source = str(given.path())
+            if given.must_be_here:
+                check_source(source)
         entries["path"] = replace(given, value=source)
     model: ModelSection = read_options(ModelSection, entries, item)
     return model
@@ -156,6 +163,8 @@ def _read_task(item: Item) -> tuple[str, Task]:
 
 
 def _read_entries(item: Item, task: Task) -> list[Entry]:
+    if len(item.entries()) > _MAX_ENTRIES:
+        raise item.error(f"At most {_MAX_ENTRIES} entries are allowed.")
     return [read_entry(label, entry, task.gen_length) for label, entry in item.entries().items()]
 
 
@@ -189,6 +198,10 @@ def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
         _check_grid(space, items["search"].entries()["strategy"])
     if (space.search.trials or 0) > MAX_LISTED:
         raise items["search"].entries()["trials"].error(f"At most {MAX_LISTED:,} are allowed.")
+    for name, bounds in items["constraints"].entries().items():
+        limits = space.constraints[normalise(name)]
+        if limits.min is not None and limits.max is not None and limits.min > limits.max:
+            raise bounds.error(f"min ({limits.min:g}) is above max ({limits.max:g}).")
     for name in space.select.weights or {}:
         with items["select"].entries()["weights"].blamed():
             find_metric(name, space.task.samples)

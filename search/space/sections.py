@@ -30,7 +30,7 @@ class SearchSection(Options):
     examples: PositiveInt = 32
     confirm: NonNegativeInt = 128
     finalists: PositiveInt = 10
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     max_decodes: PositiveInt | None = None
     max_worker_hours: PositiveFloat | None = None
 

@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from runners import InputError
+from runners.samplers import SAMPLERS
 from search.budget import plan_budget
 from search.space.layers import shipped_spaces
 from search.space.loading import load_space
@@ -9,7 +10,8 @@ from search.space.loading import load_space
 HEAD = "model: builtin\ntask: arithmetic\nsamplers:\n  scan:\n"
 CLEAN = (
     HEAD
-    + "    topology: [brent_kung, sklansky]\n    cache_strategy: [dfs, index]\n    threshold: [0.1, 0.9]\n"
+    + "    topology: [brent_kung, sklansky]\n"
+    + "    cache_strategy: [dfs, index]\n    threshold: [0.1, 0.9]\n"
 )
 
 
@@ -44,6 +46,7 @@ def test_shipped_spaces_are_valid_and_describe_themselves(name, load):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.replace("0.1", "1e-1"),
+        CLEAN.replace("    ", "\xa0" * 4),
         CLEAN.replace("0.1", '"0.1"').replace("0.9", ".90"),
         CLEAN.replace(", ", ","),
         CLEAN.replace("brent_kung", "Brent-Kung")
@@ -70,6 +73,8 @@ def test_files_read_as_their_authors_meant(load, typed):
         (HEAD + "    threshold: []", 5, "empty"),
         (HEAD + "    threshold: 0,9", 5, "decimal comma"),
         (HEAD + "    threshold: [0,1, 0,1]", 5, "decimal comma"),
+        (HEAD + "    temperature: [1,5, 2,5]", 5, "decimal comma"),
+        (HEAD + "    temperature: [0,5,0,7]", 5, "decimal comma"),
         (HEAD + "    {threshold: 0,9}", 5, "decimal comma"),
         (HEAD + "    threshold: 0.5\n    threshold: 0.7", 6, "Duplicate key.*space.yaml:5"),
         (HEAD + "\tthreshold: 0.5", 5, "tabs"),
@@ -93,6 +98,15 @@ def test_files_read_as_their_authors_meant(load, typed):
         (HEAD + "baselines: {a: {sampler: llada, steps: [1, 2]}}", 5, "one value"),
         (HEAD + "baselines: {a: {sampler: llada, block_size: 7}}", 5, "does not divide"),
         (HEAD + "name: ../elsewhere", 5, "slash"),
+        (HEAD + "name: " + "a" * 300, 5, "255 bytes"),
+        (HEAD + "name: " + "a" * 5000, 5, "at most 4,096 characters"),
+        (HEAD + 'name: "a\\ud800"', 5, "not text"),
+        (HEAD + 'plugins: ["a\\0.py"]', 5, "not text"),
+        (HEAD + "plugins: [~no-such-user/a.py]", 5, "home directory"),
+        (HEAD + "extends: " + "a" * 300, 5, "too long"),
+        (HEAD + f"search: {{seed: '{2**63}'}}", 5, "less than"),
+        (HEAD + "constraints: {accuracy: {min: 0.9, max: 0.1}}", 5, "above max"),
+        (HEAD + "".join(f"  s{n}: {{sampler: scan}}\n" for n in range(200)), 3, "At most 200"),
         (HEAD + "extends: space.yaml", 5, "cycle"),
         (HEAD + "extends: absent.yaml", 5, "no space file"),
         (HEAD + "plugins: [absent.py]", 5, "Cannot read plugin"),
@@ -104,6 +118,7 @@ def test_files_read_as_their_authors_meant(load, typed):
         ("model: builtin\ntask: arithmetic\n", 1, "'samplers' is required"),
         ("", 1, "'model' is required"),
     ],
+    ids=lambda value: str(value).removeprefix(HEAD)[:40],
 )
 def test_an_error_names_the_file_line_and_cause(load, text, line, message):
     with pytest.raises(InputError, match=f"space.yaml:{line}: .*{message}"):
@@ -114,6 +129,26 @@ def test_an_alias_bomb_is_refused(load):
     lines = [f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 10)}]" for n in range(9)]
     with pytest.raises(InputError, match="aliases expanded"):
         load("\n".join(["k0: &k0 x", *lines]))
+
+
+def test_an_oversized_file_or_override_is_refused(load):
+    with pytest.raises(InputError, match="at most 64 KiB"):
+        load(CLEAN + "#" * 2**16)
+    with pytest.raises(InputError, match="20 levels"):
+        load(CLEAN, "a." * 2000 + "a=1")
+
+
+def test_a_parameter_cannot_take_the_name_of_an_exported_column(load, tmp_path):
+    (tmp_path / "clash.py").write_text(
+        "from runners.samplers.base import Settings, sampler\n"
+        "class Clash(Settings):\n    tokens: int = 1\n"
+        "sampler('clash', Clash)(lambda canvas, settings: None)\n"
+    )
+    try:
+        with pytest.raises(InputError, match=r"space\.yaml:5: .*parameter 'tokens'.*Rename"):
+            load(HEAD + "  clash: {}\nplugins: [clash.py]")
+    finally:
+        SAMPLERS._entries.pop("clash", None)
 
 
 def test_combinations_that_cannot_run_are_left_out_and_counted(load):
@@ -141,7 +176,8 @@ def test_extends_merges_and_paths_follow_the_file_that_names_them(load, tmp_path
     (tmp_path / "base" / "questions.jsonl").touch()
     parent = CLEAN.replace("arithmetic", "{name: gsm8k, data: questions.jsonl}")
     (tmp_path / "base" / "parent.yaml").write_text(parent + "  llada:\nname: parent\n")
-    child = "extends: base/parent.yaml\ntask: {shots: 2}\nsamplers:\n  scan: {threshold: 0.7}\n  llada: null"
+    child = "extends: base/parent.yaml\ntask: {shots: 2}\n"
+    child += "samplers:\n  scan: {threshold: 0.7}\n  llada: null"
     space = load(child)
     assert (space.name, space.size) == ("space", 4)
     assert (space.task.data, space.task.shots) == (tmp_path / "base" / "questions.jsonl", 2)
