@@ -12,6 +12,18 @@ class RunError(RuntimeError):
     """The input was valid, but the work failed."""
 
 
+def describe_error(error: BaseException) -> str:
+    """An exception from a user's code, in one line."""
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    package = str(getattr(error, "name", "")).split(".")[0]
+    if isinstance(error, ImportError) and package in ("search", "runners", "dashboards"):
+        text += (
+            f". Here `{package}` is always dllm-search's own package. "
+            "If you meant one of yours, give it another name."
+        )
+    return text
+
+
 def suggest(name: object, valid: Iterable[object]) -> str:
     """A sentence that offers the nearest valid name, or all of them if none is near."""
     names = [str(option) for option in valid]

@@ -3,10 +3,12 @@
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from runners.errors import InputError, RunError
 
@@ -21,30 +23,56 @@ _LOCAL = {
     # Ray lowers its workers' priority, which would let any other process stretch their timings.
     "RAY_worker_niceness": "0",
 }
-_OBJECT_STORE_BYTES = 256 * 2**20  # only token ids and text pass through it
+_OBJECT_STORE_BYTES = 256 * 2**20  # it holds token ids, text and at most a small model
+_CONNECT_SECONDS = 10
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_HTTP2_SETTINGS = b"\x04"
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
-    """With no `address`, and none in RAY_ADDRESS, Ray is started here and ended on exit."""
+def ray_session(address: str | None) -> Iterator[bool]:
+    """With no `address`, and none in RAY_ADDRESS, Ray is started here and ended on exit.
+
+    Yields whether the connection, and so every actor, ends with the session.
+    """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     is_local = address == "local"
     with patch.dict(os.environ, _ANYWHERE | (_LOCAL if is_local else {})):
         import ray  # only now, because it reads those variables as it is imported
 
         if ray.is_initialized():  # by the calling program, which will also end it
-            yield
+            yield False
             return
+        if address not in ("local", "auto"):
+            _check_reachable(address)
         try:
             _connect(address, is_local)
-            yield
+            yield True
         finally:
             ray.shutdown()
 
 
+def _check_reachable(address: str) -> None:
+    """Ray would try for many minutes, and not heed Ctrl-C meanwhile."""
+    advice = (
+        "Give the head's HOST:PORT (6379 by default), or its http:// address to `search submit`."
+    )
+    try:
+        place = urlsplit(f"//{address}")
+        if "://" in address or not place.hostname or place.port is None:
+            raise ValueError("that is not HOST:PORT")
+        with socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS) as head:
+            head.sendall(_HTTP2_GREETING)  # the head speaks gRPC, which its dashboard does not
+            if head.recv(4, socket.MSG_WAITALL)[3:] != _HTTP2_SETTINGS:
+                raise ValueError("something else listens there")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot join a Ray cluster at {address}: {reason}. {advice}") from None
+
+
 def _connect(address: str, is_local: bool) -> None:
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, worker
 
     with ExitStack() as during_start:
         if threading.current_thread() is threading.main_thread():  # Ray replaces this handler
@@ -53,6 +81,8 @@ def _connect(address: str, is_local: bool) -> None:
         during_start.enter_context(
             patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
         )
+        # It prints pages of a dead node's log on standard output, where our results go.
+        during_start.enter_context(patch.object(worker, "listen_error_messages", lambda *_: None))
         if is_local:
             during_start.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             # The API server probes cloud metadata addresses, even with the dashboard and usage

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from runners.digests import digest
-from runners.errors import InputError
+from runners.errors import InputError, describe_error
 
 _STAMP = "__source_digest__"  # which `code_version` reads
 
@@ -57,7 +57,7 @@ class Plugin:
             _execute(module, self.path, self.source, self.version)
         except (Exception, SystemExit) as error:
             del sys.modules[name]
-            raise InputError(f"{self._where(error)}: {type(error).__name__}: {error}") from error
+            raise InputError(f"{self._where(error)}: {describe_error(error)}") from error
 
     def neighbour_path(self, name: str) -> str:
         return str(Path(self.path).with_name(f"{name}.py"))

@@ -5,30 +5,33 @@ import resource
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from runners.errors import InputError, RunError
+from runners.errors import InputError, RunError, describe_error
 from runners.generation import Generation, decode_batch
-from runners.models.model import load_model
+from runners.models.model import choose_device, choose_dtype, load_model
 from runners.models.network import ALL
+from runners.models.parcel import Parcel
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS, Canvas
 
 
 @dataclass(frozen=True)
 class Setup:
-    model: str
-    revision: str | None
+    model: Parcel
     device: str
     dtype: str
     threads: int
     batch_size: int
     stops: tuple[str, ...]
     plugins: tuple[Plugin, ...]
+    release: str = field(default_factory=lambda: version("dllm-search"))
+    """The driver's. Results are stored under its samplers' versions."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,17 @@ class Decoded:
 @dataclass(frozen=True)
 class Failure:
     reason: str
+    broke_the_device: bool = False
+    """After some CUDA errors, every later call in the process fails too."""
+
+
+def survey(setup: Setup) -> Conditions:
+    """What this process would be timed under. No model is loaded."""
+    if (here := version("dllm-search")) != setup.release:
+        raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
+    device = choose_device(setup.device)
+    dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
+    return Conditions(_device_name(device), dtype, setup.threads, setup.batch_size)
 
 
 class Worker:
@@ -67,15 +81,10 @@ class Worker:
         for plugin in setup.plugins:
             plugin.load()
         self._setup = setup
-        self._model = model = load_model(setup.model, setup.device, setup.dtype, setup.revision)
+        with setup.model.opened() as source:
+            self._model = load_model(source, setup.device, setup.dtype, setup.model.revision)
         self._warm_samplers: set[str] = set()
         self._warm_up_passes()
-        self.conditions = Conditions(
-            device=_device_name(model.device),
-            dtype=str(model.dtype).removeprefix("torch."),
-            threads=setup.threads,
-            batch_size=setup.batch_size,
-        )
 
     def decode(self, chunk: Chunk) -> list[Decoded] | Failure:
         """An error fails this chunk's configuration only; the worker stays usable."""
@@ -83,10 +92,14 @@ class Worker:
             return self._decode(chunk)
         except (InputError, RunError) as error:
             reason = str(error)
-        except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
+        except (Exception, SystemExit) as error:
+            reason = describe_error(error)
         if self._model.device.type == "cuda":
-            torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
+            try:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
+            except RuntimeError:
+                return Failure(reason, broke_the_device=True)
         return Failure(reason)
 
     def _decode(self, chunk: Chunk) -> list[Decoded]:

@@ -1,3 +1,3 @@
-from search.cli import main
+from _dllm_search import main
 
 main()

@@ -1,14 +1,17 @@
 """Starts a sweep or an evaluation: checks, then the store and workers, then the work."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from runners.errors import RunError
-from runners.pool import Demand, open_pool
+from runners.capacity import Demand
+from runners.errors import InputError, RunError
+from runners.models.parcel import Parcel
+from runners.pool import Pool, open_pool
 from runners.worker import Failure, Setup
 from search.budget import plan_budget
 from search.measurer import Measurer
@@ -18,13 +21,15 @@ from search.progress import Progress, Snapshot, show_progress
 from search.run import Run
 from search.space.loading import Space, load_space
 from search.store.database import writing
-from search.store.journal import Journal, check_setup
+from search.store.journal import Journal, check_setup, stored_setup
 from search.store.study import optuna_storage
 from search.sweep import Sweep
 from search.trials import Trial
 from search.workload import Workload, prepare_evaluation, prepare_sweep
 
 log = logging.getLogger(__name__)
+Workers = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any]]]
+"""Opens a pool, as `open_pool` does."""
 
 
 def launch(
@@ -39,19 +44,24 @@ def launch(
 
 
 def run_sweep(space: Space, out: str | Path | None, address: str | None) -> Run:
+    folder = _run_folder(out or Path("runs") / space.name)
     workload = prepare_sweep(space)
-    budget = plan_budget(space, workload.domain)
-    folder = Path(out or Path("runs") / space.name).expanduser().resolve()
+    run = sweep(workload, folder, partial(open_pool, address=address))
+    write_outputs(run)
+    return run
+
+
+def sweep(workload: Workload, folder: Path, workers: Workers) -> Run:
+    budget = plan_budget(workload.space, workload.domain)
     log.info("Up to %d trials and %s decodes, in %s.", budget.trials, f"{budget.decodes:,}", folder)
     run = Run(folder)
     page = DashboardPage(run)
     with (
-        _started(workload, folder, address) as (journal, measurer, progress),
+        _started(workload, folder, workers) as (journal, measurer, progress),
         optuna_storage(folder) as storage,
     ):
         Sweep(workload, budget, journal, storage, measurer, progress, page.refresh_if_due).run()
     page.refresh()
-    write_outputs(run)
     return run
 
 
@@ -59,15 +69,19 @@ def run_evaluation(
     space: Space, limit: int | None, out: Path, address: str | None
 ) -> tuple[Run, int]:
     """Measure each entry of `space` on the test set. Also says how much of it a search sees."""
+    folder = _run_folder(out)
     workload = prepare_evaluation(space, limit)
     trials = [Trial(number, point) for number, point in enumerate(workload.domain.points)]
-    folder = out.expanduser().resolve()
 
     def check(label: str, outcome: Records | Failure) -> None:
         if isinstance(outcome, Failure):
             raise RunError(f"'{label}' failed: {outcome.reason}")
 
-    with _started(workload, folder, address) as (journal, measurer, progress):
+    with _started(workload, folder, partial(open_pool, address=address)) as (
+        journal,
+        measurer,
+        progress,
+    ):
         journal.save_trials([(trial, "COMPLETE", {}) for trial in trials])
         journal.freeze_finalists([trial.number for trial in trials])
         journal.set_phase("evaluating")
@@ -81,16 +95,27 @@ def run_evaluation(
     return Run(folder), workload.searchable_in_test
 
 
+def _run_folder(out: str | Path) -> Path:
+    folder = Path(out).expanduser().resolve()
+    if "/runtime_resources/working_dir_files/" in folder.as_posix():
+        raise InputError(
+            f"{folder} is in Ray's temporary copy of the working folder, which Ray deletes or "
+            "replaces at will. Add --out with an absolute path on a disk that lasts."
+        )
+    return folder
+
+
 @contextmanager
 def _started(
-    workload: Workload, folder: Path, address: str | None
+    workload: Workload, folder: Path, workers: Workers
 ) -> Iterator[tuple[Journal, Measurer, Progress]]:
     space = workload.space
     with ExitStack() as stack:
         engine = stack.enter_context(writing(folder))
         check_setup(engine, workload.setup)
         log.info("Starting workers.")
-        pool = stack.enter_context(open_pool(_worker_setup(workload), _demand(workload), address))
+        device = stored_setup(engine).get("device")
+        pool = stack.enter_context(workers(_worker_setup(workload), _demand(workload), device))
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         journal = Journal(engine, workload, asdict(conditions))
@@ -114,8 +139,7 @@ def _started(
 def _worker_setup(workload: Workload) -> Setup:
     space = workload.space
     return Setup(
-        model=space.model.path,
-        revision=workload.model.checkpoint.commit,  # a branch could move while workers start
+        model=Parcel.of(workload.model.checkpoint, workload.setup["model"]["weights"]),
         device=space.model.device,
         dtype=space.model.dtype,
         threads=space.workers.threads,

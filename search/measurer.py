@@ -2,17 +2,19 @@
 
 import os
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Engine
 
 from runners.digests import digest
 from runners.errors import RunError
-from runners.pool import Pool
+from runners.pool import Lost, Outcome, Pool
 from runners.worker import Chunk, Decoded, Failure
+from search.interrupts import interrupts_held
 from search.metrics import Records
 from search.space.domain import Point
 from search.store.decodes import Item, Stored, add_decodes, add_scores, read_output
@@ -21,6 +23,7 @@ from search.workload import Problem, Workload
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
+_ATTEMPTS = 3
 OnDone = Callable[[Records | Failure], None]
 
 
@@ -41,9 +44,12 @@ class _Work:
     claimed: dict[Item, Problem] = field(default_factory=dict)
     """Queued, on a worker, or being scored."""
     sent: int = 0
+    deaths: Counter[Item] = field(default_factory=Counter)
 
 
 Ticket = tuple[_Work, list[Item]]
+_Output = tuple[Item, int, str]
+"""With the id of its stored decode."""
 
 
 class Measurer:
@@ -54,7 +60,7 @@ class Measurer:
         self._work: dict[str, _Work] = {}
         self._ready: deque[tuple[OnDone, Records | Failure]] = deque()
         self._scoring: dict[Future[bool], tuple[_Work, Item, int]] = {}
-        self._scorers = ThreadPoolExecutor(min(os.cpu_count() or 1, pool.size * 2))
+        self._scorers = ThreadPoolExecutor(os.cpu_count())
         self._pace: dict[str, float] = {}
         self._shuffler = random.Random(0)
         self.decodes = 0
@@ -126,20 +132,23 @@ class Measurer:
 
     def advance(self, timeout: float) -> None:
         """Store what has come back, waiting up to `timeout` for it, and make the calls now due."""
+        self._pool.tend()
         self.dispatch()
         if self._ready:
             timeout = 0
         elif self._scoring:
             timeout = min(timeout, 0.02)
             if not self._pool.busy:
-                wait(self._scoring, timeout)
-        finished = self._pool.collect(timeout)
+                wait(self._scoring, timeout, FIRST_COMPLETED)
+        ended, outputs = self._collect(timeout)
+        for (work, items), outcome in ended:
+            if isinstance(outcome, Failure):
+                self._fail(work, outcome, items)
+            elif isinstance(outcome, Lost):
+                self._retry(work, outcome, items)
         self.dispatch()
-        for (work, items), result in finished:
-            if isinstance(result, Failure):
-                self._fail(work, result, items)
-            else:
-                self._store(work, items, result)
+        for work, unscored in outputs:
+            self._score(work, unscored)
         for future in [future for future in self._scoring if future.done()]:
             work, item, decode = self._scoring.pop(future)
             self._settle(work, [(item, decode, future.result())])
@@ -149,6 +158,20 @@ class Measurer:
 
     def close(self) -> None:
         self._scorers.shutdown(wait=False, cancel_futures=True)
+        with suppress(Exception):  # the store or the cluster may be what ended the run
+            self._collect(timeout=0)
+
+    def _collect(
+        self, timeout: float
+    ) -> tuple[list[tuple[Ticket, Outcome]], list[tuple[_Work, list[_Output]]]]:
+        """Decodes are stored before anything else is done that could fail."""
+        with interrupts_held():
+            ended = self._pool.collect(timeout)
+            return ended, [
+                (work, self._store(work, items, outcome))
+                for (work, items), outcome in ended
+                if isinstance(outcome, list)
+            ]
 
     def _stored(self, point: Point) -> Stored:
         with self._engine.connect() as connection:
@@ -163,7 +186,7 @@ class Measurer:
         fitting = min(_CHUNK_SECONDS / self._pace.get(work.point.config, usual), _MAX_CHUNK)
         return max(1, int(fitting // batch)) * batch
 
-    def _store(self, work: _Work, items: list[Item], results: list[Decoded]) -> None:
+    def _store(self, work: _Work, items: list[Item], results: list[Decoded]) -> list[_Output]:
         rows: list[dict[str, object]] = [
             {
                 "setup": self._setup,
@@ -186,9 +209,9 @@ class Measurer:
         self.decodes, self.seconds = self.decodes + len(rows), self.seconds + seconds
         self._pace[work.point.config] = seconds / len(rows)
         outputs = [result.generation.text or "" for result in results]
-        self._score(work, list(zip(items, ids, outputs, strict=True)))
+        return list(zip(items, ids, outputs, strict=True))
 
-    def _score(self, work: _Work, outputs: list[tuple[Item, int, str]]) -> None:
+    def _score(self, work: _Work, outputs: list[_Output]) -> None:
         verdicts = []
         for item, decode, output in outputs:
             problem = work.claimed[item]
@@ -221,6 +244,16 @@ class Measurer:
                 work.orders.remove(order)
                 self._ready.append((order.on_done, self.stored_records(work.point, order.problems)))
         self._retire(work)
+
+    def _retry(self, work: _Work, lost: Lost, items: Sequence[Item]) -> None:
+        if lost.death:
+            work.deaths.update(items)
+        if work.orders and max(work.deaths[item] for item in items) < _ATTEMPTS:
+            work.queued.extendleft(reversed(items))
+            work.sent -= len(items)
+        else:  # with no orders it has already failed, and nobody hears of this
+            reason = f"The worker died on each of {_ATTEMPTS} attempts: {lost.death}"
+            self._fail(work, Failure(reason), items)
 
     def _fail(self, work: _Work, failure: Failure, items: Sequence[Item]) -> None:
         """Chunks of this configuration that are still out are stored when they come back."""

@@ -16,7 +16,7 @@ from search.space.sections import SelectSection
 from search.store.database import FILE_NAME, is_being_written, reading
 from search.store.reader import Launch, Reader
 
-_ENDINGS = ("finished", "interrupted", "failed")
+_ENDINGS = ("finished", "interrupted", "failed", "copied unfinished")
 
 
 class Run:

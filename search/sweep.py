@@ -10,18 +10,18 @@ from optuna.storages import RDBStorage
 from runners.errors import RunError
 from runners.worker import Failure
 from search.budget import Budget
+from search.failures import FailureWatch
 from search.measurer import Measurer
 from search.metrics import SECONDS, Records, reported_metrics, summarise
 from search.progress import Progress, Snapshot
 from search.searcher import Searcher
 from search.space.domain import Point
 from search.store.journal import Journal
-from search.store.study import StudyMirror
+from search.store.mirror import StudyMirror
 from search.trials import Trial
 from search.workload import Workload
 
 log = logging.getLogger(__name__)
-_FAILURES_BEFORE_GIVING_UP = 8
 _POLL_SECONDS = 0.25
 
 
@@ -46,12 +46,14 @@ class Sweep:
         )
         self._metrics = [metric for metric in metrics if workload.scored or not metric.is_share]
         self._baseline_pace: dict[str, float] = {}
-        self._failures_in_a_row = 0
         self._phase = "searching"
-        self._retrying = journal.has_failed_trials()
+        failed_before = journal.failed_trials()
+        self._watch = FailureWatch(workload.domain, failed_before)
+        self._frozen = None if failed_before else journal.frozen_finalists
+        journal.freeze_finalists(self._frozen)  # before saving makes the failed trials look new
         self._searcher = Searcher(space.search.strategy, workload.domain, goal, self._restored())
         trials = self._searcher.trials
-        self._mirror = StudyMirror(storage, journal.study, workload.domain, goal, trials)
+        self._mirror = StudyMirror(storage, journal.study, workload.domain, goal)
         self._save(trials)
         if trials:
             log.info("Resuming with %d trials from earlier launches.", len(trials))
@@ -84,12 +86,10 @@ class Sweep:
         searcher, measurer = self._searcher, self._measurer
         for point in self._workload.baselines:
             measurer.order(point, self._problems, partial(self._baseline_done, point))
-        frozen = None if self._retrying else self._journal.frozen_finalists
-        if frozen is not None:
+        if self._frozen is not None:
             self._drain()
-            return [searcher.trials[number] for number in frozen]
+            return [searcher.trials[number] for number in self._frozen]
 
-        self._journal.freeze_finalists(None)
         while True:
             measurer.dispatch()
             if measurer.wants_work and (
@@ -165,15 +165,10 @@ class Sweep:
         if isinstance(outcome, Failure):
             log.warning("Trial %d failed: %s", trial.number, outcome.reason)
             self._searcher.fail(trial, outcome.reason)
-            self._failures_in_a_row += 1
         else:
             self._searcher.report(trial, outcome)
-            self._failures_in_a_row = 0
         self._save([trial])
-        # Once something has run, a streak of failures may be just one bad corner of the space.
-        allowed = _FAILURES_BEFORE_GIVING_UP * (25 if self._searcher.measured else 1)
-        if self._failures_in_a_row >= allowed:
-            raise RunError(f"{allowed} trials in a row failed. The last: {trial.error}")
+        self._watch.check(trial, self._searcher.trials)
 
     def _why_nothing_ran(self) -> str:
         trials = self._searcher.trials
@@ -192,9 +187,7 @@ class Sweep:
         rows = [
             (t, self._state(t, if_partial), summarise(t.records, self._metrics)) for t in trials
         ]
-        self._journal.save_trials(rows)  # first, because Optuna's study is rebuilt from it
-        for row in rows:
-            self._mirror.update(*row)
+        self._journal.save_trials(rows, self._mirror)
 
     def _snapshot(self) -> Snapshot:
         searcher, budget, options = self._searcher, self._budget, self._options

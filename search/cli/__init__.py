@@ -16,6 +16,7 @@ from search.cli import (
     probing,
     reading,
     replaying,
+    submitting,
     sweeping,
     training,
 )
@@ -28,7 +29,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (sweeping, reading, figures, decoding, probing, replaying, benchmarks, catalogue):
+for _module in (
+    sweeping,
+    submitting,
+    reading,
+    figures,
+    decoding,
+    probing,
+    replaying,
+    benchmarks,
+    catalogue,
+):
     app.add_typer(_module.commands)
 app.add_typer(training.commands, name="train")
 

@@ -5,6 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+SpaceSource = Annotated[str, Argument(help="A space file, or the name of a shipped space.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20."),
+]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 OutputFile = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
 Address = Annotated[

@@ -11,11 +11,14 @@ from search.cli.output import notice, show
 from search.cli.replaying import Only, parse_only, read_table
 
 commands = typer.Typer()
+_TRIALS = (2500, 25_000)
+_WORKERS = (64, 256, 512, 1024, 2048, 4096)
+_DECODE_SECONDS, _BUSY = 5, 0.95
 
 
 @commands.command()
 def bench(
-    suite: Annotated[Literal["frontier"] | None, Argument(help="Default: all.")] = None,
+    suite: Annotated[Literal["frontier", "scale"] | None, Argument(help="Default: all.")] = None,
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
     ] = None,
@@ -28,9 +31,42 @@ def bench(
     """Run our benchmarks.
 
     frontier: the decodes that each search needs to find a table's frontier.
+
+    scale: the trials and the workers that one driver can carry.
     """
     if suite in (None, "frontier"):
         _frontier(table, only, methods, seeds)
+    if suite in (None, "scale"):
+        _scale()
+
+
+def _scale() -> None:
+    import os
+
+    from runners.local_ray import ray_session
+    from search.bench.scale import EXAMPLES, Cost, busy_share, long_run
+
+    def both(cost: Cost, unit: float = 1) -> str:
+        return f"{cost.wall * unit:.1f} ({cost.cpu * unit:.1f})".rjust(15)
+
+    show("One driver with SIMULATED workers (no model ran). Ray, SQLite and Optuna are real.")
+    show(f"{os.cpu_count()} cores, at a load of {os.getloadavg()[0]:.1f}.")
+    with ray_session("local"):
+        show(f"\nRandom search, {EXAMPLES} examples for each trial. Wall time (CPU time).")
+        headings = ("ms per trial", "Report, s", "status, s", "pareto, s", "Peak GB")
+        show("Trials" + "".join(heading.rjust(15) for heading in headings))
+        for trials in _TRIALS:
+            run = long_run(trials)
+            times = both(run.per_trial, 1000) + "".join(
+                map(both, (run.report, run.status, run.pareto))
+            )
+            show(f"{trials:6,}{times}{run.peak_memory / 1e9:15.2f}")
+        show(f"\nWorkers   Busy, at {_DECODE_SECONDS} seconds for each decode")
+        for count in _WORKERS:
+            share = busy_share(count, _DECODE_SECONDS)
+            show(f"{count:7,}{share:7.1%}")
+            if share < _BUSY:
+                break
 
 
 def _frontier(

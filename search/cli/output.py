@@ -19,7 +19,7 @@ class NoticeHandler(logging.Handler):
 
 
 def show(text: str) -> None:
-    print(printable(text.rstrip("\n")))
+    print(printable(text.rstrip("\n")), flush=True)
 
 
 def deliver(content: str | bytes, path: Path | None) -> None:

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from runners.errors import InputError
-from search.cli.arguments import Address
+from search.cli.arguments import Address, Overrides, SpaceSource
 from search.cli.output import deliver, notice, show
 
 if TYPE_CHECKING:
@@ -21,11 +21,8 @@ commands = typer.Typer()
 
 @commands.command()
 def launch(
-    space: Annotated[str, Argument(help="A space file, or the name of a shipped space.")],
-    overrides: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20."),
-    ] = None,
+    space: SpaceSource,
+    overrides: Overrides = None,
     out: Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")] = None,
     address: Address = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the size and cost.")] = False,

@@ -1,34 +1,25 @@
 """Opens a run's SQLite file safely: one writer, any number of readers, a known format."""
 
-import os
+import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from runners.errors import InputError, RunError
+from search.store import mounts
+from search.store.connections import as_the_writer, connect
 from search.store.tables import FORMAT_VERSION, metadata
 
+log = logging.getLogger(__name__)
 FILE_NAME = "study.db"
 _LOCK_NAME = ".lock"
 _APPLICATION_ID = int.from_bytes(b"dllm")
-_BUSY_SECONDS = 30
-
-
-def connect(path: Path, read_only: bool = False) -> sqlite3.Connection:
-    # SQLite reads a WAL file by making two more beside it, unless told that nothing can change.
-    sealed = read_only and not os.access(path.parent, os.W_OK) and not _has_log(path)
-    uri = f"file:{quote(str(path))}" + ("?immutable=1" if sealed else "")
-    connection = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, check_same_thread=False)
-    # In WAL mode, NORMAL keeps every commit through a crash of ours, and a whole file through
-    # a power cut, without waiting for the disk after each decode.
-    connection.execute("PRAGMA query_only = ON" if read_only else "PRAGMA synchronous = NORMAL")
-    return connection
+_READER_WAIT_MS = 5000
 
 
 @contextmanager
@@ -46,9 +37,8 @@ def reading(folder: Path) -> Iterator[Connection]:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[Engine]:
-    """The right to write to the run, which is created if need be."""
-    path = folder / FILE_NAME
+def locked(folder: Path) -> Iterator[None]:
+    """The right to change the run's folder, which is created if need be."""
     lock = FileLock(folder / _LOCK_NAME, timeout=1)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,14 +47,26 @@ def writing(folder: Path) -> Iterator[Engine]:
         raise InputError(f"Another launch is running in {folder}. Wait, or use --out.") from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    engine = create_engine(f"sqlite:///{FILE_NAME}", creator=lambda: connect(path))
     try:
-        with _explained(path):
-            _prepare(engine, path)
-            yield engine
+        yield
     finally:
-        engine.dispose()  # closing the last connection folds the log into the file
         lock.release()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Engine]:
+    path = folder / FILE_NAME
+    with locked(folder), as_the_writer(path), _explained(path):
+        _mention_network(folder)
+        engine = create_engine(f"sqlite:///{FILE_NAME}", creator=lambda: connect(path))
+        try:
+            _prepare(engine, path)
+            try:
+                yield engine
+            finally:
+                _fold_in_log(engine, path)
+        finally:
+            engine.dispose()
 
 
 def is_being_written(folder: Path) -> bool:
@@ -77,6 +79,23 @@ def is_being_written(folder: Path) -> bool:
         return True
     except OSError:
         return False
+
+
+def _mention_network(folder: Path) -> None:
+    mount = mounts.mount_of(folder)
+    if mount.is_network:
+        log.info("%s is on %s: until this launch ends, others read a copy.", folder, mount.kind)
+        if not mount.shares_locks:
+            log.warning("Other machines may not see its lock. Launch it from only one at a time.")
+
+
+def _fold_in_log(engine: Engine, path: Path) -> None:
+    """Closing does this only if no reader, such as a dashboard, has the file open."""
+    with suppress(DBAPIError), engine.connect() as connection:  # the disk may be full
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
+        _, logged, folded = connection.exec_driver_sql("PRAGMA wal_checkpoint(FULL)").one()
+        if folded < logged:
+            log.warning("Until a reader closes %s, copy %s-wal along with it.", path, path.name)
 
 
 def _prepare(engine: Engine, path: Path) -> None:
@@ -109,10 +128,6 @@ def _is_new(connection: Connection, path: Path) -> bool:
             "Upgrade dllm-search. The file was left as it is."
         )
     return False
-
-
-def _has_log(path: Path) -> bool:
-    return path.with_name(path.name + "-wal").exists()
 
 
 @contextmanager

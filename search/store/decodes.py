@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, func, insert, select
 
 from search.metrics import FIELDS, Records
 from search.store.tables import decodes, scores
@@ -19,6 +19,8 @@ class Item:
     sample: int
 
 
+_LAST_ID = select(func.max(decodes.c.id))
+_ADD_DECODE, _ADD_SCORE = insert(decodes), insert(scores).prefix_with("OR IGNORE")
 _OF_CONFIG = (
     select(decodes.c.prompt, decodes.c.sample, decodes.c.id, scores.c.scorer, scores.c.correct)
     .add_columns(*(decodes.c[field] for field in FIELDS[1:]))
@@ -57,13 +59,15 @@ class Stored:
 
 
 def add_decodes(connection: Connection, rows: Sequence[dict[str, object]]) -> list[int]:
-    statement = insert(decodes).returning(decodes.c.id, sort_by_parameter_order=True)
-    return list(connection.execute(statement, rows).scalars())
+    """Returns their ids. With one writer they can be told in advance, and go in one statement."""
+    first = (connection.scalar(_LAST_ID) or 0) + 1
+    connection.execute(_ADD_DECODE, [row | {"id": n} for n, row in enumerate(rows, first)])
+    return list(range(first, first + len(rows)))
 
 
 def add_scores(connection: Connection, verdicts: Iterable[tuple[int, str, bool]]) -> None:
     rows = [{"decode": d, "scorer": scorer, "correct": right} for d, scorer, right in verdicts]
-    connection.execute(insert(scores).prefix_with("OR IGNORE"), rows)
+    connection.execute(_ADD_SCORE, rows)
 
 
 def read_output(connection: Connection, decode: int) -> str:

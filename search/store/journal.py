@@ -10,19 +10,22 @@ from runners.digests import digest
 from runners.errors import InputError
 from search.space.domain import Point
 from search.store import tables
-from search.trials import Trial
+from search.store.mirror import StudyMirror, TrialRow
 from search.workload import Workload
 
 _UPSERT_TRIAL = insert(tables.trials).prefix_with("OR REPLACE")
 
 
-def check_setup(engine: Engine, setup: Mapping[str, Any]) -> None:
-    """Refuse to add to results from another model, protocol or device. `setup` may be partial."""
+def stored_setup(engine: Engine) -> Mapping[str, Any]:
+    """The model, protocol and device of the decodes that are here. Empty if there are none."""
     used = exists().where(tables.decodes.c.setup == tables.setups.c.id)
     with engine.connect() as connection:
-        stored = connection.scalar(select(tables.setups.c.description).where(used))
-    changes = list(_changes(stored, setup)) if stored else []
-    if changes:
+        return connection.scalar(select(tables.setups.c.description).where(used)) or {}
+
+
+def check_setup(engine: Engine, setup: Mapping[str, Any]) -> None:
+    """Refuse to add to results from another model, protocol or device. `setup` may be partial."""
+    if changes := list(_changes(stored_setup(engine), setup)):
         raise InputError(
             "This run folder holds results that new ones must not be mixed with:\n"
             + "".join(f"  {change}\n" for change in changes)
@@ -70,6 +73,8 @@ class Journal:
             )
             self._launch = added.scalar_one()
             self._add_examples(connection, workload)
+            left_by_a_kill = update(tables.trials).where(tables.trials.c.state == "RUNNING")
+            connection.execute(left_by_a_kill.values(state="PRUNED"))
 
     def earlier_points(self) -> list[tuple[Point, bool]]:
         """Every point ever tried here, and whether in this study. Those come first, in order."""
@@ -80,15 +85,14 @@ class Journal:
             rows = connection.execute(query).all()
         return [(Point(*row[:4]), row.study == self.study) for row in rows]
 
-    def has_failed_trials(self) -> bool:
-        failed = exists().where(
-            tables.trials.c.study == self.study, tables.trials.c.state == "FAIL"
-        )
+    def failed_trials(self) -> set[int]:
+        trials = tables.trials.c
+        query = select(trials.number).where(trials.study == self.study, trials.state == "FAIL")
         with self._engine.connect() as connection:
-            return bool(connection.scalar(select(failed)))
+            return set(connection.scalars(query))
 
-    def save_trials(self, trials: Sequence[tuple[Trial, str, Mapping[str, float]]]) -> None:
-        """Each comes with its state and metrics."""
+    def save_trials(self, trials: Sequence[TrialRow], mirror: StudyMirror | None = None) -> None:
+        """In one transaction, so that no kill leaves Optuna's study at odds with ours."""
         rows = [
             {
                 "study": self.study,
@@ -107,6 +111,8 @@ class Journal:
         if rows:
             with self._engine.begin() as connection:
                 connection.execute(_UPSERT_TRIAL, rows)
+                if mirror:
+                    mirror.write(connection, trials)
 
     def freeze_finalists(self, numbers: Sequence[int] | None) -> None:
         self._update(finalists=numbers)

@@ -12,11 +12,13 @@ from tests.support import environment
 # It imports Ray first, as a notebook might, so Ray has already read its defaults.
 SCRIPT = """
 import json, psutil, ray
-from runners.pool import Demand, open_pool
+from runners.capacity import Demand
+from runners.models.parcel import Parcel
+from runners.pool import open_pool
 from runners.worker import Setup
 
-setup = Setup("builtin", None, "cpu", "auto", 1, 1, (), ())
-with open_pool(setup, Demand(1, False, 1, 60), None) as pool:
+setup = Setup(Parcel("builtin"), "cpu", "auto", 1, 1, (), ())
+with open_pool(setup, Demand(1, False, 1, 60)) as pool:
     pool.conditions
     family = psutil.Process().children(recursive=True)
     sockets = [socket for p in family for socket in p.net_connections()]

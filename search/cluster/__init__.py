@@ -1,0 +1,1 @@
+"""Takes a space to a cluster that shares no disk with this machine, and brings its run back."""

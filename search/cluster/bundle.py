@@ -1,0 +1,85 @@
+"""Packs a space, and the local files that it names, into a job's working folder."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from runners.options import Options
+from runners.plugins import Plugin
+from search.space.loading import Space
+
+log = logging.getLogger(__name__)
+SPACE_FILE = "space.yaml"
+MAX_BYTES = 90 * 2**20  # the Jobs API takes 100 MiB
+
+
+def write_bundle(space: Space, target: Path) -> None:
+    """The space goes as one file, with what it extends and every override applied."""
+    with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
+        bundle, described = _Bundle(archive), space.describe()
+        described["plugins"] = [bundle.add_plugin(plugin) for plugin in space.plugins]
+        bundle.relocate(described["task"], type(space.task))
+        for section, entries in (("samplers", space.samplers), ("baselines", space.baselines)):
+            for entry in entries:
+                bundle.relocate(described[section][entry.label], entry.sampler.settings)
+        if Path(space.model.path).is_absolute():
+            described["model"]["path"] = bundle.add(space.model.path)
+        # JSON is YAML in which no text can be taken for a number.
+        archive.writestr(SPACE_FILE, json.dumps(described, ensure_ascii=False, indent=1))
+
+
+class _Bundle:
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive, self._room = archive, MAX_BYTES
+        self._placed: dict[str, str] = {}
+
+    def add_plugin(self, plugin: Plugin) -> str:
+        if plugin.path not in self._placed:
+            folder, name = self._new_folder(), Path(plugin.path).name
+            self._archive.writestr(f"{folder}/{name}", plugin.source)
+            for module, source in plugin.neighbours.items():
+                self._archive.writestr(f"{folder}/{module}.py", source)
+            self._placed[plugin.path] = f"{folder}/{name}"
+        return self._placed[plugin.path]
+
+    def relocate(self, values: dict[str, Any], options: type[Options]) -> None:
+        for name in options.model_fields:
+            if Path in options.types(name) and (given := values.get(name)):
+                many = isinstance(given, list)
+                values[name] = [p and self.add(p) for p in given] if many else self.add(given)
+
+    def add(self, source: str) -> str:
+        """Where the job will find this file or folder."""
+        if source not in self._placed:
+            self._placed[source] = self._copy(Path(source)) or source
+        return self._placed[source]
+
+    def _copy(self, path: Path) -> str | None:
+        files, room = [], self._room
+        for file in _files(path):
+            files.append(file)
+            if (room := room - file.stat().st_size) < 0:
+                break
+        if room < 0 or not files:
+            why = f"would take the job over {MAX_BYTES // 2**20} MiB" if files else "is not here"
+            log.info("%s %s, so the cluster must have it at that path.", path, why)
+            return None
+        self._room, place = room, f"{self._new_folder()}/{path.name}"
+        for file in files:
+            self._archive.write(file, place / file.relative_to(path))
+        return place
+
+    def _new_folder(self) -> str:
+        return f"files/{len(self._placed)}"
+
+
+def _files(path: Path) -> Iterator[Path]:
+    """Hidden ones, such as a clone's history, stay behind."""
+    if path.is_file():
+        yield path
+    for file in path.rglob("*"):
+        if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts):
+            yield file

@@ -1,0 +1,27 @@
+"""Keeps Ctrl-C and SIGTERM from landing between a decode's return and its storing."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """One that arrives inside is raised on the way out. A second does not wait."""
+    held = False
+
+    def hold(*_: object) -> None:
+        nonlocal held
+        if held:
+            raise KeyboardInterrupt
+        held = True
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is signal.default_int_handler:
+                    restore.callback(signal.signal, number, signal.signal(number, hold))
+        yield
+    if held:
+        raise KeyboardInterrupt

@@ -1,0 +1,108 @@
+"""Workers and nodes die, hang and join, and configurations fail, while the sweep goes on."""
+
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import search
+from runners import InputError, RunError
+from runners.models.checkpoint import Checkpoint
+from runners.models.parcel import Parcel
+from search.cluster.transfer import pack, unpack
+from search.failures import FailureWatch
+from search.run import view_of
+from search.space.loading import load_space
+from search.trials import Trial
+from tests.faults.project import query, wait_until
+from tests.support import DATA, run_search
+
+
+def test_nodes_come_and_go_under_a_live_run(cluster, project):
+    project.write_space({"variant": list(range(5000)), "pause": 0.2})
+    launch = project.launch("--address", cluster.address)
+
+    def nodes():
+        return {entry["node"] for entry in project.diary()}
+
+    wait_until(lambda: len(nodes()) == 2, launch)
+    assert {entry["gpus"] for entry in project.diary()} == {"0"}
+    assert "Another launch is running" in project.launch().ends_with(2)
+    unpack(pack(project.run), project.root / "copy")
+    assert view_of(search.load_run(project.root / "copy")).phase == "copied unfinished"
+
+    with closing(sqlite3.connect(project.run / "study.db")) as long_reader:
+        long_reader.execute("BEGIN")
+        (before,) = long_reader.execute("SELECT count(*) FROM dllm_decodes").fetchone()
+        shutil.rmtree(project.folder / "weights")  # as on a node that never had the model
+        cluster.kill_node(cluster.second_node)
+        launch.says("A worker died")
+        other_type = cluster.add_node("B")
+        cluster.second_node = cluster.add_node("A")
+        launch.says("its B: this run is timed on")
+        wait_until(lambda: cluster.second_node in nodes(), launch)
+        assert len(project.stored()) > before
+    cluster.kill_node(other_type)
+    assert other_type not in nodes()
+
+    with closing(sqlite3.connect(project.run / "study.db")) as idle_reader:
+        idle_reader.execute("SELECT count(*) FROM dllm_decodes").fetchall()
+        launch.process.send_signal(signal.SIGTERM)
+        launch.ends_with(130)
+        (project.root / "alone").mkdir()
+        shutil.copy(project.run / "study.db", project.root / "alone")
+    assert set(query(project.root / "alone", "SELECT * FROM dllm_decodes")) == project.stored()
+    # Only the last few were cut short, so the chunks that died with the node were made again.
+    trials = search.load_run(project.run).trials()
+    assert set(trials.state[:-5]) == {"COMPLETE"}
+
+
+def test_a_fault_fails_its_own_configuration_only(cluster, project):
+    faults = ["raise", "memory", "hang", "crash", "none"]
+    project.write_space(
+        {"fault": faults},
+        search={"strategy": "grid", "examples": 1, "confirm": 0},
+        workers={"timeout": 5},
+    )
+    assert "\x1b" not in project.launch("--address", cluster.address).ends_with(0)
+    assert list(search.load_run(project.run).trials().state) == ["FAIL"] * 4 + ["COMPLETE"]
+    status = " ".join(run_search("status", project.run).stdout.split())
+    for reason in ("ValueError: a bug", "allocate", "took over 5 seconds", "each of 3 attempts"):
+        assert reason in status
+    assert "\x1b" not in status
+
+
+def test_when_everything_fails_the_run_stops_early_with_the_cause(cluster, project):
+    project.write_space({"fault": "raise", "variant": list(range(100))}, workers={"count": 1})
+    log = project.launch("--address", cluster.address).ends_with(1)
+    assert "Error: The first 8 trials all failed. The last: ValueError: a bug" in log
+    assert len(search.load_run(project.run).trials()) < 12
+    assert "RUNNING" not in project.states()
+
+
+def fail_in_turn(failed_before=(), working=()):
+    """How many trials of the paper's grid fail before the sweep gives up."""
+    domain = load_space("prefix_scan").domain()
+    watch, trials = FailureWatch(domain, failed_before), []
+    for number, point in enumerate(domain.points):
+        trials.append(Trial(number, point, error=None if number in working else "no"))
+        try:
+            watch.check(trials[-1], trials)
+        except RunError:
+            break
+    return sum(bool(trial.error) for trial in trials)
+
+
+def test_a_bad_corner_or_known_failures_do_not_end_a_sweep():
+    assert fail_in_turn() == 200
+    assert fail_in_turn(working=range(100, 972)) == 100
+    assert fail_in_turn(failed_before=range(972), working=[0]) == 971
+
+
+def test_a_worker_refuses_a_large_model_that_its_node_lacks_or_has_another_of(tmp_path):
+    identity = Checkpoint.find(DATA / "llada").identity()
+    for source, cause in [(tmp_path / "absent", "on every node"), (DATA / "dream", "not the one")]:
+        with pytest.raises(InputError, match=cause), Parcel(str(source), None, identity).opened():
+            pass
