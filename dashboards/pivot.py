@@ -43,10 +43,6 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
         differences = [("accuracy_difference", choice) for choice in choices[1:]]
         columns = [*(("accuracy", choice) for choice in shown), *differences, *columns]
     labels = [*["Model"] * has_models, "Task", *map(parameter_label, keys)]
-    captions = (
-        view.conditions.caption(counted(cells["examples"], SPLITS[cells["split"].iloc[0]]))
-        for view, cells in runs
-    )
     return Table(
         titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
         groups=[*[""] * len(labels), *(column_title(metric) for metric, _ in columns)],
@@ -54,7 +50,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
             [*map(Cell, names), *(_cell(by_choice.get(choice), name) for name, choice in columns)]
             for names, by_choice in lines
         ],
-        caption="; ".join(dict.fromkeys(captions)),
+        caption=_caption(runs),
         note=_note(runs, compared, choices),
         labels=len(labels),
     )
@@ -69,6 +65,15 @@ def _cell(row: Row | None, metric: str) -> Cell:
         return Cell("-")
     cell = interval_cell(row, metric)
     return Cell(cell.text) if metric == "tokens_per_second" else cell
+
+
+def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
+    """Runs on one model and device name them once."""
+    tasks: dict[tuple[str, str], list[str]] = {}
+    for view, cells in runs:
+        on, examples = view.conditions, counted(cells["examples"], SPLITS[cells["split"].iloc[0]])
+        tasks.setdefault((on.model_name, on.hardware), []).append(f"{on.task_name}, {examples}")
+    return "; ".join(" · ".join([model, *own, device]) for (model, device), own in tasks.items())
 
 
 def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: list[str]) -> str:

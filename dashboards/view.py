@@ -36,9 +36,12 @@ class Conditions:
         shots = f" {self.task['shots']}-shot" if self.task.get("shots") else ""
         return f"{value_label(self.task['name'])}{shots}"
 
+    @property
+    def hardware(self) -> str:
+        return f"{self.device}, {self.dtype}, batch {self.batch_size}"
+
     def caption(self, examples: str) -> str:
-        hardware = f"{self.device}, {self.dtype}, batch {self.batch_size}"
-        return " · ".join([self.model_name, self.task_name, examples, hardware])
+        return " · ".join([self.model_name, self.task_name, examples, self.hardware])
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(
