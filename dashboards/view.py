@@ -155,3 +155,12 @@ class RunView:
         if counts.empty:
             return self.conditions.caption("no examples yet")
         return self.conditions.caption(f"{counted(counts, 'search example')} per trial")
+
+
+def enough_to_lead(examples: Sequence[int], finalists: int) -> int:
+    """The fewest examples with which a trial may lead: luck on a handful does not count.
+
+    It is over half of what the best-measured few have, so one that runs ahead does not oust them.
+    """
+    most = sorted((count for count in examples if count), reverse=True)[:finalists]
+    return min(most, default=0) // 2 + 1

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dashboards.view import enough_to_lead
 from runners.errors import InputError
 from search.frontier import as_gains, on_frontier
 from search.metrics import METRICS, Metric, Records, find_metric
@@ -13,7 +14,6 @@ from search.statistics import Interval, interval, paired_difference, paired_rati
 from search.store.reader import Reader
 
 Row = dict[str, Any]
-Constraints = Mapping[str, Mapping[str, float]]
 
 
 def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
@@ -23,7 +23,7 @@ def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
     objectives = [find_metric(name) for name in space["objectives"]]
     baselines = launch.description["baselines"]
     if launch.finalists is None:
-        contenders = _leading_trials(trials, objectives, space["constraints"])
+        contenders = _leading_trials(trials, space)
     else:
         contenders = [trials[number] for number in launch.finalists]
     split, measured = _measure(reader, [*contenders, *baselines])
@@ -115,12 +115,13 @@ def _column(values: list[Any]) -> Any:
     return values
 
 
-def _leading_trials(
-    trials: Sequence[Row], objectives: Sequence[Metric], constraints: Constraints
-) -> list[Row]:
-    most = max((trial["examples"] for trial in trials if not trial["error"]), default=0)
-    solid = [trial for trial in trials if trial["examples"] > most / 2 and not trial["error"]]
-    solid = [trial for trial in solid if _within(trial["metrics"], constraints)]
+def _leading_trials(trials: Sequence[Row], space: Mapping[str, Any]) -> list[Row]:
+    objectives = [find_metric(name) for name in space["objectives"]]
+    working = [trial for trial in trials if not trial["error"]]
+    least = enough_to_lead([trial["examples"] for trial in working], space["search"]["finalists"])
+    solid = [
+        t for t in working if t["examples"] >= least and _within(t["metrics"], space["constraints"])
+    ]
     solid = list({trial["config"]: trial for trial in reversed(solid)}.values())
     values = np.array([[trial["metrics"][m.name] for m in objectives] for trial in solid])
     gains = as_gains(values.reshape(-1, len(objectives)), objectives)
@@ -164,7 +165,7 @@ def _with_bounds(name: str, span: Interval) -> Row:
     return {name: span.value, f"{name}_low": span.low, f"{name}_high": span.high}
 
 
-def _within(row: Row, constraints: Constraints) -> bool:
+def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:
     return all(
         bounds.get("min", -np.inf) <= row[name] <= bounds.get("max", np.inf)
         for name, bounds in constraints.items()

@@ -7,7 +7,7 @@ samplers:
   scan: # the paper's winner is Brent-Kung with a moderate ratio and frequent merges; the rest is ours
     topology: brent_kung
     cache_strategy: bfs
-    block_size: 8
+    block_size: 16
     remask_ratio: 0.5
     merge_steps: 0.25
     threshold: 0.9

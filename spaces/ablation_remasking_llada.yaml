@@ -5,7 +5,7 @@ model: GSAI-ML/LLaDA-8B-Instruct
 task: {name: gsm8k, shots: 5}
 
 samplers:
-  scan: {block_size: 16, gen_length: [256, 512]}
+  scan: {gen_length: [256, 512]}
 
 baselines:
   one token per pass (64): null

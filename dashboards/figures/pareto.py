@@ -37,7 +37,7 @@ from dashboards.view import RunView
 
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
 _MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
-_BASELINE = "Baseline"
+_BASELINE, _FRONTIER = "Baseline", "Frontier of the search"
 _BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
 _BY_STATE = {"COMPLETE": _MEASURED, "PRUNED": _STOPPED, "RUNNING": _UNFINISHED}
 _LOOKS = {  # from the bottom layer to the top
@@ -84,7 +84,7 @@ def pareto_chart(
     ]
     frontiers = list(_frontiers(points, x, y, by_run))
     legend = styles | _kind_keys(searched)
-    legend |= {"Frontier": Style()} if frontiers else {}
+    legend |= {_FRONTIER: Style()} if frontiers else {}
     legend |= {m.key: replace(m.style, colour=INK) for m in layers if m.key not in legend}
     if "Recommended" in legend:
         legend["Recommended"] = replace(_STAR, size=8)
@@ -217,7 +217,7 @@ def _frontiers(points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]
     for run, rows in points[points["on_frontier"]].sort_values(x).groupby("run"):
         if len(rows) > 1:
             style = Style(by_run.get(str(run), Style(INK)).colour)
-            yield Line(rows[x] * axis_scale(x), rows[y] * axis_scale(y), style, "Frontier")
+            yield Line(rows[x] * axis_scale(x), rows[y] * axis_scale(y), style, _FRONTIER)
 
 
 def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:

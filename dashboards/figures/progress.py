@@ -19,7 +19,7 @@ from dashboards.chart import (
     Style,
     number_axis,
 )
-from dashboards.view import RunView
+from dashboards.view import RunView, enough_to_lead
 
 _CHECKPOINTS = 100
 _CURVES = {
@@ -70,8 +70,8 @@ def _checkpoints(view: RunView, history: pd.DataFrame) -> Iterator[dict[str, flo
     *_, (_, final) = _estimates(view, history, ends[-1:])
     spent = history["decodes"].cumsum().to_numpy()
     for end, (counts, gains) in zip(ends, _estimates(view, history, ends), strict=True):
-        # As in an unfinished run's table: luck on a few examples does not make a leader.
-        solid = np.flatnonzero(counts > counts.max() / 2)
+        least = enough_to_lead(counts.tolist(), view.space["search"]["finalists"])
+        solid = np.flatnonzero(counts >= least)
         leaders = solid[_unbeaten(gains[solid])]
         yield {
             "decodes": int(spent[end - 1]),
@@ -91,7 +91,7 @@ def _estimates(
         for part in ("top", "bottom")
     )
     maximised = np.isin(view.objectives, view.maximised)
-    counts = np.zeros(len(names))
+    counts = np.zeros(len(names), dtype=int)
     top, bottom = np.zeros((2, len(names), len(view.objectives)))
     for part in map(slice, [0, *ends], ends):
         np.add.at(counts, configs[part], 1)

@@ -37,6 +37,7 @@ def probe(
     check_figure_file(output)
     path = prepare(output or Path("influence.pdf"))
     import pandas as pd
+    import torch
     from rich.progress import Progress
 
     from dashboards.figures.influence import independence, influence_chart
@@ -58,6 +59,7 @@ def probe(
         raise InputError("A probe decodes greedily, one token per pass, so it takes no sampler.")
     workload = prepare_evaluation(space, examples)
     source, batch_size = space.model, space.workers.batch_size
+    torch.set_num_threads(space.workers.threads)
     loaded = load_model(source.path, source.device, source.dtype, source.revision)
 
     rows = []

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from dashboards.chart import Chart
 from dashboards.figures.confidence import confidence_chart
@@ -121,6 +122,7 @@ def _visits(settings: ScanSettings) -> list[Visit]:
 
 def _load_same_model(view: RunView) -> Model:
     source = view.pinned_model
+    torch.set_num_threads(view.space["workers"]["threads"])  # other counts round differently
     device = "cpu" if view.conditions.device.startswith("CPU") else "auto"
     model = load_model(source["path"], device, source["dtype"], source.get("revision"))
     if model.info.checkpoint.identity() != view.weights:

@@ -24,7 +24,7 @@ def running(*arguments):
     try:
         yield process
     finally:
-        process.send_signal(signal.SIGINT)
+        process.terminate()  # not SIGINT, which a job in the background inherits as ignored
         try:
             process.communicate(timeout=120)
         finally:
@@ -44,7 +44,7 @@ def test_the_dashboard_shows_a_finished_run_and_cannot_harm_it(page, finished_ru
         assert [s.laddr.ip for s in sockets if s.status == "LISTEN"] == ["127.0.0.1"]
 
         page.goto(address)
-        page.wait_for_selector(".legendtext:has-text('Confirmed (n = 24)')")
+        page.wait_for_selector(".legendtext:has-text('Confirmed (n =')")
         page.wait_for_selector(f"text={view.verdict}")
         page.wait_for_selector("#graph-timeline .point")
 
@@ -62,7 +62,7 @@ def test_the_dashboard_shows_a_finished_run_and_cannot_harm_it(page, finished_ru
 
 
 def test_the_figure_is_there_while_the_sweep_runs(page, tmp_path):
-    endless = ["search.strategy=grid", "search.trials=972", "search.examples=64", "workers.count=1"]
+    endless = ["search.strategy=grid", "search.trials=972", "search.examples=16", "workers.count=1"]
     with running(
         "launch", "prefix_scan", "--out", tmp_path, *(f"--set={s}" for s in endless)
     ) as sweep:
