@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from runners.errors import InputError, RunError
 
+log = logging.getLogger(__name__)
 _ANYWHERE = {
     # Under `uv run`, Ray would upload the working folder and build the workers a new environment.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -24,6 +25,7 @@ _LOCAL = {
     "RAY_worker_niceness": "0",
 }
 _OBJECT_STORE_BYTES = 256 * 2**20  # it holds token ids, text and at most a small model
+_STARTS = 3
 _CONNECT_SECONDS = 10
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS = b"\x04"
@@ -46,7 +48,16 @@ def ray_session(address: str | None) -> Iterator[bool]:
         if address not in ("local", "auto"):
             _check_reachable(address)
         try:
-            _connect(address, is_local)
+            for attempts_left in reversed(range(_STARTS)):
+                try:
+                    _connect(address, is_local)
+                    break
+                except RunError as error:
+                    # Ray gives its processes a fixed time to start, which a busy machine can miss.
+                    if not attempts_left or "timed out during startup" not in str(error):
+                        raise
+                    log.warning("Ray was too slow to start. Trying again.")
+                    ray.shutdown()
             yield True
         finally:
             ray.shutdown()
