@@ -153,8 +153,8 @@ class Measurer:
             work, item, decode = self._scoring.pop(future)
             self._settle(work, [(item, decode, future.result())])
         while self._ready:
-            on_done, outcome = self._ready.popleft()
-            on_done(outcome)
+            on_done, result = self._ready.popleft()
+            on_done(result)
 
     def close(self) -> None:
         self._scorers.shutdown(wait=False, cancel_futures=True)
