@@ -1,12 +1,9 @@
 """Keeps a run's Ray actors: starts them as room appears, all on one kind of device."""
 
 import logging
-import os
 import time
 from collections import Counter, deque
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from runners.capacity import Demand, Nodes, Share, describe_nodes
@@ -50,7 +47,6 @@ class Crew:
         """Of no use. Their actors stay, idle, so that no replacement is put in their place."""
         self._counted = self._last_staffed = self._reminded = time.monotonic()
         self._first_survey: float | None = None
-        self._working_folder = Path.cwd()
         self._recruit()
 
     @property
@@ -59,7 +55,6 @@ class Crew:
 
     def tend(self) -> None:
         """Call it often. It takes up new nodes, and ends a wait that leads nowhere."""
-        self._regain_working_folder()
         now = time.monotonic()
         if now - self._counted > _CENSUS_SECONDS:
             self._nodes, self._counted = self._census(), now
@@ -115,14 +110,6 @@ class Crew:
     def dismiss(self) -> None:
         for member in self.members + self._benched:
             self._ray.kill(member.actor)
-
-    def _regain_working_folder(self) -> None:
-        """A node that shares our disk deletes a job's working folder, and unpacks it anew."""
-        try:
-            Path.cwd()
-        except FileNotFoundError:
-            with suppress(OSError):
-                os.chdir(self._working_folder)
 
     def _census(self) -> Nodes:
         return {node["NodeID"]: node["Resources"] for node in self._ray.nodes() if node["Alive"]}

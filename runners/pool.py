@@ -1,10 +1,12 @@
 """Long-lived Ray actors, one for each GPU or core, each refilled as it frees."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from runners.capacity import Demand
@@ -39,10 +41,11 @@ class _Job(Generic[Ticket]):
 class Pool(Generic[Ticket]):
     """Runs chunks. Each is submitted with a ticket, which comes back with its outcome."""
 
-    def __init__(self, crew: Crew, timeout: float) -> None:
+    def __init__(self, crew: Crew, timeout: float, working_folder: Path) -> None:
         import ray
 
         self._ray, self._crew, self._timeout = ray, crew, timeout
+        self._working_folder = working_folder
 
     @property
     def size(self) -> int:
@@ -73,6 +76,7 @@ class Pool(Generic[Ticket]):
 
     def tend(self) -> None:
         """Call it between collections. It raises if the run is left without workers."""
+        self._regain_working_folder()
         for member in self._finished({m.awaited: m for m in self._crew.members if m.awaited}):
             self._crew.advance(member)
         self._crew.tend()
@@ -92,6 +96,14 @@ class Pool(Generic[Ticket]):
                 reason = f"A decode took over {self._timeout:g} seconds (workers.timeout)."
                 ended += self._replace(member, Failure(reason))
         return ended
+
+    def _regain_working_folder(self) -> None:
+        """A node that shares our disk deletes a job's working folder, and unpacks it anew."""
+        try:
+            Path.cwd()
+        except FileNotFoundError:
+            with suppress(OSError):
+                os.chdir(self._working_folder)
 
     def _finished(self, awaited: dict[Any, Member]) -> list[Member]:
         if not awaited:
@@ -135,10 +147,11 @@ def open_pool(
     setup: Setup, demand: Demand, device: str | None = None, address: str | None = None
 ) -> Iterator[Pool[Any]]:
     """Of several kinds of device, `device` is preferred."""
+    working_folder = Path.cwd()
     with ray_session(address) as ends_with_us:
         crew = Crew(setup, demand, device)
         try:
-            yield Pool(crew, demand.timeout)
+            yield Pool(crew, demand.timeout, working_folder)
         finally:
             if not ends_with_us:  # otherwise Ray does it, and may by now be too dead to ask
                 crew.dismiss()

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -77,7 +78,8 @@ class SimulatedWorkers:
 
     @contextmanager
     def open_pool(self, setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
-        yield Pool(_SimulatedCrew(self._lanes, self._count, setup, demand), demand.timeout)
+        crew = _SimulatedCrew(self._lanes, self._count, setup, demand)
+        yield Pool(crew, demand.timeout, Path.cwd())
 
     def busy_share(self) -> float:
         return float(self._ray.get(self._lanes.busy_share.remote()))

@@ -115,8 +115,8 @@ class _Reader:
         self._count = 0
 
     def read(self, text: str, key: str) -> Item:
-        # Indentation that was pasted from a web page.
-        text = re.sub("(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+        # Spaces that were pasted from a web page, where YAML needs plain ones.
+        text = re.sub("(?m)(?:^|(?<=:))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
         try:
             self._check_depth(text)
             node = yaml.compose(text, yaml.SafeLoader)

@@ -46,7 +46,7 @@ def test_shipped_spaces_are_valid_and_describe_themselves(name, load):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.replace("0.1", "1e-1"),
-        CLEAN.replace("    ", "\xa0" * 4),
+        CLEAN.replace("    ", "\xa0" * 4).replace(": ", ":\xa0"),
         CLEAN.replace("0.1", '"0.1"').replace("0.9", ".90"),
         CLEAN.replace(", ", ","),
         CLEAN.replace("brent_kung", "Brent-Kung")
