@@ -18,7 +18,9 @@ from search.strategies.beliefs import Beliefs
 
 _SHORTLIST, _RAYS, _OUTCOMES = 128, 32, 32
 _QUANTILES = ndtri((np.arange(_OUTCOMES) + 0.5) / _OUTCOMES)
-_BOLD = 1.0
+# Valuing one candidate at a time overlooks what it teaches about its neighbours, and so explores
+# too little. Widening every spread makes up for that.
+_WIDENING = 1.5
 
 
 def knowledge_gradients(
@@ -36,7 +38,7 @@ def knowledge_gradients(
     """
     posteriors = beliefs.posteriors(requested)
     means = np.stack([posterior.mean for posterior in posteriors])  # [M, C]
-    variances = np.stack([posterior.variance for posterior in posteriors]) * _BOLD**2
+    variances = np.stack([posterior.variance for posterior in posteriors]) * _WIDENING**2
     unit = np.maximum(beliefs.gains(means, variances)[0].max(0), 1e-12)
     directions = rays(1, _RAYS, len(unit), rng)[0]
 
