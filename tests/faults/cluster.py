@@ -65,17 +65,20 @@ def serve():
 
     def add(gpu_type, **options):
         resources = {f"accelerator_type:{gpu_type}": 1}
-        return cluster.add_node(num_cpus=1, num_gpus=1, resources=resources, **options)
+        for attempts_left in (2, 1, 0):  # a busy machine can miss Ray's fixed time limit
+            ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
+            try:
+                return cluster.add_node(
+                    num_cpus=1, num_gpus=1, resources=resources, **ports, **options
+                )
+            except Exception as error:
+                if not attempts_left or "timed out during startup" not in str(error):
+                    raise
+        return None
 
     cluster, nodes = cluster_utils.Cluster(), {}
     try:
-        head = add(
-            "A",
-            include_dashboard=True,
-            dashboard_host="127.0.0.1",
-            dashboard_port=free_port(),
-            dashboard_agent_listen_port=free_port(),
-        )
+        head = add("A", include_dashboard=True, dashboard_host="127.0.0.1")
         answer([cluster.address, f"http://{head.webui_url}"])
         for verb, subject in map(str.split, sys.stdin):
             if verb == "add":
