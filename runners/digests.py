@@ -14,6 +14,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_LENGTH]
 
 
+def decode_seed(seed: int, prompt_key: str, sample: int) -> int:
+    """From what is decoded alone, so that neither the worker nor the order of work matters."""
+    return int(digest([seed, prompt_key, sample])[:15], 16)
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]

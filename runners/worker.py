@@ -72,7 +72,7 @@ def survey(setup: Setup) -> Conditions:
         raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
     device = choose_device(setup.device)
     dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
-    return Conditions(_device_name(device), dtype, setup.threads, setup.batch_size)
+    return Conditions(device_name(device), dtype, setup.threads, setup.batch_size)
 
 
 class Worker:
@@ -133,7 +133,7 @@ class Worker:
             canvas.cached_pass(block, ALL, canvas.attention_mask(everything))
 
 
-def _device_name(device: torch.device) -> str:
+def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     name = platform.processor() or platform.machine()

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from search.metrics import Floats, Metric
 
-_NEGLIGIBLE_GAIN = 2e-5
-
 
 def as_gains(values: Floats, objectives: Sequence[Metric]) -> Floats:
     """Values [..., objective] turned so that more is better and 0 is worthless."""
@@ -57,14 +55,16 @@ def coverage(draws: Floats, directions: int, rng: np.random.Generator) -> Floats
     return reach(by_point, rays(count, directions, objectives, rng)).reshape(points, -1)
 
 
-def best_subset(covered: Floats, limit: int, chosen: Sequence[int] = ()) -> list[int]:
-    """Adds to `chosen` the rows that raise the hypervolume most, while any raises it at all."""
+def best_subset(
+    covered: Floats, limit: int, least_gain: float = 0.0, chosen: Sequence[int] = ()
+) -> list[int]:
+    """Adds to `chosen` the rows that raise the hypervolume most, while the rise is worth having."""
     chosen = list(chosen)
     reached = covered[chosen].max(0, initial=0.0)
     while len(chosen) < min(limit, len(covered)):
         gains = np.maximum(covered - reached, 0).mean(1)
         best = int(gains.argmax())
-        if gains[best] <= _NEGLIGIBLE_GAIN * reached.mean():
+        if gains[best] <= least_gain * reached.mean():
             break
         chosen.append(best)
         reached = np.maximum(reached, covered[best])

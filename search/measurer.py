@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Engine
 
-from runners.digests import digest
+from runners.digests import decode_seed
 from runners.errors import RunError
 from runners.pool import Lost, Outcome, Pool
 from runners.worker import Chunk, Decoded, Failure
@@ -126,7 +126,7 @@ class Measurer:
                 work.point.sampler,
                 work.point.parameters,
                 prompts=[work.claimed[item].token_ids for item in items],
-                seeds=[int(digest([self._seed, i.prompt, i.sample])[:15], 16) for i in items],
+                seeds=[decode_seed(self._seed, item.prompt, item.sample) for item in items],
             )
             self._pool.submit((work, items), chunk)
 

@@ -68,7 +68,9 @@ def replay(
     most = max(recorded.values())
     if examples is None:
         examples = most if strategy == "auto" else min(WHOLE_TRIAL_EXAMPLES, budgets[0])
-    goal = Goal(OBJECTIVES, min(examples, most), seed=seed, population=most, recorded=recorded)
+    goal = Goal(
+        OBJECTIVES, min(examples, most), seed=seed, least_gain=0, population=most, recorded=recorded
+    )
     searcher = Searcher(strategy, table.domain, goal)
     for budget in budgets:
         while trial := searcher.next(budget - searcher.ordered):

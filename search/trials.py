@@ -29,6 +29,8 @@ class Goal:
     finalists: int = 10
     seed: int = 0
     constraints: Sequence[Constraint] = ()
+    least_gain: float = 1e-3
+    """The share of the hypervolume that a further finalist must add, to be worth confirming."""
     population: float = np.inf
     """How many examples the true score is over. Only a recorded table has a finite number."""
     recorded: Mapping[str, int] = field(default_factory=dict)

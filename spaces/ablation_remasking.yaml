@@ -18,5 +18,5 @@ baselines:
   one token per pass (64): {sampler: llada, gen_length: 64}
   one token per pass (128): {sampler: llada, gen_length: 128}
 
-# Every cell is reported and none is picked, so there is nothing to confirm.
-search: {strategy: grid, examples: 128, confirm: 0}
+# A grid this small is confirmed whole, so every cell comes from test examples.
+search: {strategy: grid, examples: 1, confirm: 128}

@@ -13,4 +13,4 @@ baselines:
   one token per pass (256): {sampler: llada, gen_length: 256}
   one token per pass (512): {sampler: llada, gen_length: 512}
 
-search: {examples: 500}
+search: {confirm: 500}

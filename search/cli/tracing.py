@@ -13,7 +13,7 @@ from dashboards.figures.scan import Visit, attention_chart, network_chart
 from dashboards.labels import value_label
 from dashboards.tables import describe_settings
 from dashboards.view import Conditions, RunView
-from runners.digests import digest
+from runners.digests import decode_seed, digest
 from runners.errors import InputError
 from runners.models.model import Model, load_model
 from runners.plugins import Plugin
@@ -22,7 +22,7 @@ from runners.samplers.scan import ScanSettings
 from runners.samplers.scan_plan import network_levels
 from runners.samplers.topologies import TOPOLOGIES
 from runners.tracing import trace
-from runners.worker import _device_name
+from runners.worker import device_name
 from search.cli.output import notice
 from search.run import Run, open_reader, view_of
 
@@ -61,7 +61,7 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
 
     model, task = _load_same_model(view), view.conditions.task
     sampler = SAMPLERS.find(trial["sampler"])
-    seed = int(digest([view.space["search"]["seed"], digest(prompt), 0])[:15], 16)
+    seed = decode_seed(view.space["search"]["seed"], digest(prompt), sample=0)
     ids, settings = (
         model.info.encode(prompt, task["chat"]),
         sampler.settings.parse(trial["parameters"]),
@@ -92,7 +92,7 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
 
 def conditions_here(model: Model, path: str, task: Mapping[str, Any], batch: int) -> Conditions:
     dtype = str(model.dtype).removeprefix("torch.")
-    return Conditions(path, task, _device_name(model.device), dtype, batch)
+    return Conditions(path, task, device_name(model.device), dtype, batch)
 
 
 def _choose(run: Run, view: RunView, number: int | None, sampler: str | None = None) -> Subject:

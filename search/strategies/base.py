@@ -62,12 +62,16 @@ class WholeTrials(Strategy):
         self.tried.add(point.config)
         return Request(point, self.goal.examples_for(point))
 
-    def finalists(self) -> list[Trial]:
-        """The measured frontier, then the runners-up that noise is most likely to have hidden."""
-        goal, rng = self.goal, np.random.default_rng(self.goal.seed)
+    def contenders(self) -> list[Trial]:
+        """The whole trials that meet the constraints, no two of which decode alike."""
+        goal = self.goal
         whole = [t for t in self.trials if t.examples == goal.examples_for(t.point) and not t.error]
         first = {trial.point.config: trial for trial in reversed(whole)}
-        trials = [t for t in whole if first[t.point.config] is t and goal.is_feasible(t.records)]
+        return [t for t in whole if first[t.point.config] is t and goal.is_feasible(t.records)]
+
+    def finalists(self) -> list[Trial]:
+        """The measured frontier, then the runners-up that noise is most likely to have hidden."""
+        goal, trials, rng = self.goal, self.contenders(), np.random.default_rng(self.goal.seed)
         if not trials:
             return []
         gains = as_gains(np.array([t.values(goal.objectives) for t in trials]), goal.objectives)
@@ -84,7 +88,9 @@ class WholeTrials(Strategy):
         closeness[chosen] = np.inf
         near = np.argsort(-closeness, kind="stable")[: 10 * goal.finalists]
         draws = as_gains(self._plausible_values([trials[i] for i in near], rng), goal.objectives)
-        picked = best_subset(coverage(draws, 16, rng), goal.finalists, range(len(chosen)))
+        picked = best_subset(
+            coverage(draws, 16, rng), goal.finalists, goal.least_gain, range(len(chosen))
+        )
         return [trials[near[i]] for i in picked]
 
     def _plausible_values(self, trials: Sequence[Trial], rng: np.random.Generator) -> np.ndarray:

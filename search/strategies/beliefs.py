@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -10,7 +11,14 @@ from search.frontier import as_gains
 from search.metrics import Floats
 from search.space.domain import Domain, Point
 from search.strategies.geometry import Geometry
-from search.strategies.surrogate import Observation, Posterior, Surrogate, from_latent, to_latent
+from search.strategies.surrogate import (
+    Observation,
+    Posterior,
+    Seen,
+    Surrogate,
+    from_latent,
+    to_latent,
+)
 from search.trials import Goal, Trial
 
 _REFIT_GROWTH = 1.3
@@ -62,16 +70,12 @@ class Beliefs:
             zip(self.surrogates, similarities, strict=True)
         ):
             values = np.array([self._seen[row][index].after(n) for row, n in known])
-            now = surrogate.posterior(similar[past], rows[past], values, counts[past])
+            now = surrogate.posterior(Seen(rows[past], counts[past], similar[past]), values)
             if pending:
-                soon = surrogate.posterior(similar, rows, now.mean[rows], counts)
-                now = Posterior(now.mean, soon.variance, soon.explained)
+                soon = surrogate.posterior(Seen(rows, counts, similar), now.mean[rows])
+                now = replace(soon, mean=now.mean)
             posteriors.append(now)
         return posteriors
-
-    def variance_removed(self, variances: Floats, before: Floats, after: Floats) -> Floats:
-        pairs = zip(self.surrogates, variances, strict=True)
-        return np.stack([surrogate.variance_removed(v, before, after) for surrogate, v in pairs])
 
     def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         """From latent [surrogate, ...]: gains [..., objective], and the chance of feasibility."""

@@ -58,7 +58,10 @@ def knowledge_gradients(
     luck = np.stack([rng.permutation(_QUANTILES) for _ in posteriors])[:, None]  # [M, 1, Z]
     worth = np.zeros(len(rows))
     for plan in plans:
-        learnt = beliefs.variance_removed(variances, counts, plan[rows])
+        pairs = zip(beliefs.surrogates, posteriors, strict=True)
+        learnt = _WIDENING**2 * np.stack(
+            [s.variance_removed(p, rows, plan[rows]) for s, p in pairs]
+        )
         left = np.maximum(variances - learnt, 1e-12)[..., None]
         outcomes = utility(means[..., None] + np.sqrt(learnt)[..., None] * luck, left)  # [C, Z, W]
         after = np.maximum(outcomes, rivals[:, None]).mean(1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from search.space.domain import Point
 from search.strategies.base import WholeTrials
+from search.trials import Trial
 
 
 class Grid(WholeTrials):
@@ -19,6 +20,11 @@ class Grid(WholeTrials):
 
     def new_point(self) -> Point | None:
         return next(self._queue, None)
+
+    def finalists(self) -> list[Trial]:
+        """A grid with no more points than finalists is an ablation, and every cell is wanted."""
+        trials = self.contenders()
+        return trials if len(self.domain.distinct) <= self.goal.finalists else super().finalists()
 
 
 class Random(WholeTrials):

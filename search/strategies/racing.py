@@ -83,7 +83,7 @@ class Racing(Strategy):
         rows = sorted(self._measured, key=lambda row: -self._beliefs.counts[row])[:_MOST_CONTENDERS]
         draws = self._beliefs.draw_gains(rows, 256, rng)
         draws[:, draws.any(-1).mean(0) < _LEAST_CHANCE_FEASIBLE] = 0
-        chosen = best_subset(coverage(draws, 16, rng), self.goal.finalists)
+        chosen = best_subset(coverage(draws, 16, rng), self.goal.finalists, self.goal.least_gain)
         return [self._measured[rows[i]] for i in chosen]
 
     def _choose(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> int | None:

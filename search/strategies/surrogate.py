@@ -11,11 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.optimize import minimize
 
 from search.metrics import Floats, Metric, Records
 
+Rows = Sequence[int] | NDArray[np.intp]
+Flags = NDArray[np.bool_]
 _JITTER = 1e-7
 _PRIOR_WIDTH = 1.2  # of each hyperparameter's logarithm
 _MEAN_VARIANCE = 1.0  # of the constant mean: wide, on either latent scale
@@ -59,11 +62,25 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class Seen:
+    """Where the observations are."""
+
+    rows: Rows
+    """The candidate that each is of."""
+    counts: Floats
+    similarity: Floats
+    """[O, C]."""
+
+
+@dataclass(frozen=True)
 class Posterior:
     mean: Floats
     variance: Floats
     explained: Floats
     """[O, C]: the prior covariance of two candidates, less the product of their columns."""
+    lower: Floats
+    """[O, O]: the Cholesky factor of the observations' covariance."""
+    seen: Seen
 
 
 class Surrogate:
@@ -83,7 +100,7 @@ class Surrogate:
         counts = np.array([len(each.pulls) for each in seen], dtype=float)
         self._scale = max(float(values.var()), 0.02)
         self._fit_noise(self.similarity(gaps), seen)
-        noise = self._noise(self.similarity(gaps), range(len(seen)), counts)
+        noise = self._own_noise(self.similarity(gaps), range(len(seen)), counts)
         arguments = (gaps, noise, values - values.mean())
         bounds = [(centre - 6, centre + 4) for centre in self._prior]
         self._hyper = minimize(
@@ -95,20 +112,18 @@ class Surrogate:
         similar: Floats = np.exp(-np.tensordot(rates, gaps[1:], 1)) * (gaps[0] == 0)
         return similar
 
-    def posterior(
-        self, similarity: Floats, rows: Sequence[int], values: Floats, counts: Floats
-    ) -> Posterior:
-        """`similarity` is [O, C], and `rows` says which candidate each observation is of."""
+    def posterior(self, seen: Seen, values: Floats) -> Posterior:
+        similarity, rows, counts = seen.similarity, seen.rows, seen.counts
         signal, own = self._variances(self._hyper)
         cross = signal * similarity + _MEAN_VARIANCE
         cross[np.arange(len(rows)), rows] += own
-        covariance = cross[:, rows] + self._noise(similarity[:, rows], rows, counts)
+        covariance = cross[:, rows] + self._own_noise(similarity[:, rows], rows, counts)
         lower = cholesky(covariance, lower=True, check_finite=False)
         explained = solve_triangular(lower, cross, lower=True, check_finite=False)
         centre = values.mean()
         mean = centre + solve_triangular(lower, values - centre, lower=True) @ explained
         variance = signal + _MEAN_VARIANCE + own - np.einsum("oc,oc->c", explained, explained)
-        return Posterior(mean, np.maximum(variance, _JITTER), explained)
+        return Posterior(mean, np.maximum(variance, _JITTER), explained, lower, seen)
 
     def draws(
         self,
@@ -126,12 +141,19 @@ class Surrogate:
         noise = rng.standard_normal((count, len(rows))) @ cholesky(covariance)
         return from_latent(self.metric, posterior.mean[rows] + noise)
 
-    def variance_removed(self, variance: Floats, before: Floats, after: Floats) -> Floats:
-        """Of each point's `variance`, by going from `before` examples to `after`."""
-        unshared = self._example_variance * (1 - self._noise_shares[0]) + _JITTER
-        gained = (self._worth(after) - self._worth(before)) / unshared
-        removed: Floats = variance * (1 - 1 / (1 + variance * gained))
-        return removed
+    def variance_removed(self, posterior: Posterior, rows: Rows, counts: Floats) -> Floats:
+        """Of each candidate's variance, were it alone measured up to its count of examples."""
+        seen = posterior.seen
+        shared = self._noise(
+            seen.similarity[:, rows], np.equal.outer(seen.rows, rows), seen.counts, counts
+        )
+        # Part of its noise is known already, from other trials on the same examples.
+        known = solve_triangular(posterior.lower, shared, lower=True, check_finite=False)
+        entangled = np.einsum("oc,oc->c", posterior.explained[:, rows], known)
+        noise = self._example_variance / self._worth(counts) - np.einsum("oc,oc->c", known, known)
+        variance = posterior.variance[rows]
+        surprise = np.maximum(variance - 2 * entangled + noise, 0) + _JITTER
+        return np.asarray(np.minimum((variance - entangled) ** 2 / surprise, variance))
 
     def _worth(self, counts: Floats) -> Floats:
         """As many independent examples. The last few of a finite set settle the matter."""
@@ -142,15 +164,17 @@ class Surrogate:
         variances: Floats = self._scale * np.exp(hyper[-2:])
         return variances
 
-    def _noise(self, similarity: Floats, rows: Sequence[int], counts: Floats) -> Floats:
+    def _noise(self, similarity: Floats, same: Flags, first: Floats, second: Floats) -> Floats:
+        """The covariance of two sets of errors, from their counts of examples."""
         common, near = self._noise_shares
-        correlation = np.where(np.equal.outer(rows, rows), 1.0, common + near * similarity)
+        correlation = np.where(same, 1.0, common + near * similarity)
         # Two means over nested examples covary as the longer one varies.
-        overlap = 1 / self._worth(np.maximum.outer(counts, counts))
-        noise: Floats = self._example_variance * correlation * overlap + _JITTER * np.eye(
-            len(counts)
-        )
-        return noise
+        longer = self._worth(np.maximum.outer(first, second))
+        return np.asarray(self._example_variance * correlation / longer)
+
+    def _own_noise(self, similarity: Floats, rows: Rows, counts: Floats) -> Floats:
+        noise = self._noise(similarity, np.equal.outer(rows, rows), counts, counts)
+        return noise + _JITTER * np.eye(len(counts))
 
     def _fit_noise(self, similarity: Floats, seen: Sequence[Observation]) -> None:
         """How much examples vary, and how much of that two points share, by their similarity."""

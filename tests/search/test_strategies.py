@@ -62,6 +62,12 @@ def test_a_small_space_is_exhausted_with_no_repeats(strategy):
     assert {trial.point.parameters["block_size"] for trial in searcher.finalists()} == {16}
 
 
+def test_a_grid_small_enough_is_confirmed_whole():
+    searcher = searcher_for("grid", GRID, "search.finalists=12")
+    drive(searcher)
+    assert searcher.finalists() == searcher.trials
+
+
 @pytest.mark.parametrize("strategy", ["auto", "random", "tpe", "nsga2", "gp"])
 def test_ranges_and_several_samplers(strategy):
     searcher = searcher_for(strategy, CONDITIONAL, "search.trials=14")
