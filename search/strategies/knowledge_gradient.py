@@ -50,8 +50,12 @@ def knowledge_gradients(
     second, first = np.partition(np.pad(held, ((1, 0), (0, 0))), -2, 0)[-2:]
     better = np.array([[1 if s.metric.maximise else -1] for s in beliefs.surrogates])
     at_best = utility(means + 2 * better * np.sqrt(variances), variances)
-    hope = np.where(is_open, (at_best / np.maximum(first, 1e-12)).max(1), -1)
-    rows = np.argsort(-hope)[: min(_SHORTLIST, int(is_open.sum()))]
+    hope = (at_best / np.maximum(first, 1e-12)).max(1)
+    # Among all that could take a ray, draw lots: the most hopeful are often near copies.
+    priority = np.where(
+        hope > 1, 1 + is_held + rng.random(len(hope)) ** (1 / hope.clip(1, 4)), hope
+    )
+    rows = np.argsort(-np.where(is_open, priority, -1))[: min(_SHORTLIST, int(is_open.sum()))]
 
     rivals = np.where(held[rows] == first, second, first)  # [C, W]
     means, variances, counts = means[:, rows], variances[:, rows], beliefs.counts[rows]

@@ -23,6 +23,7 @@ _GROWTH = 1.5
 _STARTS_PER_AXIS = 4
 _MOST_CANDIDATES = 2000
 _REQUESTS_PER_ROUND = 3
+_NEAR_COPY = 0.1  # of an axis; one round never asks for two so close
 _NEGLIGIBLE_GAIN = 2e-6  # of the hypervolume, for each example
 _MOST_CONTENDERS = 400
 _LEAST_CHANCE_FEASIBLE = 1 / 3
@@ -111,8 +112,11 @@ class Racing(Strategy):
         if is_thrifty:
             worth[(worth < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
         in_flight = int((self._requested > counts).sum())  # many workers need many at a time
-        best = np.argsort(-worth, kind="stable")[: max(_REQUESTS_PER_ROUND, in_flight // 3)]
-        return [int(row) for row in best if worth[row] >= 0]
+        chosen: list[int] = []
+        while len(chosen) < max(_REQUESTS_PER_ROUND, in_flight // 3) and worth.max() >= 0:
+            chosen.append(int(worth.argmax()))
+            worth[self._beliefs.distances(chosen[-1:]).sum(0)[0] < _NEAR_COPY] = -1
+        return chosen
 
     def _next_counts(self, counts: Floats) -> Floats:
         wanted = np.maximum(counts + _FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
