@@ -79,7 +79,13 @@ def test_plain_ray_job_submit_from_a_folder_with_packages_named_like_ours(cluste
     assert "`runners` is always dllm-search's own package" in trials.error[1]
 
 
-def test_a_wrong_address_is_refused(cluster):
+@pytest.fixture
+def any_token(monkeypatch):
+    """Without one, Ray's client does not even try to connect."""
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+
+
+def test_a_wrong_address_is_refused(cluster, any_token):
     closed, dashboard = f"127.0.0.1:{free_port()}", cluster.url.removeprefix("http://")
     for address, cause in [
         (closed, "refused"),
@@ -93,7 +99,7 @@ def test_a_wrong_address_is_refused(cluster):
             Jobs(address)
 
 
-def test_a_cluster_that_never_answers_is_not_waited_for(monkeypatch):
+def test_a_cluster_that_never_answers_is_not_waited_for(monkeypatch, any_token):
     monkeypatch.setattr("runners.local_ray._CONNECT_SECONDS", 0.1)
     monkeypatch.setattr("runners.jobs._TIMEOUTS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
