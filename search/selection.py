@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -86,7 +86,24 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
         sentences.append("No setting got any example right, so check the model and the task.")
     if row["role"] == "baseline" and (results["role"] == "finalist").any():
         sentences.append("No searched setting does better under this rule.")
-    return Recommendation(best, " ".join(sentences))
+    return Recommendation(best, " ".join([*sentences, *_findings(results, space["objectives"])]))
+
+
+def _findings(results: pd.DataFrame, objectives: list[str]) -> Iterator[str]:
+    """What a reader should know, whichever setting is recommended."""
+    gains = as_gains(results[objectives].to_numpy(float), [find_metric(n) for n in objectives])
+    frontier = gains[results["on_frontier"].to_numpy(bool)]
+    for row, own in zip(results.to_dict("records"), gains, strict=True):
+        if row["role"] == "baseline" and len(frontier) and (own > frontier).all():
+            yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
+    if "search_accuracy" in results:
+        finalists = results[results["role"] == "finalist"]
+        if len(finalists):
+            searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
+            yield (
+                f"The finalists averaged {searched:.1%} in the search, "
+                f"and {confirmed:.1%} on unseen examples."
+            )
 
 
 def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
