@@ -72,6 +72,7 @@ def decode_batch(
         raise InputError(f"Model '{info.name}' needs a prompt of at least one token.")
 
     with torch.inference_mode():
+        settings.prepare(model)
         started = _clock(model.device)
         canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer)
         sampler.decode(canvas, settings)

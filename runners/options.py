@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
@@ -50,6 +51,8 @@ class Options(BaseModel):
         """Validate one value on its own."""
         cls.check_name(name)
         types = cls.types(name)
+        if isinstance(value, PurePath) and str in types:
+            value = str(value)
         if value is None and NoneType in types:
             return None
         if choices := cls.choices(name):

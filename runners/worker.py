@@ -4,7 +4,7 @@ import platform
 import resource
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +17,7 @@ from runners.generation import Generation, decode_batch
 from runners.models.model import choose_device, choose_dtype, load_model
 from runners.models.network import ALL
 from runners.models.parcel import Parcel
+from runners.models.trained import TrainedParcel, trained_parameters
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS, Canvas
 
@@ -30,6 +31,7 @@ class Setup:
     batch_size: int
     stops: tuple[str, ...]
     plugins: tuple[Plugin, ...]
+    trained: tuple[TrainedParcel, ...] = ()
     release: str = field(default_factory=lambda: version("dllm-search"))
     """The driver's. Results are stored under its samplers' versions."""
 
@@ -83,6 +85,8 @@ class Worker:
         self._setup = setup
         with setup.model.opened() as source:
             self._model = load_model(source, setup.device, setup.dtype, setup.model.revision)
+        self._scratch = ExitStack()
+        self._trained = {parcel.source: parcel.open(self._scratch) for parcel in setup.trained}
         self._warm_samplers: set[str] = set()
         self._warm_up_passes()
 
@@ -104,7 +108,9 @@ class Worker:
 
     def _decode(self, chunk: Chunk) -> list[Decoded]:
         sampler = SAMPLERS.find(chunk.sampler)
-        settings = sampler.settings.combine(chunk.settings)
+        sources = {name: chunk.settings[name] for name in trained_parameters(sampler.settings)}
+        local = {name: self._trained.get(source, source) for name, source in sources.items()}
+        settings = sampler.settings.combine(chunk.settings | local)
         model, size = self._model, self._setup.batch_size
 
         def run(batch: slice) -> list[Generation]:

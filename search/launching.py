@@ -11,6 +11,7 @@ from typing import Any
 from runners.capacity import Demand
 from runners.errors import InputError, RunError
 from runners.models.parcel import Parcel
+from runners.models.trained import BUILTIN, TrainedParcel
 from runners.pool import Pool, open_pool
 from runners.worker import Failure, Setup
 from search.budget import plan_budget
@@ -146,6 +147,11 @@ def _worker_setup(workload: Workload) -> Setup:
         batch_size=space.workers.batch_size,
         stops=space.task.stops,
         plugins=tuple(space.plugins),
+        trained=tuple(
+            TrainedParcel.of(source, path)
+            for source, path in dict(workload.trained).items()
+            if source != BUILTIN
+        ),
     )
 
 

@@ -4,13 +4,16 @@ import logging
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from runners.digests import digest
 from runners.errors import InputError
 from runners.models.model import ModelInfo, inspect_model
+from runners.models.trained import identity, trained_parameters
 from runners.tasks import Example, Splits
 from search.space.domain import Domain, Point
 from search.space.loading import Space
@@ -42,6 +45,17 @@ class Workload:
     searchable_in_test: int = 0
     """How many test examples a search of this space sees."""
 
+    @cached_property
+    def trained(self) -> list[tuple[str, Path]]:
+        """The trained files that its samplers name, and where they are on this machine."""
+        entries = [*self.space.samplers, *self.space.baselines]
+        return [
+            (source, parameter.locate(source))
+            for entry in entries
+            for name, parameter in trained_parameters(entry.sampler.settings).items()
+            for source in entry.choices(name)
+        ]
+
     @property
     def study_key(self) -> str:
         """Equal for launches whose trials Optuna can hold in one study, with the same values."""
@@ -51,6 +65,7 @@ class Workload:
                 [space[key] for key in ("samplers", "objectives", "constraints")],
                 [[entry.sampler.version, *entry.axes] for entry in self.space.samplers],
                 [plugin.version for plugin in self.space.plugins],
+                sorted({identity(path) for _, path in self.trained}),
                 [(p.example.key, p.scorer) for p in self.problems.get("search", ())],
                 [self.space.search.seed, self.space.task.samples, "test" in self.problems],
             ]

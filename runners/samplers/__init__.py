@@ -1,8 +1,9 @@
 """Decoding methods. Importing this package registers ours, and gives what a plugin needs."""
 
+from runners.models.trained import Trained
 from runners.samplers import dream, fast_dllm, llada, scan  # noqa: F401 (they register themselves)
 from runners.samplers.base import SAMPLERS, BlockSettings, Settings, sampler
 from runners.samplers.canvas import Canvas
 from runners.samplers.topologies import topology
 
-__all__ = ["SAMPLERS", "BlockSettings", "Canvas", "Settings", "sampler", "topology"]
+__all__ = ["SAMPLERS", "BlockSettings", "Canvas", "Settings", "Trained", "sampler", "topology"]

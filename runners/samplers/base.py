@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from runners.digests import code_version
 from runners.errors import InputError
-from runners.models.model import ModelInfo
+from runners.models.model import Model, ModelInfo
+from runners.models.trained import identity, trained_parameters
 from runners.options import Options
 from runners.registry import Registry, normalise
 from runners.samplers.canvas import Canvas
@@ -29,12 +31,20 @@ class Settings(Options):
     def check_model(self, model: ModelInfo) -> None:
         """Raise InputError if these settings cannot run on `model`."""
 
+    def prepare(self, model: Model) -> None:
+        """Load what the decode needs. It is called before each decode's clock starts."""
+
+    def file(self, name: str) -> Path:
+        """Where a `Trained` parameter's file or folder is, on this machine."""
+        return trained_parameters(type(self))[name].locate(getattr(self, name))
+
     def canonical(self) -> dict[str, Any]:
         """JSON that is equal only for settings that decode alike, in tokens and in passes.
 
         Results are stored under it, so it must change whenever the results may.
         """
-        return self.model_dump(mode="json")
+        contents = {name: identity(self.file(name)) for name in trained_parameters(type(self))}
+        return self.model_dump(mode="json") | contents
 
 
 class BlockSettings(Settings):

@@ -69,8 +69,12 @@ class Canvas:
 
     def has_masks(self, columns: Columns) -> bool:
         """Whether to go on. Rows with no mask here sit out until the next call."""
-        unfinished = self.masked(columns).any(1).tolist()
-        self._live = [row for row, busy in enumerate(unfinished) if busy]
+        return self.keep_live(self.masked(columns).any(1))
+
+    def keep_live(self, rows: Tensor | Sequence[bool]) -> bool:
+        """Only `rows` [B] count the next passes and draw random numbers. Are there any?"""
+        flags = rows.tolist() if isinstance(rows, Tensor) else rows
+        self._live = [row for row, busy in enumerate(flags) if busy]
         return bool(self._live)
 
     def blocks(self, size: int, early_stop: bool = False) -> Iterator[slice]:
@@ -84,16 +88,9 @@ class Canvas:
 
     def full_pass(self, read: Columns, store: bool = False, guidance: float = 0.0) -> Tensor:
         """Logits [B, R, V] from the whole sequence. `store` also rewrites the whole cache."""
-        for row in self._live:
-            self.full_passes[row] += 1
-        network, tokens = self.model.network, self._tokens
-        rows = _offset(read, self._start - self.model.info.shifted)
         if guidance:
-            return self._guided_logits(rows, guidance)
-        cache = self._cache if store else None
-        return network.logits(
-            network(tokens, self._positions, cache, mask=self._padding_mask, rows=rows)
-        )
+            return self._guided_logits(read, guidance)
+        return self.model.network.logits(self.full_hidden(read, store))
 
     def cached_pass(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
         """Logits from feeding only `feed` over the cache. `read` indexes the tokens fed.
@@ -101,14 +98,26 @@ class Canvas:
         `mask` comes from `attention_mask`. On a shifted model, the row that predicts the first
         position of each run that is fed is absent, so its logits mean nothing.
         """
-        for row in self._live:
-            self.cached_passes[row] += 1
-        network, slots = self.model.network, _offset(feed, self._start)
+        return self.model.network.logits(self.cached_hidden(feed, read, mask))
+
+    def full_hidden(self, read: Columns, store: bool = False) -> Tensor:
+        """`full_pass`, as far as the hidden states [B, R, width] that the head reads."""
+        self._count(self.full_passes)
+        cache, rows = self._cache if store else None, self._predicting(read)
+        hidden: Tensor = self.model.network(
+            self._tokens, self._positions, cache, mask=self._padding_mask, rows=rows
+        )
+        return hidden
+
+    def cached_hidden(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
+        """`cached_pass`, as far as the hidden states."""
+        self._count(self.cached_passes)
+        slots = _offset(feed, self._start)
         mask = self._padding_mask if mask is None else mask
-        hidden = network(
+        hidden: Tensor = self.model.network(
             self._tokens[:, slots], self._positions[slots], self._cache, slots, mask, read
         )
-        return network.logits(hidden.roll(1, 1) if self.model.info.shifted else hidden)
+        return hidden.roll(1, 1) if self.model.info.shifted else hidden
 
     def attention_mask(self, sees: Tensor) -> Tensor:
         """For `cached_pass`: each token fed sees the prompt, and its row of `sees` [T, G]."""
@@ -159,8 +168,17 @@ class Canvas:
         # Attention would otherwise convert a boolean mask again in every layer.
         return torch.where(visible, 0.0, -torch.inf).to(self.model.dtype)
 
-    def _guided_logits(self, rows: Columns, scale: float) -> Tensor:
+    def _count(self, passes: list[int]) -> None:
+        for row in self._live:
+            passes[row] += 1
+
+    def _predicting(self, columns: Columns) -> Columns:
+        return _offset(columns, self._start - self.model.info.shifted)
+
+    def _guided_logits(self, read: Columns, scale: float) -> Tensor:
         """Classifier-free guidance: one call that also runs a copy whose prompt is masked."""
+        self._count(self.full_passes)
+        rows = self._predicting(read)
         network, positions, mask = self.model.network, self._positions, self._padding_mask
         blind = self._tokens.clone()
         blind[:, : self._start] = self.mask_id

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from runners.models.trained import trained_parameters
 from runners.options import Options
 from runners.plugins import Plugin
 from search.space.loading import Space
@@ -25,8 +26,7 @@ def write_bundle(space: Space, target: Path) -> None:
         for section, entries in (("samplers", space.samplers), ("baselines", space.baselines)):
             for entry in entries:
                 bundle.relocate(described[section][entry.label], entry.sampler.settings)
-        if Path(space.model.path).is_absolute():
-            described["model"]["path"] = bundle.add(space.model.path)
+        described["model"]["path"] = bundle.add(space.model.path)
         # JSON is YAML in which no text can be taken for a number.
         archive.writestr(SPACE_FILE, json.dumps(described, ensure_ascii=False, indent=1))
 
@@ -47,12 +47,15 @@ class _Bundle:
 
     def relocate(self, values: dict[str, Any], options: type[Options]) -> None:
         for name in options.model_fields:
-            if Path in options.types(name) and (given := values.get(name)):
+            names_files = Path in options.types(name) or name in trained_parameters(options)
+            if names_files and (given := values.get(name)):
                 many = isinstance(given, list)
                 values[name] = [p and self.add(p) for p in given] if many else self.add(given)
 
     def add(self, source: str) -> str:
         """Where the job will find this file or folder."""
+        if not Path(source).is_absolute():  # a name, on the hub or in the package
+            return source
         if source not in self._placed:
             self._placed[source] = self._copy(Path(source)) or source
         return self._placed[source]

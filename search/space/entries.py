@@ -13,6 +13,7 @@ from pydantic import FiniteFloat, PositiveFloat
 
 from runners.digests import digest
 from runners.errors import InputError
+from runners.models.trained import trained_parameters
 from runners.options import Options
 from runners.samplers.base import SAMPLERS, Sampler, Settings
 from search.columns import RESERVED
@@ -45,6 +46,12 @@ class Entry:
     @property
     def size(self) -> float:
         return math.prod(float(axis.size) for axis in self.axes.values())
+
+    def choices(self, name: str) -> Sequence[Any]:
+        """The values that a parameter takes, if it is not a range."""
+        if name in self.axes:
+            return self.axes[name].values
+        return [self.fixed.get(name, self.sampler.settings.model_fields[name].default)]
 
     def point(self, values: Mapping[str, Any], check: Check | None = None) -> Point:
         settings = self.sampler.settings.combine({**self.fixed, **values})
@@ -101,7 +108,10 @@ def read_entry(label: str, item: Item, gen_length: int) -> Entry:
 def read_value(options: type[Options], name: str, item: Item) -> Any:
     with item.blamed():
         options.check_name(name)
-        if Path in options.types(name) and item.value is not None:
+        trained = trained_parameters(options).get(name)
+        if trained and trained.is_name(item.text()) and not item.path().exists():
+            return item.text()
+        if trained or (Path in options.types(name) and item.value is not None):
             if item.must_be_here and not item.path().exists():
                 raise InputError(f"There is no file or folder {item.path()}.")
             return str(item.path())
