@@ -5,6 +5,7 @@ Shapes: B rows, T tokens fed, S cache slots, R rows read, H query heads, K key/v
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
 import torch
@@ -48,13 +49,16 @@ class Rotary:
     def __getitem__(self, columns: Columns) -> "Rotary":
         return Rotary(self.cos[:, columns], self.sin[:, columns])
 
+    def of_rows(self, rows: Tensor) -> "Rotary":
+        return self if len(self.cos) == 1 else Rotary(self.cos[rows], self.sin[rows])
+
     def twice(self) -> "Rotary":
         return Rotary(self.cos.repeat(2, 1, 1, 1), self.sin.repeat(2, 1, 1, 1))
 
     def turn(self, x: Tensor) -> Tensor:
-        swapped = x.roll(x.shape[-1] // 2, -1)
         # The tables are float32, so a bfloat16 input is turned in float32, as LLaDA does.
-        return torch.addcmul(x * self.cos, swapped, self.sin).to(x.dtype)
+        turned = (x * self.cos).addcmul_(x.roll(x.shape[-1] // 2, -1), self.sin)
+        return turned if turned.dtype == x.dtype else turned.to(x.dtype)
 
 
 class Layer(nn.Module):
@@ -78,27 +82,36 @@ class Layer(nn.Module):
         mask: Tensor | None,
         rows: Columns,
     ) -> Tensor:
-        shape = self.shape
-        heads, kv_heads = shape.heads, shape.kv_heads
-        qkv = self.qkv(rms_norm(x, self.attention_norm, shape.norm_eps))
-        qkv = qkv.unflatten(-1, (-1, shape.head_size))  # [B, T, H + 2K, h]
-        turned = positions.turn(qkv[:, :, : heads + kv_heads]).transpose(1, 2)
-        queries, keys = turned[:, :heads], turned[:, heads:]
-        values = qkv[:, :, heads + kv_heads :].transpose(1, 2)
+        queries, keys, values = self.project(x, positions)
         if cache is not None:
-            cache[0, :, :, slots] = keys
-            cache[1, :, :, slots] = values
-            keys, values = cache.unbind()
+            all_keys, all_values = cache.unbind()
+            all_keys[:, :, slots], all_values[:, :, slots] = keys, values
+            keys, values = all_keys, all_values
         if rows is not ALL:
             x, queries = x[:, rows], queries[:, :, rows]
             if mask is not None and mask.shape[2] > 1:
                 mask = mask[:, :, rows]
-        attended = F.scaled_dot_product_attention(
-            queries, keys, values, mask, enable_gqa=heads != kv_heads
-        )
-        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        gate, up = self.gate_up(rms_norm(x, self.mlp_norm, shape.norm_eps)).chunk(2, -1)
-        return torch.add(x, self.down(F.silu(gate) * up))
+        grouped = self.shape.heads != self.shape.kv_heads
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=grouped)
+        return self.mix(x, attended.transpose(1, 2).flatten(2))
+
+    def project(self, x: Tensor, positions: Rotary) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries [B, H, T, h], keys and values [B, K, T, h]."""
+        shape, qkv = self.shape, self.qkv
+        heads, kv_heads = shape.heads, shape.kv_heads
+        joined = F.linear(rms_norm(x, self.attention_norm, shape.norm_eps), qkv.weight, qkv.bias)
+        joined = joined.view(*x.shape[:2], -1, shape.head_size)
+        unturned, values = joined.split_with_sizes([heads + kv_heads, kv_heads], 2)
+        turned = positions.turn(unturned).transpose(1, 2)
+        queries, keys = turned.split_with_sizes([heads, kv_heads], 1)
+        return queries, keys, values.transpose(1, 2)
+
+    def mix(self, x: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention."""
+        x = F.linear(attended, self.attention_out.weight).add_(x)
+        normed = rms_norm(x, self.mlp_norm, self.shape.norm_eps)
+        gate, up = F.linear(normed, self.gate_up.weight).chunk(2, -1)
+        return F.linear(F.silu(gate).mul_(up), self.down.weight).add_(x)
 
 
 class Network(nn.Module):
@@ -126,10 +139,12 @@ class Network(nn.Module):
         """
         x = F.embedding(tokens, self.embedding)
         last = len(self.layers) - 1
-        for depth, layer in enumerate(self.layers):
+        for depth, layer in enumerate(self.blocks()):
             layer_cache = None if cache is None else cache[depth]
             # Past the last layer's keys and values, only the rows that are read matter.
-            x = layer(x, positions, layer_cache, slots, mask, rows if depth == last else ALL)
+            x = layer.forward(
+                x, positions, layer_cache, slots, mask, rows if depth == last else ALL
+            )
         return rms_norm(x, self.final_norm, self.shape.norm_eps)
 
     def blocks(self) -> Iterable[Layer]:
@@ -155,5 +170,19 @@ class Network(nn.Module):
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    if x.is_cpu and x.dtype == torch.float32 and _is_plain_inference():
+        # The CPU has no fused kernel, and this takes half the steps of PyTorch's stand-in.
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = torch.addcmul(_constant(eps), length, length, value=1 / x.shape[-1]).rsqrt_()
+        return (x * scale).mul_(weight)
     # The weight comes after the cast back to the model's dtype, as in the published networks.
     return F.rms_norm(x, weight.shape, eps=eps) * weight
+
+
+def _is_plain_inference() -> bool:
+    return not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
+@cache
+def _constant(value: float) -> Tensor:
+    return torch.tensor(value, device="cpu")

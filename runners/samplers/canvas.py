@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from runners.models.model import Model
 from runners.models.network import Columns
 from runners.models.text import answer_length
+from runners.samplers.live_rows import LiveRows
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,6 @@ class Canvas:
         self.full_passes = [0] * len(prompts)
         self.cached_passes = [0] * len(prompts)
         self._seeds, self._stops, self._observer = seeds, stops, observer
-        # Rows that have work left. Only these count a pass or draw random numbers,
-        # so that a row's result does not depend on its neighbours in the batch.
-        self._live: Sequence[int] = range(len(prompts))
 
         self._start = max(map(len, prompts))
         padding = [self._start - len(prompt) for prompt in prompts]
@@ -57,6 +55,9 @@ class Canvas:
         ]
         self._tokens = torch.tensor(rows, device=self.device)  # [B, P + G]
         self.answer = self._tokens[:, self._start :]  # [B, G], a view
+        # Only these count a pass or draw random numbers,
+        # so that a row's result does not depend on its neighbours in the batch.
+        self._live = LiveRows(model, *self._tokens.shape)
         positions = torch.arange(self._tokens.shape[1], device=self.device)[None]
         self._padding_mask: Tensor | None = None
         if any(padding):
@@ -72,10 +73,9 @@ class Canvas:
         return self.keep_live(self.masked(columns).any(1))
 
     def keep_live(self, rows: Tensor | Sequence[bool]) -> bool:
-        """Only `rows` [B] count the next passes and draw random numbers. Are there any?"""
-        flags = rows.tolist() if isinstance(rows, Tensor) else rows
-        self._live = [row for row, busy in enumerate(flags) if busy]
-        return bool(self._live)
+        """Only `rows` [B] take part in the next passes; the others' logits mean nothing."""
+        self._live.keep(rows.tolist() if isinstance(rows, Tensor) else rows)
+        return bool(self._live.rows)
 
     def blocks(self, size: int, early_stop: bool = False) -> Iterator[slice]:
         """The blocks, left to right. `early_stop` pads out each row whose answer is complete."""
@@ -103,20 +103,16 @@ class Canvas:
     def full_hidden(self, read: Columns, store: bool = False) -> Tensor:
         """`full_pass`, as far as the hidden states [B, R, width] that the head reads."""
         self._count(self.full_passes)
-        cache, rows = self._cache if store else None, self._predicting(read)
-        hidden: Tensor = self.model.network(
-            self._tokens, self._positions, cache, mask=self._padding_mask, rows=rows
-        )
-        return hidden
+        rows = self._predicting(read)
+        return self._live.run(self._tokens, self._positions, self._padding_mask, rows, cached=store)
 
     def cached_hidden(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
         """`cached_pass`, as far as the hidden states."""
         self._count(self.cached_passes)
         slots = _offset(feed, self._start)
         mask = self._padding_mask if mask is None else mask
-        hidden: Tensor = self.model.network(
-            self._tokens[:, slots], self._positions[slots], self._cache, slots, mask, read
-        )
+        tokens, positions = self._tokens[:, slots], self._positions[slots]
+        hidden = self._live.run(tokens, positions, mask, read, slots, cached=True)
         return hidden.roll(1, 1) if self.model.info.shifted else hidden
 
     def attention_mask(self, sees: Tensor) -> Tensor:
@@ -134,7 +130,7 @@ class Canvas:
             target = (1 - self.uniform(logits.shape[1]))[..., None] * cumulative[..., -1:]
             tokens = torch.searchsorted(cumulative, target).clamp(max=logits.shape[-1] - 1)
         else:
-            tokens = allowed.argmax(-1, keepdim=True)
+            tokens = allowed.max(-1, keepdim=True).indices  # quicker than argmax
         return Prediction(tokens.squeeze(-1), probabilities.gather(-1, tokens).squeeze(-1))
 
     def ban_mask(self, logits: Tensor) -> Tensor:
@@ -152,7 +148,7 @@ class Canvas:
     def uniform(self, count: int, every_row: bool = False) -> Tensor:
         """[B, count] draws from [0, 1), made on the CPU so that every device gets the same."""
         draws = torch.zeros(len(self._seeds), count, dtype=torch.float64, device="cpu")
-        for row in range(len(draws)) if every_row else self._live:
+        for row in range(len(draws)) if every_row else self._live.rows:
             draws[row].uniform_(generator=self._generators[row])
         return draws.to(self.device)
 
@@ -160,16 +156,12 @@ class Canvas:
     def _generators(self) -> list[torch.Generator]:
         return [torch.Generator("cpu").manual_seed(seed) for seed in self._seeds]
 
-    @cached_property
-    def _cache(self) -> Tensor:
-        return self.model.network.new_cache(*self._tokens.shape)
-
     def _additive(self, visible: Tensor) -> Tensor:
         # Attention would otherwise convert a boolean mask again in every layer.
         return torch.where(visible, 0.0, -torch.inf).to(self.model.dtype)
 
     def _count(self, passes: list[int]) -> None:
-        for row in self._live:
+        for row in self._live.rows:
             passes[row] += 1
 
     def _predicting(self, columns: Columns) -> Columns:

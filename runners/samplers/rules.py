@@ -12,12 +12,17 @@ from torch import Tensor
 
 def ranks(scores: Tensor, eligible: Tensor) -> Tensor:
     """0 for the highest eligible score, 1 for the next; the others come last."""
-    floor = torch.finfo(scores.dtype).min
-    keys = torch.where(eligible, scores.clamp(min=floor), -torch.inf)
-    return keys.argsort(dim=-1, descending=True, stable=True).argsort(-1)
+    return _keys(scores, eligible).argsort(dim=-1, descending=True, stable=True).argsort(-1)
+
+
+def _keys(scores: Tensor, eligible: Tensor) -> Tensor:
+    return torch.where(eligible, scores.clamp(min=torch.finfo(scores.dtype).min), -torch.inf)
 
 
 def top(scores: Tensor, masked: Tensor, count: int | Tensor) -> Tensor:
+    if isinstance(count, int) and count == 1:  # the usual case needs no sorting
+        best = _keys(scores, masked).argmax(-1, keepdim=True)
+        return torch.zeros_like(masked).scatter_(-1, best, True) & masked
     return masked & (ranks(scores, masked) < count)
 
 
