@@ -22,6 +22,7 @@ class Conditions:
     device: str
     dtype: str
     batch_size: int
+    compiled: bool = False
 
     @property
     def model_name(self) -> str:
@@ -38,7 +39,9 @@ class Conditions:
 
     @property
     def hardware(self) -> str:
-        return f"{self.device}, {self.dtype}, batch {self.batch_size}"
+        return (
+            f"{self.device}, {self.dtype}, batch {self.batch_size}" + ", compiled" * self.compiled
+        )
 
     def caption(self, examples: str) -> str:
         return " · ".join([self.model_name, self.task_name, examples, self.hardware])

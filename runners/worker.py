@@ -1,19 +1,17 @@
 """What a worker does: load the model once, then decode the chunks that it is sent."""
 
-import platform
-import resource
-import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from runners.errors import InputError, RunError, describe_error
 from runners.generation import Generation, decode_batch
+from runners.hardware import device_name, peak_memory, reset_peak_memory
+from runners.models.compiling import compile_layers, compiled_graphs
 from runners.models.model import choose_device, choose_dtype, load_model
 from runners.models.network import ALL
 from runners.models.parcel import Parcel
@@ -32,6 +30,7 @@ class Setup:
     stops: tuple[str, ...]
     plugins: tuple[Plugin, ...]
     trained: tuple[TrainedParcel, ...] = ()
+    compile: bool = False
     release: str = field(default_factory=lambda: version("dllm-search"))
     """The driver's. Results are stored under its samplers' versions."""
 
@@ -44,6 +43,7 @@ class Conditions:
     dtype: str
     threads: int
     batch_size: int
+    compiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def survey(setup: Setup) -> Conditions:
         raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
     device = choose_device(setup.device)
     dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
-    return Conditions(device_name(device), dtype, setup.threads, setup.batch_size)
+    return Conditions(device_name(device), dtype, setup.threads, setup.batch_size, setup.compile)
 
 
 class Worker:
@@ -85,6 +85,8 @@ class Worker:
         self._setup = setup
         with setup.model.opened() as source:
             self._model = load_model(source, setup.device, setup.dtype, setup.model.revision)
+        if setup.compile:
+            compile_layers(self._model.network)
         self._scratch = ExitStack()
         self._trained = {parcel.source: parcel.open(self._scratch) for parcel in setup.trained}
         self._warm_samplers: set[str] = set()
@@ -115,16 +117,19 @@ class Worker:
 
         def run(batch: slice) -> list[Generation]:
             prompts, seeds = chunk.prompts[batch], chunk.seeds[batch]
-            return decode_batch(model, prompts, sampler, settings, seeds, self._setup.stops)
+            graphs = compiled_graphs()
+            reset_peak_memory(model.device)
+            done = decode_batch(model, prompts, sampler, settings, seeds, self._setup.stops)
+            # A new kind of shape was compiled while the clock ran, so that timing is void.
+            return done if compiled_graphs() == graphs else run(batch)
 
         if sampler.name not in self._warm_samplers:
             run(slice(0, size))
             self._warm_samplers.add(sampler.name)
         decoded = []
         for start in range(0, len(chunk.prompts), size):
-            _reset_peak_memory(model.device)
             generations = run(slice(start, start + size))
-            peak = _peak_memory(model.device)
+            peak = peak_memory(model.device)
             decoded += [Decoded(generation, peak) for generation in generations]
         return decoded
 
@@ -137,29 +142,3 @@ class Worker:
         if info.has_cache:
             everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
             canvas.cached_pass(block, ALL, canvas.attention_mask(everything))
-
-
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    name = platform.processor() or platform.machine()
-    with suppress(OSError, IndexError):
-        name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0]
-    return f"{device.type.upper()} ({name.split(':')[-1].strip()})"
-
-
-def _reset_peak_memory(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        return
-    with suppress(OSError):  # only Linux can; elsewhere the peak is the process's so far
-        Path("/proc/self/clear_refs").write_text("5")
-
-
-def _peak_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    with suppress(OSError, IndexError):
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024

@@ -116,7 +116,7 @@ def _started(
         check_setup(engine, workload.setup)
         log.info("Starting workers.")
         device = stored_setup(engine).get("device")
-        pool = stack.enter_context(workers(_worker_setup(workload), _demand(workload), device))
+        pool = stack.enter_context(workers(worker_setup(workload), _demand(workload), device))
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         journal = Journal(engine, workload, asdict(conditions))
@@ -137,7 +137,7 @@ def _started(
         journal.set_phase("finished")
 
 
-def _worker_setup(workload: Workload) -> Setup:
+def worker_setup(workload: Workload) -> Setup:
     space = workload.space
     return Setup(
         model=Parcel.of(workload.model.checkpoint, workload.setup["model"]["weights"]),
@@ -145,6 +145,7 @@ def _worker_setup(workload: Workload) -> Setup:
         dtype=space.model.dtype,
         threads=space.workers.threads,
         batch_size=space.workers.batch_size,
+        compile=space.workers.compile,
         stops=space.task.stops,
         plugins=tuple(space.plugins),
         trained=tuple(

@@ -80,7 +80,7 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
         phase=_phase(run, launch),
         conditions=Conditions(
             space["model"]["path"],
-            *(conditions[key] for key in ("task", "device", "dtype", "batch_size")),
+            *(conditions[key] for key in ("task", "device", "dtype", "batch_size", "compiled")),
         ),
         weights=conditions["model"]["weights"],
         objectives=space["objectives"],

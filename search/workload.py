@@ -13,6 +13,7 @@ from typing import Any
 from runners.digests import digest
 from runners.errors import InputError
 from runners.models.model import ModelInfo, inspect_model
+from runners.models.network import Shape
 from runners.models.trained import identity, trained_parameters
 from runners.tasks import Example, Splits
 from search.space.domain import Domain, Point
@@ -123,6 +124,8 @@ def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
     """The space comes back with `chat` settled, since a task's stop strings may depend on it."""
     space.task.check_can_score()
     model = inspect_model(space.model.path, space.model.revision)
+    if space.workers.compile and not isinstance(model.shape, Shape):
+        raise InputError(f"workers.compile is for LLaDA and Dream, which '{model.name}' is not.")
     if space.task.chat is None:
         chat = model.tokenizer is not None and model.tokenizer.has_chat_template
         space = replace(space, task=space.task.model_copy(update={"chat": chat}))

@@ -232,7 +232,7 @@ def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
 
 def _note(views: list[RunView], drawn: int, total: int) -> str:
     sentences = ["Bars are 95% intervals; n counts examples."]
-    if len({(c.device, c.dtype, c.batch_size) for c in (view.conditions for view in views)}) > 1:
+    if len({view.conditions.hardware for view in views}) > 1:
         sentences.append("The runs were timed under different conditions.")
     if drawn < total:
         sentences.append(f"Where trials crowd, only some are drawn: {drawn:,} of {total:,}.")

@@ -11,18 +11,22 @@ from runners.models.families import Family
 from runners.models.network import Network, Shape
 
 
-@torch.no_grad()
-def load_network(
-    family: Family, shape: Shape, files: list[Path], device: torch.device, dtype: torch.dtype
-) -> Network:
-    """Allocate the network once, on its device, and fill it one tensor at a time."""
+def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Network:
     with torch.device("meta"):
         network = Network(shape).to(dtype)
     if device.type == "cpu" and dtype == torch.float32:
         for linear in network.modules():
             if isinstance(linear, torch.nn.Linear):  # laid out [in, out], CPU products are faster
                 linear.weight.data = linear.weight.T.contiguous().T
-    network.to_empty(device=device).requires_grad_(False).eval()
+    return network.to_empty(device=device).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def load_network(
+    family: Family, shape: Shape, files: list[Path], device: torch.device, dtype: torch.dtype
+) -> Network:
+    """Allocate the network once, on its device, and fill it one tensor at a time."""
+    network = empty_network(shape, device, dtype)
     unfilled = dict(family.tensors(network))
     for path in files:
         try:

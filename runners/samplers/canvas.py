@@ -150,7 +150,7 @@ class Canvas:
         draws = torch.zeros(len(self._seeds), count, dtype=torch.float64, device="cpu")
         for row in range(len(draws)) if every_row else self._live.rows:
             draws[row].uniform_(generator=self._generators[row])
-        return draws.to(self.device)
+        return draws.to(self.device, non_blocking=True)
 
     @cached_property
     def _generators(self) -> list[torch.Generator]:

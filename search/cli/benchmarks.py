@@ -11,6 +11,7 @@ from search.cli.output import notice, show
 from search.cli.replaying import Only, parse_only, read_table
 
 commands = typer.Typer()
+Suite = Literal["decode", "sweep", "frontier", "scale"]
 _TRIALS = (2500, 25_000)
 _WORKERS = (64, 256, 512, 1024, 2048, 4096)
 _DECODE_SECONDS, _BUSY = 5, 0.95
@@ -18,7 +19,8 @@ _DECODE_SECONDS, _BUSY = 5, 0.95
 
 @commands.command()
 def bench(
-    suite: Annotated[Literal["frontier", "scale"] | None, Argument(help="Default: all.")] = None,
+    suite: Annotated[Suite | None, Argument(help="Default: all, or decode on CUDA.")] = None,
+    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode and sweep.")] = "cpu",
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
     ] = None,
@@ -30,10 +32,24 @@ def bench(
 ) -> None:
     """Run our benchmarks.
 
+    decode: our samplers' speed against a plain loop on transformers.
+
+    sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
+
     frontier: the decodes that each search needs to find a table's frontier.
 
     scale: the trials and the workers that one driver can carry.
     """
+    if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
+        suite = "decode"
+    if suite in (None, "decode"):
+        from search.cli.speed_benchmarks import decode_tables
+
+        decode_tables(device)
+    if suite in (None, "sweep"):
+        from search.cli.speed_benchmarks import sweep_table
+
+        sweep_table(device)
     if suite in (None, "frontier"):
         _frontier(table, only, methods, seeds)
     if suite in (None, "scale"):

@@ -81,9 +81,8 @@ def evaluate(
 
         loaded = load_space(space, _as_overrides(model, task, sampler, overrides or []))
         # One folder for each model and protocol, so that any configuration can resume in it.
-        setup = digest(
-            [loaded.model.model_dump(), loaded.task.protocol(), loaded.workers.batch_size]
-        )
+        timing = loaded.workers.model_dump(include={"batch_size", "threads", "compile"})
+        setup = digest([loaded.model.model_dump(), loaded.task.protocol(), timing])
         folder = out or Path("runs") / f"eval-{loaded.task_name}-{setup[:8]}"
         run, searchable = run_evaluation(loaded, examples, folder, address)
     view = view_of(run)

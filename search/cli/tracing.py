@@ -15,6 +15,7 @@ from dashboards.tables import describe_settings
 from dashboards.view import Conditions, RunView
 from runners.digests import decode_seed, digest
 from runners.errors import InputError
+from runners.hardware import device_name
 from runners.models.model import Model, load_model
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS
@@ -22,7 +23,6 @@ from runners.samplers.scan import ScanSettings
 from runners.samplers.scan_plan import network_levels
 from runners.samplers.topologies import TOPOLOGIES
 from runners.tracing import trace
-from runners.worker import device_name
 from search.cli.output import notice
 from search.run import Run, open_reader, view_of
 

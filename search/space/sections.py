@@ -59,4 +59,5 @@ class WorkersSection(Options):
     gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=1)] = "auto"
     threads: PositiveInt = 1
     batch_size: PositiveInt = 1
+    compile: bool = False
     timeout: PositiveFloat = 1800.0

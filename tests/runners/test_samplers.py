@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
+from torch.overrides import TorchFunctionMode
 
 import runners
 from runners.generation import decode_batch
@@ -114,6 +115,37 @@ def test_every_tensor_is_made_on_the_models_device(llada, config):
     with torch.device("meta"):
         out, _ = decode_batch(llada, [PROMPT, PROMPT[:2]], *config, seeds=[0, 1])
     assert out.token_ids == expected.token_ids
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    READS = frozenset(["tolist", "item", "numpy", "cpu", "nonzero", "masked_select", "unique"])
+    CASTS = frozenset(["__bool__", "__int__", "__float__", "__index__"])
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        if name in ("__getitem__", "__setitem__"):
+            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+            self.count += any(getattr(index, "dtype", None) == torch.bool for index in indices)
+        self.count += name in self.READS | self.CASTS
+        return function(*args, **(kwargs or {}))
+
+
+@given(configurations(), st.booleans())
+def test_the_host_waits_once_for_each_pass_and_block(llada, dream, config, shifted):
+    model, (sampler, settings) = dream if shifted else llada, config
+    decode_batch(model, [PROMPT], *config, seeds=[0])  # plans and schedules are built once
+    canvas = Canvas(model, [PROMPT], settings.gen_length, seeds=[0])
+    with torch.inference_mode(), Waits() as waits:
+        sampler.decode(canvas, settings)
+    stages = len(settings.levels) if sampler.name == "scan" else getattr(settings, "blocks", 0)
+    stages *= 1 + getattr(settings, "early_stop", False)
+    assert waits.count <= canvas.full_passes[0] + canvas.cached_passes[0] + stages
+    with waits:
+        before, _ = waits.count, canvas.has_masks(slice(0, 1))
+    assert waits.count == before + 1
 
 
 @pytest.fixture(scope="module")

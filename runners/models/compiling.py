@@ -1,0 +1,27 @@
+"""`workers.compile`: fuses each layer's small steps with torch.compile."""
+
+import sys
+
+import torch
+
+from runners.models.network import Network
+
+# Sizes are symbolic, but a size of 1 and each way of slicing still get a graph of their own.
+_GRAPHS_ALLOWED = 64
+
+
+def compile_layers(network: torch.nn.Module) -> None:
+    """All layers share the graphs. Attention and the cache, whose shapes vary most, stay out."""
+    from torch._dynamo import config
+
+    assert isinstance(network, Network)
+    config.recompile_limit = max(config.recompile_limit, _GRAPHS_ALLOWED)
+    for layer in network.blocks():
+        for name in ("project", "mix"):
+            setattr(layer, name, torch.compile(getattr(layer, name), dynamic=True, fullgraph=True))
+
+
+def compiled_graphs() -> int:
+    """How many this process has compiled so far, a plugin's included."""
+    dynamo = sys.modules.get("torch._dynamo.utils")  # importing it takes seconds
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0

@@ -1,0 +1,162 @@
+"""How fast our samplers decode. Each figure is a ratio of two things that were timed in turn."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from runners.generation import Generation, decode_batch
+from runners.models.model import Model
+from runners.samplers import SAMPLERS
+from runners.samplers.canvas import Observer
+from search.bench.baseline import Baseline
+
+Prompts = Sequence[Sequence[int]]
+Tokens = list[list[int]]
+_HEAVY = ("aten::linear", "aten::scaled_dot_product_attention")
+
+
+@dataclass(frozen=True)
+class Spread:
+    values: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def __str__(self) -> str:
+        return f"{self.median:.2f} ({min(self.values):.2f} to {max(self.values):.2f})"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    speed_up: Spread
+    same_tokens: float
+    """The share of answers."""
+
+
+@dataclass(frozen=True)
+class Case:
+    sampler: str
+    settings: Mapping[str, Any]
+
+    def decode(
+        self, model: Model, prompts: Prompts, batch: int = 1, observer: Observer | None = None
+    ) -> list[Generation]:
+        sampler = SAMPLERS[self.sampler]
+        settings = sampler.settings.parse(dict(self.settings))
+        batches = [prompts[start : start + batch] for start in range(0, len(prompts), batch)]
+        return [
+            generation
+            for rows in batches
+            for generation in decode_batch(
+                model, rows, sampler, settings, [0] * len(rows), observer=observer
+            )
+        ]
+
+    def tokens(self, model: Model, prompts: Prompts, batch: int = 1) -> Tokens:
+        return [generation.token_ids for generation in self.decode(model, prompts, batch)]
+
+
+def against_baseline(
+    case: Case, model: Model, baseline: Baseline, prompts: Prompts, rounds: int
+) -> Comparison:
+    def theirs() -> Tokens:
+        return [baseline.decode(prompt, **case.settings) for prompt in prompts]
+
+    return _in_turn(lambda: case.tokens(model, prompts), theirs, rounds)
+
+
+def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparison:
+    """All the prompts at once, against one at a time."""
+    return _in_turn(
+        lambda: case.tokens(model, prompts, len(prompts)),
+        lambda: case.tokens(model, prompts),
+        rounds,
+    )
+
+
+def compiled(case: Case, fused: Model, plain: Model, prompts: Prompts, rounds: int) -> Comparison:
+    case.decode(fused, prompts)
+    return _in_turn(
+        lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds
+    )
+
+
+def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:
+    """Each goes first in every other round. Reading the tokens waits for a GPU."""
+    ratios = []
+    for turn in range(rounds):
+        seconds, tokens = {}, {}
+        for side in (theirs, ours) if turn % 2 else (ours, theirs):
+            started = time.perf_counter()
+            tokens[side] = side()
+            seconds[side] = time.perf_counter() - started
+        ratios.append(seconds[theirs] / seconds[ours])
+    same = [a == b for a, b in zip(tokens[ours], tokens[theirs], strict=True)]
+    return Comparison(Spread(ratios), statistics.mean(same))
+
+
+def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> float:
+    """Of the wall time, what is inside matrix products and attention. Profiling lowers it."""
+    on_gpu = model.device.type == "cuda"
+    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+        seconds = sum(generation.seconds for generation in case.decode(model, prompts, batch))
+    events = [event for event in profiler.key_averages() if event.key in _HEAVY]
+    microseconds = sum(e.device_time_total if on_gpu else e.cpu_time_total for e in events)
+    return float(microseconds) / 1e6 / seconds
+
+
+@dataclass(frozen=True)
+class PassCost:
+    seconds: float
+    """From one commit to the next."""
+    bare_seconds: float
+    """Of the same call to the network and its head, and nothing else."""
+
+
+@torch.inference_mode()
+def cached_pass_costs(case: Case, model: Model, prompt: Sequence[int]) -> list[PassCost]:
+    """Each pass that feeds less than the whole sequence is run again bare, before the next."""
+    network, costs = model.network, []
+    whole = len(prompt) + case.settings["gen_length"]
+    call: tuple[Any, ...] = ()
+    resumed = 0.0
+
+    def note_call(_: Any, arguments: tuple[Any, ...]) -> None:
+        nonlocal call
+        call = arguments
+
+    def now() -> float:
+        if model.device.type == "cuda":
+            torch.cuda.synchronize(model.device)
+        return time.perf_counter()
+
+    def before_commit(*_: Any) -> None:
+        nonlocal resumed
+        paused = now()
+        if call[0].shape[1] < whole:
+            network.logits(network(*call))  # it writes to the cache what is there already
+            costs.append(PassCost(paused - resumed, now() - paused))
+        resumed = now()
+
+    with network.register_forward_pre_hook(note_call):
+        case.decode(model, [prompt], observer=before_commit)
+    return costs
+
+
+def bandwidth_floor(model: Model) -> float:
+    """The seconds that it takes just to read the weights that a pass reads."""
+    weights = [w for name, w in model.network.named_parameters() if name != "embedding"]
+    size = sum(weight.nbytes for weight in weights)
+    block = torch.ones(min(size, 2**31) // 4, device=model.device)  # one kernel: no launch costs
+    seconds = []
+    for _ in range(5):
+        started = time.perf_counter()
+        block.sum().item()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds) * size / block.nbytes

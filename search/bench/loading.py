@@ -1,0 +1,34 @@
+"""The memory that loading a checkpoint takes."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from runners.hardware import peak_memory, reset_peak_memory
+from runners.models.families import LLADA
+from runners.models.model import choose_device, load_model
+from runners.models.network import Network, Shape
+from runners.models.weights import save_network
+from search.bench.shapes import random_model
+
+
+def peak_over_weights(shape: Shape, device: str) -> float:
+    """The file is in bfloat16, as the released ones are. A new process loads it."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        network = random_model(shape, folder, torch.device("cpu"), torch.bfloat16).network
+        assert isinstance(network, Network)
+        save_network(LLADA, network, folder / "model.safetensors")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(_load, folder, device).result()
+
+
+def _load(folder: Path, device: str) -> float:
+    place = choose_device(device)
+    reset_peak_memory(place)
+    before = peak_memory(place)
+    network = load_model(folder, device).network
+    return (peak_memory(place) - before) / sum(weight.nbytes for weight in network.parameters())

@@ -1,0 +1,82 @@
+"""The same sweep on Ray Tune, with OptunaSearch and actor reuse, and with our own worker.
+
+Tune is spared what we pay for: its study stays in memory, and no decode is stored.
+"""
+
+import time
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+from ray import tune
+from ray.tune.search.optuna import OptunaSearch
+
+from runners.errors import RunError
+from runners.tasks import Task
+from runners.worker import Chunk, Failure, Setup, Worker
+from search.bench.sweeping import WORKERS, Timing
+from search.launching import worker_setup
+from search.workload import Problem, Workload
+
+
+class _Trial(tune.Trainable):
+    def setup(  # type: ignore[override]
+        self, config: Any, worker: Setup, task: Task, problems: Sequence[Problem]
+    ) -> None:
+        self._worker, self._task, self._problems = Worker(worker), task, problems
+        self._load = uuid4().hex
+
+    def reset_config(self, new_config: Any) -> bool:
+        return True
+
+    def step(self) -> dict[str, Any]:
+        prompts = [problem.token_ids for problem in self._problems]
+        outcome = self._worker.decode(Chunk("scan", self.config, prompts, [0] * len(prompts)))
+        if isinstance(outcome, Failure):
+            raise RunError(outcome.reason)
+        answers = [decoded.generation for decoded in outcome]
+        correct = sum(
+            self._task.score(answer.text or "", problem.example.reference)
+            for answer, problem in zip(answers, self._problems, strict=True)
+        )
+        return {
+            "accuracy": correct / len(answers),
+            "speed": sum(a.tokens for a in answers) / sum(a.seconds for a in answers),
+            "load": self._load,
+            "at": time.time(),
+            "done": True,
+        }
+
+
+def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> Timing:
+    """Ray must be running. Tune is told to try just these `settings`, so the work is equal."""
+    started = time.time()
+    trainable = tune.with_parameters(
+        _Trial, worker=worker_setup(work), task=work.space.task, problems=work.problems["search"]
+    )
+    space = {name: tune.choice(list({one[name] for one in settings})) for name in settings[0]}
+    searcher = OptunaSearch(
+        metric=["accuracy", "speed"], mode=["max", "max"], points_to_evaluate=list(settings)
+    )
+    with TemporaryDirectory() as folder:
+        results = tune.Tuner(
+            tune.with_resources(trainable, {"cpu": 1, "gpu": gpus}),
+            param_space=space,
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                num_samples=len(settings),
+                max_concurrent_trials=WORKERS,
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=folder,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+        finished = time.time() - started
+        if results.errors:
+            raise RunError(f"A trial failed on Ray Tune: {results.errors[0]}")
+        trials = results.get_dataframe()
+    return Timing(trials["at"].min() - started, finished, trials["load"].nunique())

@@ -1,0 +1,93 @@
+"""A whole sweep on real workers: how soon they start, and how busy they stay."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from runners.capacity import Demand
+from runners.crew import Crew, Member
+from runners.pool import Outcome, Pool
+from runners.worker import Chunk, Setup
+from search.launching import sweep
+from search.run import open_reader
+from search.space.loading import load_space
+from search.workload import Workload, prepare_sweep
+
+WORKERS = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds since Ray was ready."""
+
+    first_result: float
+    finished: float
+    loads: int
+
+
+@dataclass(frozen=True)
+class Swept:
+    timing: Timing
+    busy: float
+    """The share of the workers' time inside samplers, from the first chunk to the last result."""
+    tried: list[dict[str, Any]]
+
+
+def workload(strategy: str, device: str, trials: int = 60) -> Workload:
+    """The demo's search. Ray Tune has no baselines or confirmation, so they are left out."""
+    overrides = [
+        *(f"search.strategy={strategy}", f"search.trials={trials}", "search.confirm=0"),
+        *("baselines={}", "select=null", f"workers.count={WORKERS}", f"model.device={device}"),
+    ]
+    return prepare_sweep(load_space("prefix_scan", overrides))
+
+
+def run_ours(work: Workload) -> Swept:
+    """Ray must be running."""
+    pools: list[_WatchedPool] = []
+
+    @contextmanager
+    def workers(setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
+        pools.append(_WatchedPool(_CountingCrew(setup, demand, device), demand.timeout))
+        yield pools[0]
+
+    with TemporaryDirectory() as folder:
+        started = time.monotonic()
+        run = sweep(work, Path(folder), workers)
+        finished = time.monotonic() - started
+        with open_reader(run) as reader:
+            tried = [trial["parameters"] for trial in reader.trials()]
+    (pool,) = pools
+    busy = pool.decoding / (pool.size * (pool.arrivals[-1] - pool.first_sent))
+    return Swept(Timing(pool.arrivals[0] - started, finished, pool.crew.loads), busy, tried)
+
+
+class _CountingCrew(Crew):
+    loads = 0
+
+    def _load_or_bench(self, member: Member) -> None:
+        super()._load_or_bench(member)
+        self.loads += member.step == "loading"
+
+
+class _WatchedPool(Pool[Any]):
+    def __init__(self, crew: _CountingCrew, timeout: float) -> None:
+        super().__init__(crew, timeout, Path.cwd())
+        self.crew, self.decoding, self.first_sent = crew, 0.0, 0.0
+        self.arrivals: list[float] = []
+
+    def submit(self, ticket: Any, chunk: Chunk) -> None:
+        self.first_sent = self.first_sent or time.monotonic()
+        super().submit(ticket, chunk)
+
+    def collect(self, timeout: float) -> list[tuple[Any, Outcome]]:
+        ended = super().collect(timeout)
+        for _, outcome in ended:
+            if isinstance(outcome, list):
+                self.decoding += sum(decoded.generation.seconds for decoded in outcome)
+                self.arrivals.append(time.monotonic())
+        return ended

@@ -1,0 +1,54 @@
+"""The benchmarks compare like with like. Nothing here asserts a speed."""
+
+import pytest
+import torch
+
+from search.bench import decoding
+from search.bench.baseline import Baseline
+from search.bench.decoding import Case
+from search.bench.shapes import LLADA_8B, random_model
+from tests.support import run_search
+
+PROMPTS = [[41, 140, 60, 95, 123], [7, 9]]
+BLOCKS = {"gen_length": 16, "block_size": 8}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("llada", BLOCKS | {"steps": 6}),
+        *(
+            Case("fast_dllm", BLOCKS | {"cache": cache, "threshold": 0.5})
+            for cache in ("none", "prefix", "dual")
+        ),
+    ],
+)
+def test_the_baseline_gives_our_tokens(llada, case):
+    comparison = decoding.against_baseline(case, llada, Baseline(llada), PROMPTS, rounds=1)
+    assert comparison.same_tokens == 1
+
+
+def test_a_baseline_with_other_weights_is_noticed(llada, tmp_path):
+    other = random_model(llada.info.shape, tmp_path, torch.device("cpu"), torch.float32)
+    case = Case("llada", BLOCKS | {"steps": 2})
+    assert decoding.against_baseline(case, llada, Baseline(other), PROMPTS, 1).same_tokens == 0
+
+
+def test_each_local_pass_is_timed_once(llada):
+    case = Case("scan", BLOCKS | {"merge_steps": 0.5, "threshold": 1})
+    (plain,) = case.decode(llada, PROMPTS[:1])
+    costs = decoding.cached_pass_costs(case, llada, PROMPTS[0])
+    assert len(costs) == plain.forward_passes - plain.global_passes > 0
+
+
+def test_the_profile_finds_the_matrix_products(llada):
+    assert 0 < decoding.heavy_share(Case("llada", BLOCKS | {"steps": 2}), llada, PROMPTS) < 1
+
+
+def test_the_large_shape_has_llada_8bs_parameters():
+    assert LLADA_8B.parameters * 2 == 16_031_162_368  # the bytes in its released index
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
+def test_cuda_is_refused_where_there_is_none():
+    assert "no CUDA device" in run_search("bench", "--device", "cuda", status=2).stderr
