@@ -5,6 +5,8 @@ Tune is spared what we pay for: its study stays in memory, and no decode is stor
 
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
@@ -59,7 +61,7 @@ def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> T
     searcher = OptunaSearch(
         metric=["accuracy", "speed"], mode=["max", "max"], points_to_evaluate=list(settings)
     )
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, redirect_stdout(StringIO()):  # it prints regardless
         results = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": gpus}),
             param_space=space,
