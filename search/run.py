@@ -74,7 +74,7 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
         results, verdict = _recommended(reader, rule)
         decodes, seconds = reader.totals()
         subjects = reader.subjects()
-    space, conditions = launch.space, launch.conditions
+    space, conditions = launch.space, {"compiled": False, **launch.conditions}  # older runs lack it
     return RunView(
         name=space["name"],
         phase=_phase(run, launch),
