@@ -57,7 +57,11 @@ class Entry:
         settings = self.sampler.settings.combine({**self.fixed, **values})
         if check:
             check(settings)
-        config = digest([self.sampler.name, self.sampler.version, settings.canonical()])
+        trained = trained_parameters(type(settings)).items()
+        # Without a model to check against, points are only counted, and nothing is downloaded.
+        by_name = not check and any(kind.is_name(getattr(settings, n)) for n, kind in trained)
+        content = settings.model_dump(mode="json") if by_name else settings.canonical()
+        config = digest([self.sampler.name, self.sampler.version, content])
         return Point(self.label, self.sampler.name, settings.model_dump(mode="json"), config)
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
