@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 import runners
 from runners.generation import decode_batch
 from runners.samplers import SAMPLERS, Canvas
+from tests.support import DATA
 
 PROMPT = [41, 140, 60, 95, 123]
 SCAN_CHOICES = {
@@ -29,9 +30,9 @@ thresholds = st.sampled_from([0, 0.5, 0.9, 1])
 
 
 @st.composite
-def configurations(draw):
+def configurations(draw, extra=("oracle",)):
     size, blocks = draw(st.sampled_from([1, 3, 4])), draw(st.integers(1, 5))
-    name = draw(st.sampled_from(["scan", "llada", "fast_dllm", "dream"]))
+    name = draw(st.sampled_from(["scan", "llada", "fast_dllm", "dream", "ni", *extra]))
     options = {
         "scan": {
             **{key: st.sampled_from(values) for key, values in SCAN_CHOICES.items()},
@@ -52,6 +53,15 @@ def configurations(draw):
             "factor": st.sampled_from([None, 1.0]),
             "early_stop": st.booleans(),
         },
+        "ni": {
+            "indicator": st.just(DATA / "ni" / "indicator.pth"),
+            "indicator_threshold": st.sampled_from([0.6, 0.89, None]),
+            "steps": st.integers(1, size).map(lambda per_block: per_block * blocks),
+            "cache": st.sampled_from(["none", "prefix", "dual"]),
+            "threshold": thresholds,
+            "early_stop": st.booleans(),
+        },
+        "oracle": {"order": st.sampled_from(["trajectory", "final"]), "threshold": thresholds},
         "dream": {
             "steps": st.integers(1, 8),
             "alg": st.sampled_from(["origin", "maskgit_plus", "topk_margin", "entropy"]),
@@ -90,7 +100,7 @@ def test_the_mask_is_never_committed_and_every_loop_ends(llada, dream, config, p
     assert model.info.mask_id not in out.token_ids
 
 
-@given(configurations())
+@given(configurations(extra=()))  # an oracle does not count its reference run
 def test_the_prompt_is_never_altered_even_if_it_holds_a_mask(llada, config):
     model, fed = recording(llada)
     prompt = [7, llada.info.mask_id, 9]
@@ -142,7 +152,8 @@ def test_the_host_waits_once_for_each_pass_and_block(llada, dream, config, shift
         sampler.decode(canvas, settings)
     stages = len(settings.levels) if sampler.name == "scan" else getattr(settings, "blocks", 0)
     stages *= 1 + getattr(settings, "early_stop", False)
-    assert waits.count <= canvas.full_passes[0] + canvas.cached_passes[0] + stages
+    uncounted = settings.steps + 1 if sampler.name == "oracle" else 0  # its reference run
+    assert waits.count <= canvas.full_passes[0] + canvas.cached_passes[0] + stages + uncounted
     with waits:
         before, _ = waits.count, canvas.has_masks(slice(0, 1))
     assert waits.count == before + 1
@@ -200,6 +211,7 @@ def test_scan_bans_the_mask_before_it_measures_confidence(llada):
         ("scan", {"temperature": 1.0}),
         ("llada", {"remasking": "random"}),
         ("fast_dllm", {"temperature": 1.0}),
+        ("ni", {"temperature": 1.0, "indicator": DATA / "ni" / "indicator.pth"}),
         ("dream", {"alg": "origin"}),
         ("dream", {"alg_temp": 1.0}),
     ],

@@ -1,0 +1,1 @@
+"""NI Sampling's indicator: a small network that says which candidates are safe to commit."""

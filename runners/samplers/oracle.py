@@ -1,0 +1,41 @@
+"""NI Sampling's oracles: how few passes would do, if the answer were known in advance."""
+
+from typing import Literal
+
+from runners.samplers import rules
+from runners.samplers.base import sampler
+from runners.samplers.canvas import Canvas, Prediction
+from runners.samplers.ni import BaseRuleSettings, commits, without_indicator
+from runners.samplers.trajectory import OrderRecorder, Trajectories
+
+
+class OracleSettings(BaseRuleSettings):
+    order: Literal["trajectory", "final"] = "trajectory"
+    """Keep to the states of the reference run, or commit whatever agrees with its result."""
+
+
+@sampler("oracle", OracleSettings)
+def decode(canvas: Canvas, settings: OracleSettings) -> None:
+    """A bound, not a usable sampler: it decodes once, then again in as few passes as it can."""
+    reference, answer = _reference_run(canvas, settings), slice(0, settings.gen_length)
+    while canvas.has_masks(answer):
+        likeliest, masked = canvas.predict(canvas.full_pass(answer)), canvas.masked(answer)
+        if settings.order == "trajectory":
+            chosen = reference.mergeable(masked, likeliest.tokens)
+            canvas.commit(answer, chosen, Prediction(reference.tokens, likeliest.confidence))
+        else:
+            right = masked & (likeliest.tokens == reference.tokens)
+            fallback = rules.top(likeliest.confidence, masked, 1)
+            canvas.commit(answer, right | (fallback & ~right.any(1, keepdim=True)), likeliest)
+
+
+def _reference_run(canvas: Canvas, settings: OracleSettings) -> Trajectories:
+    """It leaves the canvas masked, and its passes uncounted."""
+    recorder = OrderRecorder()
+    for columns, chosen, prediction in commits(canvas, without_indicator(settings)):
+        recorder(canvas, columns, chosen, prediction)
+        canvas.write(columns, chosen, prediction.tokens)
+    reference = Trajectories(canvas.answer.clone(), recorder.order)
+    canvas.answer.fill_(canvas.mask_id)
+    canvas.full_passes[:] = [0] * len(canvas.full_passes)
+    return reference
