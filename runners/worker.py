@@ -18,6 +18,7 @@ from runners.models.parcel import Parcel
 from runners.models.trained import TrainedParcel, trained_parameters
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS, Canvas
+from runners.samplers.trajectory import OrderRecorder
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Chunk:
     settings: dict[str, Any]
     prompts: Sequence[Sequence[int]]
     seeds: Sequence[int]
+    records_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Decoded:
     generation: Generation
     peak_memory: int
     """Bytes: allocated on a GPU, or resident in a CPU worker. Weights are included."""
+    order: list[int] | None = None
+    """The step that committed each position, if the chunk asked for it."""
 
 
 @dataclass(frozen=True)
@@ -114,12 +118,13 @@ class Worker:
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
         settings = sampler.settings.combine(chunk.settings | local)
         model, size = self._model, self._setup.batch_size
+        stops, recorder = self._setup.stops, OrderRecorder() if chunk.records_order else None
 
         def run(batch: slice) -> list[Generation]:
             prompts, seeds = chunk.prompts[batch], chunk.seeds[batch]
             graphs = compiled_graphs()
             reset_peak_memory(model.device)
-            done = decode_batch(model, prompts, sampler, settings, seeds, self._setup.stops)
+            done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
             # A new kind of shape was compiled while the clock ran, so that timing is void.
             return done if compiled_graphs() == graphs else run(batch)
 
@@ -130,7 +135,8 @@ class Worker:
         for start in range(0, len(chunk.prompts), size):
             generations = run(slice(start, start + size))
             peak = peak_memory(model.device)
-            decoded += [Decoded(generation, peak) for generation in generations]
+            orders = recorder.order.tolist() if recorder else [None] * len(generations)
+            decoded += [Decoded(g, peak, o) for g, o in zip(generations, orders, strict=True)]
         return decoded
 
     @torch.inference_mode()
