@@ -11,6 +11,7 @@ from dashboards.labels import format_value, metric_label, parameter_label, value
 from dashboards.view import RunView
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
+BOUND_NOTE = "A bound is an oracle that knows its answer in advance: it has passes, but no speed."
 _SHORT = {
     "tokens_per_second": "Tokens/s",
     "seconds_per_example": "s/example",
@@ -74,7 +75,7 @@ def interval_cell(row: Mapping[Any, Any], column: str) -> Cell:
 
 def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = False) -> str:
     """The parameters that were searched; for a baseline or a fixed entry, those that were given."""
-    section = "baselines" if row.get("role") == "baseline" else "samplers"
+    section = "baselines" if row.get("role") in ("baseline", "bound") else "samplers"
     names = view.searched.get(row["label"]) if section == "samplers" else None
     values = {
         n: None if pd.isna(row[n]) else row[n] for n in names or view.space[section][row["label"]]
@@ -94,6 +95,8 @@ def _spelled(value: Any) -> str:
 
 
 def _marked_name(row: Mapping[Any, Any]) -> str:
+    if row["role"] == "bound":
+        return f"Bound: {row['label']}"
     if row["role"] == "baseline":
         name = str(row["label"])
     else:
@@ -109,6 +112,8 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
         first = next(iter(view.space["baselines"]))
         what = "Speed-up and \u0394 accuracy (in points) are" if view.scored else "Speed-up is"
         sentences.append(f"{what} paired, against '{first}'.")
+    if rows["role"].eq("bound").any():
+        sentences.append(BOUND_NOTE)
     if view.searchable_in_test:
         sentences.append(f"A search of this task sees {view.searchable_in_test} of these examples.")
     if rows["recommended"].any():

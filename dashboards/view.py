@@ -91,7 +91,7 @@ class RunView:
         """With the recommended setting, which a rule on other metrics may find off the frontier."""
         results = self.results
         shown = results["on_frontier"].astype(bool) | results["recommended"]
-        return results[shown | results["role"].eq("baseline")]
+        return results[shown | results["role"].ne("finalist")]
 
     @property
     def scored(self) -> bool:

@@ -29,6 +29,10 @@ class Budget:
 
 
 def plan_budget(space: Space, domain: Domain) -> Budget:
+    if not space.samplers:
+        raise InputError(
+            "An oracle is a bound, and is not searched. Add a sampler, or use `search eval`."
+        )
     options, samples = space.search, space.task.samples
     limit = options.trial_limit
     if options.strategy == "grid":

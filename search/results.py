@@ -10,10 +10,12 @@ from dashboards.view import enough_to_lead
 from runners.errors import InputError
 from search.frontier import as_gains, on_frontier
 from search.metrics import METRICS, Metric, Records, find_metric
+from search.space.domain import ORACLE
 from search.statistics import Interval, interval, paired_difference, paired_ratio
 from search.store.reader import Reader
 
 Row = dict[str, Any]
+_OF_A_BOUND = ("forward_passes", "tokens_per_pass")  # its time and memory include its reference run
 
 
 def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
@@ -27,7 +29,8 @@ def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
     else:
         contenders = [trials[number] for number in launch.finalists]
     split, measured = _measure(reader, [*contenders, *baselines])
-    reference = measured.get(baselines[0]["config"]) if baselines else None
+    has_baseline = baselines and _role(baselines[0]) == "baseline"
+    reference = measured.get(baselines[0]["config"]) if has_baseline else None
 
     subjects = [subject for subject in [*contenders, *baselines] if subject["config"] in measured]
     rows = []
@@ -37,10 +40,12 @@ def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
         if split == "confirm" and len(searched := reader.records(subject["config"], "search")):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
+        if _role(subject) == "bound":
+            row = _without_costs(row, [*launch.metrics, *also])
         rows.append(row)
 
     table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
-    table.insert(0, "role", ["finalist" if "number" in s else "baseline" for s in subjects])
+    table.insert(0, "role", [_role(subject) for subject in subjects])
     if not rows:
         return table.reindex(
             columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
@@ -53,7 +58,7 @@ def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
     finalists = finalists.sort_values(
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
-    return pd.concat([finalists, table[table["role"] == "baseline"]], ignore_index=True)
+    return pd.concat([finalists, table[table["role"] != "finalist"]], ignore_index=True)
 
 
 def ablation_table(reader: Reader, compared: str, keys: Sequence[str]) -> pd.DataFrame:
@@ -63,7 +68,7 @@ def ablation_table(reader: Reader, compared: str, keys: Sequence[str]) -> pd.Dat
     """
     launch = reader.launch
     trials = [trial for trial in reader.trials() if not trial["error"]]
-    baselines = launch.description["baselines"]
+    baselines = [b for b in launch.description["baselines"] if _role(b) == "baseline"]
     split, measured = _measure(reader, [*trials, *baselines])
     if split == "confirm" and any(trial["config"] not in measured for trial in trials):
         split, measured = "search", _records(reader, [*trials, *baselines], "search", 1)
@@ -105,6 +110,18 @@ def settings_frame(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
             **{name: _column([s["parameters"].get(name) for s in subjects]) for name in names},
         }
     )
+
+
+def _role(subject: Row) -> str:
+    if "number" in subject:
+        return "finalist"
+    return "bound" if subject["sampler"] == ORACLE else "baseline"
+
+
+def _without_costs(row: Row, metrics: Sequence[Metric]) -> Row:
+    costs = ["speedup", *(m.name for m in metrics if not (m.is_share or m.name in _OF_A_BOUND))]
+    columns = {form.format(n) for n in costs for form in ("{}", "{}_low", "{}_high", "search_{}")}
+    return {name: np.nan if name in columns else value for name, value in row.items()}
 
 
 def _column(values: list[Any]) -> Any:

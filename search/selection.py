@@ -36,6 +36,9 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
     """Baselines compete too: if one is the best answer, saying so is the result."""
     if results.empty:
         return Recommendation(None, "Nothing has been measured yet.")
+    results = results[results["role"] != "bound"]  # they come last, so the others keep their places
+    if results.empty:
+        return Recommendation(None, "No recommendation: an oracle is a bound, not a sampler.")
     has_baseline = "accuracy_difference" in results
     if rule.max_drop is not None and not has_baseline:
         return Recommendation(None, "No recommendation: max_drop needs a measured baseline.")

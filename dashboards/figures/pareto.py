@@ -32,12 +32,13 @@ from dashboards.labels import (
     metric_label,
     parameter_label,
 )
-from dashboards.tables import describe_settings
+from dashboards.tables import BOUND_NOTE, describe_settings
 from dashboards.view import RunView
 
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
 _MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
-_BASELINE, _FRONTIER = "Baseline", "Frontier of the search"
+_BASELINE, _BOUND, _FRONTIER = "Baseline", "Bound", "Frontier of the search"
+_BY_ROLE = {"baseline": _BASELINE, "bound": _BOUND}
 _BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
 _BY_STATE = {"COMPLETE": _MEASURED, "PRUNED": _STOPPED, "RUNNING": _UNFINISHED}
 _LOOKS = {  # from the bottom layer to the top
@@ -48,7 +49,13 @@ _LOOKS = {  # from the bottom layer to the top
     _CONFIRMED: Style(size=5.5, fill="outlined"),
     _TESTED: Style(size=5.5, fill="outlined"),
 }
-_BASELINE_MARKERS = ("x", "cross", "hexagon", "triangle-left", "triangle-right")
+_FIXED_LOOKS = {
+    _BASELINE: (
+        ("x", "cross", "hexagon", "triangle-left", "triangle-right"),
+        Style(size=6, fill="outlined"),
+    ),
+    _BOUND: (("diamond", "square", "pentagon", "triangle-down"), Style(size=7, fill="hollow")),
+}
 _STAR = Style("#D55E00", "star", 14, "hollow")
 _MOST_POINTS = 1500
 _LOG_ABOVE = 30
@@ -68,7 +75,7 @@ def pareto_chart(
     )
     if points.empty:
         raise CannotShow("Nothing has been measured yet.")
-    searched = points[points["kind"] != _BASELINE]
+    searched = points[~points["kind"].isin(_BY_ROLE.values())]
     groups = as_levels(searched[colour] if colour in searched else searched["kind"].map({}))
     groups = groups.cat.rename_categories(lambda name: _group_name(colour, name))
     points["group"] = groups.astype(object)
@@ -99,7 +106,7 @@ def pareto_chart(
             f"{name}: {view.caption}" if len(runs) > 1 else view.caption
             for name, view in runs.items()
         ),
-        note=_note(views, len(drawn), len(points)),
+        note=_note(views, len(drawn), len(points), _BOUND in set(points["kind"])),
         legend=legend,
         legend_beside=True,
     )
@@ -121,7 +128,7 @@ def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
     """A row for each setting, from its best measurement."""
     results, trials = view.results, view.measured_trials
     trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
-    kinds = results["split"].map(_BY_SPLIT).where(results["role"] == "finalist", _BASELINE)
+    kinds = results["role"].map(_BY_ROLE).fillna(results["split"].map(_BY_SPLIT))
     points = pd.concat(
         [results.assign(kind=kinds), trials.assign(kind=trials["state"].map(_BY_STATE))],
         ignore_index=True,
@@ -137,7 +144,8 @@ def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
             maximise=[x in view.maximised, y in view.maximised],
             keep_weakly=True,
         )
-    return view.labelled(table.assign(recommended=points["recommended"].eq(True)))
+    table["recommended"] = points["recommended"].eq(True)
+    return view.labelled(table[table["kind"].ne(_BOUND) | table[[x, y]].notna().all(axis=1)])
 
 
 def _thinned(points: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
@@ -168,7 +176,7 @@ def _axis(points: pd.DataFrame, metric: str) -> Axis:
 
 
 def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: str, y: str) -> str:
-    name = row["label"] if row["kind"] == _BASELINE else f"Trial {row['trial']} ({row['label']})"
+    name = row["label"] if pd.isna(row["trial"]) else f"Trial {row['trial']} ({row['label']})"
     lines = [
         f"{row['run']}: {name}" if len(runs) > 1 else name,
         f"{row['kind']}, {row['examples']} examples",
@@ -200,11 +208,12 @@ def _trial_layers(
 def _baseline_layers(
     points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]
 ) -> Iterator[Points]:
-    baselines = points[points["kind"] == _BASELINE].groupby("label", sort=False)
-    for (label, rows), marker in zip(baselines, cycle(_BASELINE_MARKERS), strict=False):
-        for run, own in rows.groupby("run"):
-            style = Style(by_run.get(str(run), Style()).colour, marker, 6, "outlined")
-            yield _mark(own, x, y, style, f"Baseline: {label}")
+    for kind, (markers, look) in _FIXED_LOOKS.items():
+        entries = points[points["kind"] == kind].groupby("label", sort=False)
+        for (label, rows), marker in zip(entries, cycle(markers), strict=False):
+            for run, own in rows.groupby("run"):
+                style = replace(look, colour=by_run.get(str(run), look).colour, marker=marker)
+                yield _mark(own, x, y, style, f"{kind}: {label}")
 
 
 def _star_layer(points: pd.DataFrame, x: str, y: str) -> Iterator[Points]:
@@ -230,10 +239,12 @@ def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
     return keys
 
 
-def _note(views: list[RunView], drawn: int, total: int) -> str:
+def _note(views: list[RunView], drawn: int, total: int, shows_bounds: bool) -> str:
     sentences = ["Bars are 95% intervals; n counts examples."]
     if len({view.conditions.hardware for view in views}) > 1:
         sentences.append("The runs were timed under different conditions.")
+    if any(view.results["role"].eq("bound").any() for view in views):
+        sentences.append(BOUND_NOTE if shows_bounds else "Oracles are drawn only against passes.")
     if drawn < total:
         sentences.append(f"Where trials crowd, only some are drawn: {drawn:,} of {total:,}.")
     return " ".join(sentences)

@@ -8,6 +8,9 @@ from typing import Any
 from runners.digests import digest
 from search.space.axes import Axis
 
+ORACLE = "oracle"
+"""The sampler that needs its answer in advance. It is measured as a bound, and never searched."""
+
 
 @dataclass(frozen=True, eq=False)
 class Point:

@@ -13,6 +13,7 @@ from runners.plugins import Plugin
 from runners.registry import normalise
 from runners.tasks import TASKS, Task
 from search.metrics import Metric, find_metric
+from search.space.bounds import set_oracles_apart
 from search.space.document import Item
 from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
@@ -37,6 +38,7 @@ class Space:
     task: Task
     samplers: Sequence[Entry]
     baselines: Sequence[Entry]
+    """The oracles come last."""
     objectives: Sequence[Metric]
     constraints: Mapping[str, Bounds]
     search: SearchSection
@@ -93,13 +95,16 @@ def load_space(
 
     plugins = [_load_plugin(item) for item in _listed(items["plugins"])]
     task_name, task = _read_task(items["task"])
+    samplers, baselines = set_oracles_apart(
+        _read_entries(items["samplers"], task), _read_entries(items["baselines"], task)
+    )
     space = Space(
         name=_read_name(items["name"], path),
         model=_read_model(items["model"]),
         task_name=task_name,
         task=task,
-        samplers=_read_entries(items["samplers"], task),
-        baselines=_read_entries(items["baselines"], task),
+        samplers=samplers,
+        baselines=baselines,
         objectives=_read_objectives(items["objectives"], task),
         constraints=_read_constraints(items["constraints"], task),
         search=read_options(SearchSection, items["search"].entries(), items["search"]),
