@@ -116,7 +116,7 @@ def _started(
         check_setup(engine, workload.setup)
         log.info("Starting workers.")
         device = stored_setup(engine).get("device")
-        pool = stack.enter_context(workers(worker_setup(workload), _demand(workload), device))
+        pool = stack.enter_context(workers(worker_setup(workload), worker_demand(workload), device))
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         journal = Journal(engine, workload, asdict(conditions))
@@ -156,7 +156,7 @@ def worker_setup(workload: Workload) -> Setup:
     )
 
 
-def _demand(workload: Workload) -> Demand:
+def worker_demand(workload: Workload) -> Demand:
     workers = workload.space.workers
     return Demand(
         count=None if workers.count == "auto" else workers.count,

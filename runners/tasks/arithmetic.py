@@ -22,16 +22,19 @@ class Arithmetic(Task):
     outside_protocol = Task.outside_protocol | {"problems"}
 
     def load(self) -> Splits:
-        test = self._generate("test")
-        return Splits(self._generate("search"), test, test)
+        test = self._generate("test", self.problems)
+        return Splits(self._generate("search", self.problems), test, test)
+
+    def training_examples(self, count: int) -> list[Example]:
+        return self._generate("train", count)
 
     def score(self, output: str, reference: Any) -> bool:
         # Only the first conclusion counts, or a model could list them all.
         answer = re.search(r"Answer: (\d{1,9})", output)
         return answer is not None and int(answer[1]) == int(reference)
 
-    def _generate(self, pool: Pool) -> list[Example]:
-        distinct = dict.fromkeys(islice(chains(pool), self.problems))
+    def _generate(self, pool: Pool, count: int) -> list[Example]:
+        distinct = dict.fromkeys(islice(chains(pool), count))
         return [
             Example(f"{pool}/{number}", chain.question, chain.values[-1])
             for number, chain in enumerate(distinct)

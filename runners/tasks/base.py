@@ -12,6 +12,8 @@ from runners.digests import code_version, digest
 from runners.options import Options
 from runners.registry import Registry
 
+_LEFT_TO_SEARCH = 256
+
 
 @dataclass(frozen=True)
 class Example:
@@ -98,6 +100,14 @@ class Task(Options):
     @abstractmethod
     def score(self, output: str, reference: Any) -> bool:
         """Whether `output`, already cut at the first stop string, is right."""
+
+    def training_examples(self, count: int) -> list[Example]:
+        """Up to `count` that are never confirmed or tested on, and that a search comes to last."""
+        splits = self.load()
+        # Prompts with no answers are seldom split, and have no accuracy to flatter.
+        reserved = {e.key for e in (*splits.confirm, *(splits.test if splits.scored else ()))}
+        spare = [example for example in splits.search if example.key not in reserved]
+        return spare[min(_LEFT_TO_SEARCH, len(spare) // 2) :][::-1][:count]
 
     def check_can_score(self) -> None:
         """Raise InputError if `score` would refuse. A run calls this before any other work."""

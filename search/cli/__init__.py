@@ -13,6 +13,7 @@ from search.cli import (
     catalogue,
     decoding,
     figures,
+    indicator,
     probing,
     reading,
     replaying,
@@ -41,6 +42,7 @@ for _module in (
     catalogue,
 ):
     app.add_typer(_module.commands)
+training.commands.add_typer(indicator.commands)
 app.add_typer(training.commands, name="train")
 
 

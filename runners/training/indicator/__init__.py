@@ -1,0 +1,1 @@
+"""Trains an indicator for NI Sampling: collect trajectories, then fit to their labels."""
