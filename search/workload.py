@@ -95,6 +95,7 @@ class Workload:
 
 
 def prepare_sweep(space: Space) -> Workload:
+    space.task.check_can_score()
     space, model, splits = _inspect(space)
     chosen = {
         "search": _first(space, model, splits.search, space.search.examples, "search.examples"),
@@ -106,7 +107,9 @@ def prepare_sweep(space: Space) -> Workload:
     return _prepare(space, model, chosen, splits.scored)
 
 
-def prepare_evaluation(space: Space, limit: int | None) -> Workload:
+def prepare_evaluation(space: Space, limit: int | None, scoring: bool = True) -> Workload:
+    if scoring:
+        space.task.check_can_score()
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
@@ -122,7 +125,6 @@ def prepare_evaluation(space: Space, limit: int | None) -> Workload:
 
 def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
     """The space comes back with `chat` settled, since a task's stop strings may depend on it."""
-    space.task.check_can_score()
     model = inspect_model(space.model.path, space.model.revision)
     if space.workers.compile and not isinstance(model.shape, Shape):
         raise InputError(f"workers.compile is for LLaDA and Dream, which '{model.name}' is not.")

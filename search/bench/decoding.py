@@ -1,5 +1,6 @@
 """How fast our samplers decode. Each figure is a ratio of two things that were timed in turn."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -103,6 +104,7 @@ def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: i
 
 def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> float:
     """Of the wall time, what is inside matrix products and attention. Profiling lowers it."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
     on_gpu = model.device.type == "cuda"
     with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
         seconds = sum(generation.seconds for generation in case.decode(model, prompts, batch))

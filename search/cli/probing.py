@@ -57,7 +57,7 @@ def probe(
     settings = LladaSettings.parse({"gen_length": length, "block_size": size})
     if any(entry.axes or len(entry.fixed) > 1 for entry in space.samplers):
         raise InputError("A probe decodes greedily, one token per pass, so it takes no sampler.")
-    workload = prepare_evaluation(space, examples)
+    workload = prepare_evaluation(space, examples, scoring=False)
     source, batch_size = space.model, space.workers.batch_size
     torch.set_num_threads(space.workers.threads)
     loaded = load_model(source.path, source.device, source.dtype, source.revision)

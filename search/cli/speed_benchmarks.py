@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dashboards.labels import counted
 from runners.hardware import device_name
 from runners.local_ray import ray_session
 from runners.models.compiling import compile_layers
@@ -66,10 +67,12 @@ def _builtin_tables(model: Model, device: str) -> None:
     _against_baseline(model, cases, prompts[:8], rounds=7)
     _local_pass(model, prompts)
     cases |= {"dream": Case("dream", {"gen_length": 64}), "scan": _SCAN}
-    _heading(f"Batch {_BATCH} over batch 1")
-    for name, case in cases.items():
-        comparison = decoding.batched(case, model, prompts, rounds=5)
-        _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
+    for threads in (2, 1) if device == "cpu" else (1,):  # one example is too little work to share
+        torch.set_num_threads(threads)
+        _heading(f"Batch {_BATCH} over 1, {counted([threads], 'thread')}")
+        for name, case in cases.items():
+            comparison = decoding.batched(case, model, prompts, rounds=5)
+            _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
     _heading("Compiled over not")
     fused = replace(model, network=copy.deepcopy(model.network))
     compile_layers(fused.network)
@@ -94,12 +97,12 @@ def _local_pass(model: Model, prompts: Prompts) -> None:
 
 
 def _heading(ratio: str) -> None:
-    show(f"{'':<18}{ratio:>24}{'Same tokens':>13}{'In products and attention':>27}")
+    show(f"{'':<18}{ratio:>28}{'Same tokens':>13}{'In products and attention':>27}")
 
 
 def _row(name: str, comparison: Comparison, heavy: float | None = None) -> None:
     share = "" if heavy is None else f"{heavy:27.1%}"
-    show(f"{name:<18}{comparison.speed_up!s:>24}{comparison.same_tokens:13.0%}{share}")
+    show(f"{name:<18}{comparison.speed_up!s:>28}{comparison.same_tokens:13.0%}{share}")
 
 
 def sweep_table(device: str, rounds: int = 3) -> None:
