@@ -46,6 +46,13 @@ class Rotary:
     cos: Tensor
     sin: Tensor
 
+    @classmethod
+    def of(cls, positions: Tensor, size: int, theta: float) -> "Rotary":
+        exponents = torch.arange(0, size, 2, device=positions.device, dtype=torch.float32) / size
+        angles = positions[:, :, None, None] * (1.0 / theta**exponents)
+        cos, sin = angles.cos(), angles.sin()
+        return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+
     def __getitem__(self, columns: Columns) -> "Rotary":
         return Rotary(self.cos[:, columns], self.sin[:, columns])
 
@@ -155,11 +162,7 @@ class Network(nn.Module):
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         """Rotary tables for `positions` [B or 1, T]. Build them once for a whole decode."""
-        size = self.shape.head_size
-        exponents = torch.arange(0, size, 2, device=positions.device, dtype=torch.float32) / size
-        angles = positions[:, :, None, None] * (1.0 / self.shape.rope_theta**exponents)
-        cos, sin = angles.cos(), angles.sin()
-        return Rotary(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+        return Rotary.of(positions, self.shape.head_size, self.shape.rope_theta)
 
     def new_cache(self, batch: int, length: int) -> Tensor:
         """Room for every layer's keys and values: [layers, 2, B, K, S, h]."""
