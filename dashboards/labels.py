@@ -19,6 +19,9 @@ _METRICS = {
     "forward_passes": "Forward passes",
     "tokens_per_pass": "Tokens per pass",
     "peak_memory": "Peak memory",
+    "acceptance_length": "Acceptance length",
+    "draft_seconds": "Draft seconds",
+    "verify_seconds": "Verify seconds",
 }
 _WORDS = {
     "brent_kung": "Brent-Kung",
@@ -27,6 +30,7 @@ _WORDS = {
     "dfs": "DFS",
     "bfs": "BFS",
     "fast_dllm": "Fast-dLLM",
+    "dflash": "DFlash",
     "gsm8k": "GSM8K",
     "math": "MATH",
     "math500": "MATH-500",

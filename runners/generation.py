@@ -1,7 +1,7 @@
 """Runs a sampler on prompts, and times it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,10 @@ import torch
 from runners.errors import InputError, RunError
 from runners.models.model import Model
 from runners.models.text import answer_length
-from runners.samplers.base import SAMPLERS, Sampler, Settings
+from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
 from runners.samplers.canvas import Canvas, Observer
+from runners.samplers.causal_settings import CausalSettings
+from runners.samplers.continuation import Continuation
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Generation:
     """The passes that fed the whole sequence."""
     seconds: float
     """The sampler's wall time. Rows of a batch share it equally."""
+    acceptance_lengths: list[int] | None = None
+    """On a causal model, the tokens that each pass after the prompt's yielded."""
+    draft_seconds: float | None = None
+    verify_seconds: float | None = None
+    """On a causal model, the time in the passes after the prompt's."""
 
 
 def generate(
@@ -66,13 +73,15 @@ def decode_batch(
     observer: Observer | None = None,
 ) -> list[Generation]:
     info = model.info
-    settings.check_model(info)
+    check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
     if info.shifted and not all(prompts):
         raise InputError(f"Model '{info.name}' needs a prompt of at least one token.")
 
     with torch.inference_mode():
         settings.prepare(model)
+        if isinstance(settings, CausalSettings):
+            return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
         started = _clock(model.device)
         canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer)
         sampler.decode(canvas, settings)
@@ -82,18 +91,44 @@ def decode_batch(
     for row, ids in enumerate(canvas.answer.tolist()):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
-        answer = info.tokenizer.answer(ids, info.end_ids, stops) if info.tokenizer else None
-        generations.append(
-            Generation(
-                token_ids=ids,
-                text=answer.text if answer else None,
-                tokens=answer.tokens if answer else answer_length(ids, info.end_ids),
-                forward_passes=canvas.full_passes[row] + canvas.cached_passes[row],
-                global_passes=canvas.full_passes[row],
-                seconds=seconds,
-            )
-        )
+        text, tokens = _answer(model, ids, info.end_ids, stops)
+        full, cached = canvas.full_passes[row], canvas.cached_passes[row]
+        generations.append(Generation(ids, text, tokens, full + cached, full, seconds))
     return generations
+
+
+def _continue(
+    model: Model,
+    prompt: Sequence[int],
+    sampler: Sampler,
+    settings: CausalSettings,
+    seed: int,
+    stops: Sequence[str],
+) -> Generation:
+    started = _clock(model.device)
+    state = Continuation(model, prompt, settings, seed, stops)
+    sampler.decode(state, settings)
+    seconds = _clock(model.device) - started
+    ends = model.info.end_ids | settings.stop_ids(model.info)
+    return Generation(
+        state.tokens,
+        *_answer(model, state.tokens, ends, stops),
+        forward_passes=1 + len(state.acceptance_lengths),
+        global_passes=1,
+        seconds=seconds,
+        acceptance_lengths=state.acceptance_lengths,
+        draft_seconds=state.drafting.seconds(),
+        verify_seconds=state.verifying.seconds(),
+    )
+
+
+def _answer(
+    model: Model, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]
+) -> tuple[str | None, int]:
+    if model.info.tokenizer is None:
+        return None, answer_length(ids, end_ids)
+    answer = model.info.tokenizer.answer(ids, end_ids, stops)
+    return answer.text, answer.tokens
 
 
 def _clock(device: torch.device) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from runners.errors import InputError
 from runners.generation import Generation, decode_batch
 from runners.models.model import Model
 from runners.models.network import Columns
@@ -33,6 +34,8 @@ def trace(
     seed: int,
     stops: Sequence[str] = (),
 ) -> tuple[Generation, list[Frame]]:
+    if model.info.causal:
+        raise InputError("A causal model has no masks to trace. Try --kind acceptance.")
     with torch.inference_mode():
         recorder = _Recorder(settings.gen_length, model)
         (result,) = decode_batch(

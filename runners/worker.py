@@ -131,6 +131,8 @@ class Worker:
         if sampler.name not in self._warm_samplers:
             run(slice(0, size))
             self._warm_samplers.add(sampler.name)
+        with torch.inference_mode():
+            settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []
         for start in range(0, len(chunk.prompts), size):
             generations = run(slice(start, start + size))
@@ -143,6 +145,8 @@ class Worker:
     def _warm_up_passes(self) -> None:
         """A sampler's own warm-up decode may happen to make only one kind of pass."""
         info, block = self._model.info, slice(0, 8)
+        if info.causal:
+            return
         canvas = Canvas(self._model, [[info.eos_id] * 8], gen_length=8, seeds=[0])
         canvas.full_pass(block, store=info.has_cache)
         if info.has_cache:

@@ -4,7 +4,7 @@ from search.metrics import FIELDS, METRICS
 
 NOT_PARAMETERS = frozenset(
     {*FIELDS, "sampler", "example", "trial", "state", "label", "split", "sample"}
-    | {"global_passes", "output"}
+    | {"global_passes", "acceptance_lengths", "output"}
 )
 """In a table of decodes."""
 

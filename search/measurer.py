@@ -1,5 +1,6 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
+import json
 import os
 import random
 from collections import Counter, deque
@@ -7,11 +8,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from sqlalchemy import Engine
 
 from runners.digests import decode_seed
 from runners.errors import RunError
+from runners.generation import Generation
 from runners.pool import Lost, Outcome, Pool
 from runners.worker import Chunk, Decoded, Failure
 from search.interrupts import interrupts_held
@@ -55,7 +58,7 @@ _Output = tuple[Item, int, str]
 class Measurer:
     def __init__(self, engine: Engine, setup: int, workload: Workload, pool: Pool[Ticket]) -> None:
         self._engine, self._setup, self._pool = engine, setup, pool
-        self._space = workload.space
+        self._space, self._causal = workload.space, workload.model.causal
         self._task, self._seed = workload.space.task, workload.space.search.seed
         self._work: dict[str, _Work] = {}
         self._ready: deque[tuple[OnDone, Records | Failure]] = deque()
@@ -175,7 +178,7 @@ class Measurer:
 
     def _stored(self, point: Point) -> Stored:
         with self._engine.connect() as connection:
-            return Stored(connection, self._setup, self._seed, point.config)
+            return Stored(connection, self._setup, self._seed, point.config, self._causal)
 
     def _records(self, stored: Stored, problems: Sequence[Problem]) -> Records:
         return stored.records(((p.example.key, p.scorer) for p in problems), self._task.samples)
@@ -200,6 +203,7 @@ class Measurer:
                 "global_passes": result.generation.global_passes,
                 "peak_memory": result.peak_memory,
                 "output": result.generation.text,
+                **_drafting(result.generation),
             }
             for item, result in zip(items, results, strict=True)
         ]
@@ -267,3 +271,14 @@ class Measurer:
     def _retire(self, work: _Work) -> None:
         if not work.claimed:
             del self._work[work.point.config]
+
+
+def _drafting(generation: Generation) -> dict[str, object]:
+    if (lengths := generation.acceptance_lengths) is None:
+        return {}
+    return {
+        "acceptance_lengths": json.dumps(lengths),
+        "acceptance_length": fmean(lengths or [1]),  # the prompt's pass alone yields one token
+        "draft_seconds": generation.draft_seconds,
+        "verify_seconds": generation.verify_seconds,
+    }

@@ -11,8 +11,10 @@ from scipy.special import comb
 from runners.errors import InputError, suggest
 
 Floats = NDArray[np.float64]
-FIELDS = ("correct", "tokens", "seconds", "forward_passes", "peak_memory")
-CORRECT, TOKENS, SECONDS, PASSES, MEMORY = range(len(FIELDS))
+CAUSAL_METRICS = ("acceptance_length", "draft_seconds", "verify_seconds")
+"""Each is the mean of the field of its name, which is NaN unless the model is causal."""
+FIELDS = ("correct", "tokens", "seconds", "forward_passes", "peak_memory", *CAUSAL_METRICS)
+CORRECT, TOKENS, SECONDS, PASSES, MEMORY, ACCEPTANCE, DRAFTING, VERIFYING = range(len(FIELDS))
 Records = Floats
 """One configuration's decodes: [example, sample, field]."""
 
@@ -59,6 +61,9 @@ METRICS = {
         Metric("forward_passes", False, _ratio(PASSES)),
         Metric("tokens_per_pass", True, _ratio(TOKENS, PASSES)),
         Metric("peak_memory", False, _ratio(MEMORY), is_peak=True),
+        Metric("acceptance_length", True, _ratio(ACCEPTANCE)),
+        Metric("draft_seconds", False, _ratio(DRAFTING)),
+        Metric("verify_seconds", False, _ratio(VERIFYING)),
     )
 }
 
@@ -73,9 +78,10 @@ def find_metric(name: str, samples: int | None = None) -> Metric:
     return METRICS[name]
 
 
-def reported_metrics(objectives: Sequence[str], samples: int) -> list[Metric]:
+def reported_metrics(objectives: Sequence[str], samples: int, causal: bool = False) -> list[Metric]:
     """The objectives, then all the others."""
-    names = [*objectives, *METRICS, *([f"pass@{samples}"] if samples > 1 else [])]
+    measured = [name for name in METRICS if causal or name not in CAUSAL_METRICS]
+    names = [*objectives, *measured, *([f"pass@{samples}"] if samples > 1 else [])]
     return [find_metric(name) for name in dict.fromkeys(names)]
 
 

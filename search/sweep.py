@@ -42,7 +42,9 @@ class Sweep:
         self._options = space.search
         self._problems = workload.problems["search"]
         metrics = reported_metrics(
-            [*(m.name for m in goal.objectives), *space.constraints], space.task.samples
+            [*(m.name for m in goal.objectives), *space.constraints],
+            space.task.samples,
+            workload.model.causal,
         )
         self._metrics = [metric for metric in metrics if workload.scored or not metric.is_share]
         self._baseline_pace: dict[str, float] = {}

@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,9 @@ from runners.errors import InputError
 from runners.models.model import ModelInfo, inspect_model
 from runners.models.network import Shape
 from runners.models.trained import identity, trained_parameters
+from runners.samplers.base import check_can_run
 from runners.tasks import Example, Splits
+from search.metrics import CAUSAL_METRICS
 from search.space.domain import Domain, Point
 from search.space.loading import Space
 
@@ -88,6 +90,7 @@ class Workload:
             "baselines": [asdict(point) for point in self.baselines],
             "evaluation": "test" in self.problems,
             "scored": self.scored,
+            "causal": self.model.causal,
             "searchable_in_test": self.searchable_in_test,
             "versions": {name: version(name) for name in _LIBRARIES}
             | {"python": platform.python_version()},
@@ -123,7 +126,39 @@ def prepare_evaluation(space: Space, limit: int | None, scoring: bool = True) ->
     return replace(_prepare(space, model, {"test": test}, splits.scored), searchable_in_test=seen)
 
 
+def training_prompts(space: Space, most: int) -> tuple[Space, ModelInfo, list[list[int]]]:
+    """For a drafter."""
+    space, model = _open(space)
+    if not model.causal:
+        raise InputError(f"A drafter is for a causal model, and '{model.name}' is not one.")
+    problems = _first(space, model, space.task.training_examples(most), None, "--examples")
+    if not problems:
+        raise InputError(
+            f"Task '{space.task_name}' has no prompts that evaluation does not use. Choose a task "
+            "with a training split, or give prompts without answers: --task file --set "
+            "task.data=prompts.jsonl."
+        )
+    _check_lengths(model, problems, space.task.gen_length)
+    log.info("Training on %d prompts.", len(problems))
+    return space, model, [problem.token_ids for problem in problems]
+
+
 def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
+    space, model = _open(space)
+    splits = space.task.load()
+    if not splits.scored:
+        _refuse_accuracy(space)
+    for name in [
+        *(m.name for m in space.objectives),
+        *space.constraints,
+        *(space.select.weights or ()),
+    ]:
+        if name in CAUSAL_METRICS and not model.causal:
+            raise InputError(f"{name} is measured only on a causal model, not on '{model.name}'.")
+    return space, model, splits
+
+
+def _open(space: Space) -> tuple[Space, ModelInfo]:
     """The space comes back with `chat` settled, since a task's stop strings may depend on it."""
     model = inspect_model(space.model.path, space.model.revision)
     if space.workers.compile and not isinstance(model.shape, Shape):
@@ -131,10 +166,7 @@ def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
     if space.task.chat is None:
         chat = model.tokenizer is not None and model.tokenizer.has_chat_template
         space = replace(space, task=space.task.model_copy(update={"chat": chat}))
-    splits = space.task.load()
-    if not splits.scored:
-        _refuse_accuracy(space)
-    return space, model, splits
+    return space, model
 
 
 def _refuse_accuracy(space: Space) -> None:
@@ -186,8 +218,8 @@ def _first(
 def _prepare(
     space: Space, model: ModelInfo, problems: Mapping[str, Sequence[Problem]], scored: bool
 ) -> Workload:
-    domain = space.domain(lambda settings: settings.check_model(model))
-    baselines = space.baseline_points(lambda settings: settings.check_model(model))
+    check = partial(check_can_run, model=model, batch_size=space.workers.batch_size)
+    domain, baselines = space.domain(check), space.baseline_points(check)
     for reason, count in domain.left_out.items():
         log.info("Left out %d combinations: %s", count, reason)
     gen_length = max(point.parameters["gen_length"] for point in [*domain.points, *baselines])

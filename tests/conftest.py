@@ -32,6 +32,16 @@ def dream():
 
 
 @pytest.fixture(scope="session")
+def qwen3():
+    return runners.load_model(DATA / "dflash" / "target", device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def builtin_causal():
+    return runners.load_model("builtin_causal", device="cpu")
+
+
+@pytest.fixture(scope="session")
 def builtin():
     return runners.load_model("builtin", device="cpu")
 

@@ -7,15 +7,16 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from runners.models.masked_lm import MaskedLM, MaskedShape
+from runners.models.masked_lm import MaskedShape
 from runners.models.model import Model, ModelInfo
+from runners.models.network import Network
 
 # Indicator files hold a sample taken by these numbers, so a change needs a new format version.
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 2
 
 
 def input_embedding(model: Model) -> Tensor:
-    if not isinstance(model.network, MaskedLM):
+    if isinstance(model.network, Network):
         return model.network.embedding
     wrapped: Any = model.network.model
     table: Tensor = wrapped.get_input_embeddings().weight

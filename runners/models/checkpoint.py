@@ -10,13 +10,13 @@ from typing import Any
 from runners.digests import digest, file_digest
 from runners.errors import InputError, suggest
 
-BUILTIN = {"builtin": Path(__file__).parent / "builtin"}
+BUILTIN = {name: Path(__file__).parent / name for name in ("builtin", "builtin_causal")}
 _SINGLE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
 _SMALL_FILES = [
     *("config.json", "chat_template.jinja", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
-    *("vocab.txt", "added_tokens.json"),
+    *("vocab.txt", "added_tokens.json", "generation_config.json"),
 ]
 
 

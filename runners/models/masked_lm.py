@@ -11,9 +11,8 @@ from torch.nn import functional as F
 from runners.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.network import ALL, Columns, Rotary
-from runners.models.text import Tokenizer, quiet_transformers
-
-_NO_LIMIT = 10**9
+from runners.models.pretrained import build_empty, load_pretrained, position_limit
+from runners.models.text import Tokenizer
 
 
 def is_masked_lm(config: Mapping[str, Any]) -> bool:
@@ -33,18 +32,14 @@ class MaskedShape:
 
     @classmethod
     def inspect(cls, checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> "MaskedShape":
-        from transformers import AutoConfig, AutoModelForMaskedLM
+        from transformers import AutoModelForMaskedLM
 
-        try:
-            with quiet_transformers(), torch.device("meta"):
-                config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-                model = AutoModelForMaskedLM.from_config(config, trust_remote_code=False)
-        except Exception as error:  # each architecture checks its config in its own way
-            raise InputError(f"transformers cannot build it: {error}") from None
+        model = build_empty(AutoModelForMaskedLM, checkpoint)
+        config = model.config
         for flag in ("is_decoder", "is_encoder_decoder", "causal"):
             if getattr(config, flag, False):
                 raise InputError(f"config.json sets {flag}, so it is not a bidirectional encoder.")
-        length = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+        length = position_limit(config)
         for name, table in model.named_modules():
             padding_row = getattr(table, "padding_idx", None)
             if name.endswith("position_embeddings") and padding_row is not None:
@@ -65,28 +60,9 @@ class MaskedLM(nn.Module):
     ) -> "MaskedLM":
         from transformers import AutoModelForMaskedLM
 
-        checkpoint.weight_files()  # fetches them, or says which is missing
-        try:
-            with quiet_transformers():
-                model, report = AutoModelForMaskedLM.from_pretrained(
-                    checkpoint.folder,
-                    dtype=dtype,
-                    use_safetensors=True,
-                    trust_remote_code=False,
-                    ignore_mismatched_sizes=True,  # so that the report names them
-                    output_loading_info=True,
-                )
-        except Exception as error:  # from safetensors, torch or the architecture
-            raise InputError(f"Cannot load the weights of '{checkpoint.source}': {error}") from None
-        # transformers fills these at random, as for a checkpoint saved without its head.
-        unfilled = sorted({*report["missing_keys"], *(m[0] for m in report["mismatched_keys"])})
-        if unfilled:
-            raise InputError(
-                f"Model '{checkpoint.source}' lacks {len(unfilled)} of the tensors that its config "
-                f"implies for a masked LM, or has them in other shapes, among them {unfilled[0]}."
-            )
+        model = load_pretrained(AutoModelForMaskedLM, "masked LM", checkpoint, device, dtype)
         closing = torch.tensor([shape.closing], dtype=torch.long, device=device)
-        return cls(model.to(device).requires_grad_(False).eval(), closing)
+        return cls(model, closing)
 
     def forward(
         self,

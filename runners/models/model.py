@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from runners.errors import InputError, suggest
+from runners.models.causal_lm import CausalLM, CausalShape, is_causal_lm
 from runners.models.checkpoint import Checkpoint
 from runners.models.families import FAMILIES, Family
 from runners.models.masked_lm import MaskedLM, MaskedShape, is_masked_lm
@@ -24,10 +25,11 @@ class ModelInfo:
 
     checkpoint: Checkpoint
     family: Family | None
-    """None for a masked LM, which transformers runs."""
-    shape: Shape | MaskedShape
+    """None for a masked or causal LM, which transformers runs."""
+    shape: Shape | MaskedShape | CausalShape
     tokenizer: Tokenizer | None
     mask_id: int
+    """-1 for a causal model, which has no mask."""
     eos_id: int
     end_ids: frozenset[int]
     """End of text and, where the model has one, end of turn."""
@@ -57,7 +59,7 @@ class ModelInfo:
 @dataclass(frozen=True)
 class Model:
     info: ModelInfo
-    network: Network | MaskedLM
+    network: Network | MaskedLM | CausalLM
     device: torch.device
     dtype: torch.dtype
 
@@ -66,10 +68,10 @@ def inspect_model(source: str | Path, revision: str | None = None) -> ModelInfo:
     checkpoint = Checkpoint.find(source, revision)
     config = checkpoint.read_json("config.json")
     family = FAMILIES.get(str(config.get("model_type")))
-    if family is None and not is_masked_lm(config):
+    if family is None and not is_masked_lm(config) and not is_causal_lm(config):
         raise InputError(
             f"Model '{source}' is of type '{config.get('model_type')}'. The types that can be run "
-            f"are: {', '.join(FAMILIES)}, and the masked LMs of transformers."
+            f"are: {', '.join(FAMILIES)}, and the masked and causal LMs of transformers."
         )
     tokenizer_class = family.tokenizer_class if family else "AutoTokenizer"
     tokenizer = Tokenizer.load(checkpoint, tokenizer_class, framed=family is None)
@@ -77,7 +79,8 @@ def inspect_model(source: str | Path, revision: str | None = None) -> ModelInfo:
         if config.get("quantization_config"):
             raise InputError("config.json sets quantization_config, which is not implemented.")
         if family is None:
-            return _masked_lm_info(checkpoint, config, tokenizer)
+            describe = _masked_lm_info if is_masked_lm(config) else _causal_lm_info
+            return describe(checkpoint, config, tokenizer)
         return _family_info(checkpoint, config, tokenizer, family)
     except KeyError as missing:
         raise InputError(f"Model '{source}': config.json has no {missing}.") from None
@@ -125,6 +128,30 @@ def _masked_lm_info(
     )
 
 
+def _causal_lm_info(
+    checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+) -> ModelInfo:
+    shape = CausalShape.inspect(checkpoint)
+    given = [config.get("eos_token_id"), tokenizer and tokenizer.backend.eos_token_id]
+    if checkpoint.has("generation_config.json"):
+        given.append(checkpoint.read_json("generation_config.json").get("eos_token_id"))
+    listed = [token for ids in given for token in (ids if isinstance(ids, list) else [ids])]
+    if not (ends := [token for token in listed if isinstance(token, int)]):
+        raise InputError("neither a tokenizer nor config.json gives its eos_token_id.")
+    return ModelInfo(
+        checkpoint,
+        None,
+        shape,
+        tokenizer,
+        mask_id=-1,
+        eos_id=ends[0],
+        end_ids=frozenset(ends),
+        max_length=shape.max_length,
+        shifted=True,
+        causal=True,
+    )
+
+
 def load_model(
     source: str | Path, device: str = "auto", dtype: str = "auto", revision: str | None = None
 ) -> Model:
@@ -135,6 +162,8 @@ def load_model(
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     info = inspect_model(source, revision)
+    if isinstance(info.shape, CausalShape):
+        return Model(info, CausalLM.load(info.checkpoint, place, precision), place, precision)
     if isinstance(info.shape, MaskedShape):
         masked_lm = MaskedLM.load(info.checkpoint, info.shape, place, precision)
         return Model(info, masked_lm, place, precision)

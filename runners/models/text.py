@@ -39,11 +39,12 @@ class Tokenizer:
         self.backend = backend
         self.opening: tuple[int, ...] = ()
         self.closing: tuple[int, ...] = ()
-        if framed and not self.has_chat_template:  # a template writes its own markers
+        if framed:
             marked = backend("a", return_special_tokens_mask=True)
             ids, added = marked["input_ids"], marked["special_tokens_mask"]
             self.opening = tuple(ids[: added.index(0)])
-            self.closing = tuple(ids[len(ids) - added[::-1].index(0) :])
+            if not self.has_chat_template:
+                self.closing = tuple(ids[len(ids) - added[::-1].index(0) :])
 
     @classmethod
     def load(
@@ -76,15 +77,15 @@ class Tokenizer:
         """`chat` makes the prompt one user turn; None does so if there is a chat template."""
         if chat and not self.has_chat_template:
             raise InputError("A chat prompt was asked for, but the model has no chat template.")
+        opening = self.opening
         if chat is not False and self.has_chat_template:
             turn = {"role": "user", "content": prompt}
+            # Qwen3 thinks unless told not to, and its drafters were trained without.
             prompt = self.backend.apply_chat_template(
-                [turn], tokenize=False, add_generation_prompt=True
+                [turn], tokenize=False, add_generation_prompt=True, enable_thinking=False
             )
-        return [
-            *self.opening,
-            *self.backend.encode(prompt, add_special_tokens=False, verbose=False),
-        ]
+            opening = ()  # a template writes its own markers
+        return [*opening, *self.backend.encode(prompt, add_special_tokens=False, verbose=False)]
 
     def decode(self, ids: Sequence[int]) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}

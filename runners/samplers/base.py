@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
@@ -13,7 +13,6 @@ from runners.models.model import Model, ModelInfo
 from runners.models.trained import identity, trained_parameters
 from runners.options import Options
 from runners.registry import Registry, normalise
-from runners.samplers.canvas import Canvas
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -27,6 +26,11 @@ class Settings(Options):
     """Answer positions. In a space, the default comes from the task."""
     temperature: NonNegativeFloat = 0.0
     """0 takes the most likely token."""
+
+    for_causal_models: ClassVar[bool] = False
+    """Such a sampler gets a `Continuation`, not a canvas."""
+    list_parameters: ClassVar[frozenset[str]] = frozenset()
+    """Parameters for which a flat list in a space is one value, not a list of choices."""
 
     def check_model(self, model: ModelInfo) -> None:
         """Raise InputError if these settings cannot run on `model`."""
@@ -64,6 +68,24 @@ class BlockSettings(Settings):
         return self
 
 
+def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None:
+    if settings.for_causal_models and not model.causal:
+        raise InputError(
+            f"This sampler needs a causal model, such as builtin_causal, and '{model.name}' "
+            "is not one."
+        )
+    if model.causal and not settings.for_causal_models:
+        raise InputError(
+            f"Model '{model.name}' is causal, so its samplers are autoregressive and dflash."
+        )
+    if settings.for_causal_models and batch_size > 1:
+        raise InputError(
+            f"This sampler decodes one prompt at a time, so workers.batch_size must be 1, "
+            f"not {batch_size}."
+        )
+    settings.check_model(model)
+
+
 def check_steps(steps: int, blocks: int) -> None:
     if steps % blocks:
         raise ValueError(f"steps {steps} cannot be shared equally among {blocks} blocks.")
@@ -78,7 +100,7 @@ def require_cache(model: ModelInfo, what: str) -> None:
 class Sampler:
     name: str
     settings: type[Settings]
-    decode: Callable[[Canvas, Any], None]
+    decode: Callable[[Any, Any], None]
     version: str
 
     @property
@@ -87,7 +109,7 @@ class Sampler:
 
 
 SAMPLERS: Registry[Sampler] = Registry("sampler")
-Decode = TypeVar("Decode", bound=Callable[[Canvas, Any], None])
+Decode = TypeVar("Decode", bound=Callable[[Any, Any], None])
 
 
 def sampler(name: str, settings: type[Settings], version: int = 1) -> Callable[[Decode], Decode]:

@@ -16,12 +16,10 @@ from runners.models.families import LLADA
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network
 from runners.tasks.chains import ANSWER_LENGTH, LINE_LENGTH, Chain, chains
-from runners.training.muon import Muon
+from runners.training.optimisers import Descent
 from runners.training.vocabulary import BOS, EOS, EOT, MASK, build_tokenizer, save_tokenizer
 
-_HEAD_SIZE = 16
-_WARM_UP_STEPS = 50
-_DECAY_SHARE = 0.4
+HEAD_SIZE = 16
 # Real models meet text cut at any length. One trained on a single length fails on any other
 # gen_length, and whenever a cached pass hides the blocks that follow.
 _CANVAS_LENGTHS = [*range(12, ANSWER_LENGTH, 4), *[ANSWER_LENGTH] * 7, 96, 128]
@@ -40,35 +38,34 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.width % _HEAD_SIZE:
-            raise InputError(f"The width must be a multiple of {_HEAD_SIZE}, not {self.width}.")
+        if self.width % HEAD_SIZE:
+            raise InputError(f"The width must be a multiple of {HEAD_SIZE}, not {self.width}.")
 
 
 def train_model(recipe: Recipe, folder: Path, on_step: Callable[[int, float], None]) -> None:
     """Train on the CPU, calling `on_step` with each step's number and loss."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is in use. Choose a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    claim_folder(folder)
     tokenizer = build_tokenizer()
     problems = chains("train", recipe.seed)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         network = _new_network(recipe, tokenizer.get_vocab_size())
-        schedules = _schedules(recipe, network)
+        descent = Descent(network, network.layers, recipe.learning_rate, recipe.steps)
         for step in range(1, recipe.steps + 1):
             loss = _loss(network, tokenizer, list(islice(problems, recipe.batch_size)))
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            for schedule in schedules:
-                schedule.optimizer.step()
-                schedule.optimizer.zero_grad()
-                schedule.step()
+            descent.step(loss)
             on_step(step, loss.item())
     _save(network, tokenizer, recipe, folder)
 
 
+def claim_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use. Choose a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 def _new_network(recipe: Recipe, vocabulary: int) -> Network:
-    heads = recipe.width // _HEAD_SIZE
+    heads = recipe.width // HEAD_SIZE
     shape = Shape(
         width=recipe.width,
         layers=recipe.layers,
@@ -84,21 +81,6 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Network:
     torch.nn.init.normal_(network.embedding, std=1.0)
     torch.nn.init.normal_(network.head, std=0.02)
     return network
-
-
-def _schedules(recipe: Recipe, network: Network) -> list[torch.optim.lr_scheduler.LambdaLR]:
-    matrices = {p for p in network.layers.parameters() if p.ndim == 2}
-    rate, parameters = recipe.learning_rate, list(network.parameters())
-    optimisers = [
-        Muon([p for p in parameters if p in matrices], rate, weight_decay=0.01),
-        torch.optim.Adam([p for p in parameters if p not in matrices], rate / 2, (0.9, 0.98)),
-    ]
-
-    def trapezoid(step: int) -> float:
-        decay = (recipe.steps - step) / (_DECAY_SHARE * recipe.steps)
-        return min((step + 1) / _WARM_UP_STEPS, 1.0, decay)
-
-    return [torch.optim.lr_scheduler.LambdaLR(optimiser, trapezoid) for optimiser in optimisers]
 
 
 def _masks(count: int, length: int) -> Tensor:

@@ -24,6 +24,7 @@ Kind = Literal[
     "importance",
     "parallel",
     "progress",
+    "acceptance",
     "network",
     "attention",
     "confidence",
@@ -144,6 +145,7 @@ def _chart_of_decoding(run: "Run", kind: str, trial: int | None, example: str | 
 def _chart_of_results(
     runs: Sequence["Run"], kind: str, x: str | None, y: str | None, color: str | None
 ) -> "Chart":
+    from dashboards.figures.acceptance import acceptance_chart
     from dashboards.figures.importance import importance_chart
     from dashboards.figures.parallel import parallel_chart
     from dashboards.figures.pareto import pareto_chart
@@ -154,6 +156,8 @@ def _chart_of_results(
     views = [view_of(run) for run in runs]
     if kind == "progress":
         return progress_chart(views[0], search_history(runs[0]))
+    if kind == "acceptance":
+        return acceptance_chart(views[0], runs[0].decodes())
     x, y = _metrics(views, x, y)
     if kind == "pareto":
         named = dict(zip(_run_names(runs), views, strict=True))

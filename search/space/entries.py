@@ -129,7 +129,10 @@ def read_options(options: type[Options], entries: Mapping[str, Item], parent: It
 
 
 def _read_choices(settings: type[Settings], name: str, item: Item) -> Choices:
-    values = dict.fromkeys(read_value(settings, name, choice) for choice in item.listed())
+    choices = item.listed()
+    if name in settings.list_parameters and not any(isinstance(c.value, list) for c in choices):
+        choices = [item]
+    values = dict.fromkeys(read_value(settings, name, choice) for choice in choices)
     if not values:
         raise InputError("The list is empty. Give at least one choice.")
     return Choices(tuple(values))

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, null, select
 
-from search.metrics import FIELDS, Records
+from search.metrics import CAUSAL_METRICS, FIELDS, Records
 from search.store.tables import decodes, scores
 
 
@@ -21,21 +23,36 @@ class Item:
 
 _LAST_ID = select(func.max(decodes.c.id))
 _ADD_DECODE, _ADD_SCORE = insert(decodes), insert(scores).prefix_with("OR IGNORE")
-_OF_CONFIG = (
-    select(decodes.c.prompt, decodes.c.sample, decodes.c.id, scores.c.scorer, scores.c.correct)
-    .add_columns(*(decodes.c[field] for field in FIELDS[1:]))
-    .outerjoin_from(decodes, scores)
-    .where(*(decodes.c[key] == bindparam(key) for key in ("setup", "seed", "config")))
-)
+
+
+def measured_columns(causal: bool) -> list[ColumnElement[Any]]:
+    """The fields after `correct`. Those that the model does not have are null."""
+    return [
+        decodes.c[field] if causal or field not in CAUSAL_METRICS else null().label(field)
+        for field in FIELDS[1:]
+    ]
+
+
+@cache
+def _of_config(causal: bool) -> "Select[*tuple[Any, ...]]":
+    return (
+        select(decodes.c.prompt, decodes.c.sample, decodes.c.id, scores.c.scorer, scores.c.correct)
+        .add_columns(*measured_columns(causal))
+        .outerjoin_from(decodes, scores)
+        .where(*(decodes.c[key] == bindparam(key) for key in ("setup", "seed", "config")))
+    )
 
 
 class Stored:
     """All that is stored for one configuration, under one setup and seed."""
 
-    def __init__(self, connection: Connection, setup: int, seed: int, config: str) -> None:
+    def __init__(
+        self, connection: Connection, setup: int, seed: int, config: str, causal: bool = False
+    ) -> None:
         self._ids: dict[tuple[str, int], int] = {}
         self._scored: dict[tuple[str, int, str], Sequence[float]] = {}
-        rows = connection.execute(_OF_CONFIG, {"setup": setup, "seed": seed, "config": config})
+        keys = {"setup": setup, "seed": seed, "config": config}
+        rows = connection.execute(_of_config(causal), keys)
         for prompt, sample, decode, scorer, *values in rows.all():
             self._ids[prompt, sample] = decode
             if scorer is not None:

@@ -9,8 +9,8 @@ import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, func, select
 
 from runners.errors import InputError
-from search.metrics import FIELDS, Metric, Records, reported_metrics
-from search.store.decodes import Stored
+from search.metrics import CAUSAL_METRICS, Metric, Records, reported_metrics
+from search.store.decodes import Stored, measured_columns
 from search.store.tables import decodes, examples, launches, prompts, scores, setups, trials
 
 
@@ -35,11 +35,15 @@ class Launch:
         return bool(self.description.get("scored", True))
 
     @property
+    def causal(self) -> bool:
+        return bool(self.description.get("causal"))
+
+    @property
     def metrics(self) -> list[Metric]:
         """Those that were measured. Prompts with no answers have no accuracy, not one of 0."""
         space = self.space
         named = [*space["objectives"], *space["constraints"]]
-        metrics = reported_metrics(named, space["task"]["samples"])
+        metrics = reported_metrics(named, space["task"]["samples"], self.causal)
         return [metric for metric in metrics if self.scored or not metric.is_share]
 
 
@@ -87,7 +91,7 @@ class Reader:
         query = select(examples.c.prompt, examples.c.scorer).order_by(examples.c.position)
         query = query.where(examples.c.launch == self.launch.id, examples.c.split == split)
         wanted = [(prompt, scorer) for prompt, scorer in self._connection.execute(query)]
-        stored = Stored(self._connection, self.launch.setup, self._seed, config)
+        stored = Stored(self._connection, self.launch.setup, self._seed, config, self.launch.causal)
         return stored.records(wanted, self._samples)
 
     def totals(self) -> tuple[int, float]:
@@ -98,7 +102,10 @@ class Reader:
 
     def decodes(self, configs: list[str] | None = None) -> pd.DataFrame:
         """Scored decodes of the launch's examples, in the order in which a search meets them."""
-        measured = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", "output")
+        measured = ["tokens", "seconds", "forward_passes", "global_passes", "peak_memory"]
+        if self.launch.causal:
+            measured += [*CAUSAL_METRICS, "acceptance_lengths"]
+        measured.append("output")
         query = (
             self._scored(decodes.c.config, examples.c.split, examples.c.name.label("example"))
             .add_columns(decodes.c.sample, scores.c.correct, *(decodes.c[c] for c in measured))
@@ -112,7 +119,7 @@ class Reader:
         """Without their text, and with `id`, which rises in the order of decoding."""
         query = (
             self._scored(decodes.c.id, decodes.c.config, examples.c.position, scores.c.correct)
-            .add_columns(*(decodes.c[field] for field in FIELDS[1:]))
+            .add_columns(*measured_columns(self.launch.causal))
             .where(examples.c.split == "search")
             .order_by(decodes.c.config, examples.c.position, decodes.c.sample)
         )

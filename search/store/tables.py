@@ -48,6 +48,11 @@ decodes = Table(
     Column("global_passes", Integer, nullable=False),
     Column("peak_memory", BigInteger, nullable=False),
     Column("output", Text, nullable=False),
+    # Only on a causal model. The lengths are JSON text, so that every export format can hold them.
+    Column("acceptance_lengths", Text),
+    Column("acceptance_length", Double),
+    Column("draft_seconds", Double),
+    Column("verify_seconds", Double),
     UniqueConstraint("setup", "seed", "config", "prompt", "sample"),
 )
 

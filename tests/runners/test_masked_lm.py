@@ -108,7 +108,7 @@ def test_a_sweep_of_a_sampler_that_needs_a_cache_is_refused(bert, entry, message
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, "is of type 'gpt2'"),
+        ({"model_type": "t5"}, "is of type 't5'"),
         ({"model_type": "bart"}, "sets is_encoder_decoder"),
         ({"is_decoder": True}, "sets is_decoder"),
         ({"quantization_config": {"quant_method": "gptq"}}, "sets quantization_config"),

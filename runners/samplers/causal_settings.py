@@ -1,0 +1,48 @@
+"""The settings that every sampler for a causal model has."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic_core import PydanticCustomError
+
+from runners.errors import InputError
+from runners.models.model import ModelInfo
+from runners.samplers.base import Settings
+
+
+def _as_text(ids: Any) -> str:
+    """Tables and Optuna hold only scalars, so the list is kept as its JSON."""
+    if isinstance(ids, str):
+        with suppress(ValueError):
+            ids = json.loads(ids)
+    if not isinstance(ids, list | tuple) or not all(type(i) is int and i >= 0 for i in ids):
+        raise PydanticCustomError("token_ids", "a list of token ids")
+    return json.dumps(sorted(set(ids)))
+
+
+class CausalSettings(Settings):
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Keep the most likely tokens that reach this mass."""
+    top_k: NonNegativeInt = 0
+    """Keep this many of the most likely tokens; 0 keeps all."""
+    stop_token_ids: Annotated[str, BeforeValidator(_as_text)] | None = None
+    """A list of the tokens that end the decode; [] for none. Default: the model's."""
+
+    for_causal_models = True
+    list_parameters = frozenset({"stop_token_ids"})
+
+    def stop_ids(self, model: ModelInfo) -> frozenset[int]:
+        if self.stop_token_ids is None:
+            return model.end_ids
+        return frozenset(json.loads(self.stop_token_ids))
+
+    def check_model(self, model: ModelInfo) -> None:
+        vocabulary = model.shape.vocabulary
+        if self.stop_token_ids and (last := max(self.stop_ids(model), default=0)) >= vocabulary:
+            raise InputError(f"Stop token {last} is outside the vocabulary of {vocabulary}.")
+
+    def canonical(self) -> dict[str, Any]:
+        unused = {} if self.temperature else {"top_p": 1.0, "top_k": 0}
+        return super().canonical() | unused
