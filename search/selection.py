@@ -18,6 +18,7 @@ from search.space.sections import SelectSection
 from search.statistics import Interval, examples_to_settle
 
 _DEFAULT_MAX_DROP = 0.02
+_SUPERLATIVES = {"peak_memory": "smallest", "forward_passes": "fewest-pass"}
 _STATEMENTS = {
     "accuracy": "Its accuracy lies in {}",
     "accuracy_difference": "Its paired accuracy difference lies in {} points",
@@ -143,7 +144,7 @@ def _preference(
         return "most accurate", {"accuracy": 1.0, "tokens_per_second": 1e-9}
     costs = [name for name in objectives if not find_metric(name).is_share]
     cost = costs[0] if costs else "tokens_per_second"
-    return "smallest" if cost == "peak_memory" else "fastest", {cost: 1.0, "accuracy": 1e-9}
+    return _SUPERLATIVES.get(cost, "fastest"), {cost: 1.0, "accuracy": 1e-9}
 
 
 def _blend(results: pd.DataFrame, weights: dict[str, float]) -> "pd.Series[float]":

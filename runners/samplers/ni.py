@@ -72,7 +72,9 @@ class NiSettings(BaseRuleSettings):
         if self.indicator_threshold is not None:
             stored = read_indicator(self.file("indicator"))
             weights = matching.fingerprint_on_disk(model) if stored.origin else None
-            self._check_fit(stored, model, weights)
+            self._check_fit(
+                stored, model, weights, matching.hidden_size(model) if model.family else 0
+            )
 
     def prepare(self, model: Model) -> None:
         if self.indicator_threshold is None:
@@ -85,9 +87,9 @@ class NiSettings(BaseRuleSettings):
             self._network = copy.deepcopy(stored.network).to(model.device)
 
     def _check_fit(
-        self, stored: Stored, model: ModelInfo, weights: list[float] | None, embedding: int = 0
+        self, stored: Stored, model: ModelInfo, weights: list[float] | None, embedding: int
     ) -> None:
-        """The `weights` and the `embedding` size may be unknown until the model is loaded."""
+        """Until the model is loaded, `weights` may be None and the `embedding` size 0."""
         sizes, origin = stored.network.sizes, stored.origin
         if sizes.hidden != (hidden := matching.hidden_size(model)):
             reason = f"it reads hidden states of size {sizes.hidden}, not {hidden}"
