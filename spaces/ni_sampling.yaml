@@ -18,7 +18,7 @@ samplers: # twelve settings each
     early_stop: true
 
 baselines: # speed-ups are against the first
-  one token per pass: {sampler: llada}
+  threshold 0.99: {sampler: fast_dllm, cache: none, block_size: 64, threshold: 0.99}
   trajectory-preserving: {sampler: oracle, order: trajectory, block_size: 64, threshold: 0.98}
   final-results-preserving: {sampler: oracle, order: final, block_size: 64, threshold: 0.98}
 
