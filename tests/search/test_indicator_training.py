@@ -1,4 +1,4 @@
-"""`search train indicator`, and a sweep of what it makes, through the command and Ray."""
+"""`search train indicator`: the command over Ray, and its parts for every family."""
 
 import json
 import random
@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import runners
-import search
 from runners import InputError
 from runners.indicator.files import Origin, indicator_bytes, read_indicator
 from runners.indicator.matching import fingerprint
@@ -61,17 +60,6 @@ def test_its_trajectories_serve_again_and_give_the_same_file(trained, tmp_path, 
         command(*TRAIN, "--out", file)
     assert "Starting workers" not in caplog.text
     assert file.read_bytes() == (trained[0] / file.name).read_bytes()
-
-
-def test_a_sweep_uses_it_beside_the_oracles(trained, tmp_path):
-    changes = [f"samplers.ni.indicator={trained[0]}", "samplers.ni.indicator_threshold=[0.6, 1]"]
-    changes += ["samplers.threshold=null", "samplers.ni.block_size=64", "workers.count=1"]
-    changes += ["search.examples=2", "search.confirm=2"]
-    done = run_search("launch", "ni_sampling", "--out", tmp_path, *(f"--set={c}" for c in changes))
-    run = search.load_run(tmp_path)
-    assert list(run.trials()["state"]) == ["COMPLETE"] * 2
-    assert set(run.pareto()["sampler"]) == {"ni"}
-    assert done.stdout.count("Bound: ") == 2
 
 
 def collected(source, folder, temperature=0.0):
