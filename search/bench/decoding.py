@@ -1,16 +1,18 @@
 """How fast our samplers decode. Each figure is a ratio of two things that were timed in turn."""
 
+import copy
 import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from runners.generation import Generation, decode_batch
+from runners.models.compiling import compile_layers
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
 from runners.samplers.canvas import Observer
@@ -81,7 +83,10 @@ def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparis
     )
 
 
-def compiled(case: Case, fused: Model, plain: Model, prompts: Prompts, rounds: int) -> Comparison:
+def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Comparison:
+    shared = {id(weight): weight for weight in plain.network.parameters()}
+    fused = replace(plain, network=copy.deepcopy(plain.network, shared))
+    compile_layers(fused.network)
     case.decode(fused, prompts)
     return _in_turn(
         lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds

@@ -1,7 +1,5 @@
 """The tables of `search bench decode` and `search bench sweep`."""
 
-import copy
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +9,6 @@ import torch
 from dashboards.labels import counted
 from runners.hardware import device_name
 from runners.local_ray import ray_session
-from runners.models.compiling import compile_layers
 from runners.models.model import Model, choose_device, choose_dtype, load_model
 from search.bench import decoding, sweeping
 from search.bench.baseline import Baseline
@@ -29,7 +26,8 @@ def decode_tables(device: str) -> None:
     torch.set_num_threads(1)  # as in a worker
     place = choose_device(device)
     dtype = choose_dtype("auto", place)
-    show(f"{device_name(place)}, {dtype}, 1 thread. Ratios are medians, with their range.")
+    show(f"{device_name(place)}, {str(dtype).removeprefix('torch.')}, 1 thread.")
+    show("Ratios are medians, with their range.")
     _builtin_tables(load_model("builtin", device), device)
     shape = LLADA_8B if place.type == "cuda" else EIGHTH
     show(f"\nRANDOM weights, {shape.width:,} wide, with a prompt of 512 tokens")
@@ -40,6 +38,7 @@ def decode_tables(device: str) -> None:
     cases = _baseline_cases(None if place.type == "cuda" else 4)
     _against_baseline(model, cases, prompts, rounds=3)
     _local_pass(model, prompts)
+    _compiled(model, cases["fast_dllm, dual"], prompts, rounds=3)
     costs = decoding.cached_pass_costs(cases["fast_dllm, dual"], model, prompts[0])
     floor = decoding.bandwidth_floor(model)
     ratios = Spread([cost.seconds / floor for cost in costs])
@@ -73,11 +72,15 @@ def _builtin_tables(model: Model, device: str) -> None:
         for name, case in cases.items():
             comparison = decoding.batched(case, model, prompts, rounds=5)
             _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
-    _heading("Compiled over not")
-    fused = replace(model, network=copy.deepcopy(model.network))
-    compile_layers(fused.network)
-    for name in ("llada", "fast_dllm, dual", "scan"):
-        _row(name, decoding.compiled(cases[name], fused, model, prompts[:8], rounds=5))
+    _compiled(model, cases["fast_dllm, dual"], prompts[:8], rounds=5)
+
+
+def _compiled(model: Model, case: Case, prompts: Prompts, rounds: int) -> None:
+    comparison = decoding.compiled(case, model, prompts, rounds)
+    show(
+        f"Speed of the dual cache with workers.compile, over without: {comparison.speed_up}, "
+        f"with {comparison.same_tokens:.0%} the same tokens"
+    )
 
 
 def _against_baseline(model: Model, cases: dict[str, Case], prompts: Prompts, rounds: int) -> None:
@@ -100,9 +103,8 @@ def _heading(ratio: str) -> None:
     show(f"{'':<18}{ratio:>28}{'Same tokens':>13}{'In products and attention':>27}")
 
 
-def _row(name: str, comparison: Comparison, heavy: float | None = None) -> None:
-    share = "" if heavy is None else f"{heavy:27.1%}"
-    show(f"{name:<18}{comparison.speed_up!s:>28}{comparison.same_tokens:13.0%}{share}")
+def _row(name: str, comparison: Comparison, heavy: float) -> None:
+    show(f"{name:<18}{comparison.speed_up!s:>28}{comparison.same_tokens:13.0%}{heavy:27.1%}")
 
 
 def sweep_table(device: str, rounds: int = 3) -> None:
