@@ -4,11 +4,15 @@ import copy
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
 from runners.generation import Generation, decode_batch
@@ -20,7 +24,7 @@ from search.bench.baseline import Baseline
 
 Prompts = Sequence[Sequence[int]]
 Tokens = list[list[int]]
-_HEAVY = ("aten::linear", "aten::scaled_dot_product_attention")
+_HEAVY = ("linear", "scaled_dot_product_attention")
 
 
 @dataclass(frozen=True)
@@ -108,14 +112,37 @@ def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: i
 
 
 def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> float:
-    """Of the wall time, what is inside matrix products and attention. Profiling lowers it."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
-    on_gpu = model.device.type == "cuda"
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+    """Of the wall time, what is inside matrix products and attention."""
+    with _kernel_times() if model.device.type == "cuda" else _call_times() as heavy:
         seconds = sum(generation.seconds for generation in case.decode(model, prompts, batch))
-    events = [event for event in profiler.key_averages() if event.key in _HEAVY]
-    microseconds = sum(e.device_time_total if on_gpu else e.cpu_time_total for e in events)
-    return float(microseconds) / 1e6 / seconds
+    return sum(heavy) / seconds
+
+
+@contextmanager
+def _call_times() -> Iterator[list[float]]:
+    """A profiler would also time every small step, and so make those look dearer than they are."""
+    seconds: list[float] = []
+
+    def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments, **options)
+        seconds.append(time.perf_counter() - started)
+        return result
+
+    with ExitStack() as patches:
+        for name in _HEAVY:
+            patches.enter_context(patch.object(F, name, partial(timed, getattr(F, name))))
+        yield seconds
+
+
+@contextmanager
+def _kernel_times() -> Iterator[list[float]]:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
+    seconds: list[float] = []
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
+        yield seconds
+    events = [e for e in profiler.key_averages() if e.key.removeprefix("aten::") in _HEAVY]
+    seconds += [event.device_time_total / 1e6 for event in events]
 
 
 @dataclass(frozen=True)
