@@ -29,6 +29,8 @@ class Conditions:
         path = PurePath(self.model)
         if self.model == "builtin":
             return "Built-in toy model"
+        if self.model == "builtin_causal":
+            return "Built-in causal toy model"
         # With its parent, or a folder called llada would pass for the model of that name.
         return f"Local model {path.parent.name}/{path.name}" if path.is_absolute() else self.model
 
