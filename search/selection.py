@@ -54,7 +54,8 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
     allowed, wording = results["feasible"].copy(), []
     if rule.max_drop is not None:
         allowed &= results["accuracy_difference"] >= -rule.max_drop - 1e-9
-        wording.append(f"within {rule.max_drop * 100:g} points of the first baseline's accuracy")
+        drop = f"{rule.max_drop * 100:g} point{'' if rule.max_drop == 0.01 else 's'}"
+        wording.append(f"within {drop} of the first baseline's accuracy")
     if rule.min_accuracy is not None:
         allowed &= results["accuracy"] >= rule.min_accuracy
         wording.append(f"with at least {rule.min_accuracy * 100:g}% accuracy")
