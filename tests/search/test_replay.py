@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 from runners import InputError
 from search.bench.simulated import simulated_decodes
 from search.cli import app
+from search.metrics import FIELDS
 from search.recorded import read_decodes, table_of
 from search.replay import Table, replay
 
@@ -65,8 +66,9 @@ def test_the_search_sees_only_the_rows_that_it_pays_for(decodes):
     (outcome,) = replay(Table(table.domain, metered), [300], "auto", seed=0)
     assert sum(len(rows.paid) for rows in metered.values()) == outcome.decodes == 300
 
+    flattering = {"tokens": 999, "seconds": 0.001}
     altered = {
-        config: np.array([1.0, 999, 0.001, 1, 1]) + 0 * np.nan_to_num(rows)
+        config: np.array([flattering.get(name, 1.0) for name in FIELDS]) + np.zeros(rows.shape)
         for config, rows in table.records.items()
     }
     for config, rows in metered.items():
