@@ -137,3 +137,4 @@ def sweep_table(device: str, rounds: int = 3) -> None:
         row("Ray Tune", theirs)
         ratios.append(theirs.finished / swept.timing.finished)
     show(f"Ray Tune's time over ours: {Spread(ratios)}")
+    show("Where Tune made one load, its second actor never ran, which flatters us.")
