@@ -1,6 +1,5 @@
 """Runs a sampler on prompts, and times it."""
 
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from runners.errors import InputError, RunError
+from runners.hardware import clock
 from runners.models.model import Model
 from runners.models.text import answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
@@ -82,10 +82,10 @@ def decode_batch(
         settings.prepare(model)
         if isinstance(settings, CausalSettings):
             return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
-        started = _clock(model.device)
+        started = clock(model.device)
         canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer)
         sampler.decode(canvas, settings)
-        seconds = (_clock(model.device) - started) / len(prompts)
+        seconds = (clock(model.device) - started) / len(prompts)
 
     generations = []
     for row, ids in enumerate(canvas.answer.tolist()):
@@ -105,10 +105,10 @@ def _continue(
     seed: int,
     stops: Sequence[str],
 ) -> Generation:
-    started = _clock(model.device)
+    started = clock(model.device)
     state = Continuation(model, prompt, settings, seed, stops)
     sampler.decode(state, settings)
-    seconds = _clock(model.device) - started
+    seconds = clock(model.device) - started
     ends = model.info.end_ids | settings.stop_ids(model.info)
     return Generation(
         state.tokens,
@@ -129,9 +129,3 @@ def _answer(
         return None, answer_length(ids, end_ids)
     answer = model.info.tokenizer.answer(ids, end_ids, stops)
     return answer.text, answer.tokens
-
-
-def _clock(device: torch.device) -> float:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
-    return time.perf_counter()

@@ -1,8 +1,9 @@
-"""What a device is called, and how much of its memory is in use."""
+"""What a device is called, how much of its memory is in use, and when its work is done."""
 
 import platform
 import resource
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,3 +34,9 @@ def peak_memory(device: torch.device) -> int:
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def clock(device: torch.device) -> float:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return time.perf_counter()

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
 from runners.generation import Generation, decode_batch
+from runners.hardware import clock
 from runners.models.compiling import compile_layers
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
@@ -165,18 +166,13 @@ def cached_pass_costs(case: Case, model: Model, prompt: Sequence[int]) -> list[P
         nonlocal call
         call = arguments
 
-    def now() -> float:
-        if model.device.type == "cuda":
-            torch.cuda.synchronize(model.device)
-        return time.perf_counter()
-
     def before_commit(*_: Any) -> None:
         nonlocal resumed
-        paused = now()
+        paused = clock(model.device)
         if call[0].shape[1] < whole:
             network.logits(network(*call))  # it writes to the cache what is there already
-            costs.append(PassCost(paused - resumed, now() - paused))
-        resumed = now()
+            costs.append(PassCost(paused - resumed, clock(model.device) - paused))
+        resumed = clock(model.device)
 
     with network.register_forward_pre_hook(note_call):
         case.decode(model, [prompt], observer=before_commit)
