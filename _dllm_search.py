@@ -4,13 +4,15 @@ Ray puts the user's working folder first on the path of every worker and job, an
 often holds a `runners` of its own. Only a module with a name like this one is sure to be ours.
 """
 
+import json
+import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runners.worker import Chunk, Conditions, Decoded, Failure, Setup
+    from runners.worker import Chunk, Decoded, Failure, Host, Setup
 
 
 class _OurPackages:
@@ -26,13 +28,18 @@ sys.meta_path.insert(0, _OurPackages)
 class Actor:
     """A worker as Ray runs it. It works in methods, so that an error comes back whole."""
 
-    def survey(self, setup: "Setup") -> "tuple[str, Conditions]":
+    def configure(self, hub_settings: dict[str, str]) -> None:
+        from runners.models.hub import adopt_hub_settings
+
+        adopt_hub_settings(hub_settings)
+
+    def inspect(self, setup: "Setup") -> "tuple[str, Host]":
         """Its node, and what it would be timed on."""
         import ray
 
-        from runners.worker import survey
+        from runners.worker import inspect_host
 
-        return ray.get_runtime_context().get_node_id(), survey(setup)
+        return ray.get_runtime_context().get_node_id(), inspect_host(setup)
 
     def load(self, setup: "Setup") -> None:
         from runners.worker import Worker
@@ -44,6 +51,9 @@ class Actor:
 
 
 def main() -> None:
+    from runners.models.hub import JOB_SETTINGS, adopt_hub_settings
+
+    adopt_hub_settings(json.loads(os.environ.get(JOB_SETTINGS, "{}")))
     from search import cli
 
     cli.main()

@@ -136,7 +136,7 @@ class RunView:
     @property
     def pinned_model(self) -> dict[str, Any]:
         """The space's `model`, at the commit that was measured: a branch may have moved since."""
-        commit = self.weights.partition("@")[2]
+        commit = self.weights.partition("+")[0].partition("@")[2]  # an adapter's base comes after
         return dict(self.space["model"]) | ({"revision": commit} if commit else {})
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -22,10 +22,12 @@ class Demand:
     """Seconds allowed for one decode."""
     patience: float = 3600
     """Seconds that a run may be without any worker."""
+    ray: bool = True
+    """False for one worker in this process."""
 
 
 @dataclass(frozen=True)
-class Share:
+class Resources:
     """What one worker takes."""
 
     cpus: int
@@ -33,20 +35,20 @@ class Share:
     memory: int
 
     @classmethod
-    def plan(cls, setup: Setup, demand: Demand, nodes: Nodes) -> "Share":
+    def plan(cls, setup: Setup, demand: Demand, nodes: Nodes) -> "Resources":
         """A demand that `nodes` cannot meet is refused."""
         use_gpus = demand.use_gpus
         if use_gpus is None:
             has_gpus = any(node.get("GPU") for node in nodes.values())
             use_gpus = setup.device == "cuda" or (setup.device == "auto" and has_gpus)
         weights = demand.parameters * (4 if setup.dtype in ("auto", "float32") else 2)
-        share = cls(setup.threads, 1, 0) if use_gpus else cls(setup.threads, 0, weights)
-        if (count := demand.count or 1) > share.fits(nodes):
+        needs = cls(setup.threads, 1, 0) if use_gpus else cls(setup.threads, 0, weights)
+        if (count := demand.count or 1) > needs.fits(nodes):
             raise InputError(
-                f"Cannot run {count} worker(s), each with {share}: {describe_nodes(nodes)}. "
+                f"Cannot run {count} worker(s), each with {needs}: {describe_nodes(nodes)}. "
                 "See the space's `workers`."
             )
-        return share
+        return needs
 
     def fits(self, nodes: Nodes) -> int:
         needs = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+PLUGIN_STAMP = "__source_digest__"
+"""The attribute in which a plugin's modules carry its version."""
 _LENGTH = 20
 
 
@@ -27,7 +29,7 @@ def file_digest(path: Path) -> str:
 def code_version(code: Any, declared: int) -> str:
     """Our own code declares its version. A plugin's is its source, so an edit is never missed."""
     module = sys.modules.get(code.__module__)
-    if stamp := getattr(module, "__source_digest__", None):
+    if stamp := getattr(module, PLUGIN_STAMP, None):
         return str(stamp)
     path = Path(getattr(module, "__file__", None) or "")
     if code.__module__.startswith("runners.") or not path.is_file():

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from traceback import walk_tb
+
+from runners.digests import PLUGIN_STAMP
 
 
 class InputError(ValueError):
@@ -13,8 +16,14 @@ class RunError(RuntimeError):
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception from a user's code, in one line."""
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    """An exception in one line, after the file and line of the user's code that it came through."""
+    text = str(error)
+    if not isinstance(error, InputError | RunError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    for frame, line in reversed(list(walk_tb(error.__traceback__))):
+        if PLUGIN_STAMP in frame.f_globals or frame.f_globals.get("__name__") == "__main__":
+            text = f"{frame.f_code.co_filename}:{line}: {text}"
+            break
     package = str(getattr(error, "name", "")).split(".")[0]
     if isinstance(error, ImportError) and package in ("search", "runners", "dashboards"):
         text += (

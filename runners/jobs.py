@@ -1,6 +1,7 @@
 """Runs the `search` command on a cluster's head node, through Ray's Jobs API."""
 
 import asyncio
+import json
 import logging
 import os
 import shlex
@@ -14,6 +15,7 @@ from unittest.mock import patch
 from ray.job_submission import JobSubmissionClient
 
 from runners.errors import InputError, RunError
+from runners.models.hub import JOB_SETTINGS, hub_settings
 
 _TIMEOUTS = (10, 120)  # seconds to connect, and of silence
 _POLL_SECONDS = 0.5
@@ -44,7 +46,9 @@ class Jobs:
     def start(self, arguments: Sequence[str], files: Path | None = None) -> str:
         """Returns the job's id. The zip archive `files` becomes its working folder."""
         command = shlex.join(["python", "-m", "_dllm_search", *arguments])
-        environment = {"working_dir": str(files)} if files else None
+        # Ray masks these variables in its logs and its API. It does not mask a command line.
+        variables = {JOB_SETTINGS: json.dumps(hub_settings())}
+        environment = {"working_dir": str(files), "env_vars": variables} if files else None
         with self._explained("The job could not be started"):
             return str(self._client.submit_job(entrypoint=command, runtime_env=environment))
 

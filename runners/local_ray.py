@@ -4,11 +4,14 @@ import logging
 import os
 import signal
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 from urllib.parse import urlsplit
+
+import joblib
 
 from runners.errors import InputError, RunError
 
@@ -26,6 +29,7 @@ _LOCAL = {
 }
 _OBJECT_STORE_BYTES = 256 * 2**20  # it holds token ids, text and at most a small model
 _STARTS = 3
+_LONGEST_TEMP_FOLDER = 32  # Ray's sockets lie about 70 bytes below it, and may have 103 in all
 _CONNECT_SECONDS = 10
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS = b"\x04"
@@ -39,7 +43,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
     """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     is_local = address == "local"
-    with patch.dict(os.environ, _ANYWHERE | (_LOCAL if is_local else {})):
+    with patch.dict(os.environ, _ANYWHERE | (_LOCAL | _socket_folder() if is_local else {})):
         import ray  # only now, because it reads those variables as it is imported
 
         if ray.is_initialized():  # by the calling program, which will also end it
@@ -61,6 +65,14 @@ def ray_session(address: str | None) -> Iterator[bool]:
             yield True
         finally:
             ray.shutdown()
+
+
+def _socket_folder() -> dict[str, str]:
+    """Moves Ray's files to /tmp, if the paths of its sockets would otherwise be too long."""
+    folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if len(os.fsencode(folder)) <= _LONGEST_TEMP_FOLDER or os.name != "posix":
+        return {}
+    return {"RAY_TMPDIR": tempfile.mkdtemp(prefix="ray", dir="/tmp")}
 
 
 def _check_reachable(address: str) -> None:
@@ -104,6 +116,8 @@ def _connect(address: str, is_local: bool) -> None:
         try:
             ray.init(
                 address,
+                # Ray's own count ignores affinity, and it starts an idle process for each CPU.
+                num_cpus=joblib.cpu_count() if is_local else None,
                 include_dashboard=False if is_local else None,
                 object_store_memory=_OBJECT_STORE_BYTES if is_local else None,
                 logging_level=logging.ERROR,

@@ -4,7 +4,6 @@ import ast
 import importlib.util
 import linecache
 import sys
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import Loader
@@ -12,10 +11,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from runners.digests import digest
+from runners.digests import PLUGIN_STAMP, digest
 from runners.errors import InputError, describe_error
-
-_STAMP = "__source_digest__"  # which `code_version` reads
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Plugin:
 
     def load(self) -> None:
         name = f"_dllm_search_plugin_{digest(self.path)}"
-        if getattr(sys.modules.get(name), _STAMP, None) == self.version:
+        if getattr(sys.modules.get(name), PLUGIN_STAMP, None) == self.version:
             return
         module = sys.modules[name] = ModuleType(name)
         try:
@@ -57,15 +54,12 @@ class Plugin:
             _execute(module, self.path, self.source, self.version)
         except (Exception, SystemExit) as error:
             del sys.modules[name]
-            raise InputError(f"{self._where(error)}: {describe_error(error)}") from error
+            where = f"{self.path}: " if isinstance(error, SyntaxError | InputError) else ""
+            cause = describe_error(error)
+            raise InputError(cause if cause.startswith(self.path) else where + cause) from error
 
     def neighbour_path(self, name: str) -> str:
         return str(Path(self.path).with_name(f"{name}.py"))
-
-    def _where(self, error: BaseException) -> str:
-        files = {self.path, *map(self.neighbour_path, self.neighbours)}
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
-        return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else self.path
 
 
 class _NeighbourImporter(Loader):
@@ -79,7 +73,7 @@ class _NeighbourImporter(Loader):
         for name in self._plugin.neighbours.keys() & sys.modules.keys():
             earlier = sys.modules[name]
             is_same_file = getattr(earlier, "__file__", None) == self._plugin.neighbour_path(name)
-            if not (is_same_file or hasattr(earlier, _STAMP)):
+            if not (is_same_file or hasattr(earlier, PLUGIN_STAMP)):
                 raise InputError(f"{name}.py beside it has the name of another module. Rename it.")
             del sys.modules[name]  # it may be an earlier edit
         if self._plugin.neighbours:
@@ -96,7 +90,7 @@ class _NeighbourImporter(Loader):
 
 
 def _execute(module: ModuleType, path: str, source: bytes, version: str) -> None:
-    module.__dict__.update({"__file__": path, _STAMP: version})
+    module.__dict__.update({"__file__": path, PLUGIN_STAMP: version})
     code = compile(source, path, "exec")
     # Tracebacks and pydantic read source by its path, which may by now hold another edit, or none.
     lines = importlib.util.decode_source(source).splitlines(keepends=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Generic, TypeVar
 
 from runners.errors import InputError, suggest
+from runners.stored_keys import is_ours
 
 T = TypeVar("T")
 
@@ -15,14 +16,17 @@ def normalise(name: str) -> str:
 
 
 class Registry(Mapping[str, T], Generic[T]):
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, kind: str, reserved: str) -> None:
+        """No plugin may take the `reserved` names. Any that we add later are a plugin's to take."""
+        self._kind, self._reserved = kind, reserved.split()
         self._entries: dict[str, T] = {}
         self._modules: dict[str, str] = {}
 
     def add(self, name: str, entry: T, module: str) -> None:
         """Register `entry`. Only the module that first used a name may define it again."""
         name = normalise(name)
+        if name not in self._reserved and is_ours(self._modules.get(name, "")):
+            del self._modules[name]
         if self._modules.setdefault(name, module) != module:
             raise InputError(f"There is already a {self._kind} named '{name}'. Pick another name.")
         self._entries[name] = entry

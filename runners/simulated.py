@@ -16,10 +16,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from runners.capacity import Demand, Nodes
-from runners.crew import Crew
+from runners.crew import Actors
 from runners.generation import Generation
 from runners.pool import Pool
-from runners.worker import Chunk, Conditions, Decoded, Setup
+from runners.ray_pool import RayPool
+from runners.worker import Chunk, Conditions, Decoded, Host, Setup
 
 _OUTPUT = "So the total is 12 + 30 = 42. " * 20  # as long as a worked answer
 
@@ -31,8 +32,8 @@ class _Lanes:
         self._spells: list[tuple[float, float]] = []
         self._last_arrival = 0.0
 
-    async def survey(self, lane: int, setup: Setup) -> tuple[str, Conditions]:
-        return "simulated", Conditions("SIMULATED", "float32", 1, 1)
+    async def inspect(self, lane: int, setup: Setup) -> tuple[str, Host]:
+        return "simulated", Host(Conditions("SIMULATED", "float32", 1, 1), "SIMULATED")
 
     async def load(self, lane: int, setup: Setup) -> None:
         pass
@@ -78,26 +79,26 @@ class SimulatedWorkers:
 
     @contextmanager
     def open_pool(self, setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
-        crew = _SimulatedCrew(self._lanes, self._count, setup, demand)
-        yield Pool(crew, demand.timeout, Path.cwd())
+        actors = _SimulatedActors(self._lanes, self._count, setup, demand)
+        yield RayPool(actors, demand.timeout, Path.cwd())
 
     def busy_share(self) -> float:
         return float(self._ray.get(self._lanes.busy_share.remote()))
 
 
-class _SimulatedCrew(Crew):
+class _SimulatedActors(Actors):
     def __init__(self, lanes: Any, size: int, setup: Setup, demand: Demand) -> None:
         self._lanes, self._size, self._numbers = lanes, size, count()
         super().__init__(setup, demand, None)
 
-    def _census(self) -> Nodes:
-        super()._census()  # for what it costs
+    def _live_nodes(self) -> Nodes:
+        super()._live_nodes()  # for what it costs
         return {"simulated": {"CPU": self._size, "GPU": self._size}}
 
     def _new_actor(self) -> Any:
         lane = next(self._numbers)
         methods = {
             name: SimpleNamespace(remote=partial(getattr(self._lanes, name).remote, lane))
-            for name in ("survey", "load", "decode")
+            for name in ("inspect", "load", "decode")
         }
         return SimpleNamespace(**methods)

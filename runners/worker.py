@@ -1,5 +1,6 @@
 """What a worker does: load the model once, then decode the chunks that it is sent."""
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -8,32 +9,43 @@ from typing import Any
 
 import torch
 
-from runners.errors import InputError, RunError, describe_error
+from runners.errors import InputError, describe_error
 from runners.generation import Generation, decode_batch
-from runners.hardware import device_name, peak_memory, reset_peak_memory
+from runners.hardware import device_name, host_cpu, peak_memory, reset_peak_memory
+from runners.models.checkpoint import BUILTIN
 from runners.models.compiling import compile_layers, compiled_graphs
-from runners.models.model import choose_device, choose_dtype, load_model
+from runners.models.device import choose_device, choose_dtype, cuda_problem
+from runners.models.model import inspect_model, load_weights
 from runners.models.network import ALL
-from runners.models.parcel import Parcel
-from runners.models.trained import TrainedParcel, trained_parameters
+from runners.models.parcel import Artifact, open_model
+from runners.models.trained import open_trained, trained_parameters
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS, Canvas
 from runners.samplers.trajectory import OrderRecorder
 
+_DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Setup:
-    model: Parcel
+    """All that a worker needs before its first chunk."""
+
+    model: tuple[Artifact, ...]
     device: str
+    """A pool leaves `auto` only for a worker that it gives a GPU."""
     dtype: str
     threads: int
     batch_size: int
     stops: tuple[str, ...]
     plugins: tuple[Plugin, ...]
-    trained: tuple[TrainedParcel, ...] = ()
+    trained: tuple[Artifact, ...] = ()
     compile: bool = False
     release: str = field(default_factory=lambda: version("dllm-search"))
     """The driver's. Results are stored under its samplers' versions."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.model[-1].source in BUILTIN
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,18 @@ class Conditions:
 
 
 @dataclass(frozen=True)
+class Host:
+    """What a worker finds on its machine."""
+
+    conditions: Conditions
+    cpu: str
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
 class Chunk:
+    """Some decodes under one setting: the unit of work that a worker is sent."""
+
     sampler: str
     settings: dict[str, Any]
     prompts: Sequence[Sequence[int]]
@@ -68,17 +91,30 @@ class Decoded:
 @dataclass(frozen=True)
 class Failure:
     reason: str
+    of_the_device: bool = False
+    """Whether the worker's device, rather than the setting, may be at fault."""
     broke_the_device: bool = False
     """After some CUDA errors, every later call in the process fails too."""
 
 
-def survey(setup: Setup) -> Conditions:
-    """What this process would be timed under. No model is loaded."""
+def inspect_host(setup: Setup) -> Host:
+    """What this process would be timed under. A GPU that PyTorch cannot use is refused."""
     if (here := version("dllm-search")) != setup.release:
         raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
-    device = choose_device(setup.device)
+    device = _device(setup)
     dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
-    return Conditions(device_name(device), dtype, setup.threads, setup.batch_size, setup.compile)
+    conditions = Conditions(
+        device_name(device), dtype, setup.threads, setup.batch_size, setup.compile
+    )
+    if setup.device == "auto" and device.type == "cpu":
+        return Host(conditions, host_cpu(), f"The built-in model runs on the CPU. {cuda_problem()}")
+    return Host(conditions, host_cpu())
+
+
+def _device(setup: Setup) -> torch.device:
+    if setup.device != "auto":
+        return choose_device(setup.device)
+    return choose_device("cpu" if setup.is_builtin and cuda_problem() else "cuda")
 
 
 class Worker:
@@ -86,64 +122,71 @@ class Worker:
         torch.set_num_threads(setup.threads)
         for plugin in setup.plugins:
             plugin.load()
-        self._setup = setup
-        with setup.model.opened() as source:
-            self._model = load_model(source, setup.device, setup.dtype, setup.model.revision)
+        self._setup, device = setup, _device(setup)
+        with ExitStack() as while_loading:
+            info = inspect_model(open_model(setup.model, while_loading))
+            self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
         if setup.compile:
             compile_layers(self._model.network)
         self._scratch = ExitStack()
-        self._trained = {parcel.source: parcel.open(self._scratch) for parcel in setup.trained}
+        self._trained = {a.source: open_trained(a, self._scratch) for a in setup.trained}
         self._warm_samplers: set[str] = set()
         self._warm_up_passes()
 
+    def close(self) -> None:
+        self._scratch.close()
+
     def decode(self, chunk: Chunk) -> list[Decoded] | Failure:
-        """An error fails this chunk's configuration only; the worker stays usable."""
+        """An error fails this chunk only; the worker stays usable."""
         try:
             return self._decode(chunk)
-        except (InputError, RunError) as error:
-            reason = str(error)
         except (Exception, SystemExit) as error:
             reason = describe_error(error)
+            of_the_device = isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
+                isinstance(error, RuntimeError) and _DEVICE_ERROR.search(str(error))
+            )
         if self._model.device.type == "cuda":
             try:
                 torch.cuda.synchronize()
                 torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
             except RuntimeError:
-                return Failure(reason, broke_the_device=True)
-        return Failure(reason)
+                return Failure(reason, of_the_device=True, broke_the_device=True)
+        return Failure(reason, of_the_device)
 
     def _decode(self, chunk: Chunk) -> list[Decoded]:
         sampler = SAMPLERS.find(chunk.sampler)
         sources = {name: chunk.settings[name] for name in trained_parameters(sampler.settings)}
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
         settings = sampler.settings.combine(chunk.settings | local)
-        model, size = self._model, self._setup.batch_size
+        model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
         stops, recorder = self._setup.stops, OrderRecorder() if chunk.records_order else None
 
-        def run(batch: slice) -> list[Generation]:
-            prompts, seeds = chunk.prompts[batch], chunk.seeds[batch]
+        def run(start: int) -> list[Generation]:
+            # Repeats fill a short batch, so that every timing is of the batch size that it claims.
+            rows = [(start + n) % count for n in range(size)]
+            prompts, seeds = [chunk.prompts[n] for n in rows], [chunk.seeds[n] for n in rows]
             graphs = compiled_graphs()
             reset_peak_memory(model.device)
             done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
             # A new kind of shape was compiled while the clock ran, so that timing is void.
-            return done if compiled_graphs() == graphs else run(batch)
+            return done if compiled_graphs() == graphs else run(start)
 
         if sampler.name not in self._warm_samplers:
-            run(slice(0, size))
+            run(0)
             self._warm_samplers.add(sampler.name)
         with torch.inference_mode():
             settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []
-        for start in range(0, len(chunk.prompts), size):
-            generations = run(slice(start, start + size))
+        for start in range(0, count, size):
+            generations = run(start)
             peak = peak_memory(model.device)
-            orders = recorder.order.tolist() if recorder else [None] * len(generations)
+            orders = recorder.order.tolist() if recorder else [None] * size
             decoded += [Decoded(g, peak, o) for g, o in zip(generations, orders, strict=True)]
-        return decoded
+        return decoded[:count]
 
     @torch.inference_mode()
     def _warm_up_passes(self) -> None:
-        """A sampler's own warm-up decode may happen to make only one kind of pass."""
+        """Make each kind of pass once, since a sampler's own warm-up decode may not."""
         info, block = self._model.info, slice(0, 8)
         if info.causal:
             return

@@ -69,7 +69,10 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
         for name, bounds in space.constraints.items()
         if bounds.min is not None or bounds.max is not None
     ]
-    goal = Goal(space.objectives, options.examples, limit, finalists, options.seed, constraints)
+    batch = space.workers.batch_size // math.gcd(space.workers.batch_size, samples)
+    goal = Goal(
+        space.objectives, options.examples, limit, finalists, options.seed, constraints, batch=batch
+    )
     completion = 0
     if options.strategy == "auto":
         wanted = max(options.examples, min(finalists * options.examples, search // 8))

@@ -16,6 +16,7 @@ from runners.pool import open_pool
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
 from runners.tasks import Example
+from runners.tasks.base import prompt_format
 from runners.training.indicator.collecting import collect
 from runners.training.indicator.fitting import Fit, Recipe
 from runners.training.indicator.labelling import Labeller
@@ -110,7 +111,7 @@ def _workload(space: Space) -> Workload:
 def _training_examples(workload: Workload, count: int) -> list[Example]:
     task, model, examples = workload.space.task, workload.model, []
     for example in (offered := task.training_examples(count)):
-        length = len(model.encode(example.prompt, task.chat))
+        length = len(model.encode(example.prompt, *prompt_format(task)))
         if length > (task.max_prompt_tokens or length):
             continue
         try:
@@ -160,12 +161,13 @@ def _collect_missing(
     report: Report,
 ) -> None:
     def encode(prompt: str) -> list[int]:
-        return workload.model.encode(prompt, workload.space.task.chat)
+        return workload.model.encode(prompt, *prompt_format(workload.space.task))
 
     if not (missing := [shard for shard in shards if not shard.is_collected]):
         return
     total = _trajectories(shards)
     done = total - _trajectories(missing)
+    workload.model.checkpoint.fetch()
     log.info("Starting workers, for %d of %d trajectories.", total - done, total)
     with open_pool(worker_setup(workload), worker_demand(workload), address=address) as pool:
         device = pool.conditions.device

@@ -10,9 +10,10 @@ from typing import Any
 
 from runners.capacity import Demand
 from runners.errors import InputError, RunError
-from runners.models.parcel import Parcel
-from runners.models.trained import BUILTIN, TrainedParcel
+from runners.models.parcel import pack_model
+from runners.models.trained import BUILTIN, pack_trained
 from runners.pool import Pool, open_pool
+from runners.tasks.base import decoding_stops
 from runners.worker import Failure, Setup
 from search.budget import plan_budget
 from search.measurer import Measurer
@@ -22,7 +23,7 @@ from search.progress import Progress, Snapshot, show_progress
 from search.run import Run
 from search.space.loading import Space, load_space
 from search.store.database import writing
-from search.store.journal import Journal, check_setup, stored_setup
+from search.store.journal import Journal, check_setup, earlier_run, stored_setup
 from search.store.study import optuna_storage
 from search.sweep import Sweep
 from search.trials import Trial
@@ -45,8 +46,8 @@ def launch(
 
 
 def run_sweep(space: Space, out: str | Path | None, address: str | None) -> Run:
-    folder = _run_folder(out or Path("runs") / space.name)
-    workload = prepare_sweep(space)
+    folder = run_folder(out or Path("runs") / space.name)
+    workload = prepare_sweep(space, earlier_run(folder))
     run = sweep(workload, folder, partial(open_pool, address=address))
     write_outputs(run)
     return run
@@ -70,8 +71,8 @@ def run_evaluation(
     space: Space, limit: int | None, out: Path, address: str | None
 ) -> tuple[Run, int]:
     """Measure each entry of `space` on the test set. Also says how much of it a search sees."""
-    folder = _run_folder(out)
-    workload = prepare_evaluation(space, limit)
+    folder = run_folder(out)
+    workload = prepare_evaluation(space, limit, earlier_run(folder))
     trials = [Trial(number, point) for number, point in enumerate(workload.domain.points)]
 
     def check(label: str, outcome: Records | Failure) -> None:
@@ -96,7 +97,7 @@ def run_evaluation(
     return Run(folder), workload.searchable_in_test
 
 
-def _run_folder(out: str | Path) -> Path:
+def run_folder(out: str | Path) -> Path:
     folder = Path(out).expanduser().resolve()
     if "/runtime_resources/working_dir_files/" in folder.as_posix():
         raise InputError(
@@ -113,13 +114,17 @@ def _started(
     space = workload.space
     with ExitStack() as stack:
         engine = stack.enter_context(writing(folder))
-        check_setup(engine, workload.setup)
+        with engine.connect() as connection:
+            stored = stored_setup(connection)
+        check_setup(stored, workload.setup, workload.optional_keys)
+        workload.model.checkpoint.fetch()
         log.info("Starting workers.")
-        device = stored_setup(engine).get("device")
+        device = stored.get("device")
         pool = stack.enter_context(workers(worker_setup(workload), worker_demand(workload), device))
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         journal = Journal(engine, workload, asdict(conditions))
+        journal.note_host_cpus(pool.host_cpus)
         measurer = stack.enter_context(closing(Measurer(engine, journal.setup, workload, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)
@@ -134,22 +139,29 @@ def _started(
                 journal.add_error("run", str(error))
                 journal.set_phase("failed")
             raise
+        journal.note_host_cpus(pool.host_cpus)  # nodes may have joined
         journal.set_phase("finished")
 
 
 def worker_setup(workload: Workload) -> Setup:
     space = workload.space
+    for entry in [*space.samplers, *space.baselines] if space.workers.ray else ():
+        if "__main__" in (entry.sampler.decode.__module__, entry.sampler.settings.__module__):
+            raise entry.item.error(
+                f"Sampler '{entry.sampler.name}' is defined in this program, where Ray's workers "
+                "cannot see it. Set workers.ray: false, or put it in a file under `plugins`."
+            )
     return Setup(
-        model=Parcel.of(workload.model.checkpoint, workload.setup["model"]["weights"]),
+        model=pack_model(workload.model.checkpoint, workload.setup["model"]["weights"]),
         device=space.model.device,
         dtype=space.model.dtype,
         threads=space.workers.threads,
         batch_size=space.workers.batch_size,
         compile=space.workers.compile,
-        stops=space.task.stops,
+        stops=decoding_stops(space.task),
         plugins=tuple(space.plugins),
         trained=tuple(
-            TrainedParcel.of(source, path)
+            pack_trained(source, path)
             for source, path in dict(workload.trained).items()
             if source != BUILTIN
         ),
@@ -163,4 +175,5 @@ def worker_demand(workload: Workload) -> Demand:
         use_gpus=None if workers.gpus == "auto" else bool(workers.gpus),
         parameters=workload.model.shape.parameters,
         timeout=workers.timeout,
+        ray=workers.ray,
     )

@@ -1,21 +1,22 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
 import json
-import os
 import random
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import joblib
 from sqlalchemy import Engine
 
 from runners.digests import decode_seed
-from runners.errors import RunError
+from runners.errors import RunError, describe_error
 from runners.generation import Generation
-from runners.pool import Lost, Outcome, Pool
+from runners.pool import Outcome, Pool
+from runners.tasks.base import final_answer
 from runners.worker import Chunk, Decoded, Failure
 from search.interrupts import interrupts_held
 from search.metrics import Records
@@ -26,7 +27,6 @@ from search.workload import Problem, Workload
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
-_ATTEMPTS = 3
 OnDone = Callable[[Records | Failure], None]
 
 
@@ -47,7 +47,6 @@ class _Work:
     claimed: dict[Item, Problem] = field(default_factory=dict)
     """Queued, on a worker, or being scored."""
     sent: int = 0
-    deaths: Counter[Item] = field(default_factory=Counter)
 
 
 Ticket = tuple[_Work, list[Item]]
@@ -63,7 +62,7 @@ class Measurer:
         self._work: dict[str, _Work] = {}
         self._ready: deque[tuple[OnDone, Records | Failure]] = deque()
         self._scoring: dict[Future[bool], tuple[_Work, Item, int]] = {}
-        self._scorers = ThreadPoolExecutor(os.cpu_count())
+        self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
         self._shuffler = random.Random(0)
         self.decodes = 0
@@ -135,7 +134,7 @@ class Measurer:
 
     def advance(self, timeout: float) -> None:
         """Store what has come back, waiting up to `timeout` for it, and make the calls now due."""
-        self._pool.tend()
+        self._pool.poll()
         self.dispatch()
         if self._ready:
             timeout = 0
@@ -147,8 +146,6 @@ class Measurer:
         for (work, items), outcome in ended:
             if isinstance(outcome, Failure):
                 self._fail(work, outcome, items)
-            elif isinstance(outcome, Lost):
-                self._retry(work, outcome, items)
         self.dispatch()
         for work, unscored in outputs:
             self._score(work, unscored)
@@ -219,7 +216,8 @@ class Measurer:
         verdicts = []
         for item, decode, output in outputs:
             problem = work.claimed[item]
-            if self._task.scores_slowly:
+            # Threads beside a worker in this process would take the interpreter from its timings.
+            if self._task.scores_slowly and self._space.workers.ray:
                 future = self._scorers.submit(self._grade, output, problem)
                 self._scoring[future] = (work, item, decode)
             else:
@@ -229,10 +227,12 @@ class Measurer:
 
     def _grade(self, output: str, problem: Problem) -> bool:
         try:
-            return bool(self._task.score(output, problem.example.reference))
+            return bool(
+                self._task.score(final_answer(self._task, output), problem.example.reference)
+            )
         except Exception as error:
             raise RunError(
-                f"Scoring example {problem.example.name} failed: {type(error).__name__}: {error}\n"
+                f"Scoring example {problem.example.name} failed: {describe_error(error)}\n"
                 "Its decode is stored, and will be scored when you launch again."
             ) from error
 
@@ -248,16 +248,6 @@ class Measurer:
                 work.orders.remove(order)
                 self._ready.append((order.on_done, self.stored_records(work.point, order.problems)))
         self._retire(work)
-
-    def _retry(self, work: _Work, lost: Lost, items: Sequence[Item]) -> None:
-        if lost.death:
-            work.deaths.update(items)
-        if work.orders and max(work.deaths[item] for item in items) < _ATTEMPTS:
-            work.queued.extendleft(reversed(items))
-            work.sent -= len(items)
-        else:  # with no orders it has already failed, and nobody hears of this
-            reason = f"The worker died on each of {_ATTEMPTS} attempts: {lost.death}"
-            self._fail(work, Failure(reason), items)
 
     def _fail(self, work: _Work, failure: Failure, items: Sequence[Item]) -> None:
         """Chunks of this configuration that are still out are stored when they come back."""

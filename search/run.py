@@ -100,6 +100,7 @@ def view_of(run: Run, rule: SelectSection | None = None) -> RunView:
             "Launched": launch.started,
             "Model": space["model"]["path"],
             "Model revision": conditions["model"]["weights"],
+            "Host CPU": ", ".join(launch.description.get("host_cpus", ())) or "not recorded",
             "Threads per worker": conditions["threads"],
             **launch.description["versions"],
         },

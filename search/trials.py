@@ -35,6 +35,8 @@ class Goal:
     """How many examples the true score is over. Only a recorded table has a finite number."""
     recorded: Mapping[str, int] = field(default_factory=dict)
     """In a recorded table, how many examples each configuration has."""
+    batch: int = 1
+    """The fewest examples whose decodes make whole batches."""
 
     def examples_for(self, point: Point) -> int:
         return min(self.examples, self.recorded.get(point.config, self.examples))

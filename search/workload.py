@@ -3,20 +3,24 @@
 import logging
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
-from importlib.metadata import version
+from importlib.metadata import distributions
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from runners.digests import digest
 from runners.errors import InputError
+from runners.models.checkpoint import Checkpoint
 from runners.models.model import ModelInfo, inspect_model
 from runners.models.network import Shape
+from runners.models.text import Tokenizer
 from runners.models.trained import identity, trained_parameters
 from runners.samplers.base import check_can_run
-from runners.tasks import Example, Splits
+from runners.stored_keys import later_options, stored_form
+from runners.tasks import Example, Splits, Task
+from runners.tasks.base import prompt_format
 from search.metrics import CAUSAL_METRICS
 from search.space.domain import Domain, Point
 from search.space.loading import Space
@@ -31,6 +35,15 @@ class Problem:
     token_ids: list[int]
     scorer: str
     """Identifies the scorer's version and the reference answer."""
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What a folder's stored results were made with."""
+
+    setup: Mapping[str, Any] = field(default_factory=dict)
+    revision: str | None = None
+    """The `model.revision` that its latest launch asked for."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,11 @@ class Workload:
         ]
 
     @property
+    def optional_keys(self) -> set[str]:
+        """The keys that `setup` lacks while they are at their default."""
+        return {f"task.{name}" for name in later_options(type(self.space.task))}
+
+    @property
     def study_key(self) -> str:
         """Equal for launches whose trials Optuna can hold in one study, with the same values."""
         space = self.space.describe()
@@ -81,7 +99,7 @@ class Workload:
         has_budget = (
             search.max_decodes or search.max_worker_hours
         )  # which confirmation comes out of
-        return digest(search.model_dump(exclude=None if has_budget else {"confirm"}))
+        return digest(stored_form(search, () if has_budget else {"confirm"}))
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -92,14 +110,18 @@ class Workload:
             "scored": self.scored,
             "causal": self.model.causal,
             "searchable_in_test": self.searchable_in_test,
-            "versions": {name: version(name) for name in _LIBRARIES}
+            "versions": {
+                name: found.version
+                for name in _LIBRARIES
+                for found in islice(distributions(name=name), 1)
+            }
             | {"python": platform.python_version()},
         }
 
 
-def prepare_sweep(space: Space) -> Workload:
+def prepare_sweep(space: Space, earlier: EarlierRun | None = None) -> Workload:
     space.task.check_can_score()
-    space, model, splits = _inspect(space)
+    space, model, splits = _inspect(space, earlier)
     chosen = {
         "search": _first(space, model, splits.search, space.search.examples, "search.examples"),
         "confirm": _first(space, model, splits.confirm, space.search.confirm, "search.confirm"),
@@ -110,13 +132,15 @@ def prepare_sweep(space: Space) -> Workload:
     return _prepare(space, model, chosen, splits.scored)
 
 
-def prepare_evaluation(space: Space, limit: int | None, scoring: bool = True) -> Workload:
+def prepare_evaluation(
+    space: Space, limit: int | None, earlier: EarlierRun | None = None, scoring: bool = True
+) -> Workload:
     if scoring:
         space.task.check_can_score()
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
-    space, model, splits = _inspect(space)
+    space, model, splits = _inspect(space, earlier)
     test = _first(space, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
@@ -143,9 +167,9 @@ def training_prompts(space: Space, most: int) -> tuple[Space, ModelInfo, list[li
     return space, model, [problem.token_ids for problem in problems]
 
 
-def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
-    space, model = _open(space)
-    splits = space.task.load()
+def _inspect(space: Space, earlier: EarlierRun | None) -> tuple[Space, ModelInfo, Splits]:
+    space, model = _open(space, earlier)
+    splits = space.task.load_for_tokenizer(_tokenizer(model))
     if not splits.scored:
         _refuse_accuracy(space)
     for name in [
@@ -158,15 +182,51 @@ def _inspect(space: Space) -> tuple[Space, ModelInfo, Splits]:
     return space, model, splits
 
 
-def _open(space: Space) -> tuple[Space, ModelInfo]:
-    """The space comes back with `chat` settled, since a task's stop strings may depend on it."""
-    model = inspect_model(space.model.path, space.model.revision)
+def _open(space: Space, earlier: EarlierRun | None = None) -> tuple[Space, ModelInfo]:
+    """Inspect the model, and settle what the space leaves to it or to the folder's results."""
+    earlier, source = earlier or EarlierRun(), space.model
+    keeps_commit = earlier.setup and source.revision in (None, earlier.revision)
+    pinned = earlier.setup["model"]["weights"] if keeps_commit else ""
+    model = inspect_model(Checkpoint.find(source.path, source.revision, pinned))
+    if (commit := model.checkpoint.commit) and commit in pinned and commit != source.revision:
+        log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source.path)
     if space.workers.compile and not isinstance(model.shape, Shape):
         raise InputError(f"workers.compile is for LLaDA and Dream, which '{model.name}' is not.")
-    if space.task.chat is None:
-        chat = model.tokenizer is not None and model.tokenizer.has_chat_template
-        space = replace(space, task=space.task.model_copy(update={"chat": chat}))
-    return space, model
+    task = _settle_prompts(space.task, _tokenizer(model), earlier.setup.get("task"))
+    return replace(space, task=task), model
+
+
+def _tokenizer(model: ModelInfo) -> Tokenizer:
+    if model.tokenizer is None:
+        raise InputError(f"Model '{model.name}' has no tokenizer, so it needs token ids.")
+    return model.tokenizer
+
+
+def _settle_prompts(task: Task, tokenizer: Tokenizer, stored: Mapping[str, Any] | None) -> Task:
+    """Fill in `chat` and `add_bos_token`, on which the stop strings and stored keys depend.
+
+    Format 1 had other defaults for a few tokenizers. A folder that began under those keeps them.
+    """
+    settled: dict[str, bool] = {}
+    if (chat := task.chat) is None:
+        chat = settled["chat"] = tokenizer.chats_by_default
+        if stored and stored["chat"] and tokenizer.has_chat_template and not chat:
+            log.warning("Keeping this folder's chat prompts, though the model lacks their markers.")
+            chat = settled["chat"] = True
+    is_open = "add_bos_token" in later_options(type(task)) and task.add_bos_token is None
+    if is_open and tokenizer.adds_opening(chat) and not tokenizer.opening:
+        settled["add_bos_token"] = not stored or "add_bos_token" in stored
+        if not settled["add_bos_token"]:
+            log.warning("Keeping this folder's prompts without BOS, though the tokenizer adds one.")
+    return task.model_copy(update=settled)
+
+
+def _protocol(space: Space, tokenizer: Tokenizer) -> dict[str, Any]:
+    """The task's part of a setup. It has `add_bos_token` only where format 1 did otherwise."""
+    task, protocol = space.task, {"name": space.task_name, **space.task.protocol()}
+    if prompt_format(task).add_bos_token == (not task.chat and bool(tokenizer.opening)):
+        protocol.pop("add_bos_token", None)
+    return protocol
 
 
 def _refuse_accuracy(space: Space) -> None:
@@ -195,7 +255,7 @@ def _problems(
     """The names of the examples that are passed over are added to `too_long`."""
     task, scorer = space.task, space.task.scorer_version()
     for example in examples:
-        ids = model.encode(example.prompt, task.chat)
+        ids = model.encode(example.prompt, *prompt_format(task))
         if task.max_prompt_tokens and len(ids) > task.max_prompt_tokens:
             too_long.append(example.name)
         else:
@@ -226,7 +286,7 @@ def _prepare(
     _check_lengths(model, [p for split in problems.values() for p in split], gen_length)
     setup = {
         "model": {"weights": model.checkpoint.identity()},
-        "task": {"name": space.task_name, **space.task.protocol()},
+        "task": _protocol(space, _tokenizer(model)),
     }
     return Workload(space, model, domain, baselines, problems, setup, scored)
 

@@ -1,4 +1,5 @@
 # DFlash's block size for Qwen3-8B and its released drafter, on GSM8K. One worker per GPU.
+# It asks "Question: ... Answer:". dflash_qwen3_published has the authors' prompt.
 name: dflash_qwen3
 model: Qwen/Qwen3-8B
 task: {name: gsm8k, shots: 0, gen_length: 2048}

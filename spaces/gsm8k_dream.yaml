@@ -1,4 +1,5 @@
 # Dream's own sampler, Fast-dLLM and scan, for Dream-7B-Instruct on 5-shot GSM8K. One worker per GPU.
+# Dream-Instruct's own evaluation has no shots: see gsm8k_dream_published.
 name: gsm8k_dream
 model: Dream-org/Dream-v0-Instruct-7B
 task: {name: gsm8k, shots: 5, gen_length: 256}
@@ -18,7 +19,7 @@ samplers:
     block_size: [16, 32]
     threshold: [0.7, 0.9]
 
-baselines: # speed-ups are against the first, which has the settings of Dream's own evaluation
+baselines: # speed-ups are against the first, which samples as Dream's own evaluation does
   one token per pass: {sampler: dream, alg: entropy, temperature: 0.1, top_p: 0.9}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 

@@ -1,4 +1,5 @@
 # Fast-dLLM, scan and fewer steps, for LLaDA-8B-Instruct on 5-shot GSM8K. One worker per GPU.
+# Its shots are fixed, and shorter than Fast-dLLM's: see gsm8k_llada_published.
 name: gsm8k_llada
 model: GSAI-ML/LLaDA-8B-Instruct
 task: {name: gsm8k, shots: 5, gen_length: 256}

@@ -1,4 +1,5 @@
-# NI Sampling's published GSM8K setting for LLaDA-8B-Instruct, with the released indicator.
+# NI Sampling's published thresholds for LLaDA-8B-Instruct, with the released indicator, on GSM8K.
+# It uses the chat template and our shots. ni_sampling_llada_published has the authors' prompts.
 name: ni_sampling_llada
 model: GSAI-ML/LLaDA-8B-Instruct
 task: {name: gsm8k, shots: 5, gen_length: 256}

@@ -1,10 +1,12 @@
 from collections import namedtuple
+from contextlib import closing
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import runners
+from tests.hub import Hub
 from tests.support import DATA, run_search
 
 FinishedRun = namedtuple("FinishedRun", "arguments folder stdout stderr")
@@ -54,3 +56,11 @@ def finished_run(tmp_path_factory):
     arguments = ["launch", "prefix_scan", *(f"--set={size}" for size in sizes)]
     done = run_search(*arguments, "--out", folder)
     return FinishedRun(arguments, folder, done.stdout, done.stderr)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A stand-in hub with an empty cache. Give a command its `variables`."""
+    (tmp_path / "hub_home").mkdir()
+    with closing(Hub(tmp_path / "hub_home")) as running:
+        yield running

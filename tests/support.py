@@ -34,12 +34,12 @@ def environment():
     return inherited | RAY_GUARD | {"PYTHONPATH": str(ROOT)}
 
 
-def run_search(*arguments, cwd=None, status=0):
+def run_search(*arguments, cwd=None, status=0, variables=None):
     """Runs the command to its end, and checks its exit status."""
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)],
         cwd=cwd,
-        env=environment(),
+        env=environment() | (variables or {}),
         capture_output=True,
         text=True,
         timeout=600,

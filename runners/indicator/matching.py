@@ -36,7 +36,12 @@ def fingerprint(model: Model) -> list[float]:
 def fingerprint_on_disk(info: ModelInfo) -> list[float] | None:
     """Without loading the model. None if its weights are not at hand."""
     checkpoint = info.checkpoint
-    if info.family is None or checkpoint.commit or not checkpoint.folder.is_dir():
+    if (
+        info.family is None
+        or checkpoint.commit
+        or checkpoint.has_adapter
+        or not checkpoint.folder.is_dir()
+    ):
         return None
     name = f"{info.family.tensor_names['embedding']}.weight"
     for path in checkpoint.weight_files():

@@ -1,27 +1,28 @@
 """Finds a model's files, in the package, a folder or the hub, and says which weights they are."""
 
 import json
+import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runners.digests import digest, file_digest
 from runners.errors import InputError, suggest
+from runners.models.hub import REPOSITORY, download, is_hub_id
 
+log = logging.getLogger(__name__)
 BUILTIN = {name: Path(__file__).parent / name for name in ("builtin", "builtin_causal")}
-_SINGLE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
+_SINGLE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+# A folder's identity hashes these in this order, so add only at the end.
 _SMALL_FILES = [
     *("config.json", "chat_template.jinja", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
-    *("vocab.txt", "added_tokens.json", "generation_config.json"),
+    *("vocab.txt", "added_tokens.json", "generation_config.json", ADAPTER_CONFIG),
 ]
-
-
-def is_hub_id(source: str) -> bool:
-    return re.fullmatch(r"\w[\w.\-]*/\w[\w.\-]*", source) is not None
 
 
 def check_source(source: str) -> None:
@@ -36,28 +37,82 @@ def check_source(source: str) -> None:
     )
 
 
+def commits_in(identity: str) -> dict[str, str]:
+    """The commit of each hub repository that a `Checkpoint.identity` names."""
+    return dict(re.findall(rf"({REPOSITORY})@(\w+)", identity))
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """A folder of weights, of a LoRA adapter, or of both."""
+
     source: str
     folder: Path
     commit: str | None = None
     """Set for a hub model, whose weights are fetched only when they are read."""
+    base: "Checkpoint | None" = None
+    """The weights of an adapter that comes without any."""
 
     @classmethod
-    def find(cls, source: str | Path, revision: str | None = None) -> "Checkpoint":
-        source = str(source)
+    def find(
+        cls, source: str | Path, revision: str | None = None, pinned: str = ""
+    ) -> "Checkpoint":
+        """Fetch its small files. Repositories named in the identity `pinned` keep that commit."""
+        commits = commits_in(pinned)
+        found = cls.without_base(str(source), commits.get(str(source), revision))
+        if not found.has_adapter or found.has(_SINGLE_FILE) or found.has(_INDEX):
+            return found
+        if found.commit and found.has("config.json"):  # its weights are not fetched yet
+            download(found.source, found.commit, [_SINGLE_FILE])
+            if found.has(_SINGLE_FILE):
+                return found
+        config = found.read_json(ADAPTER_CONFIG)
+        name = str(config.get("base_model_name_or_path") or "")
+        try:
+            if not name:
+                raise InputError("it names none.")
+            base = cls.without_base(name, commits.get(name, config.get("revision")))
+            if base.has_adapter:
+                raise InputError(f"'{name}' has an adapter of its own.")
+        except InputError as error:
+            raise InputError(
+                f"'{source}' is an adapter, and needs the model under base_model_name_or_path in "
+                f"its {ADAPTER_CONFIG}: {error}"
+            ) from None
+        return replace(found, base=base)
+
+    @classmethod
+    def without_base(cls, source: str, revision: str | None = None) -> "Checkpoint":
         check_source(source)
         if source in BUILTIN:
             return cls(source, BUILTIN[source])
         if Path(source).is_dir():
             return cls(source, Path(source))
-        folder = _download(source, revision, [*_SMALL_FILES, _INDEX])
+        folder = download(source, revision, [*_SMALL_FILES, _INDEX])
         return cls(source, folder, commit=folder.name)
 
-    def read_json(self, name: str) -> dict[str, Any]:
+    @property
+    def has_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).is_file()
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.source in BUILTIN
+
+    def folder_with(self, *names: str) -> Path:
+        """Its own folder if that holds one of `names`, or else its base's."""
+        is_here = any((self.folder / name).is_file() for name in names)
+        return self.folder if is_here or self.base is None else self.base.folder
+
+    def has(self, name: str) -> bool:
+        return (self.folder_with(name) / name).is_file()
+
+    def read_json(self, name: str, optional: bool = False) -> dict[str, Any]:
         try:
-            content = json.loads((self.folder / name).read_text(encoding="utf-8-sig"))
+            content = json.loads((self.folder_with(name) / name).read_text(encoding="utf-8-sig"))
         except FileNotFoundError:
+            if optional:
+                return {}
             raise InputError(f"Model '{self.source}' has no {name}.") from None
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {name} of '{self.source}': {error}") from None
@@ -65,37 +120,43 @@ class Checkpoint:
             raise InputError(f"{name} of '{self.source}' does not hold a JSON object.")
         return content
 
-    def has(self, name: str) -> bool:
-        return (self.folder / name).is_file()
-
     def weight_files(self) -> list[Path]:
-        """The files that the index names. Any others in the folder may be stale."""
-        names = [_SINGLE_FILE]
+        """The files that the index names, fetched if need be. Others in the folder may be stale."""
+        if self.base:
+            return self.base.weight_files()
         if self.has(_INDEX):
-            names = sorted(set(self.read_json(_INDEX).get("weight_map", {}).values()))
-        if self.commit:
-            _download(self.source, self.commit, names)
-        for name in names:
-            if not self.has(name):
-                raise InputError(f"Model '{self.source}' lacks its weights file {name}.")
-        return [self.folder / name for name in names]
+            return self._fetched(sorted(set(self.read_json(_INDEX).get("weight_map", {}).values())))
+        return self._fetched([_SINGLE_FILE])
+
+    def adapter_files(self) -> list[Path]:
+        """The adapter's weights, fetched if need be. Empty if there is no adapter."""
+        return self._fetched([ADAPTER_WEIGHTS]) if self.has_adapter else []
+
+    def fetch(self) -> None:
+        """Bring all its weights to this machine."""
+        self.weight_files()
+        self.adapter_files()
 
     def identity(self) -> str:
         """Changes whenever the weights, config or tokenizer do, wherever the folder is kept."""
         if self.commit:
-            return f"{self.source}@{self.commit}"
-        files = [self.folder / name for name in _SMALL_FILES if self.has(name)]
-        with ThreadPoolExecutor() as threads:
-            return digest(list(threads.map(file_digest, files + self.weight_files())))
+            own = f"{self.source}@{self.commit}" + "+adapter" * self.has_adapter
+        else:
+            files = [path for name in _SMALL_FILES if (path := self.folder / name).is_file()]
+            is_adapter_alone = self.has_adapter and not (
+                (self.folder / _SINGLE_FILE).exists() or (self.folder / _INDEX).exists()
+            )
+            files += [*([] if is_adapter_alone else self.weight_files()), *self.adapter_files()]
+            with ThreadPoolExecutor() as threads:
+                own = digest(list(threads.map(file_digest, files)))
+        return f"{own}+{self.base.identity()}" if self.base else own
 
-
-def _download(repository: str, revision: str | None, names: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=names))
-    except Exception as error:  # the hub's client and its HTTP library share no base class
-        reason = str(error).strip().split("\n")[0]
-        raise InputError(
-            f"Model '{repository}' is not a folder here, and the hub did not supply it: {reason}"
-        ) from error
+    def _fetched(self, names: list[str]) -> list[Path]:
+        paths = [self.folder / name for name in names]
+        if self.commit and not all(path.is_file() for path in paths):
+            log.info("Downloading %d weights file(s) of %s.", len(names), self.source)
+            download(self.source, self.commit, names)
+        for path in paths:
+            if not path.is_file():
+                raise InputError(f"Model '{self.source}' lacks its weights file {path.name}.")
+        return paths

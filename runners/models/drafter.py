@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from runners.models.network import Rotary, rms_norm
+from runners.models.network import Rotary, attend, rms_norm
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,7 @@ class _Attention(nn.Module):
             fed = both.shape[1]
             cache[0, :, :, -fed:], cache[1, :, :, -fed:] = keys, values
             keys, values = cache.unbind()
-        attended = F.scaled_dot_product_attention(
-            queries, keys, values, mask, enable_gqa=self.shape.heads != self.shape.kv_heads
-        )
+        attended = attend(queries, keys, values, mask)
         out: Tensor = self.o_proj(attended.transpose(1, 2).flatten(2))
         return out
 

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from runners.errors import InputError
 from runners.models.drafter import Drafter, DrafterShape, Sight
+from runners.models.families import with_plain_rope
+from runners.models.weights import open_weights
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _ARCHITECTURE = "DFlashDraftModel"
@@ -20,9 +21,10 @@ _ARCHITECTURE = "DFlashDraftModel"
 _ASSUMED = {
     "attention_bias": False,
     "hidden_act": "silu",
+    "mlp_bias": False,
     "rope_type": "default",
-    "rope_scaling": None,
-    "partial_rotary_factor": 1,
+    "use_swa": False,
+    "shift_label": False,
     "input_embedding_scale": 1,
     "output_multiplier": 1,
     "final_logit_softcapping": None,
@@ -46,7 +48,13 @@ class _Config(BaseModel):
     target_layer_ids: list[int] | None = None
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
     sliding_window: PositiveInt | None = None
+    use_sliding_window: bool = False
     is_causal: bool | None = None
+    causal: bool | None = None
+
+
+def is_speculators_format(config: Mapping[str, Any]) -> bool:
+    return bool({"speculators_config", "speculators_model_type"} & config.keys())
 
 
 def spread_layers(target_layers: int, count: int) -> list[int]:
@@ -72,13 +80,24 @@ def read_shape(folder: Path) -> DrafterShape:
     raise InputError(f"Cannot use {folder / CONFIG} as a drafter's: {reason}")
 
 
+def sets_causal(folder: Path) -> bool:
+    """Whether a config that `read_shape` accepts has the key `causal`."""
+    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+    return any("causal" in section for section in (config, config.get("dflash_config") or ()))
+
+
 def _shape(given: Any) -> DrafterShape:
-    named = given.get("architectures") if isinstance(given, dict) else None
-    if named != [_ARCHITECTURE]:
+    if not isinstance(given, dict):
+        raise InputError("it does not hold a JSON object.")
+    if is_speculators_format(given):
+        raise InputError("it is in the speculators format; only DFlash's own is implemented.")
+    if (named := given.get("architectures")) != [_ARCHITECTURE]:
         raise InputError(f"its architecture is {named}, and only {_ARCHITECTURE} is implemented.")
-    for section in ("rope_parameters", "dflash_config"):
-        if isinstance(given.get(section), dict):
-            given = given | {k: v for k, v in given[section].items() if v is not None}
+    section = given.get("dflash_config")
+    own = {k: v for k, v in section.items() if v is not None} if isinstance(section, dict) else {}
+    if unknown := sorted(own.keys() - _Config.model_fields.keys() - _ASSUMED.keys()):
+        raise InputError(f"it sets dflash_config.{unknown[0]}, which is not implemented.")
+    given = with_plain_rope(given) | own
     for key, assumed in _ASSUMED.items():
         if given.get(key) not in (None, assumed):
             raise InputError(f"it sets {key} to {given[key]}, which is not implemented.")
@@ -113,9 +132,14 @@ def _sights(config: _Config) -> tuple[Sight, ...]:
         raise InputError(f"layer_types does not list {config.num_hidden_layers} layers.")
     if any(sliding) and config.sliding_window is None:
         raise InputError("it has sliding layers, but no sliding_window.")
+    if config.use_sliding_window and not config.layer_types:
+        raise InputError("it sets use_sliding_window, but no layer_types say which layers slide.")
+    if {config.causal, config.is_causal} == {True, False}:
+        raise InputError("its causal and is_causal disagree.")
+    causal = config.is_causal if config.causal is None else config.causal
     return tuple(
         Sight(
-            causal=slides if config.is_causal is None else config.is_causal,
+            causal=slides if causal is None else causal,
             window=config.sliding_window if slides else None,
         )
         for slides in sliding
@@ -125,11 +149,8 @@ def _sights(config: _Config) -> tuple[Sight, ...]:
 def check_weights(folder: Path, shape: DrafterShape) -> None:
     """It reads only the file's header."""
     path = folder / WEIGHTS
-    try:
-        with safe_open(path, framework="pt") as file:
-            stored = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is damaged or incomplete: {error}") from None
+    with open_weights(path) as file:
+        stored = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
     implied = _tensor_shapes(shape)
     for name in sorted(stored.keys() | implied.keys()):
         if stored.get(name) != implied.get(name):
@@ -150,7 +171,7 @@ def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> Draf
     check_weights(folder, shape)
     with torch.device("meta"):
         drafter = Drafter(shape).requires_grad_(False)
-    with torch.device("cpu"), safe_open(folder / WEIGHTS, framework="pt") as file:
+    with open_weights(folder / WEIGHTS) as file:
         tensors = {
             name: file.get_tensor(name).to(device, dtype, copy=True)  # the file may be replaced
             for name in _tensor_shapes(shape)

@@ -10,6 +10,28 @@ from runners.errors import InputError
 from runners.models.network import Network, Shape
 
 
+def with_plain_rope(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with `rope_theta` at its top. Any scaling of the positions is refused.
+
+    transformers 4 saves scaling under `rope_scaling`, and 5 all of it under `rope_parameters`.
+    """
+    flat = dict(config)
+    plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1, "factor": 1}
+    for section in ("rope_scaling", "rope_parameters"):
+        given = config.get(section) or {}
+        for key, value in given.items() if isinstance(given, dict) else [("type", given)]:
+            if key == "rope_theta":
+                flat[key] = value
+            elif value not in (None, plain.get(key)):
+                raise InputError(
+                    f"config.json sets {section} to {given}; only plain rotary positions are "
+                    "implemented."
+                )
+    if config.get("partial_rotary_factor") not in (None, 1):
+        raise InputError("config.json sets partial_rotary_factor, which is not implemented.")
+    return flat
+
+
 @dataclass(frozen=True)
 class Family:
     model_type: str
@@ -21,11 +43,18 @@ class Family:
     layer_prefix: str
     tensor_names: Mapping[str, str]
     tokenizer_class: str
+    mask_token: str
     end_of_turn: str
     qkv_bias: bool = False
     shifted: bool = False
 
     def shape(self, config: Mapping[str, Any]) -> Shape:
+        if config.get("num_experts") or "moe" in str(config.get("architectures")).lower():
+            raise InputError(
+                "it is a mixture of experts (MoE), as LLaDA-MoE is. Only the dense "
+                f"{self.model_type} network is implemented."
+            )
+        config = with_plain_rope(config)
         for flag, assumed in self.assumed_flags.items():
             if config.get(flag) not in (None, assumed):
                 raise InputError(
@@ -113,6 +142,7 @@ LLADA = Family(
         "down": "ff_out",
     },
     tokenizer_class="PreTrainedTokenizerFast",
+    mask_token="<|mdm_mask|>",
     end_of_turn="<|eot_id|>",
 )
 
@@ -132,7 +162,6 @@ DREAM = Family(
     max_length_key="max_position_embeddings",
     assumed_flags={
         "hidden_act": "silu",
-        "rope_scaling": None,
         "use_sliding_window": False,
         "use_mrope": False,
     },
@@ -153,6 +182,7 @@ DREAM = Family(
     },
     # The checkpoint names a class of remote code, which gives the same ids as this one.
     tokenizer_class="Qwen2Tokenizer",
+    mask_token="<|mask|>",
     end_of_turn="<|im_end|>",
     qkv_bias=True,
     shifted=True,

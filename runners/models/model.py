@@ -7,16 +7,17 @@ from typing import Any
 
 import torch
 
-from runners.errors import InputError, suggest
+from runners.errors import InputError
 from runners.models.causal_lm import CausalLM, CausalShape, is_causal_lm
 from runners.models.checkpoint import Checkpoint
+from runners.models.device import choose_device, choose_dtype
+from runners.models.drafter_files import is_speculators_format
 from runners.models.families import FAMILIES, Family
+from runners.models.lora import check_adapter, merge_adapter
 from runners.models.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.network import Network, Shape
 from runners.models.text import Tokenizer
-from runners.models.weights import load_network
-
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from runners.models.weights import load_network, open_weights
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,16 @@ class ModelInfo:
     def name(self) -> str:
         return self.checkpoint.source
 
-    def encode(self, prompt: str, chat: bool | None = None) -> list[int]:
+    def encode(
+        self,
+        prompt: str,
+        chat: bool | None = None,
+        add_bos_token: bool | None = None,
+        thinking: bool = False,
+    ) -> list[int]:
         if self.tokenizer is None:
             raise InputError(f"Model '{self.name}' has no tokenizer, so it needs token ids.")
-        return self.tokenizer.encode(prompt, chat)
+        return self.tokenizer.encode(prompt, chat, add_bos_token, thinking)
 
     def check_fits(self, prompt_length: int, gen_length: int) -> None:
         if prompt_length + gen_length > self.max_length:
@@ -64,9 +71,11 @@ class Model:
     dtype: torch.dtype
 
 
-def inspect_model(source: str | Path, revision: str | None = None) -> ModelInfo:
-    checkpoint = Checkpoint.find(source, revision)
-    config = checkpoint.read_json("config.json")
+def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) -> ModelInfo:
+    checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.find(source, revision)
+    source, config = checkpoint.source, checkpoint.read_json("config.json")
+    if is_speculators_format(config):
+        raise InputError(f"'{source}' is a drafter in the speculators format, and not a model.")
     family = FAMILIES.get(str(config.get("model_type")))
     if family is None and not is_masked_lm(config) and not is_causal_lm(config):
         raise InputError(
@@ -78,6 +87,8 @@ def inspect_model(source: str | Path, revision: str | None = None) -> ModelInfo:
     try:
         if config.get("quantization_config"):
             raise InputError("config.json sets quantization_config, which is not implemented.")
+        if checkpoint.has_adapter:
+            check_adapter(checkpoint)
         if family is None:
             describe = _masked_lm_info if is_masked_lm(config) else _causal_lm_info
             return describe(checkpoint, config, tokenizer)
@@ -92,13 +103,43 @@ def _family_info(
     checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None, family: Family
 ) -> ModelInfo:
     shape = family.shape(config)
-    mask_id, eos_id = config["mask_token_id"], config["eos_token_id"]
-    max_length = config[family.max_length_key]
-    end_of_turn = tokenizer.token_id(family.end_of_turn) if tokenizer else None
-    end_ids = frozenset({eos_id} if end_of_turn is None else {eos_id, end_of_turn})
+    masks = _token_ids("mask_token_id", checkpoint, tokenizer, shape, family.mask_token)
+    ends = _token_ids("eos_token_id", checkpoint, tokenizer, shape, family.end_of_turn)
+    length = config[family.max_length_key]
     return ModelInfo(
-        checkpoint, family, shape, tokenizer, mask_id, eos_id, end_ids, max_length, family.shifted
+        checkpoint,
+        family,
+        shape,
+        tokenizer,
+        masks[0],
+        ends[0],
+        frozenset(ends),
+        length,
+        family.shifted,
     )
+
+
+def _token_ids(
+    key: str,
+    checkpoint: Checkpoint,
+    tokenizer: Tokenizer | None,
+    shape: Shape | MaskedShape | CausalShape,
+    usual: str = "",
+    required: bool = True,
+) -> list[int]:
+    """The ids that the config, the generation config and the tokenizer give for `key`, in order.
+
+    Then comes the id of the token `usual`, if the tokenizer has it.
+    """
+    files = ("config.json", "generation_config.json")
+    given = [checkpoint.read_json(name, optional=True).get(key) for name in files]
+    if tokenizer:
+        given += [getattr(tokenizer.backend, key), tokenizer.token_id(usual)]
+    listed = [token for ids in given for token in (ids if isinstance(ids, list) else [ids])]
+    found = [token for token in listed if isinstance(token, int) and 0 <= token < shape.vocabulary]
+    if required and not found:
+        raise InputError(f"neither a tokenizer nor config.json gives its {key}.")
+    return found
 
 
 def _masked_lm_info(
@@ -114,6 +155,7 @@ def _masked_lm_info(
 
     shape = MaskedShape.inspect(checkpoint, tokenizer)
     mask_id, ends = special("mask")[0], special("eos", "sep", "pad")
+    ends += _token_ids("eos_token_id", checkpoint, tokenizer, shape, required=False)
     return ModelInfo(
         checkpoint,
         None,
@@ -132,12 +174,7 @@ def _causal_lm_info(
     checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
 ) -> ModelInfo:
     shape = CausalShape.inspect(checkpoint)
-    given = [config.get("eos_token_id"), tokenizer and tokenizer.backend.eos_token_id]
-    if checkpoint.has("generation_config.json"):
-        given.append(checkpoint.read_json("generation_config.json").get("eos_token_id"))
-    listed = [token for ids in given for token in (ids if isinstance(ids, list) else [ids])]
-    if not (ends := [token for token in listed if isinstance(token, int)]):
-        raise InputError("neither a tokenizer nor config.json gives its eos_token_id.")
+    ends = _token_ids("eos_token_id", checkpoint, tokenizer, shape)
     return ModelInfo(
         checkpoint,
         None,
@@ -161,37 +198,37 @@ def load_model(
     """
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
-    info = inspect_model(source, revision)
-    if isinstance(info.shape, CausalShape):
-        return Model(info, CausalLM.load(info.checkpoint, place, precision), place, precision)
-    if isinstance(info.shape, MaskedShape):
-        masked_lm = MaskedLM.load(info.checkpoint, info.shape, place, precision)
-        return Model(info, masked_lm, place, precision)
-    assert info.family is not None
-    files = info.checkpoint.weight_files()
-    return Model(
-        info, load_network(info.family, info.shape, files, place, precision), place, precision
-    )
+    return load_weights(inspect_model(source, revision), place, precision)
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise InputError(
-            f"Unknown device '{name}'. {suggest(name, ['auto', 'cpu', 'cuda'])}"
-        ) from None
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"Device '{name}' was asked for, but PyTorch finds no CUDA device here.")
-    return device
+def check_weights(info: ModelInfo) -> None:
+    """Fetch the weights, and refuse files that are cut short or do not fit the config."""
+    info.checkpoint.fetch()
+    if info.family:
+        load_weights(info, torch.device("meta"), torch.bfloat16)
+        return
+    for path in info.checkpoint.weight_files():  # only transformers knows what they must hold
+        with open_weights(path):
+            pass
 
 
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    if name == "auto":
-        return torch.bfloat16 if device.type == "cuda" else torch.float32
-    name = str(name).removeprefix("torch.")
-    if name not in DTYPES:
-        raise InputError(f"Unknown dtype '{name}'. {suggest(name, ['auto', *DTYPES])}")
-    return DTYPES[name]
+def load_weights(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Model:
+    """Build the network that `info` describes, with its adapter merged."""
+    # cuDNN's attention builds a plan for each new shape, which would be timed as decoding.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    checkpoint, shape = info.checkpoint, info.shape
+    network: Network | MaskedLM | CausalLM
+    if isinstance(shape, Shape):
+        assert info.family is not None
+        network = load_network(info.family, shape, checkpoint.weight_files(), device, dtype)
+        weights = dict(info.family.tensors(network))
+        if shape.tied_head:
+            weights[f"{info.family.tensor_names['head']}.weight"] = network.embedding
+    else:
+        if isinstance(shape, CausalShape):
+            network = CausalLM.load(checkpoint, device, dtype)
+        else:
+            network = MaskedLM.load(checkpoint, shape, device, dtype)
+        weights = dict(network.model.named_parameters(remove_duplicate=False))
+    merge_adapter(checkpoint, weights)
+    return Model(info, network, device, dtype)

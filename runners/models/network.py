@@ -98,8 +98,7 @@ class Layer(nn.Module):
             x, queries = x[:, rows], queries[:, :, rows]
             if mask is not None and mask.shape[2] > 1:
                 mask = mask[:, :, rows]
-        grouped = self.shape.heads != self.shape.kv_heads
-        attended = F.scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=grouped)
+        attended = attend(queries, keys, values, mask)
         return self.mix(x, attended.transpose(1, 2).flatten(2))
 
     def project(self, x: Tensor, positions: Rotary) -> tuple[Tensor, Tensor, Tensor]:
@@ -170,6 +169,19 @@ class Network(nn.Module):
         return self.embedding.new_zeros(
             shape.layers, 2, batch, shape.kv_heads, length, shape.head_size
         )
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of queries [B, H, T, h] over keys and values [B, K, S, h]."""
+    group = queries.shape[1] // keys.shape[1]
+    if group > 1 and mask is not None and not queries.is_cpu:
+        # No fused CUDA kernel takes both a mask and grouped heads, and the fallback is float32.
+        keys, values, group = (
+            keys.repeat_interleave(group, 1),
+            values.repeat_interleave(group, 1),
+            1,
+        )
+    return F.scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=group > 1)
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

@@ -1,5 +1,9 @@
 """Builds and loads the models that transformers runs, with none of a checkpoint's own code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,7 +21,9 @@ def build_empty(auto_class: Any, checkpoint: Checkpoint) -> Any:
 
     try:
         with quiet_transformers(), torch.device("meta"):
-            config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(
+                checkpoint.folder_with("config.json"), trust_remote_code=False
+            )
             return auto_class.from_config(config, trust_remote_code=False)
     except Exception as error:  # each architecture checks its config in its own way
         raise InputError(f"transformers cannot build it: {error}") from None
@@ -30,14 +36,15 @@ def position_limit(config: Any) -> int:
 def load_pretrained(
     auto_class: Any, kind: str, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
 ) -> Any:
-    checkpoint.weight_files()  # fetches them, or says which is missing
+    checkpoint.fetch()
     try:
-        with quiet_transformers():
+        with quiet_transformers(), _without_adapter(checkpoint) as folder:
             model, report = auto_class.from_pretrained(
-                checkpoint.folder,
+                folder,
                 dtype=dtype,
                 use_safetensors=True,
                 trust_remote_code=False,
+                use_kernels=False,  # they are code from the hub
                 ignore_mismatched_sizes=True,  # so that the report names them
                 output_loading_info=True,
             )
@@ -51,3 +58,18 @@ def load_pretrained(
             f"implies for a {kind}, or has them in other shapes, among them {unfilled[0]}."
         )
     return model.to(device).requires_grad_(False).eval()
+
+
+@contextmanager
+def _without_adapter(checkpoint: Checkpoint) -> Iterator[Path]:
+    """A folder of the base weights. Where PEFT is installed, transformers would add the adapter."""
+    if not checkpoint.has_adapter:
+        yield checkpoint.folder
+        return
+    folder = (checkpoint.base or checkpoint).folder
+    paths = {path.name: path for path in folder.iterdir() if not path.name.startswith("adapter_")}
+    paths["config.json"] = checkpoint.folder_with("config.json") / "config.json"
+    with TemporaryDirectory() as scratch:
+        for name, path in paths.items():
+            Path(scratch, name).symlink_to(path.resolve())
+        yield Path(scratch)

@@ -1,20 +1,19 @@
 """Trained files that a sampler's parameter names, such as an indicator or a drafter."""
 
 import re
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from runners.digests import digest, file_digest
 from runners.errors import InputError
-from runners.models.parcel import MAX_SENT_BYTES
+from runners.models.hub import REPOSITORY, download
+from runners.models.parcel import Artifact
 from runners.options import Options
 
 BUILTIN = "builtin"
-_HUB = re.compile(r"(?P<repository>\w[\w.\-]*/\w[\w.\-]*)(/(?P<file>[^@]+))?(@(?P<revision>.+))?")
+_HUB = re.compile(rf"(?P<repository>{REPOSITORY})(/(?P<file>[^@]+))?(@(?P<revision>.+))?")
 _SUFFIXES = (".json", ".safetensors", ".pth")
 
 
@@ -54,39 +53,14 @@ def identity(path: Path) -> str:
     return digest([_file_digest(file, s.st_mtime_ns, s.st_size) for file, s in stats.items()])
 
 
-@dataclass(frozen=True)
-class TrainedParcel:
-    """Gives a worker the very file that the driver saw, though they may share no disk."""
+def pack_trained(source: str, path: Path) -> Artifact:
+    """`path` is where `source` is on this machine."""
+    files = _files(path) if path == Path(source) else []
+    return Artifact.of(source, identity(path), files, path.name if path.is_file() else "")
 
-    source: str
-    identity: str
-    entry: str
-    """Its place among `files`: one of them, or empty for their folder."""
-    files: Mapping[str, bytes]
 
-    @classmethod
-    def of(cls, source: str, path: Path) -> "TrainedParcel":
-        files = _files(path) if path == Path(source) else []
-        if sum(file.stat().st_size for file in files) > MAX_SENT_BYTES:
-            files = []
-        content = {file.name: file.read_bytes() for file in files}
-        return cls(source, identity(path), path.name if path.is_file() else "", content)
-
-    def open(self, stack: ExitStack) -> str:
-        """What to load it from on this node, for as long as `stack` is open."""
-        with suppress(InputError):
-            if identity(path := Trained().locate(self.source)) == self.identity:
-                return str(path)
-        if not self.files:
-            raise InputError(
-                f"Its node lacks {self.source} as the run began with it. A file of over "
-                f"{MAX_SENT_BYTES // 2**20} MiB is not sent to workers: put it at that path on "
-                "every node, or on a hub that they reach."
-            )
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dllm-trained-")))
-        for name, content in self.files.items():
-            (scratch / name).write_bytes(content)
-        return str(scratch / self.entry)
+def open_trained(artifact: Artifact, stack: ExitStack) -> str:
+    return artifact.open(stack, lambda source: identity(Trained().locate(source)))
 
 
 def _files(path: Path) -> list[Path]:
@@ -102,21 +76,11 @@ def _file_digest(path: Path, modified: int, size: int) -> str:
 
 @cache
 def _download(source: str) -> Path:
-    from huggingface_hub import snapshot_download
-
     parts = _HUB.fullmatch(source)
     assert parts is not None
     file = parts["file"]
     wanted = [file] if file else [f"*{suffix}" for suffix in _SUFFIXES]
-    try:
-        folder = snapshot_download(
-            parts["repository"], revision=parts["revision"], allow_patterns=wanted
-        )
-    except Exception as error:  # the hub's client and its HTTP library share no base class
-        reason = str(error).strip().split("\n")[0]
-        raise InputError(
-            f"There is no file or folder {source} here, and the hub did not supply it: {reason}"
-        ) from error
+    folder = download(parts["repository"], parts["revision"], wanted)
     if not (path := Path(folder, file or "")).exists():
         raise InputError(f"{parts['repository']} on the hub has no file {file}.")
     return path

@@ -1,6 +1,9 @@
 """Moves weights between safetensors files and the network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -9,6 +12,17 @@ from safetensors.torch import save
 from runners.errors import InputError
 from runners.models.families import Family
 from runners.models.network import Network, Shape
+
+
+@contextmanager
+def open_weights(path: Path) -> Iterator[Any]:
+    """A safetensors file, whose damage is reported as bad input."""
+    try:
+        # A memory map would keep the whole file resident beside the network.
+        with torch.device("cpu"), safe_open(path, framework="pt", backend="pread") as file:
+            yield file
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is damaged or incomplete: {error}") from None
 
 
 def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Network:
@@ -25,31 +39,29 @@ def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Net
 def load_network(
     family: Family, shape: Shape, files: list[Path], device: torch.device, dtype: torch.dtype
 ) -> Network:
-    """Allocate the network once, on its device, and fill it one tensor at a time."""
+    """Allocate the network once, on its device, and fill it one tensor at a time.
+
+    On `meta`, the files' names and shapes are checked, and no weight is read.
+    """
     network = empty_network(shape, device, dtype)
     unfilled = dict(family.tensors(network))
     for path in files:
-        try:
-            # A memory map would keep the whole file resident beside the network.
-            with safe_open(path, framework="pt", backend="pread") as file:
-                for name in file.keys():  # noqa: SIM118 (the file is not iterable)
-                    if name not in unfilled:
-                        raise InputError(f"{path} holds {name}, which config.json does not imply.")
-                    _fill(unfilled.pop(name), file.get_tensor(name), f"{name} in {path}")
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged or incomplete: {error}") from None
+        with open_weights(path) as file:
+            for name in file.keys():  # noqa: SIM118 (the file is not iterable)
+                if name not in unfilled:
+                    raise InputError(f"{path} holds {name}, which config.json does not imply.")
+                target, stored = unfilled.pop(name), file.get_slice(name).get_shape()
+                if stored != list(target.shape):
+                    raise InputError(
+                        f"{name} in {path} has shape {stored}, but config.json implies "
+                        f"{list(target.shape)}."
+                    )
+                if not target.is_meta:
+                    target.copy_(file.get_tensor(name))
     if unfilled:
         first = next(iter(unfilled))
         raise InputError(f"{files[0].parent} lacks {len(unfilled)} tensors, among them {first}.")
     return network
-
-
-def _fill(target: torch.Tensor, stored: torch.Tensor, what: str) -> None:
-    if stored.shape != target.shape:
-        raise InputError(
-            f"{what} has shape {list(stored.shape)}, but config.json implies {list(target.shape)}."
-        )
-    target.copy_(stored)
 
 
 def save_network(family: Family, network: Network, path: Path) -> None:

@@ -13,6 +13,7 @@ from runners.models.model import Model, ModelInfo
 from runners.models.trained import identity, trained_parameters
 from runners.options import Options
 from runners.registry import Registry, normalise
+from runners.stored_keys import stored_form
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -48,7 +49,7 @@ class Settings(Options):
         Results are stored under it, so it must change whenever the results may.
         """
         contents = {name: identity(self.file(name)) for name in trained_parameters(type(self))}
-        return self.model_dump(mode="json") | contents
+        return stored_form(self) | contents
 
 
 class BlockSettings(Settings):
@@ -108,7 +109,9 @@ class Sampler:
         return (self.decode.__doc__ or "").strip().split("\n")[0]
 
 
-SAMPLERS: Registry[Sampler] = Registry("sampler")
+SAMPLERS: Registry[Sampler] = Registry(
+    "sampler", "llada dream fast_dllm scan ni oracle autoregressive dflash"
+)
 Decode = TypeVar("Decode", bound=Callable[[Any, Any], None])
 
 

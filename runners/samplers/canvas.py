@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from runners.models.device import widest_float
 from runners.models.model import Model
 from runners.models.network import Columns
 from runners.models.text import answer_length
@@ -125,7 +126,9 @@ class Canvas:
         probabilities = logits.softmax(-1, dtype=torch.float32)
         allowed = self.ban_mask(logits)
         if temperature:
-            cumulative = (allowed.double() / temperature).softmax(-1).cumsum(-1)
+            cumulative = (
+                (allowed.to(widest_float(self.device)) / temperature).softmax(-1).cumsum(-1)
+            )
             # In (0, total], so the search can never land on a token of probability 0.
             target = (1 - self.uniform(logits.shape[1]))[..., None] * cumulative[..., -1:]
             tokens = torch.searchsorted(cumulative, target).clamp(max=logits.shape[-1] - 1)
@@ -150,7 +153,7 @@ class Canvas:
         draws = torch.zeros(len(self._seeds), count, dtype=torch.float64, device="cpu")
         for row in range(len(draws)) if every_row else self._live.rows:
             draws[row].uniform_(generator=self._generators[row])
-        return draws.to(self.device, non_blocking=True)
+        return draws.to(self.device, widest_float(self.device), non_blocking=True)
 
     @cached_property
     def _generators(self) -> list[torch.Generator]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from runners.models.causal_lm import CausalLM
+from runners.models.device import widest_float
 from runners.models.model import Model
 from runners.samplers.causal_settings import CausalSettings
 from runners.samplers.stopwatch import Stopwatch
@@ -48,7 +49,10 @@ class Continuation:
             # text under every drafter and block size, and on every device.
             draws = torch.empty(settings.gen_length + 1, dtype=torch.float64, device="cpu")
             draws.uniform_(generator=torch.Generator("cpu").manual_seed(seed))
-            self._draws, self._filters = draws.to(model.device), _filters(settings)
+            self._draws, self._filters = (
+                draws.to(model.device, widest_float(model.device)),
+                _filters(settings),
+            )
 
     def run(
         self, draft: Draft | None = None, block_size: int = 1, feature_layers: Sequence[int] = ()
@@ -77,7 +81,7 @@ class Continuation:
         """The tokens [b] at the next positions, from their `logits` [b, V]."""
         if not self._settings.temperature:
             return logits.argmax(-1)
-        logits = logits.double() / self._settings.temperature
+        logits = logits.to(self._draws.dtype) / self._settings.temperature
         for narrow in self._filters:
             logits = narrow(None, logits)
         cumulative = logits.softmax(-1).cumsum(-1)

@@ -59,8 +59,11 @@ class DFlashSettings(CausalSettings):
         self._loaded = _resident(folder, identity(folder), model.device, model.dtype)
 
     def canonical(self) -> dict[str, Any]:
-        size = self.block_size or drafter_files.read_shape(self.file("drafter")).block_size
-        return super().canonical() | {"block_size": size}
+        folder = self.file("drafter")
+        size = self.block_size or drafter_files.read_shape(folder).block_size
+        # Format 1 passed over this key, so what it stored for such a drafter is another network's.
+        causal = {"causal": True} if drafter_files.sets_causal(folder) else {}
+        return super().canonical() | {"block_size": size} | causal
 
 
 @sampler("autoregressive", AutoregressiveSettings)

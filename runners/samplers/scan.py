@@ -21,6 +21,7 @@ from runners.samplers.base import BlockSettings, Share, require_cache, sampler
 from runners.samplers.canvas import Canvas, Prediction
 from runners.samplers.scan_plan import Level, plan
 from runners.samplers.topologies import TOPOLOGIES
+from runners.stored_keys import stored_form
 
 
 def _default_block_size(values: dict[str, Any]) -> int:
@@ -79,7 +80,7 @@ class ScanSettings(BlockSettings):
 
     def canonical(self) -> dict[str, Any]:
         planning = {"topology", "cache_strategy", "drafting", "remask_ratio", "merge_steps"}
-        return self.model_dump(exclude=planning) | {
+        return stored_form(self, planning) | {
             "levels": _fingerprint(self.levels, self.merge_interval, self.remask_count),
             "merge_interval": self.merge_interval,
             "remask_count": self.remask_count,

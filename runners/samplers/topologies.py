@@ -7,7 +7,7 @@ from runners.registry import Registry
 
 Edges = Mapping[int, int]
 Topology = Callable[[int], Iterable[Edges]]
-TOPOLOGIES: Registry[Topology] = Registry("topology")
+TOPOLOGIES: Registry[Topology] = Registry("topology", "brent_kung kogge_stone sklansky")
 T = TypeVar("T", bound=Topology)
 
 

@@ -9,8 +9,10 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import PositiveInt
 
 from runners.digests import code_version, digest
+from runners.models.text import PromptFormat, Tokenizer
 from runners.options import Options
 from runners.registry import Registry
+from runners.stored_keys import later_options, stored_form
 
 _LEFT_TO_SEARCH = 256
 
@@ -79,6 +81,10 @@ class Task(Options):
     """Decodes per example, for pass@k at a temperature above 0."""
     max_prompt_tokens: PositiveInt | None = None
     """Leave out examples with longer prompts. Default: a prompt that does not fit is an error."""
+    add_bos_token: bool | None = None
+    """Start each prompt with the tokenizer's BOS. Default: as the tokenizer's own flag says."""
+    thinking: bool = False
+    """Let a model such as Qwen3 think first. Only what follows </think> is scored."""
 
     version: ClassVar[int] = 1
     """Raise it when `score` changes; stored outputs are then scored again."""
@@ -96,6 +102,10 @@ class Task(Options):
 
     @abstractmethod
     def load(self) -> Splits: ...
+
+    def load_for_tokenizer(self, tokenizer: Tokenizer) -> Splits:
+        """What a run calls. A task overrides it if its examples depend on the model's tokens."""
+        return self.load()
 
     @abstractmethod
     def score(self, output: str, reference: Any) -> bool:
@@ -118,14 +128,33 @@ class Task(Options):
 
     def protocol(self) -> dict[str, Any]:
         """How the model is asked. Results under different protocols are never mixed."""
-        options = self.model_dump(mode="json", exclude=set(self.outside_protocol))
+        options = stored_form(self, self.outside_protocol)
         return options | {"stops": list(self.stops)}
 
     def scorer_version(self) -> str:
         return code_version(type(self), self.version)
 
 
-TASKS: Registry[type[Task]] = Registry("task")
+def prompt_format(task: Task) -> PromptFormat:
+    """How the task's prompts are encoded. A plugin's own option of the same name means nothing."""
+    ours = later_options(type(task)) & {"add_bos_token", "thinking"}
+    return PromptFormat(task.chat, **{name: getattr(task, name) for name in ours})
+
+
+def decoding_stops(task: Task) -> tuple[str, ...]:
+    """The strings that end a decode. None may cut a model's thinking short."""
+    return () if prompt_format(task).thinking else task.stops
+
+
+def final_answer(task: Task, output: str) -> str:
+    """The part of an output that is scored. Thinking that never ends gives no answer."""
+    if prompt_format(task).thinking:
+        output = output.partition("</think>")[2].lstrip("\n")
+        return task.cut(output)
+    return output
+
+
+TASKS: Registry[type[Task]] = Registry("task", "arithmetic gsm8k math math500 humaneval mbpp file")
 T = TypeVar("T", bound=type[Task])
 
 

@@ -40,17 +40,28 @@ class Benchmark(Task):
     @abstractmethod
     def reference(self, row: Record) -> Any: ...
 
+    def rows(self) -> Rows:
+        return self.from_hub() if self.data is None else self.from_disk(self.data)
+
+    def preamble(self, shots: list[Record]) -> str:
+        return "".join(f"{self.question(row)}{self.worked_answer(row)}\n\n" for row in shots)
+
+    def example(self, row: Record, split: str, number: int, preamble: str) -> Example:
+        name = row.text(self.id_column) if row.has(self.id_column) else str(number)
+        name = name if "/" in name else f"{split}/{name}"
+        return Example(name, preamble + self.question(row), self.reference(row))
+
     def load(self) -> Splits:
-        rows = self.from_hub() if self.data is None else self.from_disk(self.data)
+        rows = self.rows()
         shots = self._choose_shots(rows)
-        preamble = "".join(f"{self.question(row)}{self.worked_answer(row)}\n\n" for row in shots)
+        preamble = self.preamble(shots)
         shown = {self.question(row) for row in shots}
 
         def examples(split: str, records: list[Record]) -> list[Example]:
             return [
-                Example(self._name(row, split, number), preamble + question, self.reference(row))
+                self.example(row, split, number, preamble)
                 for number, row in enumerate(records)
-                if (question := self.question(row)) not in shown
+                if self.question(row) not in shown
             ]
 
         return Splits.of(examples("test", rows.test), examples("train", rows.train))
@@ -71,7 +82,3 @@ class Benchmark(Task):
                 borrowed,
             )
         return (spare + rows.test)[: self.shots]
-
-    def _name(self, row: Record, split: str, number: int) -> str:
-        name = row.text(self.id_column) if row.has(self.id_column) else str(number)
-        return name if "/" in name else f"{split}/{name}"

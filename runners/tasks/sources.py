@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runners.errors import InputError
+from runners.models.hub import with_retries
 from runners.tasks.records import SUFFIXES, Record, read_records, suffix_of
 
 
@@ -20,14 +21,14 @@ class Rows:
 def hub_split(dataset: str, config: str | None, split: str) -> list[Record]:
     import datasets
 
+    def fetch() -> list[object]:
+        return list(datasets.load_dataset(dataset, config, split=split))
+
     try:
-        rows = list(datasets.load_dataset(dataset, config, split=split))
-    except Exception as error:  # the hub's client and its HTTP library share no base class
-        reason = str(error).strip().split("\n")[0]
-        raise InputError(
-            f"Cannot load {dataset} from the hub: {reason}\n"
-            "To use a local copy, add --set task.data=FILE_OR_FOLDER."
-        ) from error
+        rows = with_retries(fetch, dataset, f"Cannot load {dataset} from the hub")
+    except InputError as error:
+        advice = "To use a local copy, add --set task.data=FILE_OR_FOLDER."
+        raise InputError(f"{error}\n{advice}") from None
     return [Record.of(row, f"{dataset}, {split} row {n}") for n, row in enumerate(rows, 1)]
 
 

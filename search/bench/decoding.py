@@ -4,7 +4,7 @@ import copy
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -96,6 +96,15 @@ def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Compari
     return _in_turn(
         lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds
     )
+
+
+def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:
+    """The first decode at each prompt length, over the second. Above 1, new shapes cost time."""
+    ratios = []
+    for length in lengths:
+        first, again = case.decode(model, [[1] * length] * 2)
+        ratios.append(first.seconds / again.seconds)
+    return Spread(ratios)
 
 
 def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:

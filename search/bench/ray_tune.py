@@ -6,6 +6,7 @@ Tune is spared what we pay for: its study stays in memory, and no decode is stor
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -53,9 +54,9 @@ class _Trial(tune.Trainable):
 
 def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> Timing:
     """Ray must be running. Tune is told to try just these `settings`, so the work is equal."""
-    started = time.time()
+    started, setup = time.time(), replace(worker_setup(work), device="cuda" if gpus else "cpu")
     trainable = tune.with_parameters(
-        _Trial, worker=worker_setup(work), task=work.space.task, problems=work.problems["search"]
+        _Trial, worker=setup, task=work.space.task, problems=work.problems["search"]
     )
     space = {name: tune.choice(list({one[name] for one in settings})) for name in settings[0]}
     searcher = OptunaSearch(

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from runners.capacity import Demand
-from runners.crew import Crew, Member
+from runners.crew import Actors, Slot, Stage
 from runners.pool import Outcome, Pool
+from runners.ray_pool import RayPool
 from runners.worker import Chunk, Setup
 from search.launching import sweep
 from search.run import open_reader
@@ -52,7 +53,7 @@ def run_ours(work: Workload) -> Swept:
 
     @contextmanager
     def workers(setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
-        pools.append(_WatchedPool(_CountingCrew(setup, demand, device), demand.timeout))
+        pools.append(_WatchedPool(_CountingActors(setup, demand, device), demand.timeout))
         yield pools[0]
 
     with TemporaryDirectory() as folder:
@@ -63,21 +64,21 @@ def run_ours(work: Workload) -> Swept:
             tried = [trial["parameters"] for trial in reader.trials()]
     (pool,) = pools
     busy = pool.decoding / (pool.size * (pool.arrivals[-1] - pool.first_sent))
-    return Swept(Timing(pool.arrivals[0] - started, finished, pool.crew.loads), busy, tried)
+    return Swept(Timing(pool.arrivals[0] - started, finished, pool.actors.loads), busy, tried)
 
 
-class _CountingCrew(Crew):
+class _CountingActors(Actors):
     loads = 0
 
-    def _load_or_bench(self, member: Member) -> None:
-        super()._load_or_bench(member)
-        self.loads += member.step == "loading"
+    def _load_or_retire(self, slot: Slot) -> None:
+        super()._load_or_retire(slot)
+        self.loads += slot.stage is Stage.LOADING
 
 
-class _WatchedPool(Pool[Any]):
-    def __init__(self, crew: _CountingCrew, timeout: float) -> None:
-        super().__init__(crew, timeout, Path.cwd())
-        self.crew, self.decoding, self.first_sent = crew, 0.0, 0.0
+class _WatchedPool(RayPool[Any]):
+    def __init__(self, actors: _CountingActors, timeout: float) -> None:
+        super().__init__(actors, timeout, Path.cwd())
+        self.actors, self.decoding, self.first_sent = actors, 0.0, 0.0
         self.arrivals: list[float] = []
 
     def submit(self, ticket: Any, chunk: Chunk) -> None:

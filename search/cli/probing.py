@@ -45,6 +45,7 @@ def probe(
     from runners.influence import Probe
     from runners.models.model import load_model
     from runners.samplers.llada import LladaSettings
+    from runners.tasks.base import decoding_stops
     from search.cli.tracing import conditions_here
     from search.space.loading import load_space
     from search.workload import prepare_evaluation
@@ -65,7 +66,7 @@ def probe(
     rows = []
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Probing", total=examples)
-        stops = workload.space.task.stops
+        stops = decoding_stops(workload.space.task)
         prober = Probe(loaded, settings, stops, batch_size, lambda n: progress.advance(bar, n))
         for problem in workload.problems["test"]:
             name = problem.example.name

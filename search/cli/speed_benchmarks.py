@@ -9,7 +9,8 @@ import torch
 from dashboards.labels import counted
 from runners.hardware import device_name
 from runners.local_ray import ray_session
-from runners.models.model import Model, choose_device, choose_dtype, load_model
+from runners.models.device import choose_device, choose_dtype
+from runners.models.model import Model, load_model
 from search.bench import decoding, sweeping
 from search.bench.baseline import Baseline
 from search.bench.decoding import Case, Comparison, Prompts, Spread
@@ -38,6 +39,7 @@ def decode_tables(device: str) -> None:
     cases = _baseline_cases(None if place.type == "cuda" else 4)
     _against_baseline(model, cases, prompts, rounds=3)
     _local_pass(model, prompts)
+    _unseen_lengths(model, {"fast_dllm, prefix": cases["fast_dllm, prefix"]}, 513, rounds=2)
     _compiled(model, cases["fast_dllm, dual"], prompts, rounds=3)
     costs = decoding.cached_pass_costs(cases["fast_dllm, dual"], model, prompts[0])
     floor = decoding.bandwidth_floor(model)
@@ -66,6 +68,7 @@ def _builtin_tables(model: Model, device: str) -> None:
     _against_baseline(model, cases, prompts[:8], rounds=7)
     _local_pass(model, prompts)
     cases |= {"dream": Case("dream", {"gen_length": 64}), "scan": _SCAN}
+    _unseen_lengths(model, cases, 100, rounds=7)
     for threads in (2, 1) if device == "cpu" else (1,):  # one example is too little work to share
         torch.set_num_threads(threads)
         _heading(f"Batch {_BATCH} over 1, {counted([threads], 'thread')}")
@@ -73,6 +76,13 @@ def _builtin_tables(model: Model, device: str) -> None:
             comparison = decoding.batched(case, model, prompts, rounds=5)
             _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
     _compiled(model, cases["fast_dllm, dual"], prompts[:8], rounds=5)
+
+
+def _unseen_lengths(model: Model, cases: dict[str, Case], shortest: int, rounds: int) -> None:
+    show("Time at a prompt length not seen before, over the same decode again")
+    for number, (name, case) in enumerate(cases.items()):
+        lengths = range(shortest + number * rounds, shortest + (number + 1) * rounds)
+        show(f"{name:<18}{decoding.unseen_lengths(case, model, lengths)!s:>28}")
 
 
 def _compiled(model: Model, case: Case, prompts: Prompts, rounds: int) -> None:

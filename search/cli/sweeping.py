@@ -45,6 +45,22 @@ def launch(
     notice(f"\nWrote {run.folder / REPORT} and {run.folder / FIGURE}.")
 
 
+@commands.command()
+def check(
+    space: SpaceSource,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")] = None,
+) -> None:
+    """Try all that can fail before a sweep's first decode, and fetch what it needs."""
+    from search.checking import check_sweep
+    from search.space.loading import load_space
+
+    loaded = load_space(space, overrides or ())
+    show(_describe_cost(loaded))
+    for topic, finding in check_sweep(loaded, out):
+        show(f"{topic + ':':<15}{finding}")
+
+
 @commands.command("eval")
 def evaluate(
     space: Annotated[
@@ -75,6 +91,7 @@ def evaluate(
         from dashboards.formats import serialise
         from dashboards.text import evaluation_text
         from runners.digests import digest
+        from runners.stored_keys import stored_form
         from search.launching import run_evaluation
         from search.run import view_of
         from search.space.loading import load_space
@@ -82,7 +99,7 @@ def evaluate(
         loaded = load_space(space, _as_overrides(model, task, sampler, overrides or []))
         # One folder for each model and protocol, so that any configuration can resume in it.
         timing = loaded.workers.model_dump(include={"batch_size", "threads", "compile"})
-        setup = digest([loaded.model.model_dump(), loaded.task.protocol(), timing])
+        setup = digest([stored_form(loaded.model), loaded.task.protocol(), timing])
         folder = out or Path("runs") / f"eval-{loaded.task_name}-{setup[:8]}"
         run, searchable = run_evaluation(loaded, examples, folder, address)
     view = view_of(run)

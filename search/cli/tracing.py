@@ -17,6 +17,7 @@ from runners.digests import decode_seed, digest
 from runners.errors import InputError
 from runners.hardware import device_name
 from runners.models.model import Model, load_model
+from runners.models.text import PromptFormat
 from runners.plugins import Plugin
 from runners.samplers import SAMPLERS
 from runners.samplers.scan import ScanSettings
@@ -62,11 +63,16 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
     model, task = _load_same_model(view), view.conditions.task
     sampler = SAMPLERS.find(trial["sampler"])
     seed = decode_seed(view.space["search"]["seed"], digest(prompt), sample=0)
+    form = PromptFormat(
+        task["chat"], view.space["task"].get("add_bos_token"), bool(task.get("thinking"))
+    )
     ids, settings = (
-        model.info.encode(prompt, task["chat"]),
+        model.info.encode(prompt, *form),
         sampler.settings.parse(trial["parameters"]),
     )
-    result, frames = trace(model, ids, sampler, settings, seed, task["stops"])
+    result, frames = trace(
+        model, ids, sampler, settings, seed, () if form.thinking else task["stops"]
+    )
     if (
         stored.loc[stored["example"].eq(name) & stored["sample"].eq(0), "output"] != result.text
     ).any():

@@ -93,6 +93,7 @@ def drafter(
         raise InputError(f"--responses {responses} is a folder. Name a file.")
 
     from runners.models.model import load_model
+    from runners.tasks.base import decoding_stops
     from runners.training.drafter import DrafterRecipe, train_drafter
     from search.cli.training_progress import TrainingProgress
     from search.space.loading import load_space
@@ -114,7 +115,7 @@ def drafter(
         learning_rate=learning_rate,
         seed=seed,
         gen_length=space.task.gen_length,
-        stops=space.task.stops,
+        stops=decoding_stops(space.task),
     )
     source = space.model
     load = partial(load_model, source.path, source.device, source.dtype, info.checkpoint.commit)

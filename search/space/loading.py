@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from runners.errors import InputError, suggest
-from runners.models.checkpoint import BUILTIN, check_source, is_hub_id
+from runners.models.checkpoint import BUILTIN, check_source
+from runners.models.hub import is_hub_id
 from runners.plugins import Plugin
 from runners.registry import normalise
 from runners.tasks import TASKS, Task

@@ -1,6 +1,6 @@
 """The keys of a space file, other than its samplers and task, with their defaults."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -9,6 +9,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from runners.options import Options
@@ -61,3 +62,12 @@ class WorkersSection(Options):
     batch_size: PositiveInt = 1
     compile: bool = False
     timeout: PositiveFloat = 1800.0
+    ray: bool = True
+
+    @model_validator(mode="after")
+    def _one_worker_without_ray(self) -> Self:
+        if not self.ray and self.count not in ("auto", 1):
+            raise ValueError(
+                f"With ray: false there is one worker, so count cannot be {self.count}."
+            )
+        return self

@@ -28,11 +28,25 @@ def reading(folder: Path) -> Iterator[Connection]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
+    with _read_only(path) as connection:
+        if _is_new(connection, path):
+            raise InputError(f"{folder} has no results yet.")
+        yield connection
+
+
+def has_tables(folder: Path) -> bool:
+    """Whether a launch has begun in the folder. A file that is not ours is refused."""
+    if not (path := folder / FILE_NAME).is_file():
+        return False
+    with _read_only(path) as connection:
+        return not _is_new(connection, path)
+
+
+@contextmanager
+def _read_only(path: Path) -> Iterator[Connection]:
     engine = create_engine("sqlite://", creator=lambda: connect(path, True), poolclass=NullPool)
     with _explained(path), engine.connect() as connection:
         connection.exec_driver_sql("BEGIN")
-        if _is_new(connection, path):
-            raise InputError(f"{folder} has no results yet.")
         yield connection
 
 

@@ -1,7 +1,8 @@
 """The writer's record of one launch: what it set out to do, its trials, and how it ended."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, exists, func, insert, select, update
@@ -10,22 +11,37 @@ from runners.digests import digest
 from runners.errors import InputError
 from search.space.domain import Point
 from search.store import tables
+from search.store.database import has_tables, reading
 from search.store.mirror import StudyMirror, TrialRow
-from search.workload import Workload
+from search.workload import EarlierRun, Workload
 
 _UPSERT_TRIAL = insert(tables.trials).prefix_with("OR REPLACE")
 
 
-def stored_setup(engine: Engine) -> Mapping[str, Any]:
+def stored_setup(connection: Connection) -> Mapping[str, Any]:
     """The model, protocol and device of the decodes that are here. Empty if there are none."""
     used = exists().where(tables.decodes.c.setup == tables.setups.c.id)
-    with engine.connect() as connection:
-        return connection.scalar(select(tables.setups.c.description).where(used)) or {}
+    return connection.scalar(select(tables.setups.c.description).where(used)) or {}
 
 
-def check_setup(engine: Engine, setup: Mapping[str, Any]) -> None:
-    """Refuse to add to results from another model, protocol or device. `setup` may be partial."""
-    if changes := list(_changes(stored_setup(engine), setup)):
+def earlier_run(folder: Path) -> EarlierRun:
+    """What the results in `folder` were made with. Empty if there are none."""
+    if not has_tables(folder):
+        return EarlierRun()
+    with reading(folder) as connection:
+        newest = select(tables.launches.c.description).order_by(tables.launches.c.id.desc())
+        setup, launch = stored_setup(connection), connection.scalar(newest)
+    return EarlierRun(setup, launch["space"]["model"].get("revision")) if setup else EarlierRun()
+
+
+def check_setup(
+    stored: Mapping[str, Any], setup: Mapping[str, Any], optional: Collection[str] = ()
+) -> None:
+    """Refuse to add to results from another model, protocol or device. `setup` may be partial.
+
+    The dotted keys in `optional` are absent from a setup while they are at their default.
+    """
+    if stored and (changes := list(_changes(stored, setup, optional))):
         raise InputError(
             "This run folder holds results that new ones must not be mixed with:\n"
             + "".join(f"  {change}\n" for change in changes)
@@ -33,23 +49,27 @@ def check_setup(engine: Engine, setup: Mapping[str, Any]) -> None:
         )
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in new.items():
-        if isinstance(value, dict):
-            yield from _changes(old.get(key, {}), value, f"{prefix}{key}.")
-        elif key in old and old[key] != value:  # an option new in this release changes nothing
-            yield f"{prefix}{key} changed from {old[key]} to {value}"
+def _changes(
+    old: Mapping[str, Any], new: Mapping[str, Any], optional: Collection[str], prefix: str = ""
+) -> Iterator[str]:
+    for key in {**new, **old}:
+        before, now = old.get(key, "its default"), new.get(key, "its default")
+        if isinstance(before, dict) and isinstance(now, dict):
+            yield from _changes(before, now, optional, f"{prefix}{key}.")
+        elif before != now and ((key in old and key in new) or prefix + key in optional):
+            yield f"{prefix}{key} changed from {before} to {now}"
 
 
 class Journal:
     def __init__(self, engine: Engine, workload: Workload, conditions: Mapping[str, Any]) -> None:
         setup = {**workload.setup, **conditions}
-        check_setup(engine, setup)
         self._engine = engine
         self._errors: dict[str, str] = {}
+        self._description = workload.describe()
         search_key = workload.search_key
         with engine.begin() as connection:
-            self.setup = _setup_id(connection, setup)
+            check_setup(stored_setup(connection), setup, workload.optional_keys)
+            self.setup = _setup_id(connection, setup, workload.optional_keys)
             self.study = _study_name(connection, workload, digest([workload.study_key, self.setup]))
             self.frozen_finalists: list[int] | None = connection.scalar(
                 select(tables.launches.c.finalists)
@@ -63,7 +83,7 @@ class Journal:
                 "setup": self.setup,
                 "study": self.study,
                 "search_key": search_key,
-                "description": workload.describe(),
+                "description": self._description,
                 "phase": "searching",
                 "finalists": self.frozen_finalists,
                 "errors": {},
@@ -117,6 +137,10 @@ class Journal:
     def freeze_finalists(self, numbers: Sequence[int] | None) -> None:
         self._update(finalists=numbers)
 
+    def note_host_cpus(self, names: Collection[str]) -> None:
+        """Record the workers' processors, as provenance that no resume has to match."""
+        self._update(description=self._description | {"host_cpus": sorted(names)})
+
     def set_phase(self, phase: str) -> None:
         self._update(phase=phase)
 
@@ -152,10 +176,10 @@ class Journal:
             connection.execute(insert(tables.examples), rows)
 
 
-def _setup_id(connection: Connection, setup: Mapping[str, Any]) -> int:
+def _setup_id(connection: Connection, setup: Mapping[str, Any], optional: Collection[str]) -> int:
     setups = tables.setups.c
     for found, stored in connection.execute(select(setups.id, setups.description)).all():
-        if not any(_changes(stored, setup)):
+        if not any(_changes(stored, setup, optional)):
             return int(found)
     row = {"description": setup}
     return int(connection.execute(insert(tables.setups).returning(setups.id), row).scalar_one())

@@ -62,6 +62,8 @@ class Racing(Strategy):
         row = self._choose(is_open, is_thrifty=np.isinf(room)) if room >= 1 else None
         if row is None:
             return None
+        if np.isfinite(room) and room > self.goal.batch:
+            room -= room % self.goal.batch
         examples = int(min(self._next_counts(counts)[row], counts[row] + room))
         self._claim(row, examples)
         return Request(self._points[row], examples)
@@ -120,7 +122,8 @@ class Racing(Strategy):
 
     def _next_counts(self, counts: Floats) -> Floats:
         wanted = np.maximum(counts + _FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
-        return np.asarray(np.minimum(wanted, self._limits))
+        batch = self.goal.batch
+        return np.asarray(np.minimum(np.ceil(wanted / batch) * batch, self._limits))
 
     def _claim(self, row: int, examples: int) -> None:
         if self._is_new[row]:

@@ -16,6 +16,7 @@ class Cluster:
 
     def __init__(self):
         self._scratch = tempfile.TemporaryDirectory(prefix="ray")
+        self.folder = self._scratch.name
         # At Ray's usual low priority, workers would starve on a busy machine.
         settings = {"RAY_TMPDIR": self._scratch.name, "RAY_worker_niceness": "0"}
         self._process = subprocess.Popen(

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +17,7 @@ class Moody(Settings):
     diary: str
     variant: int = 0
     pause: float = 0.0
-    fault: Literal["none", "raise", "memory", "hang", "crash", "import"] = "none"
+    fault: Literal["none", "raise", "memory", "hang", "crash", "import", "one_device"] = "none"
 
 
 @sampler("moody", Moody)
@@ -24,6 +25,8 @@ def moody(canvas, settings):
     import ray
 
     _misbehave(settings.fault)
+    if settings.fault == "one_device":
+        _fail_on_the_first_worker(Path(settings.diary).with_name("bad_worker"))
     llada = SAMPLERS["llada"]
     steps = 2 + settings.variant % 3
     llada.decode(canvas, llada.settings(gen_length=settings.gen_length, steps=steps))
@@ -49,3 +52,10 @@ def _misbehave(fault):
         import runners.mine  # noqa: F401
     if fault == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _fail_on_the_first_worker(mark):
+    with suppress(FileExistsError):
+        mark.symlink_to(str(os.getpid()))
+    if mark.readlink().name == str(os.getpid()):
+        raise torch.OutOfMemoryError("CUDA out of memory")

@@ -86,7 +86,7 @@ class Project:
 
     def write_space(self, moody, file="space.yaml", **sections):
         space = {
-            "model": "weights",
+            "model": {"path": "weights", "device": "cpu"},
             "task": {"name": "file", "data": "sums.jsonl", "gen_length": 8},
             "plugins": ["moody.py"],
             "samplers": {"moody": {"diary": str(self._diary), **moody}},

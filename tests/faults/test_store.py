@@ -14,7 +14,7 @@ import search
 from runners import InputError
 from search.store import mounts
 from search.store.database import reading, writing
-from search.store.journal import check_setup
+from search.store.journal import check_setup, earlier_run
 from tests.faults.project import query, wait_until
 from tests.support import environment
 
@@ -54,8 +54,8 @@ def test_a_file_that_cannot_be_trusted_is_left_as_it_was(finished_run, tmp_path,
 def test_other_conditions_are_refused_by_name(finished_run, tmp_path, change):
     shutil.copy(finished_run.folder / "study.db", tmp_path)
     ((key, value),) = change.items()
-    with writing(tmp_path) as engine, pytest.raises(InputError, match=f"{key} changed .* {value}"):
-        check_setup(engine, change)
+    with pytest.raises(InputError, match=f"{key} changed .* {value}"):
+        check_setup(earlier_run(tmp_path).setup, change)
 
 
 def test_network_file_systems_are_told_by_the_innermost_mount(monkeypatch):

@@ -49,7 +49,7 @@ def test_a_job_is_sent_all_it_needs_and_its_run_comes_back(cluster, project):
 
 
 def test_a_detached_job_runs_on_and_says_what_the_cluster_lacks(cluster, project):
-    project.write_space({}, workers={"count": 5})
+    project.write_space({}, model="builtin", workers={"count": 5})
     job = run_search(
         *("submit", "space.yaml", "--address", cluster.url, "--out", project.run, "--detach"),
         cwd=project.folder,

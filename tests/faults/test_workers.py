@@ -1,16 +1,18 @@
 """Workers and nodes die, hang and join, and configurations fail, while the sweep goes on."""
 
+import re
 import shutil
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
+import torch
 
 import search
 from runners import InputError, RunError
 from runners.models.checkpoint import Checkpoint
-from runners.models.parcel import Parcel
+from runners.models.parcel import Artifact, open_model
 from search.cluster.transfer import pack, unpack
 from search.failures import FailureWatch
 from search.run import view_of
@@ -21,7 +23,7 @@ from tests.support import DATA, run_search
 
 
 def test_nodes_come_and_go_under_a_live_run(cluster, project):
-    project.write_space({"variant": list(range(5000)), "pause": 0.2})
+    project.write_space({"variant": list(range(5000)), "pause": 0.2}, model="builtin")
     launch = project.launch("--address", cluster.address)
 
     def nodes():
@@ -29,6 +31,7 @@ def test_nodes_come_and_go_under_a_live_run(cluster, project):
 
     wait_until(lambda: len(nodes()) == 2, launch)
     assert {entry["gpus"] for entry in project.diary()} == {"0"}
+    assert "The built-in model runs on the CPU" in launch.log
     assert "Another launch is running" in project.launch().ends_with(2)
     unpack(pack(project.run), project.root / "copy")
     assert view_of(search.load_run(project.root / "copy")).phase == "copied unfinished"
@@ -36,7 +39,6 @@ def test_nodes_come_and_go_under_a_live_run(cluster, project):
     with closing(sqlite3.connect(project.run / "study.db")) as long_reader:
         long_reader.execute("BEGIN")
         (before,) = long_reader.execute("SELECT count(*) FROM dllm_decodes").fetchone()
-        shutil.rmtree(project.folder / "weights")  # as on a node that never had the model
         cluster.kill_node(cluster.second_node)
         launch.says("A worker died")
         other_type = cluster.add_node("B")
@@ -69,15 +71,37 @@ def test_a_fault_fails_its_own_configuration_only(cluster, project):
     assert "\x1b" not in project.launch("--address", cluster.address).ends_with(0)
     assert list(search.load_run(project.run).trials().state) == ["FAIL"] * 4 + ["COMPLETE"]
     status = " ".join(run_search("status", project.run).stdout.split())
-    for reason in ("ValueError: a bug", "allocate", "took over 5 seconds", "each of 3 attempts"):
+    for reason in (
+        "moody.py:",
+        "ValueError: a bug",
+        "allocate",
+        "took over 5 seconds",
+        "each of 3 attempts",
+    ):
         assert reason in status
     assert "\x1b" not in status
+
+
+def test_a_bad_device_fails_no_setting_and_its_worker_is_retired(cluster, project):
+    project.write_space({"fault": "one_device", "variant": list(range(12)), "pause": 0.05})
+    log = project.launch("--address", cluster.address).ends_with(0)
+    assert log.count("Retiring a worker that keeps failing") == 1
+    assert list(search.load_run(project.run).trials().state) == ["COMPLETE"] * 12
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="PyTorch can use this machine's GPU")
+def test_gpus_that_torch_cannot_use_are_refused_and_leave_the_folder_free(cluster, project):
+    project.write_space({}, model="weights")
+    log = project.launch("--address", cluster.address).ends_with(2)
+    assert "Install a build of PyTorch for this machine's driver" in log
+    assert not project.diary()
+    assert not query(project.run, "SELECT * FROM dllm_setups")
 
 
 def test_when_everything_fails_the_run_stops_early_with_the_cause(cluster, project):
     project.write_space({"fault": "raise", "variant": list(range(100))}, workers={"count": 1})
     log = project.launch("--address", cluster.address).ends_with(1)
-    assert "Error: The first 8 trials all failed. The last: ValueError: a bug" in log
+    assert re.search(r"first 8 trials all failed. The last: \S+moody.py:\d+: ValueError: a", log)
     assert len(search.load_run(project.run).trials()) < 12
     assert "RUNNING" not in project.states()
 
@@ -104,5 +128,5 @@ def test_a_bad_corner_or_known_failures_do_not_end_a_sweep():
 def test_a_worker_refuses_a_large_model_that_its_node_lacks_or_has_another_of(tmp_path):
     identity = Checkpoint.find(DATA / "llada").identity()
     for source, cause in [(tmp_path / "absent", "on every node"), (DATA / "dream", "not the one")]:
-        with pytest.raises(InputError, match=cause), Parcel(str(source), None, identity).opened():
-            pass
+        with pytest.raises(InputError, match=cause):
+            open_model([Artifact(str(source), identity)], ExitStack())

@@ -5,16 +5,16 @@ import pytest
 
 from runners import worker
 from runners.models.compiling import compiled_graphs
-from runners.models.parcel import Parcel
-from runners.worker import Chunk, Setup, Worker, survey
+from runners.models.parcel import pack_model
+from runners.worker import Chunk, Setup, Worker, inspect_host
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler")
 def test_a_compiled_worker_gives_the_same_tokens_and_never_times_compiling(builtin, monkeypatch):
     checkpoint = builtin.info.checkpoint
-    plain = Setup(Parcel.of(checkpoint, checkpoint.identity()), "cpu", "float32", 1, 1, (), ())
+    plain = Setup(pack_model(checkpoint, checkpoint.identity()), "cpu", "float32", 1, 1, (), ())
     fused = replace(plain, compile=True)
-    assert survey(plain) != survey(fused)
+    assert inspect_host(plain) != inspect_host(fused)
     # One token at a time is a shape that no warm-up has seen.
     chunks = [
         Chunk("fast_dllm", {"gen_length": 8, "block_size": size}, [[5, 6, 7]], [0])

@@ -7,17 +7,20 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import environment
 
 # It imports Ray first, as a notebook might, so Ray has already read its defaults.
 SCRIPT = """
-import json, psutil, ray
+import json, os, psutil, ray
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
 from runners.capacity import Demand
-from runners.models.parcel import Parcel
+from runners.models.parcel import Artifact
 from runners.pool import open_pool
 from runners.worker import Setup
 
-setup = Setup(Parcel("builtin"), "cpu", "auto", 1, 1, (), ())
+setup = Setup((Artifact("builtin"),), "cpu", "auto", 1, 1, (), ())
 with open_pool(setup, Demand(1, False, 1, 60)) as pool:
     pool.conditions
     family = psutil.Process().children(recursive=True)
@@ -26,6 +29,7 @@ with open_pool(setup, Demand(1, False, 1, 60)) as pool:
     print(json.dumps({
         "commands": [" ".join(p.cmdline()) for p in family],
         "listening": [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"],
+        "cpus": ray.cluster_resources()["CPU"],
         "usage": [p.environ().get("RAY_USAGE_STATS_ENABLED") for p in servers],
     }))
 """
@@ -65,28 +69,29 @@ def can_seal_and_trace():
     )
 
 
-def test_our_ray_touches_nothing_but_loopback(tmp_path):
-    if can_seal_and_trace():
-        # The network is sealed, so the tests' usual guard can go, and only our own remains.
-        env = {key: value for key, value in environment().items() if not key.startswith("RAY_")}
-        trace = [
-            "strace",
-            "-f",
-            "--seccomp-bpf",
-            "-e",
-            "trace=bind,connect,sendto",
-            "-o",
-            tmp_path / "calls",
-        ]
-        seen = start_ray([*SEALED, *trace], env | {"HOME": str(tmp_path)})
-        calls = (tmp_path / "calls").read_text()
-        addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
-        assert addresses
-        assert [address for address in addresses if not is_loopback(address)] == []
-        assert "htons(53)" not in calls
-    else:
-        seen = start_ray([], environment())
+def assert_stays_on_loopback(seen):
     assert seen["listening"]
     assert all(map(is_loopback, seen["listening"]))
     assert seen["usage"] == ["0", "0"]
     assert not any("dashboard/dashboard.py" in command for command in seen["commands"])
+
+
+def test_our_ray_keeps_to_our_cpus_and_starts_under_a_long_tmpdir(tmp_path):
+    (scratch := tmp_path / ("long" * 20)).mkdir()
+    seen = start_ray([], environment() | {"TMPDIR": str(scratch)})
+    assert seen["cpus"] == 1
+    assert_stays_on_loopback(seen)
+
+
+@pytest.mark.skipif(not can_seal_and_trace(), reason="needs root, iproute2 and strace")
+def test_our_ray_touches_nothing_but_loopback(tmp_path):
+    # The network is sealed, so the tests' usual guard can go, and only our own remains.
+    env = {key: value for key, value in environment().items() if not key.startswith("RAY_")}
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto"]
+    seen = start_ray([*SEALED, *trace, "-o", tmp_path / "calls"], env | {"HOME": str(tmp_path)})
+    calls = (tmp_path / "calls").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls))
+    assert addresses
+    assert [address for address in addresses if not is_loopback(address)] == []
+    assert "htons(53)" not in calls
+    assert_stays_on_loopback(seen)

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 import runners
 from runners import InputError
 from runners.generation import decode_batch
-from runners.models.parcel import Parcel
+from runners.models.parcel import Artifact
 from runners.samplers import SAMPLERS, Canvas
 from runners.worker import Chunk, Setup, Worker
 from search.space.loading import load_space
@@ -87,7 +87,7 @@ def test_the_longest_prompt_that_is_accepted_runs_and_one_more_token_is_refused(
 
 
 def test_a_worker_warms_up_and_decodes(bert):
-    worker = Worker(Setup(Parcel(str(bert)), "cpu", "bfloat16", 1, 2, (), ()))
+    worker = Worker(Setup((Artifact(str(bert)),), "cpu", "bfloat16", 1, 2, (), ()))
     decoded = worker.decode(Chunk("llada", {"gen_length": 4}, [[CLS, 5], [CLS, 6, 7]], [0, 1]))
     assert [result.generation.forward_passes for result in decoded] == [4, 4]
 

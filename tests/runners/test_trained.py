@@ -6,8 +6,8 @@ from typing import Annotated
 import pytest
 
 from runners import InputError
-from runners.models import trained
-from runners.models.trained import Trained, TrainedParcel
+from runners.models import parcel
+from runners.models.trained import Trained, open_trained, pack_trained
 from runners.samplers import Settings
 
 
@@ -33,22 +33,22 @@ def test_results_are_stored_under_the_content_and_not_the_place(tmp_path):
 def test_a_worker_gets_what_the_driver_saw(tmp_path, entry, on_the_node):
     weights = tmp_path / "model.safetensors"
     weights.write_bytes(b"weights")
-    message = pickle.dumps(TrainedParcel.of(str(tmp_path / entry), tmp_path / entry))
+    message = pickle.dumps(pack_trained(str(tmp_path / entry), tmp_path / entry))
     weights.write_bytes(on_the_node) if on_the_node else weights.unlink()
     with ExitStack() as stack:
-        place = Path(pickle.loads(message).open(stack))
+        place = Path(open_trained(pickle.loads(message), stack))
         assert (place if entry else place / weights.name).read_bytes() == b"weights"
 
 
 def test_a_file_too_large_to_send_must_be_on_the_node(tmp_path, monkeypatch):
-    monkeypatch.setattr(trained, "MAX_SENT_BYTES", 3)
+    monkeypatch.setattr(parcel, "MAX_SENT_BYTES", 3)
     weights = tmp_path / "large.pth"
     weights.write_bytes(b"weights")
-    parcel = TrainedParcel.of(str(weights), weights)
-    assert parcel.open(ExitStack()) == str(weights)
+    artifact = pack_trained(str(weights), weights)
+    assert open_trained(artifact, ExitStack()) == str(weights)
     weights.unlink()
     with pytest.raises(InputError, match="put it at that path on every node"):
-        parcel.open(ExitStack())
+        open_trained(artifact, ExitStack())
 
 
 def test_a_missing_file_is_named():

@@ -11,7 +11,7 @@ import runners
 from runners import InputError
 from runners.indicator.files import Origin, indicator_bytes, read_indicator
 from runners.indicator.matching import fingerprint
-from runners.models.parcel import Parcel
+from runners.models.parcel import Artifact
 from runners.tasks import TASKS, Example
 from runners.training.indicator import fitting
 from runners.training.indicator.fitting import Fit, Recipe
@@ -69,7 +69,7 @@ def collected(source, folder, temperature=0.0):
     prompts = [model.info.encode(example.prompt) for example in shard.examples]
     settings = {"gen_length": 8, "block_size": 4, "threshold": 0.5, "temperature": temperature}
     settings |= {"indicator": "builtin", "indicator_threshold": None}
-    worker = Worker(Setup(Parcel(str(source)), "cpu", "float32", 1, 3, (), ()))
+    worker = Worker(Setup((Artifact(str(source)),), "cpu", "float32", 1, 3, (), ()))
     shard.write(prompts, worker.decode(Chunk("ni", settings, prompts, shard.seeds, True)))
     return Labeller(model, temperature, 3), shard
 

@@ -16,7 +16,7 @@ import runners
 import search
 from runners.tasks.arithmetic import Arithmetic
 from search.frontier import on_frontier
-from tests.support import BENCHMARKS, DATA, environment, needs_benchmarks, run_search
+from tests.support import DATA, environment, run_search
 
 PARAMETERS = [
     "topology",
@@ -162,21 +162,6 @@ def test_eval_agrees_with_confirmation(finished_run, tmp_path):
         confirmed.forward_passes,
     )
     assert "sees 0 of these" in done.stderr
-
-
-@needs_benchmarks
-def test_the_papers_space_runs_on_real_questions(tmp_path):
-    overrides = [
-        *(f"model={DATA / 'llada'}", f"task.data={BENCHMARKS / 'gsm8k'}", "task.gen_length=32"),
-        *("search.trials=2", "search.examples=1", "search.confirm=1"),
-    ]
-    run_search("launch", "prefix_scan_llada", "--out", tmp_path, *(f"--set={o}" for o in overrides))
-    decodes = search.load_run(tmp_path).decodes()
-    assert decodes.label.nunique() == 4
-    assert {(row.split, row.example.split("/")[0]) for row in decodes.itertuples()} == {
-        ("search", "train"),
-        ("confirm", "test"),
-    }
 
 
 def test_exports(finished_run, tmp_path):

@@ -1,15 +1,13 @@
 """Has the workers decode the trajectories."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from runners.errors import RunError
-from runners.pool import Lost, Pool
+from runners.pool import Pool
 from runners.samplers.ni import BaseRuleSettings, without_indicator
 from runners.training.indicator.shards import Shard
 from runners.worker import Chunk, Failure
-
-_ATTEMPTS = 3
 
 
 def collect(
@@ -20,9 +18,9 @@ def collect(
 ) -> Iterator[Shard]:
     """Yields each shard once it is on disk."""
     parameters = without_indicator(settings).model_dump(mode="json")
-    waiting, deaths = deque(shards), Counter[str]()
+    waiting = deque(shards)
     while waiting or pool.busy:
-        pool.tend()
+        pool.poll()
         while waiting and pool.has_room:
             shard = waiting.popleft()
             prompts = [encode(example.prompt) for example in shard.examples]
@@ -31,13 +29,5 @@ def collect(
         for (shard, chunk), outcome in pool.collect(timeout=0.25):
             if isinstance(outcome, Failure):
                 raise RunError(f"Collecting trajectories failed: {outcome.reason}")
-            if isinstance(outcome, Lost):
-                deaths[shard.path.name] += outcome.death is not None
-                if deaths[shard.path.name] == _ATTEMPTS:
-                    raise RunError(
-                        f"The worker died on each of {_ATTEMPTS} attempts: {outcome.death}"
-                    )
-                waiting.appendleft(shard)
-            else:
-                shard.write(chunk.prompts, outcome)
-                yield shard
+            shard.write(chunk.prompts, outcome)
+            yield shard

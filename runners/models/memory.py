@@ -1,0 +1,36 @@
+"""Estimates the memory that decoding takes, from a model's shape alone."""
+
+from dataclasses import dataclass
+
+import torch
+
+from runners.models.causal_lm import CausalShape
+from runners.models.model import ModelInfo
+from runners.models.network import Shape
+
+_LOGIT_COPIES_BYTES = 8  # a float32 softmax and one more copy, beside the logits themselves
+_ROWS_VERIFIED = 16
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    """In bytes."""
+
+    weights: int
+    working: int
+    """The cache, one layer's activations and the logits of the widest pass."""
+
+
+def estimate_memory(
+    model: ModelInfo, dtype: torch.dtype, batch: int, prompt_length: int, gen_length: int
+) -> MemoryEstimate:
+    shape, size, length = model.shape, dtype.itemsize, prompt_length + gen_length
+    if isinstance(shape, Shape):
+        cache = 2 * shape.layers * shape.kv_heads * shape.head_size
+        per_token, read = cache + 3 * shape.mlp_width + 6 * shape.width, gen_length
+    elif isinstance(shape, CausalShape):  # at most: grouped heads make the cache smaller
+        per_token, read = (2 * shape.layers + 16) * shape.width, _ROWS_VERIFIED
+    else:  # a masked LM's head runs at every position, and dwarfs the rest
+        per_token, read = shape.vocabulary, gen_length
+    logits = read * shape.vocabulary * (size + _LOGIT_COPIES_BYTES)
+    return MemoryEstimate(shape.parameters * size, batch * (length * per_token * size + logits))

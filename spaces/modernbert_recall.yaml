@@ -1,0 +1,28 @@
+# Four samplers on real pretrained weights and real text: ModernBERT recalls GSM8K questions.
+name: modernbert_recall
+model: answerdotai/ModernBERT-base
+task: {name: recall, max_prompt_tokens: 64} # short questions, so that a laptop will do
+
+samplers: # a masked LM has no cache, so every pass feeds the whole sequence
+  llada:
+    steps: [2, 4, 8]
+    block_size: [8, 16]
+  dream:
+    steps: [4, 8]
+    alg: [entropy, maskgit_plus]
+  fast_dllm:
+    cache: none
+    block_size: 16
+    threshold: [0.3, 0.5, 0.7, 0.9]
+  scan:
+    block_size: [4, 8]
+    merge_steps: 0.125
+    remask_ratio: 0.25
+    threshold: [0.5, 0.9]
+
+baselines:
+  one token per pass: {sampler: llada}
+
+objectives: [accuracy, tokens_per_second]
+search: {trials: 18, examples: 16, confirm: 48, finalists: 5}
+select: {max_drop: 0.05}
