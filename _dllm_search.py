@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runners.worker import Chunk, Decoded, Failure, Host, Setup
+    from runners.workers.worker import Chunk, Decoded, Failure, Host, Setup
 
 
 class _OurPackages:
@@ -37,12 +37,12 @@ class Actor:
         """Its node, and what it would be timed on."""
         import ray
 
-        from runners.worker import inspect_host
+        from runners.workers.worker import inspect_host
 
         return ray.get_runtime_context().get_node_id(), inspect_host(setup)
 
     def load(self, setup: "Setup") -> None:
-        from runners.worker import Worker
+        from runners.workers.worker import Worker
 
         self._worker = Worker(setup)
 

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from dashboards.chart import CannotShow, Chart
 from dashboards.figures.importance import importance_chart
 from dashboards.figures.parallel import parallel_chart
 from dashboards.figures.pareto import pareto_chart
@@ -23,9 +22,10 @@ from dashboards.labels import (
     parameter_label,
     value_label,
 )
-from dashboards.pages import render_page
-from dashboards.tables import Cell, describe_settings, interval_cell, results_display
-from dashboards.text import status_facts
+from dashboards.render.chart import CannotShow, Chart
+from dashboards.render.pages import render_page
+from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
+from dashboards.tables.text import status_facts
 from dashboards.view import RunView
 
 _EXAMPLES_SHOWN = 12

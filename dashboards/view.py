@@ -13,7 +13,7 @@ SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test
 
 
 @dataclass(frozen=True)
-class Conditions:
+class MeasuredOn:
     """What a number was measured on."""
 
     model: str
@@ -58,7 +58,7 @@ class Conditions:
 class RunView:
     name: str
     phase: str
-    conditions: Conditions
+    conditions: MeasuredOn
     weights: str
     """A hub model's id and commit, or a digest of a folder's files."""
     objectives: Sequence[str]

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from runners.errors import InputError, RunError
+from runners.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from runners.generation import Generation, generate

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from runners.errors import InputError, RunError
-from runners.hardware import clock
+from runners.common.errors import InputError, RunError
+from runners.decoding.canvas import Canvas, Observer
+from runners.decoding.speculative import Continuation
+from runners.models.hardware import clock
 from runners.models.model import Model
-from runners.models.text import answer_length
+from runners.models.tokenizer import answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
-from runners.samplers.canvas import Canvas, Observer
 from runners.samplers.causal_settings import CausalSettings
-from runners.samplers.continuation import Continuation
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from search.launching import launch
-    from search.run import Run, load_run
+    from search.results.run import Run, load_run
+    from search.sweep.launch import launch
 
 __all__ = ["Run", "launch", "load_run"]
 
 # Imported on first use, so that reading a run never pays for torch or Ray.
-_HOMES = {"Run": "search.run", "launch": "search.launching", "load_run": "search.run"}
+_HOMES = {
+    "Run": "search.results.run",
+    "launch": "search.sweep.launch",
+    "load_run": "search.results.run",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """The names that exported tables use for their own columns, beside the samplers' parameters."""
 
-from search.metrics import FIELDS, METRICS
+from search.stats.metrics import FIELDS, METRICS
 
 NOT_PARAMETERS = frozenset(
     {*FIELDS, "sampler", "example", "trial", "state", "label", "split", "sample"}

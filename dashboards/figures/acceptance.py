@@ -5,9 +5,19 @@ import json
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import COLOURS, Axis, CannotShow, Chart, Line, Mark, Panel, Points, Style
 from dashboards.figures.levels import level_styles
 from dashboards.labels import shortened, value_label
+from dashboards.render.chart import (
+    COLOURS,
+    Axis,
+    CannotShow,
+    Chart,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Style,
+)
 from dashboards.view import RunView
 
 

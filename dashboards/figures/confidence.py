@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.render.chart import (
     INK,
     PALE,
     Axis,

@@ -7,7 +7,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.figures.levels import Factor, factors, sampling_caveat
+from dashboards.labels import metric_label, shortened
+from dashboards.render.chart import (
     COLOURS,
     Axis,
     Bars,
@@ -18,8 +20,6 @@ from dashboards.chart import (
     Texts,
     category_axis,
 )
-from dashboards.figures.levels import Factor, factors, sampling_caveat
-from dashboards.labels import metric_label, shortened
 from dashboards.view import RunView
 
 _REST = "Interactions and noise"

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import PALE, Cells, Chart, Panel, index_axis
+from dashboards.render.chart import PALE, Cells, Chart, Panel, index_axis
 
 _SHADES = (PALE, "#56B4E9", "#003f66")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import COLOURS, MARKERS, CannotShow, Style
 from dashboards.labels import parameter_label, value_label
+from dashboards.render.chart import COLOURS, MARKERS, CannotShow, Style
 from dashboards.view import RunView
 
 _MOST_LEVELS, _BANDS = 7, 5

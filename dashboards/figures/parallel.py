@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.figures.levels import as_levels, factors, sample_of
+from dashboards.labels import (
+    axis_label,
+    axis_scale,
+    format_value,
+    metric_label,
+    parameter_label,
+    shortened,
+    wrapped,
+)
+from dashboards.render.chart import (
     INK,
     RAMP,
     Axis,
@@ -20,17 +30,7 @@ from dashboards.chart import (
     Texts,
     joined,
 )
-from dashboards.figures.levels import as_levels, factors, sample_of
-from dashboards.labels import (
-    axis_label,
-    axis_scale,
-    format_value,
-    metric_label,
-    parameter_label,
-    shortened,
-    wrapped,
-)
-from dashboards.tables import describe_settings
+from dashboards.tables.display import describe_settings
 from dashboards.view import RunView
 
 _MOST_LINES = 400

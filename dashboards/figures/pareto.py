@@ -9,7 +9,17 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.figures.levels import as_levels, level_styles
+from dashboards.labels import (
+    axis_label,
+    axis_scale,
+    count_range,
+    format_value,
+    is_share,
+    metric_label,
+    parameter_label,
+)
+from dashboards.render.chart import (
     GREY,
     INK,
     Axis,
@@ -22,17 +32,7 @@ from dashboards.chart import (
     Style,
     number_axis,
 )
-from dashboards.figures.levels import as_levels, level_styles
-from dashboards.labels import (
-    axis_label,
-    axis_scale,
-    count_range,
-    format_value,
-    is_share,
-    metric_label,
-    parameter_label,
-)
-from dashboards.tables import BOUND_NOTE, describe_settings
+from dashboards.tables.display import BOUND_NOTE, describe_settings
 from dashboards.view import RunView
 
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"

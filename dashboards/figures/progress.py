@@ -6,7 +6,7 @@ import moocore
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.render.chart import (
     COLOURS,
     GREY,
     CannotShow,

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import pandas as pd
 
-from dashboards.chart import (
+from dashboards.labels import counted, shortened, value_label, wrapped
+from dashboards.render.chart import (
     COLOURS,
     INK,
     PALE,
@@ -21,7 +22,6 @@ from dashboards.chart import (
     index_axis,
     joined,
 )
-from dashboards.labels import counted, shortened, value_label, wrapped
 
 _REFINED = "Refined"
 _NODES = {

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from dashboards.chart import (
+from dashboards.figures.levels import Factor, factors, sample_of, sampling_caveat
+from dashboards.labels import axis_label, axis_scale, format_value, is_share, shortened
+from dashboards.render.chart import (
     COLOURS,
     GREY,
     Axis,
@@ -20,8 +22,6 @@ from dashboards.chart import (
     category_axis,
     number_axis,
 )
-from dashboards.figures.levels import Factor, factors, sample_of, sampling_caveat
-from dashboards.labels import axis_label, axis_scale, format_value, is_share, shortened
 from dashboards.view import RunView
 
 _TRIAL = Style(GREY, "circle", 2.2, opacity=0.4)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runners.digests import digest, file_digest
-from runners.errors import InputError, suggest
+from runners.common.digests import digest, file_digest
+from runners.common.errors import InputError, suggest
 from runners.models.hub import REPOSITORY, download, is_hub_id
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from runners.errors import InputError, suggest
+from runners.common.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from runners.models.network import Network, Shape
 
 

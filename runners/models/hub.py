@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

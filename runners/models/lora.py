@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from runners.models.checkpoint import ADAPTER_CONFIG, Checkpoint
 from runners.models.weights import open_weights
 

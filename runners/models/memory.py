@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from runners.models.causal_lm import CausalShape
+from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import ModelInfo
 from runners.models.network import Shape
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from runners.errors import InputError
-from runners.models.causal_lm import CausalLM, CausalShape, is_causal_lm
+from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.device import choose_device, choose_dtype
-from runners.models.drafter_files import is_speculators_format
+from runners.models.drafters.files import is_speculators_format
 from runners.models.families import FAMILIES, Family
+from runners.models.hf.causal_lm import CausalLM, CausalShape, is_causal_lm
+from runners.models.hf.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.lora import check_adapter, merge_adapter
-from runners.models.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.network import Network, Shape
-from runners.models.text import Tokenizer
+from runners.models.tokenizer import Tokenizer
 from runners.models.weights import load_network, open_weights
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from runners.digests import digest, file_digest
-from runners.errors import InputError
+from runners.common.digests import digest, file_digest
+from runners.common.errors import InputError
+from runners.common.options import Options
+from runners.models.artifacts import Artifact
 from runners.models.hub import REPOSITORY, download
-from runners.models.parcel import Artifact
-from runners.options import Options
 
 BUILTIN = "builtin"
 _HUB = re.compile(rf"(?P<repository>{REPOSITORY})(/(?P<file>[^@]+))?(@(?P<revision>.+))?")

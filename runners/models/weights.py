@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from runners.models.families import Family
 from runners.models.network import Network, Shape
 

@@ -1,9 +1,24 @@
 """Decoding methods. Importing this package registers ours, and gives what a plugin needs."""
 
+import sys
+
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas
+from runners.decoding.topologies import topology
 from runners.models.trained import Trained
 from runners.samplers import dflash, dream, fast_dllm, llada, ni, oracle, scan  # noqa: F401
 from runners.samplers.base import SAMPLERS, BlockSettings, Settings, sampler
-from runners.samplers.canvas import Canvas
-from runners.samplers.topologies import topology
 
-__all__ = ["SAMPLERS", "BlockSettings", "Canvas", "Settings", "Trained", "sampler", "topology"]
+__all__ = [
+    "SAMPLERS",
+    "BlockSettings",
+    "Canvas",
+    "Settings",
+    "Trained",
+    "rules",
+    "sampler",
+    "topology",
+]
+
+# Released plugins may also write `from runners.samplers.rules import top`.
+sys.modules[f"{__name__}.rules"] = rules

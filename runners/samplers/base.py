@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from runners.digests import code_version
-from runners.errors import InputError
+from runners.common.digests import code_version
+from runners.common.errors import InputError
+from runners.common.options import Options
+from runners.common.registry import Registry, normalise
+from runners.common.stored_keys import stored_form
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import identity, trained_parameters
-from runners.options import Options
-from runners.registry import Registry, normalise
-from runners.stored_keys import stored_form
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def same_as_gen_length(values: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeInt
 from pydantic_core import PydanticCustomError
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from runners.models.model import ModelInfo
 from runners.samplers.base import Settings
 

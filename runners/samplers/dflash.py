@@ -8,17 +8,18 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from runners.errors import InputError
-from runners.models import drafter_files
-from runners.models.causal_lm import CausalShape
-from runners.models.drafter import Drafter
+from runners.common.errors import InputError
+from runners.decoding.speculative import Continuation
+from runners.models.checkpoint import BUILTIN
+from runners.models.drafters import files as drafter_files
+from runners.models.drafters.network import Drafter
+from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained, identity
 from runners.samplers.base import sampler
 from runners.samplers.causal_settings import CausalSettings
-from runners.samplers.continuation import Continuation
 
-BUILTIN_DRAFTER = Path(drafter_files.__file__).parent / "builtin_drafter"
+BUILTIN_DRAFTER = BUILTIN["builtin_causal"].with_name("builtin_drafter")
 
 
 @lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters

@@ -7,11 +7,12 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from runners.errors import InputError
+from runners.common.errors import InputError
+from runners.common.options import Fraction
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas, Prediction
 from runners.models.model import ModelInfo
-from runners.samplers import rules
-from runners.samplers.base import BlockSettings, Share, check_steps, require_cache, sampler
-from runners.samplers.canvas import Canvas, Prediction
+from runners.samplers.base import BlockSettings, check_steps, require_cache, sampler
 
 
 def _default_block_size(values: dict[str, Any]) -> int:
@@ -33,7 +34,7 @@ class FastDllmSettings(BlockSettings):
     """Use the factor rule, whose bar rises with the number of tokens committed together."""
     alg: Literal["confidence_threshold", "entropy"] = "confidence_threshold"
     """On Dream with a cache, entropy commits on Dream's schedule instead."""
-    threshold: Share | None = Field(default_factory=_default_threshold)
+    threshold: Fraction | None = Field(default_factory=_default_threshold)
     """Confidence that commits a token. Default: 0.9, unless steps, factor or entropy is set."""
     early_stop: bool = False
     """Skip the blocks after the one that completes the answer."""

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from runners.samplers import rules
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas, Prediction
 from runners.samplers.base import BlockSettings, check_steps, same_as_gen_length, sampler
-from runners.samplers.canvas import Canvas, Prediction
 
 
 class LladaSettings(BlockSettings):

@@ -12,22 +12,22 @@ import torch
 from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 from torch import Tensor
 
-from runners.errors import InputError
-from runners.indicator import matching
-from runners.indicator.files import BUILTIN_INDICATOR, Stored, read_indicator
-from runners.indicator.network import Indicator
+from runners.common.errors import InputError
+from runners.common.options import Fraction
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas, Prediction
+from runners.models.indicator import matching
+from runners.models.indicator.files import BUILTIN_INDICATOR, IndicatorFile, read_indicator
+from runners.models.indicator.network import Indicator
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import BUILTIN, Trained
-from runners.samplers import rules
 from runners.samplers.base import (
     BlockSettings,
-    Share,
     check_steps,
     require_cache,
     same_as_gen_length,
     sampler,
 )
-from runners.samplers.canvas import Canvas, Prediction
 
 
 class BaseRuleSettings(BlockSettings):
@@ -37,7 +37,7 @@ class BaseRuleSettings(BlockSettings):
     """Positions per block. Default: 32, or its largest divisor that divides gen_length."""
     steps: PositiveInt = Field(default_factory=same_as_gen_length)
     """The most passes, shared equally among the blocks. Default: gen_length."""
-    threshold: Share | None = None
+    threshold: Fraction | None = None
     """Confidence that commits a token in the current block, besides each pass's quota."""
 
     @model_validator(mode="after")
@@ -47,11 +47,11 @@ class BaseRuleSettings(BlockSettings):
 
 
 class NiSettings(BaseRuleSettings):
-    threshold: Share | None = 0.95
+    threshold: Fraction | None = 0.95
     """Confidence that commits a token in the current block, besides each pass's quota."""
     indicator: Annotated[str, Trained(builtin=BUILTIN_INDICATOR)] = BUILTIN
     """A file, a folder or owner/repository/file on the hub. It must be this model's own."""
-    indicator_threshold: Share | None = 0.89
+    indicator_threshold: Fraction | None = 0.89
     """A score above it commits a token, in any block. With null, no indicator is run."""
     cache: Literal["none", "prefix", "dual"] = "none"
     """Fast-dLLM's caches. A cached pass scores only the positions that it feeds."""
@@ -87,7 +87,7 @@ class NiSettings(BaseRuleSettings):
             self._network = copy.deepcopy(stored.network).to(model.device)
 
     def _check_fit(
-        self, stored: Stored, model: ModelInfo, weights: list[float] | None, embedding: int
+        self, stored: IndicatorFile, model: ModelInfo, weights: list[float] | None, embedding: int
     ) -> None:
         """Until the model is loaded, `weights` may be None and the `embedding` size 0."""
         sizes, origin = stored.network.sizes, stored.origin

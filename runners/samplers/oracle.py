@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from runners.samplers import rules
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas, Prediction
+from runners.decoding.trajectory import OrderRecorder, Trajectories
 from runners.samplers.base import sampler
-from runners.samplers.canvas import Canvas, Prediction
 from runners.samplers.ni import BaseRuleSettings, commits, without_indicator
-from runners.samplers.trajectory import OrderRecorder, Trajectories
 
 
 class OracleSettings(BaseRuleSettings):

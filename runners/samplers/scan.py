@@ -13,15 +13,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from runners.digests import digest
+from runners.common.digests import digest
+from runners.common.options import Fraction
+from runners.common.stored_keys import stored_form
+from runners.decoding import rules
+from runners.decoding.canvas import Canvas, Prediction
+from runners.decoding.scan_plan import Level, plan
+from runners.decoding.topologies import TOPOLOGIES
 from runners.models.model import ModelInfo
 from runners.models.network import ALL
-from runners.samplers import rules
-from runners.samplers.base import BlockSettings, Share, require_cache, sampler
-from runners.samplers.canvas import Canvas, Prediction
-from runners.samplers.scan_plan import Level, plan
-from runners.samplers.topologies import TOPOLOGIES
-from runners.stored_keys import stored_form
+from runners.samplers.base import BlockSettings, require_cache, sampler
 
 
 def _default_block_size(values: dict[str, Any]) -> int:
@@ -35,11 +36,11 @@ class ScanSettings(BlockSettings):
     """The prefix network that orders the blocks."""
     cache_strategy: Literal["dfs", "bfs", "level", "index"] = "bfs"
     """Which earlier blocks a block sees in a local pass."""
-    remask_ratio: Share = 0.5
+    remask_ratio: Fraction = 0.5
     """Share of a block that is masked again each time it is active."""
     merge_steps: Annotated[float, Field(gt=0, le=1)] = 0.25
     """Passes between global passes, as a share of block_size."""
-    threshold: Share = 0.9
+    threshold: Fraction = 0.9
     """Confidence that commits a token."""
     remasking: Literal["low_confidence", "random"] = "low_confidence"
     """Which positions are masked again."""

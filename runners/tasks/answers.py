@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from runners.tasks.records import Record
+from runners.common.tables import DataRow
 
 # A minus sign counts unless it follows a digit or word, where it is a subtraction or a hyphen.
 _NUMBER = re.compile(
@@ -27,7 +27,7 @@ def same_number(output: str, reference: object) -> bool:
     return answer is not None and answer == final_number(str(reference))
 
 
-def read_number(row: Record, column: str) -> str:
+def read_number(row: DataRow, column: str) -> str:
     """A reference answer: one number, alone or after `####`. Anything doubtful is refused."""
     written = row.text(column).split("####")[-1].strip().replace("\u2212", "-")
     if re.fullmatch(r"-?\d+(\.\d+)?[eE][-+]?\d{1,3}", written):

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import PositiveInt
 
 from runners.tasks.base import Example, Splits, Task, task
-from runners.tasks.chains import ANSWER_LENGTH, Pool, chains
+from runners.tasks.chains import ANSWER_LENGTH, Split, chains
 
 
 @task("arithmetic")
@@ -33,7 +33,7 @@ class Arithmetic(Task):
         answer = re.search(r"Answer: (\d{1,9})", output)
         return answer is not None and int(answer[1]) == int(reference)
 
-    def _generate(self, pool: Pool, count: int) -> list[Example]:
+    def _generate(self, pool: Split, count: int) -> list[Example]:
         distinct = dict.fromkeys(islice(chains(pool), count))
         return [
             Example(f"{pool}/{number}", chain.question, chain.values[-1])

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import PositiveInt
 
-from runners.digests import code_version, digest
-from runners.models.text import PromptFormat, Tokenizer
-from runners.options import Options
-from runners.registry import Registry
-from runners.stored_keys import later_options, stored_form
+from runners.common.digests import code_version, digest
+from runners.common.options import Options
+from runners.common.registry import Registry
+from runners.common.stored_keys import later_options, stored_form
+from runners.models.tokenizer import PromptFormat, Tokenizer
 
 _LEFT_TO_SEARCH = 256
 

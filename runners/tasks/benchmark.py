@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeInt
 
-from runners.errors import InputError
+from runners.common.errors import InputError
+from runners.common.tables import DataRow
 from runners.tasks.base import Example, Splits, Task
-from runners.tasks.records import Record
-from runners.tasks.sources import Rows
+from runners.tasks.sources import SplitRows
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +25,28 @@ class Benchmark(Task):
     """Names an example where the data has it; otherwise its row number does."""
 
     @abstractmethod
-    def from_hub(self) -> Rows: ...
+    def from_hub(self) -> SplitRows: ...
 
     @abstractmethod
-    def from_disk(self, data: Path) -> Rows: ...
+    def from_disk(self, data: Path) -> SplitRows: ...
 
     @abstractmethod
-    def question(self, row: Record) -> str: ...
+    def question(self, row: DataRow) -> str: ...
 
     @abstractmethod
-    def worked_answer(self, row: Record) -> str:
+    def worked_answer(self, row: DataRow) -> str:
         """What follows the question when the row is a shot."""
 
     @abstractmethod
-    def reference(self, row: Record) -> Any: ...
+    def reference(self, row: DataRow) -> Any: ...
 
-    def rows(self) -> Rows:
+    def rows(self) -> SplitRows:
         return self.from_hub() if self.data is None else self.from_disk(self.data)
 
-    def preamble(self, shots: list[Record]) -> str:
+    def preamble(self, shots: list[DataRow]) -> str:
         return "".join(f"{self.question(row)}{self.worked_answer(row)}\n\n" for row in shots)
 
-    def example(self, row: Record, split: str, number: int, preamble: str) -> Example:
+    def example(self, row: DataRow, split: str, number: int, preamble: str) -> Example:
         name = row.text(self.id_column) if row.has(self.id_column) else str(number)
         name = name if "/" in name else f"{split}/{name}"
         return Example(name, preamble + self.question(row), self.reference(row))
@@ -57,7 +57,7 @@ class Benchmark(Task):
         preamble = self.preamble(shots)
         shown = {self.question(row) for row in shots}
 
-        def examples(split: str, records: list[Record]) -> list[Example]:
+        def examples(split: str, records: list[DataRow]) -> list[Example]:
             return [
                 self.example(row, split, number, preamble)
                 for number, row in enumerate(records)
@@ -66,7 +66,7 @@ class Benchmark(Task):
 
         return Splits.of(examples("test", rows.test), examples("train", rows.train))
 
-    def _choose_shots(self, rows: Rows) -> list[Record]:
+    def _choose_shots(self, rows: SplitRows) -> list[DataRow]:
         spare = rows.shots + rows.train
         borrowed = self.shots - len(spare)
         if borrowed >= len(rows.test):

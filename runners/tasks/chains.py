@@ -27,7 +27,7 @@ _ASSIGNMENTS = [f"\n{new} = {old}" for old, new in pairwise(VARIABLES)]
 # The built-in tokenizer keeps these whole.
 PHRASES = [_OPENING, _ASK, _CONCLUDE, " = ", _ASSIGNMENTS[0].lstrip(), *_ASSIGNMENTS, *OPERATIONS]
 
-Pool = Literal["train", "search", "test"]
+Split = Literal["train", "search", "test"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Chain:
         return f"{working.lstrip()}{_CONCLUDE}{values[-1]:02}"
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> Split:
         """Decided by the problem's text alone, so no seed can leak one into training."""
         bucket = zlib.crc32(self.question.encode()) % 8
         return "search" if bucket == 0 else "test" if bucket == 1 else "train"
@@ -64,7 +64,7 @@ class Chain:
         return [_ASSIGNMENTS[step] + name for step, name in enumerate(self.operations)]
 
 
-def chains(pool: Pool, seed: int = 0) -> Iterator[Chain]:
+def chains(pool: Split, seed: int = 0) -> Iterator[Chain]:
     """An endless, repeatable stream of the problems in one pool."""
     rng = random.Random(f"{pool}/{seed}")
     names = list(OPERATIONS)

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeInt
 
-from runners.errors import InputError
+from runners.common.errors import InputError
+from runners.common.tables import DataRow
 from runners.tasks.base import task
 from runners.tasks.benchmark import Benchmark
 from runners.tasks.programs import code_only, find_solution, is_python, sections
-from runners.tasks.records import Record
 from runners.tasks.sandbox.process import runs_to_the_end
-from runners.tasks.sources import Rows, hub_split, local_rows
+from runners.tasks.sources import SplitRows, hub_split, local_rows
 
 
 class CodeBenchmark(Benchmark):
@@ -64,19 +64,19 @@ class HumanEval(CodeBenchmark):
         # These end a function's body. A chat reply restates the function, so they would behead it.
         return _END_OF_BODY if self.chat is False else ()
 
-    def from_hub(self) -> Rows:
-        return Rows(hub_split("openai/openai_humaneval", None, "test"))
+    def from_hub(self) -> SplitRows:
+        return SplitRows(hub_split("openai/openai_humaneval", None, "test"))
 
-    def from_disk(self, data: Path) -> Rows:
+    def from_disk(self, data: Path) -> SplitRows:
         return local_rows(data, _HUMANEVAL_FIELDS, ["openai_humaneval"], whole="humaneval")
 
-    def question(self, row: Record) -> str:
+    def question(self, row: DataRow) -> str:
         return row.text("prompt")
 
-    def worked_answer(self, row: Record) -> str:
+    def worked_answer(self, row: DataRow) -> str:
         return row.text("canonical_solution")
 
-    def reference(self, row: Record) -> dict[str, str]:
+    def reference(self, row: DataRow) -> dict[str, str]:
         return {field: row.text(field) for field in _HUMANEVAL_FIELDS}
 
     def program(self, output: str, reference: Mapping[str, Any]) -> list[str]:
@@ -117,24 +117,24 @@ class Mbpp(CodeBenchmark):
     def stops(self) -> tuple[str, ...]:
         return ("[DONE]",)
 
-    def from_hub(self) -> Rows:
+    def from_hub(self) -> SplitRows:
         splits = (hub_split(_MBPP, "full", split) for split in ("test", "train", "prompt"))
-        return _published_splits(Rows(*splits))
+        return _published_splits(SplitRows(*splits))
 
-    def from_disk(self, data: Path) -> Rows:
+    def from_disk(self, data: Path) -> SplitRows:
         return _published_splits(local_rows(data, ("text", "test_list"), ["full"], whole="mbpp"))
 
-    def question(self, row: Record) -> str:
+    def question(self, row: DataRow) -> str:
         tests = "\n".join(_asserts(row)[:3])
         return (
             f"You are an expert Python programmer, and here is your task: {row.text('text')} "
             f"Your code should pass these tests:\n\n{tests}\n[BEGIN]\n"
         )
 
-    def worked_answer(self, row: Record) -> str:
+    def worked_answer(self, row: DataRow) -> str:
         return f"{row.text('code')}\n[DONE]"
 
-    def reference(self, row: Record) -> dict[str, Any]:
+    def reference(self, row: DataRow) -> dict[str, Any]:
         setup = row.text("test_setup_code") if row.has("test_setup_code") else ""
         return {"test_list": _asserts(row), "test_setup_code": setup}
 
@@ -145,14 +145,14 @@ class Mbpp(CodeBenchmark):
         return [solution, reference.get("test_setup_code") or "", *tests]
 
 
-def _asserts(row: Record) -> list[str]:
+def _asserts(row: DataRow) -> list[str]:
     tests = row.value("test_list")
     if not (isinstance(tests, list) and tests and all(isinstance(test, str) for test in tests)):
         raise row.error("'test_list' should be a list of assert statements.")
     return tests
 
 
-def _published_splits(rows: Rows) -> Rows:
+def _published_splits(rows: SplitRows) -> SplitRows:
     """MBPP is published as one file, whose splits are ranges of task ids."""
     by_id = {row.text("task_id"): row for row in rows.test + rows.shots if row.has("task_id")}
     shots, test, train = (
@@ -160,4 +160,4 @@ def _published_splits(rows: Rows) -> Rows:
         for numbers in (_MBPP_SHOTS, _MBPP_TEST, _MBPP_TRAIN)
     )
     is_published = shots and len(test) == len(_MBPP_TEST)
-    return Rows(test, rows.train or train, shots) if is_published else rows
+    return SplitRows(test, rows.train or train, shots) if is_published else rows

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
+from runners.common.tables import DataRow
 from runners.tasks.answers import last_box
 from runners.tasks.base import task
 from runners.tasks.benchmark import Benchmark
-from runners.tasks.records import Record
 from runners.tasks.sandbox.process import same_maths
-from runners.tasks.sources import Rows, hub_split, local_rows
+from runners.tasks.sources import SplitRows, hub_split, local_rows
 
 _SUBJECTS = (
     "algebra",
@@ -38,23 +38,23 @@ class Math(Benchmark):
     def stops(self) -> tuple[str, ...]:
         return ("Problem:",)
 
-    def from_hub(self) -> Rows:
-        return _answered(Rows(_all_subjects("test"), _all_subjects("train")))
+    def from_hub(self) -> SplitRows:
+        return _answered(SplitRows(_all_subjects("test"), _all_subjects("train")))
 
-    def from_disk(self, data: Path) -> Rows:
+    def from_disk(self, data: Path) -> SplitRows:
         return _answered(local_rows(data, ("problem", "solution", "answer"), _SUBJECTS))
 
-    def question(self, row: Record) -> str:
+    def question(self, row: DataRow) -> str:
         return f"Problem:\n{row.text('problem')}\n\nSolution:"
 
-    def worked_answer(self, row: Record) -> str:
+    def worked_answer(self, row: DataRow) -> str:
         solution = row.text("solution")
         if "Final Answer:" not in solution:
             closing = f"The final answer is ${self.reference(row)}$. I hope it is correct."
             solution += f"\nFinal Answer: {closing}"
         return f" {solution}"
 
-    def reference(self, row: Record) -> str:
+    def reference(self, row: DataRow) -> str:
         answer = row.text("answer") if row.has("answer") else last_box(row.text("solution"))
         if not answer:
             raise row.error(r"The row has no 'answer', and no \boxed{} one in its solution.")
@@ -68,18 +68,18 @@ class Math(Benchmark):
 class Math500(Math):
     """500 problems of MATH's test set (Lightman et al. 2023)."""
 
-    def from_hub(self) -> Rows:
+    def from_hub(self) -> SplitRows:
         test = hub_split("HuggingFaceH4/MATH-500", "default", "test")
-        return _answered(Rows(test, _all_subjects("train")))
+        return _answered(SplitRows(test, _all_subjects("train")))
 
 
-def _all_subjects(split: str) -> list[Record]:
+def _all_subjects(split: str) -> list[DataRow]:
     return [
         row for name in _SUBJECTS for row in hub_split("EleutherAI/hendrycks_math", name, split)
     ]
 
 
-def _answered(rows: Rows) -> Rows:
+def _answered(rows: SplitRows) -> SplitRows:
     """A published training row with an empty box must not stop a run. A test row does."""
     usable = [row for row in rows.train if row.has("answer") or last_box(row.text("solution"))]
     return replace(rows, train=usable)

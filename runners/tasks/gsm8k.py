@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt
 
-from runners.errors import InputError
+from runners.common.errors import InputError
+from runners.common.tables import DataRow
 from runners.tasks.answers import read_number, same_number
 from runners.tasks.base import Example, Splits, task
 from runners.tasks.benchmark import Benchmark
-from runners.tasks.records import Record
-from runners.tasks.sources import Rows, hub_split, local_rows
+from runners.tasks.sources import SplitRows, hub_split, local_rows
 
 _SHOT_SEED = 1234  # lm-eval's
 _TEMPLATES = {
@@ -44,7 +44,7 @@ class Gsm8k(Benchmark):
         if len(rows.train) <= self.shots:
             raise InputError(f"task.random_shots needs over {self.shots} training rows.")
 
-        def examples(split: str, records: list[Record]) -> list[Example]:
+        def examples(split: str, records: list[DataRow]) -> list[Example]:
             draw, made = random.Random(_SHOT_SEED), []
             for number, row in enumerate(records):
                 # A training row draws one more, in case it draws itself.
@@ -56,19 +56,19 @@ class Gsm8k(Benchmark):
         spare = [row for row in rows.train if self.question(row) not in tested]
         return Splits.of(examples("test", rows.test), examples("train", spare))
 
-    def from_hub(self) -> Rows:
-        return Rows(*(hub_split("openai/gsm8k", "main", split) for split in ("test", "train")))
+    def from_hub(self) -> SplitRows:
+        return SplitRows(*(hub_split("openai/gsm8k", "main", split) for split in ("test", "train")))
 
-    def from_disk(self, data: Path) -> Rows:
+    def from_disk(self, data: Path) -> SplitRows:
         return local_rows(data, ("question", "answer"), subfolders=["main"])
 
-    def question(self, row: Record) -> str:
+    def question(self, row: DataRow) -> str:
         return _TEMPLATES[self.template][0].format(row.text("question"))
 
-    def worked_answer(self, row: Record) -> str:
+    def worked_answer(self, row: DataRow) -> str:
         return f" {row.text('answer')}"
 
-    def reference(self, row: Record) -> str:
+    def reference(self, row: DataRow) -> str:
         return read_number(row, "answer")
 
     def score(self, output: str, reference: Any) -> bool:

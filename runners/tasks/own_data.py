@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from runners.errors import InputError
-from runners.registry import normalise
+from runners.common.errors import InputError
+from runners.common.registry import normalise
+from runners.common.tables import DataRow
 from runners.tasks.answers import last_box, read_number, same_number
 from runners.tasks.base import Example, Splits, Task, task
-from runners.tasks.records import Record
 from runners.tasks.sandbox.process import same_maths
 from runners.tasks.sources import local_rows
 
@@ -79,10 +79,10 @@ class OwnData(Task):
         return reference is not None and _SCORERS[self.scorer](output, str(reference))
 
     def _examples(
-        self, split: str, rows: Sequence[Record], prompt: str, answer: str | None
+        self, split: str, rows: Sequence[DataRow], prompt: str, answer: str | None
     ) -> list[Example]:
         examples = []
-        seen: dict[str, tuple[Any, Record]] = {}
+        seen: dict[str, tuple[Any, DataRow]] = {}
         for number, row in enumerate(rows):
             text, reference = row.text(prompt), self._reference(row, answer) if answer else None
             first, first_row = seen.setdefault(text, (reference, row))
@@ -91,7 +91,7 @@ class OwnData(Task):
             examples.append(Example(f"{split}/{number}", text, reference))
         return examples
 
-    def _reference(self, row: Record, column: str) -> str:
+    def _reference(self, row: DataRow, column: str) -> str:
         if self.scorer == "number":
             return read_number(row, column)
         answer = row.text(column).strip()
@@ -100,6 +100,6 @@ class OwnData(Task):
         return answer
 
 
-def _first_present(rows: Sequence[Record], columns: Sequence[str]) -> str | None:
+def _first_present(rows: Sequence[DataRow], columns: Sequence[str]) -> str | None:
     present = {column for row in rows for column in row.cells}
     return next((column for column in columns if normalise(column) in present), None)

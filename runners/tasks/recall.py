@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from runners.errors import InputError
-from runners.models.text import Tokenizer
+from runners.common.errors import InputError
+from runners.common.tables import DataRow
+from runners.common.text_files import decode_text
+from runners.models.tokenizer import Tokenizer
 from runners.tasks.base import Example, Splits, Task, task
 from runners.tasks.gsm8k import Gsm8k
-from runners.tasks.records import Record
-from runners.tasks.sources import Rows, local_rows
-from runners.text_files import decode_text
+from runners.tasks.sources import SplitRows, local_rows
 
 log = logging.getLogger(__name__)
 _COLUMNS = ("text", "passage", "question", "prompt")
@@ -50,7 +50,7 @@ class Recall(Task):
     def score(self, output: str, reference: Any) -> bool:
         return bool(output == reference)
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> SplitRows:
         if self.data is None:
             return Gsm8k().from_hub()
         if self.data.suffix.lower() not in (".txt", ".md"):
@@ -58,9 +58,9 @@ class Recall(Task):
         text = decode_text(self.data.read_bytes(), self.data).strip()
         paragraphs = re.split(r"\n\s*\n", text)
         passages = paragraphs if len(paragraphs) > 1 else text.split("\n")
-        return Rows([Record({"text": p}, str(self.data)) for p in passages if p.strip()])
+        return SplitRows([DataRow({"text": p}, str(self.data)) for p in passages if p.strip()])
 
-    def _examples(self, tokenizer: Tokenizer, split: str, rows: list[Record]) -> list[Example]:
+    def _examples(self, tokenizer: Tokenizer, split: str, rows: list[DataRow]) -> list[Example]:
         examples = []
         for number, row in enumerate(rows):
             column = next((name for name in _COLUMNS if name in row.cells), _COLUMNS[0])

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runners.errors import InputError
+from runners.common.errors import InputError
+from runners.common.tables import SUFFIXES, DataRow, read_rows, suffix_of
 from runners.models.hub import with_retries
-from runners.tasks.records import SUFFIXES, Record, read_records, suffix_of
 
 
 @dataclass(frozen=True)
-class Rows:
-    test: list[Record]
-    train: list[Record] = field(default_factory=list)
-    shots: list[Record] = field(default_factory=list)
-    """Rows that the data set keeps apart to be shown in prompts."""
+class SplitRows:
+    test: list[DataRow]
+    train: list[DataRow] = field(default_factory=list)
+    shots: list[DataRow] = field(default_factory=list)
+    """SplitRows that the data set keeps apart to be shown in prompts."""
 
 
-def hub_split(dataset: str, config: str | None, split: str) -> list[Record]:
+def hub_split(dataset: str, config: str | None, split: str) -> list[DataRow]:
     import datasets
 
     def fetch() -> list[object]:
@@ -29,22 +29,22 @@ def hub_split(dataset: str, config: str | None, split: str) -> list[Record]:
     except InputError as error:
         advice = "To use a local copy, add --set task.data=FILE_OR_FOLDER."
         raise InputError(f"{error}\n{advice}") from None
-    return [Record.of(row, f"{dataset}, {split} row {n}") for n, row in enumerate(rows, 1)]
+    return [DataRow.of(row, f"{dataset}, {split} row {n}") for n, row in enumerate(rows, 1)]
 
 
 def local_rows(
     data: Path, columns: Sequence[str], subfolders: Sequence[str] = (), whole: str = "test"
-) -> Rows:
+) -> SplitRows:
     """A file is a test set. A folder holds `test` (or `whole`), and perhaps `train` and `fewshot`.
 
     `subfolders` are where a download of the hub's repository keeps those files.
     """
     if not data.is_dir():
-        return Rows(read_records(data, columns))
+        return SplitRows(read_rows(data, columns))
 
-    def split(*names: str) -> list[Record]:
+    def split(*names: str) -> list[DataRow]:
         files = _files(data, names) or [f for sub in subfolders for f in _files(data / sub, names)]
-        return [record for file in files for record in read_records(file, columns)]
+        return [record for file in files for record in read_rows(file, columns)]
 
     test = split("test") or split(whole)
     if not test:
@@ -52,7 +52,7 @@ def local_rows(
             f"{data} has no file named {whole}.jsonl (or .json, .csv, .parquet). "
             "Give the path of the file itself."
         )
-    return Rows(test, split("train"), split("fewshot", "prompt"))
+    return SplitRows(test, split("train"), split("fewshot", "prompt"))
 
 
 def _files(folder: Path, names: Sequence[str]) -> list[Path]:

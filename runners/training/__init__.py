@@ -1,1 +1,1 @@
-"""Trains the small models that ship with the package."""
+"""Trains models, drafters and indicators, on one shared loop."""

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from runners.decoding.rules import quota
 from runners.models.families import DREAM
 from runners.models.model import Model
 from runners.models.network import Network
-from runners.samplers.rules import quota
 
 
 @dataclass

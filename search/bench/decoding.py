@@ -15,12 +15,12 @@ import torch
 from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
+from runners.decoding.canvas import Observer
 from runners.generation import Generation, decode_batch
-from runners.hardware import clock
 from runners.models.compiling import compile_layers
+from runners.models.hardware import clock
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
-from runners.samplers.canvas import Observer
 from search.bench.baseline import Baseline
 
 Prompts = Sequence[Sequence[int]]

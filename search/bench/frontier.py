@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from search.replay import Table, replay
+from search.replay.simulation import DecodeTable, replay
 
 TARGET = 0.99
 BUDGETS = (750, 1500, 3000, 6000, 12_000, 24_000, 48_000, 96_000)
@@ -46,7 +46,7 @@ class Curve:
         return next((budget for budget, share in self.shares.items() if share >= TARGET), None)
 
 
-def measure(table: Table, method: Method, seeds: int) -> Curve:
+def measure(table: DecodeTable, method: Method, seeds: int) -> Curve:
     seeds = max(1, round(seeds * method.seed_share))
     budgets = [budget for budget in BUDGETS if budget <= method.most_decodes]
     searches = [
@@ -62,7 +62,7 @@ def measure(table: Table, method: Method, seeds: int) -> Curve:
 
 
 def _shares(
-    table: Table, method: Method, budgets: Sequence[int], examples: int | None, seed: int
+    table: DecodeTable, method: Method, budgets: Sequence[int], examples: int | None, seed: int
 ) -> Iterator[float]:
     if method.repeats:  # a repeated draw is paid for, and teaches nothing
         assert examples is not None

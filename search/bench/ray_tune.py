@@ -15,15 +15,15 @@ from uuid import uuid4
 from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
-from runners.errors import RunError
+from runners.common.errors import RunError
 from runners.tasks import Task
-from runners.worker import Chunk, Failure, Setup, Worker
+from runners.workers.worker import Chunk, Failure, Setup, Worker
 from search.bench.sweeping import WORKERS, Timing
-from search.launching import worker_setup
-from search.workload import Problem, Workload
+from search.space.workload import Problem, Workload
+from search.sweep.launch import worker_setup
 
 
-class _Trial(tune.Trainable):
+class _Trainable(tune.Trainable):
     def setup(  # type: ignore[override]
         self, config: Any, worker: Setup, task: Task, problems: Sequence[Problem]
     ) -> None:
@@ -56,7 +56,7 @@ def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> T
     """Ray must be running. Tune is told to try just these `settings`, so the work is equal."""
     started, setup = time.time(), replace(worker_setup(work), device="cuda" if gpus else "cpu")
     trainable = tune.with_parameters(
-        _Trial, worker=setup, task=work.space.task, problems=work.problems["search"]
+        _Trainable, worker=setup, task=work.space.task, problems=work.problems["search"]
     )
     space = {name: tune.choice(list({one[name] for one in settings})) for name in settings[0]}
     searcher = OptunaSearch(

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from runners.simulated import SimulatedWorkers
-from search.launching import sweep
-from search.outputs import write_outputs
-from search.space.loading import load_space
-from search.workload import Workload, prepare_sweep
+from search.bench.simulated_workers import SimulatedWorkers
+from search.results.report import write_outputs
+from search.space.load import load_space
+from search.space.workload import Workload, prepare_sweep
+from search.sweep.launch import sweep
 
 EXAMPLES = 25
 _DECODES_PER_WORKER = 12

@@ -8,15 +8,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from runners.capacity import Demand
-from runners.crew import Actors, Slot, Stage
-from runners.pool import Outcome, Pool
-from runners.ray_pool import RayPool
-from runners.worker import Chunk, Setup
-from search.launching import sweep
-from search.run import open_reader
-from search.space.loading import load_space
-from search.workload import Workload, prepare_sweep
+from runners.workers.actors import Actors, Slot, Stage
+from runners.workers.capacity import Demand
+from runners.workers.pool import Outcome, Pool
+from runners.workers.ray_pool import RayPool
+from runners.workers.worker import Chunk, Setup
+from search.results.run import open_reader
+from search.space.load import load_space
+from search.space.workload import Workload, prepare_sweep
+from search.sweep.launch import sweep
 
 WORKERS = 2
 

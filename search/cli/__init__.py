@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from runners.errors import InputError, RunError
+from runners.common.errors import InputError, RunError
 from search.cli import (
     benchmarks,
     catalogue,

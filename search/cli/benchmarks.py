@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from runners.errors import InputError, suggest
+from runners.common.errors import InputError, suggest
 from search.cli.output import notice, show
 from search.cli.replaying import Only, parse_only, read_table
 
@@ -43,11 +43,11 @@ def bench(
     if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
         suite = "decode"
     if suite in (None, "decode"):
-        from search.cli.speed_benchmarks import decode_tables
+        from search.bench.speed_tables import decode_tables
 
         decode_tables(device)
     if suite in (None, "sweep"):
-        from search.cli.speed_benchmarks import sweep_table
+        from search.bench.speed_tables import sweep_table
 
         sweep_table(device)
     if suite in (None, "frontier"):
@@ -59,7 +59,7 @@ def bench(
 def _scale() -> None:
     import os
 
-    from runners.local_ray import ray_session
+    from runners.workers.ray_session import ray_session
     from search.bench.scale import EXAMPLES, Cost, busy_share, long_run
 
     def both(cost: Cost, unit: float = 1) -> str:
@@ -89,8 +89,8 @@ def _frontier(
     table: Path | None, only: list[str] | None, methods: list[str] | None, seeds: int
 ) -> None:
     from search.bench.frontier import ALWAYS_RUN, METHODS, TARGET, measure
-    from search.bench.simulated import simulated_decodes
-    from search.recorded import table_of
+    from search.bench.simulated_table import simulated_decodes
+    from search.replay.recorded import table_of
 
     for name in methods or ():
         if name not in METHODS:

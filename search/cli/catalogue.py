@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from runners.options import Options
+from runners.common.options import Options
 from search.cli.output import show
 
 commands = typer.Typer()
@@ -19,11 +19,11 @@ def catalogue(
     plugins: Annotated[list[str] | None, Option("--plugin", help="Also list this file's.")] = None,
 ) -> None:
     """List the samplers and their parameters, the tasks, the metrics and the shipped spaces."""
-    from runners.plugins import Plugin
+    from runners.common.plugins import Plugin
     from runners.samplers import SAMPLERS
     from runners.tasks import TASKS
-    from search.metrics import METRICS
     from search.space.layers import shipped_spaces
+    from search.stats.metrics import METRICS
 
     for plugin in plugins or ():
         Plugin.find(plugin, Path.cwd()).load()

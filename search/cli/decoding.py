@@ -35,7 +35,7 @@ def generate(
 ) -> None:
     """Decode one prompt."""
     import runners
-    from runners.plugins import Plugin
+    from runners.common.plugins import Plugin
     from runners.samplers import SAMPLERS
     from search.space.layers import read_layers
 

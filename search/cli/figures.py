@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from runners.errors import InputError, suggest
+from runners.common.errors import InputError, suggest
 from search.cli.arguments import OutputFile, RunFolder
 from search.cli.output import notice, prepare
 
 if TYPE_CHECKING:
-    from dashboards.chart import Chart
+    from dashboards.render.chart import Chart
     from dashboards.view import RunView
-    from search.run import Run
+    from search.results.run import Run
 
 commands = typer.Typer()
 
@@ -69,8 +69,8 @@ def plot(
         if value is not None and kind not in _KINDS_TAKING[option]:
             raise InputError(f"--kind {kind} does not take {option}.")
     check_figure_file(output)
-    from dashboards.chart import CannotShow
-    from search.run import load_run
+    from dashboards.render.chart import CannotShow
+    from search.results.run import load_run
 
     runs = [load_run(folder) for folder in folders]
     try:
@@ -86,8 +86,8 @@ def plot(
 @commands.command()
 def report(folder: RunFolder, output: OutputFile = None) -> None:
     """Write the HTML report, by default in the run's folder. The run may be unfinished."""
-    from search.outputs import REPORT, write_report
-    from search.run import load_run, view_of
+    from search.results.report import REPORT, write_report
+    from search.results.run import load_run, view_of
 
     run = load_run(folder)
     path = prepare(output or run.folder / REPORT)
@@ -101,9 +101,9 @@ def dashboard(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
 ) -> None:
     """Serve Optuna Dashboard on this machine only. It cannot alter the run."""
-    from dashboards.server import loopback_server
-    from search.run import load_run, open_reader
-    from search.store.study import dashboard_app
+    from dashboards.render.server import loopback_server
+    from search.results.run import load_run, open_reader
+    from search.store.optuna_storage import dashboard_app
 
     run = load_run(folder)
     with open_reader(run) as reader:
@@ -121,21 +121,21 @@ def dashboard(
 
 
 def check_figure_file(path: Path | None) -> None:
-    from dashboards.saving import ENDINGS
+    from dashboards.render.saving import ENDINGS
 
     if path is not None and path.suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot tell the format of {path}. End it in {', '.join(ENDINGS)}.")
 
 
 def write_figure(chart: "Chart", path: Path, width: int) -> None:
-    from dashboards.saving import save_chart
+    from dashboards.render.saving import save_chart
 
     data = save_chart(chart, prepare(path), width)
     notice(f"Wrote {path}, and its data to {data}.")
 
 
 def _chart_of_decoding(run: "Run", kind: str, trial: int | None, example: str | None) -> "Chart":
-    from search.cli.tracing import plan_chart, traced_chart
+    from search.probes.tracing import plan_chart, traced_chart
 
     return (
         traced_chart(run, trial, example) if kind == "confidence" else plan_chart(run, kind, trial)
@@ -151,7 +151,7 @@ def _chart_of_results(
     from dashboards.figures.pareto import pareto_chart
     from dashboards.figures.progress import progress_chart
     from dashboards.figures.sensitivity import sensitivity_chart
-    from search.run import search_history, view_of
+    from search.results.run import search_history, view_of
 
     views = [view_of(run) for run in runs]
     if kind == "progress":

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from search.cli.arguments import Address
 from search.cli.output import notice, show
 
@@ -47,9 +47,9 @@ def indicator(
     file = out if out.suffix == ".safetensors" else out / "indicator.safetensors"
     try:
         from runners.samplers.ni import BaseRuleSettings
-        from search.cli.training_progress import TrainingProgress
-        from search.indicator_training import Request, train_indicator, work_folder
-        from search.space.loading import load_space
+        from search.space.load import load_space
+        from search.training.indicator import IndicatorRequest, train_indicator, work_folder
+        from search.training.progress import TrainingProgress
 
         space = load_space(None, _as_overrides(model, task, overrides or []))
         decoding = BaseRuleSettings.parse(
@@ -60,7 +60,9 @@ def indicator(
                 "temperature": temperature,
             }
         )
-        request = Request(space, decoding, trajectories, steps, width, depth, learning_rate, seed)
+        request = IndicatorRequest(
+            space, decoding, trajectories, steps, width, depth, learning_rate, seed
+        )
         with TrainingProgress() as report:
             origin = train_indicator(request, file.expanduser().resolve(), address, report)
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from dashboards.labels import printable
-from runners.errors import InputError
+from runners.common.errors import InputError
 from search.console import console
 
 

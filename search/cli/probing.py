@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from runners.errors import InputError, RunError
+from runners.common.errors import InputError, RunError
 from search.cli.figures import FigureFile, Width, check_figure_file, write_figure
 from search.cli.output import prepare, show
 from search.console import console
@@ -42,13 +42,13 @@ def probe(
 
     from dashboards.figures.influence import independence, influence_chart
     from dashboards.labels import counted
-    from runners.influence import Probe
     from runners.models.model import load_model
+    from runners.probes.influence import Probe
     from runners.samplers.llada import LladaSettings
     from runners.tasks.base import decoding_stops
-    from search.cli.tracing import conditions_here
-    from search.space.loading import load_space
-    from search.workload import prepare_evaluation
+    from search.probes.tracing import conditions_here
+    from search.space.load import load_space
+    from search.space.workload import prepare_evaluation
 
     given = {"model": model, "task": task, "samplers.llada": {}, "objectives": "tokens_per_second"}
     defaults = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]

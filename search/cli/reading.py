@@ -7,12 +7,12 @@ import typer
 from typer import Argument, Option
 
 from dashboards.labels import printable
-from runners.errors import InputError, RunError, suggest
+from runners.common.errors import InputError, RunError, suggest
 from search.cli.arguments import OutputFile, RunFolder
 from search.cli.output import deliver, show
 
 if TYPE_CHECKING:
-    from dashboards.tables import Table
+    from dashboards.tables.display import Table
     from search.space.sections import SelectSection
 
 commands = typer.Typer()
@@ -23,8 +23,8 @@ _BY_ENDING = "Default: by the ending of -o, or else text."
 @commands.command()
 def status(run: RunFolder) -> None:
     """Show a run's progress and failures."""
-    from dashboards.text import status_text
-    from search.run import load_run, view_of
+    from dashboards.tables.text import status_text
+    from search.results.run import load_run, view_of
 
     show(status_text(view_of(load_run(run))))
 
@@ -59,10 +59,10 @@ def pareto(
 
     Any of the last four rules replaces the space's whole `select` section.
     """
-    from dashboards.formats import serialise
-    from dashboards.tables import results_display
-    from dashboards.text import frontier_text
-    from search.run import load_run, space_file, view_of
+    from dashboards.render.formats import serialise
+    from dashboards.tables.display import results_display
+    from dashboards.tables.text import frontier_text
+    from search.results.run import load_run, space_file, view_of
 
     limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
     loaded = load_run(run)
@@ -99,11 +99,11 @@ def table(
     """Print an ablation: every cell of a grid, with one parameter across the columns."""
     import pandas as pd
 
-    from dashboards.chart import CannotShow
-    from dashboards.formats import serialise
-    from dashboards.pivot import pivot_display, row_parameters
-    from search.results import ablation_table
-    from search.run import load_run, open_reader, view_of
+    from dashboards.render.chart import CannotShow
+    from dashboards.render.formats import serialise
+    from dashboards.tables.pivot import pivot_display, row_parameters
+    from search.results.run import load_run, open_reader, view_of
+    from search.results.tables import ablation_table
 
     runs = []
     for run in map(load_run, folders):
@@ -141,8 +141,8 @@ def export(
     """Write a row for each trial, or for each decode."""
     import gzip
 
-    from dashboards.formats import serialise
-    from search.run import load_run
+    from dashboards.render.formats import serialise
+    from search.results.run import load_run
 
     loaded = load_run(run)
     endings = [suffix[1:].lower() for suffix in output.suffixes] if output else []
@@ -158,8 +158,8 @@ def _implied_by(output: Path | None) -> str:
 
 
 def _as_markup(display: "Table", form: str) -> str:
-    from dashboards.markup import latex_table, markdown_table
-    from dashboards.text import text_table
+    from dashboards.tables.markup import latex_table, markdown_table
+    from dashboards.tables.text import text_table
 
     write = {"text": text_table, "markdown": markdown_table, "latex": latex_table}[form]
     return printable(write(display)) + "\n"

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from search.cli.output import show
 
 if TYPE_CHECKING:
-    from search.replay import Table
+    from search.replay.simulation import DecodeTable
 
 commands = typer.Typer()
 Only = Annotated[
@@ -32,7 +32,7 @@ def replay_table(
     form: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Search a table of recorded decodes."""
-    from search.replay import replay
+    from search.replay.simulation import replay
 
     recorded = read_table(table, only)
     (outcome,) = replay(recorded, [budget], strategy, seed, examples)
@@ -54,8 +54,8 @@ def replay_table(
         show(f"{accuracy:8.1%}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}")
 
 
-def read_table(path: Path, only: list[str] | None) -> "Table":
-    from search.recorded import read_decodes, table_of
+def read_table(path: Path, only: list[str] | None) -> "DecodeTable":
+    from search.replay.recorded import read_decodes, table_of
 
     return table_of(read_decodes(path), parse_only(only))
 

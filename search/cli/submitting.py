@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from search.cli.arguments import Overrides, SpaceSource
 from search.cli.output import notice, show
 
@@ -29,10 +29,10 @@ def submit(
     """Run or resume a sweep as a Ray job, and show its log."""
     _check_remote(out)
     from search.cluster.bundle import SPACE_FILE, write_bundle
-    from search.space.loading import load_space
+    from search.space.load import load_space
 
     loaded = load_space(space, overrides or (), for_cluster=True)
-    from runners.jobs import Jobs
+    from runners.workers.jobs import Jobs
 
     jobs = Jobs(address)
     with TemporaryDirectory() as scratch:
@@ -69,7 +69,7 @@ def fetch(
 ) -> None:
     """Copy a run, finished or not, from a cluster to this machine."""
     _check_remote(run)
-    from runners.jobs import Jobs
+    from runners.workers.jobs import Jobs
     from search.cluster.transfer import MARK, unpack
 
     folder = (out or Path("runs", PurePosixPath(run).name)).expanduser().resolve()

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from search.cli.arguments import Address, Overrides, SpaceSource
 from search.cli.output import deliver, notice, show
 
 if TYPE_CHECKING:
-    from search.space.loading import Space
+    from search.space.load import Space
 
 commands = typer.Typer()
 
@@ -29,16 +29,16 @@ def launch(
 ) -> None:
     """Run a sweep, or resume it."""
     with _resumable():
-        from search.space.loading import load_space
+        from search.space.load import load_space
 
         loaded = load_space(space, overrides or ())
         if dry_run:
             show(_describe_cost(loaded))
             return
-        from dashboards.text import frontier_text
-        from search.launching import run_sweep
-        from search.outputs import FIGURE, REPORT
-        from search.run import view_of
+        from dashboards.tables.text import frontier_text
+        from search.results.report import FIGURE, REPORT
+        from search.results.run import view_of
+        from search.sweep.launch import run_sweep
 
         run = run_sweep(loaded, out, address)
     show(frontier_text(view_of(run)))
@@ -52,8 +52,8 @@ def check(
     out: Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")] = None,
 ) -> None:
     """Try all that can fail before a sweep's first decode, and fetch what it needs."""
-    from search.checking import check_sweep
-    from search.space.loading import load_space
+    from search.space.load import load_space
+    from search.sweep.check import check_sweep
 
     loaded = load_space(space, overrides or ())
     show(_describe_cost(loaded))
@@ -88,13 +88,13 @@ def evaluate(
     if (space is None) == (sampler is None):
         raise InputError("Give either a space file or --sampler.")
     with _resumable():
-        from dashboards.formats import serialise
-        from dashboards.text import evaluation_text
-        from runners.digests import digest
-        from runners.stored_keys import stored_form
-        from search.launching import run_evaluation
-        from search.run import view_of
-        from search.space.loading import load_space
+        from dashboards.render.formats import serialise
+        from dashboards.tables.text import evaluation_text
+        from runners.common.digests import digest
+        from runners.common.stored_keys import stored_form
+        from search.results.run import view_of
+        from search.space.load import load_space
+        from search.sweep.launch import run_evaluation
 
         loaded = load_space(space, _as_overrides(model, task, sampler, overrides or []))
         # One folder for each model and protocol, so that any configuration can resume in it.
@@ -118,7 +118,7 @@ def _as_overrides(
 ) -> list[str]:
     import json
 
-    from search.space.loading import KEYS
+    from search.space.load import KEYS
 
     if sampler:
         model, task = model or "builtin", task or "arithmetic"
@@ -134,7 +134,7 @@ def _as_overrides(
 
 
 def _describe_cost(space: "Space") -> str:
-    from search.budget import plan_budget
+    from search.sweep.budget import plan_budget
 
     domain, options = space.domain(), space.search
     budget = plan_budget(space, domain)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from runners.errors import InputError
+from runners.common.errors import InputError
 from search.cli.output import notice
 
 commands = typer.Typer(help="Train a small model.", no_args_is_help=True)
@@ -32,9 +32,9 @@ def model(
     """Train the built-in model on `arithmetic`. The defaults are the shipped model's recipe."""
     import torch
 
-    from runners.training.causal import CausalRecipe, train_causal_model
-    from runners.training.model import Recipe, train_model
-    from search.cli.training_progress import TrainingProgress
+    from runners.training.builtin.causal import CausalRecipe, train_causal_model
+    from runners.training.builtin.diffusion import Recipe, train_model
+    from search.training.progress import TrainingProgress
 
     given = {
         "steps": steps,
@@ -94,10 +94,10 @@ def drafter(
 
     from runners.models.model import load_model
     from runners.tasks.base import decoding_stops
-    from runners.training.drafter import DrafterRecipe, train_drafter
-    from search.cli.training_progress import TrainingProgress
-    from search.space.loading import load_space
-    from search.workload import training_prompts
+    from runners.training.drafter.fitting import DrafterRecipe, train_drafter
+    from search.space.load import load_space
+    from search.space.workload import training_prompts
+    from search.training.progress import TrainingProgress
 
     given = {"model": model, "task": task, "samplers.autoregressive": {}}
     defaults = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]

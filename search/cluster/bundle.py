@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from runners.common.options import Options
+from runners.common.plugins import Plugin
 from runners.models.trained import trained_parameters
-from runners.options import Options
-from runners.plugins import Plugin
-from search.space.loading import Space
+from search.space.load import Space
 
 log = logging.getLogger(__name__)
 SPACE_FILE = "space.yaml"

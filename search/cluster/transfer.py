@@ -11,10 +11,10 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import func, select
 
-from runners.errors import InputError, RunError
-from search.outputs import FIGURE, REPORT
-from search.store.database import FILE_NAME, is_being_written, locked, reading
-from search.store.tables import decodes, launches
+from runners.common.errors import InputError, RunError
+from search.results.report import FIGURE, REPORT
+from search.store.schema import decodes, launches
+from search.store.sqlite import FILE_NAME, is_being_written, locked, reading
 
 MARK = "run-data:"
 _LINE_BYTES = 48 * 1024

@@ -68,4 +68,4 @@ class Range:
         return int(value) if self.integer else float(value)
 
 
-Axis = Choices | Range
+Dimension = Choices | Range

@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from runners.errors import InputError
-from runners.text_files import decode_text
+from runners.common.errors import InputError
+from runners.common.text_files import decode_text
 
 MAX_BYTES = 64 * 1024
 MAX_ITEMS = 20_000
@@ -100,14 +100,14 @@ def read_file(path: Path) -> Item:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise LocatedError(f"{path}: A space file may be at most {MAX_BYTES // 1024} KiB.")
-    return _Reader(str(path), path.parent, numbered=True).read(decode_text(content, path), "")
+    return _YamlParser(str(path), path.parent, numbered=True).read(decode_text(content, path), "")
 
 
 def read_flag(text: str, flag: str, key: str) -> Item:
-    return _Reader(flag, Path.cwd(), numbered=False).read(text, key)
+    return _YamlParser(flag, Path.cwd(), numbered=False).read(text, key)
 
 
-class _Reader:
+class _YamlParser:
     """Builds items from YAML's nodes. No tag is constructed, so no code can run."""
 
     def __init__(self, source: str, folder: Path, numbered: bool) -> None:

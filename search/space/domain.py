@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from runners.digests import digest
-from search.space.axes import Axis
+from runners.common.digests import digest
+from search.space.axes import Dimension
 
 ORACLE = "oracle"
 """The sampler that needs its answer in advance. It is measured as a bound, and never searched."""
@@ -28,7 +28,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Domain:
-    axes: Mapping[str, Mapping[str, Axis]]
+    axes: Mapping[str, Mapping[str, Dimension]]
     """The searched parameters under each label."""
     points: Sequence[Point]
     """Every point that can run or, of a huge or continuous space, an even sample."""

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from pydantic import FiniteFloat, PositiveFloat
 
-from runners.digests import digest
-from runners.errors import InputError
+from runners.common.digests import digest
+from runners.common.errors import InputError
+from runners.common.options import Options
 from runners.models.trained import trained_parameters
-from runners.options import Options
 from runners.samplers.base import SAMPLERS, Sampler, Settings
 from search.columns import RESERVED
-from search.space.axes import Axis, Choices, Range
+from search.space.axes import Choices, Dimension, Range
 from search.space.document import Item
 from search.space.domain import Domain, Point
 
@@ -40,7 +40,7 @@ class Entry:
     label: str
     sampler: Sampler
     fixed: Mapping[str, Any]
-    axes: Mapping[str, Axis]
+    axes: Mapping[str, Dimension]
     item: Item
 
     @property
@@ -94,12 +94,12 @@ def read_entry(label: str, item: Item, gen_length: int) -> Entry:
                 "column in exported tables. Rename the parameter."
             )
     fixed: dict[str, Any] = {} if "gen_length" in entries else {"gen_length": gen_length}
-    axes: dict[str, Axis] = {}
+    axes: dict[str, Dimension] = {}
     for name, given in entries.items():
         with given.blamed():
             sampler.settings.check_name(name)
             if isinstance(given.value, dict):
-                axis: Axis = _read_range(sampler.settings, name, given)
+                axis: Dimension = _read_range(sampler.settings, name, given)
             else:
                 axis = _read_choices(sampler.settings, name, given)
         if axis.size == 1:
@@ -138,7 +138,7 @@ def _read_choices(settings: type[Settings], name: str, item: Item) -> Choices:
     return Choices(tuple(values))
 
 
-def _read_range(settings: type[Settings], name: str, item: Item) -> Axis:
+def _read_range(settings: type[Settings], name: str, item: Item) -> Dimension:
     types = settings.types(name)
     if not {int, float} & set(types):
         raise InputError(f"{name} is not a number, so it cannot be a range. List its choices.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runners.errors import InputError, suggest
+from runners.common.errors import InputError, suggest
 from search.space.document import MAX_DEPTH, Item, read_file, read_flag
 
 # `model: x` is short for `model: {path: x}`.

@@ -12,9 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from runners.options import Options
+from runners.common.options import Fraction, Options
 
-Share = Annotated[float, Field(ge=0, le=1)]
 DEFAULT_TRIALS = 60
 
 
@@ -49,8 +48,8 @@ class Bounds(Options):
 
 
 class SelectSection(Options):
-    max_drop: Share | None = None
-    min_accuracy: Share | None = None
+    max_drop: Fraction | None = None
+    min_accuracy: Fraction | None = None
     min_speed: PositiveFloat | None = None
     weights: dict[str, NonNegativeFloat] | None = None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
-from runners.errors import RunError
+from runners.common.errors import RunError
 from search.store import mounts
 
 _BUSY_SECONDS = 30

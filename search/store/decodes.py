@@ -1,4 +1,4 @@
-"""Stored decodes and their scores, found by content."""
+"""StoredDecodes decodes and their scores, found by content."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, null, select
 
-from search.metrics import CAUSAL_METRICS, FIELDS, Records
-from search.store.tables import decodes, scores
+from search.stats.metrics import CAUSAL_METRICS, FIELDS, Records
+from search.store.schema import decodes, scores
 
 
 @dataclass(frozen=True)
-class Item:
+class DecodeKey:
     """One decode of one example, as the store knows it."""
 
     prompt: str
@@ -43,7 +43,7 @@ def _of_config(causal: bool) -> "Select[*tuple[Any, ...]]":
     )
 
 
-class Stored:
+class StoredDecodes:
     """All that is stored for one configuration, under one setup and seed."""
 
     def __init__(
@@ -58,10 +58,10 @@ class Stored:
             if scorer is not None:
                 self._scored[prompt, sample, scorer] = values
 
-    def decode_id(self, item: Item) -> int | None:
+    def decode_id(self, item: DecodeKey) -> int | None:
         return self._ids.get((item.prompt, item.sample))
 
-    def is_scored(self, item: Item) -> bool:
+    def is_scored(self, item: DecodeKey) -> bool:
         return (item.prompt, item.sample, item.scorer) in self._scored
 
     def records(self, examples: Iterable[tuple[str, str]], samples: int) -> Records:

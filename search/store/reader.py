@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, func, select
 
-from runners.errors import InputError
-from search.metrics import CAUSAL_METRICS, Metric, Records, reported_metrics
-from search.store.decodes import Stored, measured_columns
-from search.store.tables import decodes, examples, launches, prompts, scores, setups, trials
+from runners.common.errors import InputError
+from search.stats.metrics import CAUSAL_METRICS, Metric, Records, reported_metrics
+from search.store.decodes import StoredDecodes, measured_columns
+from search.store.schema import decodes, examples, launches, prompts, scores, setups, trials
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ class Reader:
         query = select(examples.c.prompt, examples.c.scorer).order_by(examples.c.position)
         query = query.where(examples.c.launch == self.launch.id, examples.c.split == split)
         wanted = [(prompt, scorer) for prompt, scorer in self._connection.execute(query)]
-        stored = Stored(self._connection, self.launch.setup, self._seed, config, self.launch.causal)
+        stored = StoredDecodes(
+            self._connection, self.launch.setup, self._seed, config, self.launch.causal
+        )
         return stored.records(wanted, self._samples)
 
     def totals(self) -> tuple[int, float]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from runners.errors import InputError, suggest
+from runners.common.errors import InputError, suggest
 from search.space.domain import Domain
 from search.strategies.base import Strategy
 from search.strategies.listed import Grid, Random
 from search.strategies.optuna_samplers import Gp, Nsga2, Tpe
-from search.strategies.racing import Racing
-from search.trials import Goal, Trial
+from search.strategies.racing.strategy import Racing
+from search.strategies.trial import Goal, Trial
 
 STRATEGIES: dict[str, type[Strategy]] = {
     "auto": Racing,

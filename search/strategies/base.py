@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from search.frontier import as_gains, best_subset, coverage, on_frontier
 from search.space.domain import Domain, Point
-from search.statistics import interval
-from search.trials import Goal, Trial
+from search.stats.intervals import interval
+from search.stats.pareto import as_gains, best_subset, coverage, on_frontier
+from search.strategies.trial import Goal, Trial
 
 
 @dataclass(frozen=True)

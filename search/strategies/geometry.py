@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from search.metrics import Floats
-from search.space.axes import Axis, Range
+from search.space.axes import Dimension, Range
 from search.space.domain import Domain, Point
+from search.stats.metrics import Floats
 
 
 class Geometry:
@@ -46,11 +46,11 @@ class Geometry:
         return gaps
 
 
-def _is_ordered(axis: Axis) -> bool:
+def _is_ordered(axis: Dimension) -> bool:
     return isinstance(axis, Range) or all(type(value) in (int, float) for value in axis.values)
 
 
-def _coordinates(axis: Axis, values: Sequence[Any]) -> list[float]:
+def _coordinates(axis: Dimension, values: Sequence[Any]) -> list[float]:
     if isinstance(axis, Range):
         scale = math.log if axis.log else float
         low, high = scale(axis.low), scale(axis.high)

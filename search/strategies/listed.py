@@ -7,7 +7,7 @@ import numpy as np
 
 from search.space.domain import Point
 from search.strategies.base import WholeTrials
-from search.trials import Trial
+from search.strategies.trial import Trial
 
 
 class Grid(WholeTrials):

@@ -14,12 +14,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.samplers import BaseGASampler, BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.trial import TrialState
 
-from search.distributions import LABEL, Distributions
 from search.space.axes import Range
+from search.space.distributions import LABEL, Distributions
 from search.space.domain import Domain, Point
 from search.strategies.base import WholeTrials
 from search.strategies.geometry import Geometry
-from search.trials import Goal, Trial
+from search.strategies.trial import Goal, Trial
 
 
 class OptunaSampler(WholeTrials):

@@ -6,14 +6,14 @@ matters. A real sweep could neither say what a figure ought to show, nor reach t
 
 import numpy as np
 
-from search.metrics import reported_metrics, summarise
-from search.run import Run
-from search.space.loading import load_space
-from search.store.database import writing
+from search.results.run import Run
+from search.space.load import load_space
+from search.space.workload import prepare_sweep
+from search.stats.metrics import reported_metrics, summarise
 from search.store.decodes import add_decodes, add_scores
-from search.store.journal import Journal
-from search.trials import Trial
-from search.workload import prepare_sweep
+from search.store.sqlite import writing
+from search.store.writer import Writer
+from search.strategies.trial import Trial
 from tests.support import DATA
 
 CONDITIONS = {"device": "CPU (planted)", "dtype": "float32", "threads": 1, "batch_size": 1}
@@ -46,7 +46,7 @@ def plant_run(
     else:
         points = list(rng.permutation(workload.domain.distinct)[:trials])
     with writing(folder) as engine:
-        journal, measured = Journal(engine, workload, CONDITIONS), {}
+        writer, measured = Writer(engine, workload, CONDITIONS), {}
 
         def measure(point, split, count=None):
             if (point.config, split) not in measured:
@@ -54,7 +54,7 @@ def plant_run(
                 records = _records(
                     point.parameters, len(problems), loaded.task.samples, chance, rng
                 )
-                _store(engine, journal.setup, point, problems, records, text)
+                _store(engine, writer.setup, point, problems, records, text)
                 measured[point.config, split] = records
             return measured[point.config, split]
 
@@ -68,13 +68,13 @@ def plant_run(
             records = measure(point, "search", 4 if number in stopped else None)
             state = "PRUNED" if number in stopped else "COMPLETE"
             rows.append((Trial(number, point, records), state, summarise(records, metrics)))
-        journal.save_trials(rows)
+        writer.save_trials(rows)
         if phase == "finished":
             chosen = [trial for trial, state, _ in rows if state == "COMPLETE"][:finalists]
-            journal.freeze_finalists([trial.number for trial in chosen])
+            writer.freeze_finalists([trial.number for trial in chosen])
             for point in [*(trial.point for trial in chosen), *workload.baselines]:
                 measure(point, "confirm")
-        journal.set_phase(phase)
+        writer.set_phase(phase)
     return Run(folder)
 
 

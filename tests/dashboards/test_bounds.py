@@ -7,9 +7,9 @@ import pytest
 
 from dashboards.figures.pareto import pareto_chart
 from runners import InputError
-from search.budget import plan_budget
-from search.run import view_of
-from search.space.loading import load_space
+from search.results.run import view_of
+from search.space.load import load_space
+from search.sweep.budget import plan_budget
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, plotted
 

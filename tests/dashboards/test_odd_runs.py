@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from search.outputs import write_outputs
+from search.results.report import write_outputs
 from tests.dashboards.planted import plant_run
 
 FEW = "samplers.scan={threshold: [0.5, 0.7, 0.9], block_size: [8, 16]}"

@@ -13,8 +13,8 @@ import pytest
 import search
 from runners import InputError
 from search.store import mounts
-from search.store.database import reading, writing
-from search.store.journal import check_setup, earlier_run
+from search.store.sqlite import reading, writing
+from search.store.writer import check_setup, earlier_run
 from tests.faults.project import query, wait_until
 from tests.support import environment
 
@@ -77,7 +77,7 @@ def test_network_file_systems_are_told_by_the_innermost_mount(monkeypatch):
 NETWORK_WRITER = """
 import itertools, pathlib, sys
 from search.store import connections, mounts
-from search.store.database import reading, writing
+from search.store.sqlite import reading, writing
 
 mounts.mount_of = lambda folder: mounts.Mount("nfs4")
 connections._NETWORK_LOG_PAGES = 200

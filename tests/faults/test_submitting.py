@@ -13,11 +13,11 @@ import pytest
 
 import search
 from runners import InputError, RunError
-from runners.jobs import Jobs
-from runners.local_ray import ray_session
+from runners.workers.jobs import Jobs
+from runners.workers.ray_session import ray_session
 from search.cluster import bundle
 from search.cluster.transfer import pack, unpack
-from search.space.loading import load_space
+from search.space.load import load_space
 from tests.faults.cluster import free_port
 from tests.faults.project import query
 from tests.support import run_search
@@ -100,8 +100,8 @@ def test_a_wrong_address_is_refused(cluster, any_token):
 
 
 def test_a_cluster_that_never_answers_is_not_waited_for(monkeypatch, any_token):
-    monkeypatch.setattr("runners.local_ray._CONNECT_SECONDS", 0.1)
-    monkeypatch.setattr("runners.jobs._TIMEOUTS", 0.1)
+    monkeypatch.setattr("runners.workers.ray_session._CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("runners.workers.jobs._TIMEOUTS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(InputError, match="timed out"), ray_session(address):

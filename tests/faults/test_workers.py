@@ -11,13 +11,13 @@ import torch
 
 import search
 from runners import InputError, RunError
+from runners.models.artifacts import Artifact, open_model
 from runners.models.checkpoint import Checkpoint
-from runners.models.parcel import Artifact, open_model
 from search.cluster.transfer import pack, unpack
-from search.failures import FailureWatch
-from search.run import view_of
-from search.space.loading import load_space
-from search.trials import Trial
+from search.results.run import view_of
+from search.space.load import load_space
+from search.strategies.trial import Trial
+from search.sweep.failures import FailureWatch
 from tests.faults.project import query, wait_until
 from tests.support import DATA, run_search
 

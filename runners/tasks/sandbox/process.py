@@ -17,7 +17,7 @@ from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
-from runners.errors import RunError
+from runners.common.errors import RunError
 
 log = logging.getLogger(__name__)
 

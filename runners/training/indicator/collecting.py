@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from runners.errors import RunError
-from runners.pool import Pool
+from runners.common.errors import RunError
 from runners.samplers.ni import BaseRuleSettings, without_indicator
 from runners.training.indicator.shards import Shard
-from runners.worker import Chunk, Failure
+from runners.workers.pool import Pool
+from runners.workers.worker import Chunk, Failure
 
 
 def collect(

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from runners.errors import RunError
-from runners.indicator.matching import hidden_size, input_embedding
-from runners.indicator.network import Indicator, Sizes
+from runners.common.errors import RunError
+from runners.models.indicator.matching import hidden_size, input_embedding
+from runners.models.indicator.network import Indicator, Sizes
 from runners.training.indicator.labelling import Labeller
 from runners.training.indicator.shards import Shard, write_whole
 
@@ -26,7 +26,7 @@ _HELD_OUT_STATES = 8  # of each trajectory
 
 
 @dataclass(frozen=True)
-class Recipe:
+class IndicatorRecipe:
     steps: int
     width: int
     depth: int
@@ -37,7 +37,7 @@ class Recipe:
 class Fit:
     """A step's data depends only on the seed and its number, so a resumed fit ends the same."""
 
-    def __init__(self, labeller: Labeller, recipe: Recipe, checkpoint: Path) -> None:
+    def __init__(self, labeller: Labeller, recipe: IndicatorRecipe, checkpoint: Path) -> None:
         self._labeller, self._recipe, self._checkpoint = labeller, recipe, checkpoint
         model = labeller.model
         vocabulary, embedding = model.info.shape.vocabulary, input_embedding(model).shape[1]

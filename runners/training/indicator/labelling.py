@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runners.indicator.matching import input_embedding
-from runners.indicator.network import Features, Indicator
+from runners.decoding.canvas import Canvas
+from runners.decoding.trajectory import Trajectories
+from runners.models.indicator.matching import input_embedding
+from runners.models.indicator.network import Features, Indicator
 from runners.models.model import Model
-from runners.samplers.canvas import Canvas
-from runners.samplers.trajectory import Trajectories
 from runners.training.indicator.shards import Shard
 
 

@@ -9,10 +9,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from runners.digests import decode_seed, digest
-from runners.samplers.trajectory import Trajectories
+from runners.common.digests import decode_seed, digest
+from runners.decoding.trajectory import Trajectories
 from runners.tasks import Example
-from runners.worker import Decoded
+from runners.workers.worker import Decoded
 
 SHARD_SIZE = 32
 

@@ -1,0 +1,24 @@
+"""HTML pages that need no network: every script and style is inside them."""
+
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dashboards.labels import printable
+from dashboards.render.interactive import plotly_figure
+
+_templates = Environment(
+    loader=PackageLoader("dashboards"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"plotly": plotly_figure, "printable": printable}
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+
+
+def render_page(template: str, **values: Any) -> str:
+    library = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return _templates.get_template(template).render(plotly_library=library, **values)

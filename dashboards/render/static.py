@@ -1,0 +1,217 @@
+"""Charts as PDF, SVG or PNG, drawn by matplotlib so that no browser is needed."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from dashboards.labels import printable, shortened
+from dashboards.render.chart import (
+    INK,
+    Axis,
+    Bars,
+    Cells,
+    Chart,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Style,
+    Texts,
+)
+
+WIDTHS = {1: 3.25, 2: 6.75}
+"""In inches, by the columns spanned: ICML's, and within a few percent of other venues'."""
+_SMALL = 6.5
+_CHARACTER, _LINE = 0.056, 0.125  # of small text, in inches
+_MOST_VECTOR_CELLS = 20_000
+_MARKERS = {
+    "circle": "o",
+    "triangle-up": "^",
+    "square": "s",
+    "diamond": "D",
+    "triangle-down": "v",
+    "pentagon": "p",
+    "x": "X",
+    "cross": "P",
+    "hexagon": "h",
+    "triangle-left": "<",
+    "triangle-right": ">",
+    "star": "*",
+}
+# The two libraries size these differently; this evens out their weight on the page.
+_ENLARGED = {"diamond": 0.85, "square": 0.9, "star": 1.3, "x": 1.15, "cross": 1.15}
+STYLE: Any = {
+    "pdf.fonttype": 42,  # TrueType: many venues refuse the default, Type 3
+    "svg.hashsalt": "dllm-search",  # the same data gives the same file
+    "font.size": 7,
+    "axes.labelsize": 7.5,
+    "axes.titlesize": 7.5,
+    "legend.fontsize": _SMALL,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.axisbelow": True,
+    "axes.linewidth": 0.6,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 2.5,
+}
+_UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+
+
+def save_static(chart: Chart, path: Path, columns: int = 2) -> None:
+    with mpl.rc_context(STYLE):
+        figure = draw(chart, columns)
+        figure.savefig(path, dpi=300, metadata=_UNDATED.get(path.suffix.lower()))
+
+
+def draw(chart: Chart, columns: int) -> Figure:
+    width = WIDTHS[columns]
+    footer = [
+        line
+        for paragraph in printable(f"{chart.caption}\n{chart.note}").splitlines()
+        for line in textwrap.wrap(paragraph, int(width / _CHARACTER * 1.15))
+    ]
+    figure = Figure(layout="constrained")
+    height = (chart.narrow_height or chart.height) if columns == 1 else chart.height
+    height = _add_legend(figure, chart, width, height)
+    figure.set_size_inches(width, height + len(footer) * _LINE)
+    figure.supxlabel("\n".join(footer), x=0.03 / width, ha="left", fontsize=6, color="0.3")
+    grid = figure.add_gridspec(len(chart.rows), chart.columns, height_ratios=chart.row_weights)
+    for row, panels in enumerate(chart.rows):
+        for column, panel in enumerate(panels):
+            _draw_panel(figure.add_subplot(grid[row, column]), panel, width / chart.columns)
+    figure.align_ylabels()
+    return figure
+
+
+def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> float:
+    """Returns the height that the figure then needs."""
+    if not chart.legend:
+        return height
+    labels = [shortened(label) for label in chart.legend]
+    handles = [Line2D([], [], **_look(style, in_legend=True)) for style in chart.legend.values()]
+    options: Any = {"frameon": False, "handlelength": 1.5, "columnspacing": 1, "borderpad": 0}
+    if chart.legend_beside and width > WIDTHS[1]:
+        figure.legend(handles, labels, loc="outside right upper", labelspacing=0.8, **options)
+        return max(height, len(labels) * 0.18)
+    for count in range(len(labels), 0, -1):
+        stacks = np.array_split([len(label) for label in labels], count)
+        if sum(stack.max() * _CHARACTER + 0.28 for stack in stacks) <= width:
+            break
+    figure.legend(handles, labels, loc="outside upper center", ncols=count, **options)
+    return height + len(stacks[0]) * 0.14
+
+
+def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
+    for layer, mark in enumerate(panel.marks):
+        _draw_mark(axes, mark, 2 + layer / len(panel.marks), width)
+    axes.set(xscale="log" if panel.x.log else "linear", yscale="log" if panel.y.log else "linear")
+    axes.set(xlim=panel.x.limits, ylim=panel.y.limits)
+    _set_axis(axes.xaxis, panel.x, min(8, 1 + int(width * 1.7)))
+    _set_axis(axes.yaxis, panel.y, 6)
+    if names := list((panel.x.ticks or {}).values()):
+        longest = max(len(line) for name in names for line in name.split("\n"))
+        if longest > 5 and longest * _CHARACTER * len(names) > width:
+            axes.tick_params("x", labelrotation=90)
+    axes.set_title(printable(panel.title), pad=3)
+    for side, spine in axes.spines.items():
+        is_axis = side in ("left", "bottom")
+        spine.set_visible(panel.frame == "box" or (panel.frame == "axes" and is_axis))
+    if panel.frame == "none":
+        axes.tick_params(length=0)
+    if panel.square:
+        axes.set_box_aspect(1)
+
+
+def _set_axis(drawn: Any, axis: Axis, most_ticks: int) -> None:
+    drawn.set_label_text(printable(axis.label))
+    if axis.ticks is None:
+        drawn.set_major_locator(MaxNLocator(most_ticks, steps=[1, 2, 5, 10]))
+        drawn.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 9) + 0:,.10g}"))
+    else:
+        ticks = {
+            at: n for at, n in axis.ticks.items() if min(axis.limits) <= at <= max(axis.limits)
+        }
+        drawn.set_ticks(list(ticks), [printable(name) for name in ticks.values()])
+    drawn.set_ticks([], minor=True)
+    if not axis.numbered:
+        drawn.set_tick_params(label1On=False, length=0)
+    if axis.grid:
+        drawn.grid(color="0.92", linewidth=0.5)
+
+
+def _draw_mark(axes: Axes, mark: Mark, layer: float, width: float) -> None:
+    match mark:
+        case Points():
+            bars: Any = {"colors": mark.style.colour, "lw": 0.6, "alpha": 0.7, "zorder": layer}
+            if mark.x_span:
+                axes.hlines(mark.y, *mark.x_span, **bars)
+            if mark.y_span:
+                axes.vlines(mark.x, *mark.y_span, **bars)
+            axes.plot(
+                mark.x, mark.y, zorder=layer, clip_on=False, in_layout=False, **_look(mark.style)
+            )
+        case Line():
+            axes.plot(mark.x, mark.y, zorder=layer, **_look(mark.style))
+        case Bars():
+            axes.barh(range(len(mark.colours)), mark.lengths, 0.65, color=mark.colours)
+        case Cells():
+            _draw_cells(axes, mark, layer, 0.12 / width)
+        case Texts():
+            sign, align = (1, "left") if mark.side == "right" else (-1, "right")
+            for x, y, text in zip(mark.x, mark.y, mark.texts, strict=True):
+                axes.annotate(
+                    printable(text),
+                    (x, y),
+                    (3 * sign, 0),
+                    textcoords="offset points",
+                    ha=align,
+                    va="center",
+                    fontsize=_SMALL,
+                    bbox={"fc": "white", "ec": "none", "alpha": 0.85, "pad": 0.8},
+                )
+
+
+def _draw_cells(axes: Axes, cells: Cells, layer: float, bar_width: float) -> None:
+    height, width = np.shape(cells.values)
+    mesh = axes.pcolormesh(
+        np.arange(width + 1) - 0.5,
+        np.arange(height + 1) - 0.5,
+        np.ma.masked_invalid(cells.values),
+        cmap=LinearSegmentedColormap.from_list("ramp", list(cells.ramp)),
+        vmin=0,
+        vmax=1,
+        zorder=layer,
+        rasterized=height * width > _MOST_VECTOR_CELLS,
+    )
+    if cells.scale:
+        bar = axes.figure.colorbar(
+            mesh, cax=axes.inset_axes((1 + bar_width, 0, bar_width, 1)), label=cells.scale
+        )
+        assert bar.solids is not None
+        bar.solids.set(rasterized=False, edgecolor="face")
+
+
+def _look(style: Style, in_legend: bool = False) -> dict[str, Any]:
+    opacity = max(style.opacity, 0.6) if in_legend else style.opacity
+    if style.marker is None:
+        dashes = (0, (3, 2)) if style.dashed else "-"
+        return {"color": style.colour, "lw": style.size, "ls": dashes, "alpha": opacity}
+    return {
+        "ls": "none",
+        "marker": _MARKERS[style.marker],
+        "ms": style.size * _ENLARGED.get(style.marker, 1),
+        "mfc": "none" if style.fill == "hollow" else style.colour,
+        "mec": INK if style.fill == "outlined" else style.colour,
+        "mew": 0 if style.fill == "solid" else 0.9 if style.marker == "star" else 0.6,
+        "alpha": opacity,
+    }

@@ -1,0 +1,136 @@
+"""Tables as Markdown and as booktabs LaTeX. Whatever a name holds, it stays text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from dashboards.labels import printable
+from dashboards.tables.display import Cell, Table
+
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]"},  # or they could pass for a command's option
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "*": r"$\ast$",
+    "\u00b7": r"$\cdot$",
+    "\u00d7": r"$\times$",
+    "\u0394": r"$\Delta$",
+    "\u2020": r"$\dagger$",
+    "\u2026": r"\dots{}",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
+
+
+def markdown_table(table: Table) -> str:
+    titles = [
+        f"{group}: {title}" if group else title
+        for group, title in zip(table.groups or [""] * len(table.titles), table.titles, strict=True)
+    ]
+    has_settings = any(row[0].detail for row in table.rows)
+    labels = table.labels + has_settings
+    lines = [[titles[0], *["Parameters"] * has_settings, *titles[1:]]]
+    for name, *cells in table.rows:
+        lines.append(
+            [name.text, *[name.detail] * has_settings, *(f"{c.text} {c.detail}" for c in cells)]
+        )
+    heading, *body = (f"| {' | '.join(map(_markdown, line))} |" for line in lines)
+    rule = "|" + ":---|" * labels + "---:|" * (len(lines[0]) - labels)
+    return "\n".join(
+        [_markdown(table.caption), "", heading, rule, *body, "", _markdown(table.note)]
+    )
+
+
+def latex_table(table: Table) -> str:
+    """Needs only booktabs. Intervals and parameters go under each row, so that it fits a page."""
+    count = len(table.titles)
+    labels = "l" * table.labels if table.groups else r"p{0.22\linewidth}"
+    columns = rf"@{{\extracolsep{{\fill}}}}{labels}{'r' * (count - table.labels)}@{{}}"
+    titles = (_stacked(map(_latex, _halves(title)), "b") for title in table.titles)
+    lines = [
+        r"% Needs \usepackage{booktabs}. In a two-column paper, use table* for table.",
+        r"\begin{table}",
+        rf"\caption{{{_latex(table.caption)}. {_latex(table.note)}}}",
+        r"\smallskip\centering\setlength{\tabcolsep}{1.5pt}",
+        r"\scriptsize" if count > 8 else r"\footnotesize",
+        rf"\begin{{tabular*}}{{\linewidth}}{{{columns}}}",
+        r"\toprule",
+        *_latex_groups(table),
+        " & ".join(titles) + r" \\",
+        r"\midrule",
+        "\n\\addlinespace\n".join(_latex_row(row, table.labels) for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular*}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines)
+
+
+def _halves(title: str) -> list[str]:
+    return title.split(" ", 1) if len(title) > 11 else [title]
+
+
+def _latex_groups(table: Table) -> list[str]:
+    titles, rules, first = [], [], 1
+    for title, members in groupby(table.groups):
+        count = len(list(members))
+        titles.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex(title)}}}")
+        if title:
+            rules.append(rf"\cmidrule(l){{{first}-{first + count - 1}}}")
+        first += count
+    return [" & ".join(titles) + r" \\", " ".join(rules)] if titles else []
+
+
+def _latex_row(row: Sequence[Cell], labels: int) -> str:
+    cells = [*(_latex(cell.text) for cell in row[:labels]), *map(_latex_number, row[labels:])]
+    line = r"\raggedright " + " & ".join(cells) + r" \\"
+    if not row[0].detail:
+        return line
+    # With no width of its own, or the last column would take all the table's slack.
+    settings = rf"\raggedright\scriptsize {_latex(row[0].detail)}\strut"
+    return (
+        line
+        + "\n"
+        + rf"\multicolumn{{1}}{{@{{}}l}}{{\rlap{{\parbox[t]{{\linewidth}}{{{settings}}}}}}} \\"
+    )
+
+
+def _latex_number(cell: Cell) -> str:
+    text, span = (re.sub(r"[-+](?=\d)", r"$\g<0>$", _latex(t)) for t in (cell.text, cell.detail))
+    return _stacked([text, rf"\scriptsize {span}"] if span else [text], "t")
+
+
+def _stacked(parts: Iterable[str], anchor: str) -> str:
+    lines = list(parts)
+    if len(lines) == 1:
+        return lines[0]
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}r@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _latex(text: str) -> str:
+    quoted = re.sub(r"(?<!\S)'", "`", _one_line(text))
+    return re.sub(r"(\\(?:ast|dagger)\$) ", r"\1~", "".join(map(_latex_character, quoted)))
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii():
+        return _LATEX.get(character, character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return f"(U+{ord(character):04X})"  # pdfLaTeX stops at a character that it has no glyph for
+
+
+def _markdown(text: str) -> str:
+    """Brackets and inner underscores are left alone where they cannot be markup."""
+    text = _one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*|~$]|^[#+-](?= )|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())

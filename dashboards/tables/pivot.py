@@ -1,0 +1,88 @@
+"""An ablation as papers print it: a row for each task and length, a column for each choice."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from dashboards.labels import counted, parameter_label, value_label
+from dashboards.render.chart import CannotShow
+from dashboards.tables.display import Cell, Table, column_title, interval_cell
+from dashboards.view import SPLITS, RunView
+
+_MOST_CHOICES = 6
+PivotRow = dict[Any, Any]
+
+
+def row_parameters(view: RunView, compared: str) -> list[str]:
+    """What tells one row of the pivot from another."""
+    names = [*["label"] * (len(view.searched) > 1), "gen_length", *view.searched_parameters]
+    return [name for name in dict.fromkeys(names) if name != compared]
+
+
+def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -> Table:
+    """Each run comes with its cells: `row`, `role`, the parameters, and the metrics' intervals."""
+    views = [view for view, _ in runs]
+    keys = list(dict.fromkeys(name for view in views for name in row_parameters(view, compared)))
+    has_models = len({view.conditions.model for view in views}) > 1
+    lines: list[tuple[list[str], dict[str | None, PivotRow]]] = []
+    for view, cells in runs:
+        setup = [*[view.conditions.model_name] * has_models, view.conditions.task_name]
+        for _, members in cells.groupby("row"):
+            rows = members.to_dict("records")
+            by_choice = {_named(r, compared) if r["role"] == "trial" else None: r for r in rows}
+            lines.append(([*setup, *(_named(rows[0], key) for key in keys)], by_choice))
+    seen = dict.fromkeys(choice for _, by_choice in lines for choice in by_choice)
+    choices = [choice for choice in seen if choice is not None]
+    if len(choices) > _MOST_CHOICES:
+        raise CannotShow(f"{compared} takes {len(choices)} values, too many for columns.")
+
+    shown = [*[None] * (None in seen), *choices]
+    columns = [("tokens_per_second", choice) for choice in shown]
+    if all(view.scored for view in views):
+        differences = [("accuracy_difference", choice) for choice in choices[1:]]
+        columns = [*(("accuracy", choice) for choice in shown), *differences, *columns]
+    labels = [*["Model"] * has_models, "Task", *map(parameter_label, keys)]
+    return Table(
+        titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
+        groups=[*[""] * len(labels), *(column_title(metric) for metric, _ in columns)],
+        rows=[
+            [*map(Cell, names), *(_cell(by_choice.get(choice), name) for name, choice in columns)]
+            for names, by_choice in lines
+        ],
+        caption=_caption(runs),
+        note=_note(runs, compared, choices),
+        labels=len(labels),
+    )
+
+
+def _named(row: PivotRow, parameter: str) -> str:
+    return value_label(None if pd.isna(row.get(parameter)) else row[parameter])
+
+
+def _cell(row: PivotRow | None, metric: str) -> Cell:
+    if row is None or metric not in row:
+        return Cell("-")
+    cell = interval_cell(row, metric)
+    return Cell(cell.text) if metric == "tokens_per_second" else cell
+
+
+def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
+    """Runs on one model and device name them once."""
+    tasks: dict[tuple[str, str], list[str]] = {}
+    for view, cells in runs:
+        on, examples = view.conditions, counted(cells["examples"], SPLITS[cells["split"].iloc[0]])
+        tasks.setdefault((on.model_name, on.hardware), []).append(f"{on.task_name}, {examples}")
+    return "; ".join(" · ".join([model, *own, device]) for (model, device), own in tasks.items())
+
+
+def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: list[str]) -> str:
+    sentences = [f"Columns: {parameter_label(compared).lower()}."]
+    if all(view.scored for view, _ in runs):
+        sentences.append("Brackets are 95% intervals.")
+        if choices[1:]:
+            sentences.append(f"\u0394 accuracy (in points) is paired, against '{choices[0]}'.")
+    names = [name for _, cells in runs for name in cells.loc[cells["role"] == "baseline", "label"]]
+    if names:
+        sentences.append(f"Baseline: {'; '.join(dict.fromkeys(names))}.")
+    return " ".join(sentences)

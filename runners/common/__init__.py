@@ -1,0 +1,1 @@
+"""What every other part uses: errors, options, digests, plugins and file readers. No torch."""

@@ -1,0 +1,104 @@
+"""The base of every validated group of options, with errors that say how to fix them."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from runners.common.errors import InputError, suggest
+from runners.common.registry import normalise
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    spellings: ClassVar[Mapping[str, str]] = {}
+    """Other names that people use for a choice."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`. None stands for the default wherever it is not a value itself."""
+        for name in values:
+            cls.check_name(name)
+        given = {
+            name: cls.parse_value(name, value)
+            for name, value in values.items()
+            if value is not None or NoneType in cls.types(name)
+        }
+        return cls.combine(given)
+
+    @classmethod
+    def combine(cls, values: Mapping[str, Any]) -> Self:
+        """Join values that are each valid. They may still contradict one another."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "missing":
+                raise InputError(f"'{first['loc'][0]}' is required.") from None
+            raise InputError(first["msg"].removeprefix("Value error, ")) from None
+
+    @classmethod
+    def check_name(cls, name: object) -> None:
+        if name not in cls.model_fields:
+            raise InputError(f"Unknown key '{name}'. {suggest(name, cls.model_fields)}")
+
+    @classmethod
+    def parse_value(cls, name: str, value: Any) -> Any:
+        """Validate one value on its own."""
+        cls.check_name(name)
+        types = cls.types(name)
+        if isinstance(value, PurePath) and str in types:
+            value = str(value)
+        if value is None and NoneType in types:
+            return None
+        if choices := cls.choices(name):
+            word = normalise(str(value))
+            word = cls.spellings.get(word, word)
+            for choice in choices:
+                if normalise(str(choice)) == word:
+                    return choice
+            if not {int, float} & set(types):
+                raise InputError(f"Unknown {name} '{value}'. {suggest(value, choices)}")
+        if isinstance(value, bool) and bool not in types:
+            raise InputError(f"{name} cannot be {str(value).lower()}.")
+        try:
+            return _adapter(cls, name).validate_python(value)
+        except ValidationError as error:
+            reasons = [
+                problem["msg"].removeprefix("Input should be ") for problem in error.errors()
+            ]
+            wanted = " or ".join(reason.split(", unable")[0] for reason in reasons)
+            raise InputError(f"{name} should be {wanted}, not {_show(value)}.") from None
+
+    @classmethod
+    def choices(cls, name: str) -> tuple[Any, ...]:
+        """The words that an option may take; empty for a number or free text."""
+        literals = (kind for kind in cls.types(name) if get_origin(kind) is Literal)
+        return tuple(choice for literal in literals for choice in get_args(literal))
+
+    @classmethod
+    def types(cls, name: str) -> tuple[Any, ...]:
+        annotation = cls.model_fields[name].annotation
+        is_union = get_origin(annotation) in (Union, UnionType)
+        members = get_args(annotation) if is_union else (annotation,)
+        return tuple(get_args(m)[0] if get_origin(m) is Annotated else m for m in members)
+
+
+@cache
+def _adapter(options: type[Options], name: str) -> TypeAdapter[Any]:
+    field = options.model_fields[name]
+    annotation: Any = field.annotation
+    if field.metadata:
+        annotation = Annotated[(annotation, *field.metadata)]
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+
+
+def _show(value: Any) -> str:
+    text = "null" if value is None else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,55 @@
+"""Who is active at each level of a scan, and what they see. No tensors are involved."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from runners.common.errors import InputError
+from runners.decoding.topologies import Edges, Topology
+
+
+@dataclass(frozen=True)
+class Level:
+    active: tuple[int, ...]
+    sees: tuple[frozenset[int], ...]
+    """For each active block, the blocks that it attends to in a local pass, itself included."""
+    redrafted: tuple[bool, ...]
+    """For each active block, whether an earlier level has decoded it."""
+
+
+def network_levels(topology: Topology, blocks: int) -> list[Edges]:
+    levels = [edges for edges in topology(blocks) if edges]
+    for edges in levels:
+        for target, source in edges.items():
+            if not 0 <= source < target < blocks:
+                raise InputError(
+                    f"The topology has an edge {target} <- {source}. With {blocks} blocks, "
+                    f"each needs 0 <= source < target < {blocks}."
+                )
+    return levels
+
+
+@lru_cache(maxsize=1024)
+def plan(topology: Topology, blocks: int, cache_strategy: str, drafting: str) -> tuple[Level, ...]:
+    levels = network_levels(topology, blocks)
+    drafted = set(range(blocks))
+    if drafting == "staggered" and levels:
+        drafted -= levels[0].keys() - levels[0].values()
+
+    cover = [frozenset({i}) for i in range(blocks)]
+    path: list[frozenset[int]] = [frozenset()] * blocks
+    decoded: set[int] = set()
+    planned = []
+    for edges in [{}, *levels]:
+        cover = [cover[i] | cover[edges[i]] if i in edges else cover[i] for i in range(blocks)]
+        path = [path[edges[i]] | {edges[i]} if i in edges else path[i] for i in range(blocks)]
+        active = sorted(edges or drafted)
+        involved = {*active, *edges.values()}
+        seen = {
+            "dfs": [path[i] | {i} for i in active],
+            "bfs": [cover[i] for i in active],
+            "level": [frozenset(j for j in involved if j <= i) for i in active],
+            "index": [frozenset(range(i + 1)) for i in active],
+        }[cache_strategy]
+        planned.append(Level(tuple(active), tuple(seen), tuple(i in decoded for i in active)))
+        decoded.update(active)
+    return tuple(planned)

@@ -1,0 +1,66 @@
+"""Gives a worker the very files that the driver saw, though they may share no disk."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from runners.common.errors import InputError
+from runners.models.checkpoint import Checkpoint, commits_in
+
+MAX_SENT_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A model or a trained file, by name and identity. A small local one travels whole."""
+
+    source: str
+    identity: str | None = None
+    """None to take whatever `source` is on the node."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    entry: str = ""
+    """Its place among `files`: one of them, or empty for their folder."""
+
+    @classmethod
+    def of(cls, source: str, identity: str, paths: Sequence[Path], entry: str = "") -> "Artifact":
+        is_small = sum(path.stat().st_size for path in paths) <= MAX_SENT_BYTES
+        files = {path.name: path.read_bytes() for path in paths if is_small}
+        return cls(source, identity, files, entry)
+
+    def open(self, stack: ExitStack, identify: Callable[[str], str]) -> str:
+        """What to load it from on this node, for as long as `stack` is open."""
+        if self.files:
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dllm-")))
+            for name, content in self.files.items():
+                (scratch / name).write_bytes(content)
+            return str(scratch / self.entry)
+        if Path(self.source).is_absolute() and not Path(self.source).exists():
+            raise InputError(
+                f"Its node has no {self.source}. Over {MAX_SENT_BYTES // 2**20} MiB is not sent "
+                "to workers: put it at that path on every node, or use a hub id."
+            )
+        if self.identity not in (None, identify(self.source)):
+            raise InputError(f"Its copy of {self.source} is not the one that the run began with.")
+        return self.source
+
+
+def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
+    """An artifact for the checkpoint, after one for its base if it has any."""
+    if base := checkpoint.base:
+        alone = replace(checkpoint, base=None)
+        return (*pack_model(base, base.identity()), *pack_model(alone, alone.identity()))
+    if checkpoint.commit or checkpoint.is_builtin:
+        return (Artifact(checkpoint.source, identity),)
+    paths = [path for path in checkpoint.folder.iterdir() if path.is_file()]
+    return (Artifact.of(str(checkpoint.folder.resolve()), identity, paths),)
+
+
+def open_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
+    """The checkpoint that `pack_model` was given. A hub's is taken at the driver's commit."""
+    *bases, artifact = artifacts
+    commit = commits_in(artifact.identity or "").get(artifact.source)
+    source = artifact.open(stack, lambda name: Checkpoint.without_base(name, commit).identity())
+    base = open_model(bases, stack) if bases else None
+    return replace(Checkpoint.without_base(source, commit), base=base)

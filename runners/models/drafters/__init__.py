@@ -1,0 +1,1 @@
+"""DFlash's drafter: its network and its files."""

@@ -1,0 +1,210 @@
+"""Reads and writes drafters in the layout of the released DFlash checkpoints."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from safetensors.torch import save
+
+from runners.common.errors import InputError
+from runners.models.drafters.network import AttentionSpan, Drafter, DrafterShape
+from runners.models.families import with_plain_rope
+from runners.models.weights import open_weights
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_ARCHITECTURE = "DFlashDraftModel"
+# Any other value would change the network.
+_ASSUMED = {
+    "attention_bias": False,
+    "hidden_act": "silu",
+    "mlp_bias": False,
+    "rope_type": "default",
+    "use_swa": False,
+    "shift_label": False,
+    "input_embedding_scale": 1,
+    "output_multiplier": 1,
+    "final_logit_softcapping": None,
+    "quantization_config": None,
+}
+
+
+class _Config(BaseModel):
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt
+    head_dim: PositiveInt = 128
+    rms_norm_eps: PositiveFloat = 1e-6
+    rope_theta: PositiveFloat
+    vocab_size: PositiveInt
+    num_target_layers: PositiveInt
+    mask_token_id: NonNegativeInt
+    block_size: PositiveInt = 16
+    target_layer_ids: list[int] | None = None
+    layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
+    sliding_window: PositiveInt | None = None
+    use_sliding_window: bool = False
+    is_causal: bool | None = None
+    causal: bool | None = None
+
+
+def is_speculators_format(config: Mapping[str, Any]) -> bool:
+    return bool({"speculators_config", "speculators_model_type"} & config.keys())
+
+
+def spread_layers(target_layers: int, count: int) -> list[int]:
+    """The released rule: evenly from the target's second layer to its third from last."""
+    if count == 1:
+        return [target_layers // 2]
+    return [round(1 + i * (target_layers - 4) / (count - 1)) for i in range(count)]
+
+
+def read_shape(folder: Path) -> DrafterShape:
+    if not folder.is_dir():
+        raise InputError(f"Drafter {folder} is a file. Give the folder that holds {CONFIG}.")
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise InputError(f"Drafter {folder} has no {name}.")
+    try:
+        return _shape(json.loads((folder / CONFIG).read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = f"{first['loc'][0]}: {first['msg']}."
+    except (OSError, ValueError) as error:
+        reason = str(error)
+    raise InputError(f"Cannot use {folder / CONFIG} as a drafter's: {reason}")
+
+
+def sets_causal(folder: Path) -> bool:
+    """Whether a config that `read_shape` accepts has the key `causal`."""
+    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+    return any("causal" in section for section in (config, config.get("dflash_config") or ()))
+
+
+def _shape(given: Any) -> DrafterShape:
+    if not isinstance(given, dict):
+        raise InputError("it does not hold a JSON object.")
+    if is_speculators_format(given):
+        raise InputError("it is in the speculators format; only DFlash's own is implemented.")
+    if (named := given.get("architectures")) != [_ARCHITECTURE]:
+        raise InputError(f"its architecture is {named}, and only {_ARCHITECTURE} is implemented.")
+    section = given.get("dflash_config")
+    own = {k: v for k, v in section.items() if v is not None} if isinstance(section, dict) else {}
+    if unknown := sorted(own.keys() - _Config.model_fields.keys() - _ASSUMED.keys()):
+        raise InputError(f"it sets dflash_config.{unknown[0]}, which is not implemented.")
+    given = with_plain_rope(given) | own
+    for key, assumed in _ASSUMED.items():
+        if given.get(key) not in (None, assumed):
+            raise InputError(f"it sets {key} to {given[key]}, which is not implemented.")
+    config = _Config.model_validate(given)
+    targets = config.num_target_layers
+    features = config.target_layer_ids or spread_layers(targets, config.num_hidden_layers)
+    if not all(-1 <= layer < targets for layer in features):
+        raise InputError(f"target_layer_ids {features} do not fit a target of {targets} layers.")
+    if config.mask_token_id >= config.vocab_size:
+        raise InputError(f"mask_token_id is outside the vocabulary of {config.vocab_size}.")
+    return DrafterShape(
+        width=config.hidden_size,
+        heads=config.num_attention_heads,
+        kv_heads=config.num_key_value_heads,
+        head_size=config.head_dim,
+        mlp_width=config.intermediate_size,
+        rope_theta=config.rope_theta,
+        norm_eps=config.rms_norm_eps,
+        spans=_spans(config),
+        block_size=config.block_size,
+        mask_id=config.mask_token_id,
+        feature_layers=tuple(features),
+        target_layers=targets,
+        vocabulary=config.vocab_size,
+    )
+
+
+def _spans(config: _Config) -> tuple[AttentionSpan, ...]:
+    sliding = [kind == "sliding_attention" for kind in config.layer_types or ()]
+    sliding = sliding or [False] * config.num_hidden_layers
+    if len(sliding) != config.num_hidden_layers:
+        raise InputError(f"layer_types does not list {config.num_hidden_layers} layers.")
+    if any(sliding) and config.sliding_window is None:
+        raise InputError("it has sliding layers, but no sliding_window.")
+    if config.use_sliding_window and not config.layer_types:
+        raise InputError("it sets use_sliding_window, but no layer_types say which layers slide.")
+    if {config.causal, config.is_causal} == {True, False}:
+        raise InputError("its causal and is_causal disagree.")
+    causal = config.is_causal if config.causal is None else config.causal
+    return tuple(
+        AttentionSpan(
+            causal=slides if causal is None else causal,
+            window=config.sliding_window if slides else None,
+        )
+        for slides in sliding
+    )
+
+
+def check_weights(folder: Path, shape: DrafterShape) -> None:
+    """It reads only the file's header."""
+    path = folder / WEIGHTS
+    with open_weights(path) as file:
+        stored = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+    implied = _tensor_shapes(shape)
+    for name in sorted(stored.keys() | implied.keys()):
+        if stored.get(name) != implied.get(name):
+            raise InputError(
+                f"{name} is {stored.get(name, 'absent')} in {path}, but {CONFIG} implies "
+                f"that it is {implied.get(name, 'absent')}."
+            )
+
+
+@lru_cache
+def _tensor_shapes(shape: DrafterShape) -> Mapping[str, list[int]]:
+    with torch.device("meta"):
+        return {name: list(tensor.shape) for name, tensor in Drafter(shape).state_dict().items()}
+
+
+def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> Drafter:
+    shape = read_shape(folder)
+    check_weights(folder, shape)
+    with torch.device("meta"):
+        drafter = Drafter(shape).requires_grad_(False)
+    with open_weights(folder / WEIGHTS) as file:
+        tensors = {
+            name: file.get_tensor(name).to(device, dtype, copy=True)  # the file may be replaced
+            for name in _tensor_shapes(shape)
+        }
+    drafter.load_state_dict(tensors, assign=True)
+    return drafter
+
+
+def save_drafter(drafter: Drafter, folder: Path, max_length: int) -> None:
+    """For a drafter whose layers all see everything, as ours do."""
+    shape = drafter.shape
+    config = {
+        "architectures": [_ARCHITECTURE],
+        "model_type": "qwen3",
+        "dtype": "bfloat16",
+        "attention_bias": False,
+        "hidden_act": "silu",
+        "tie_word_embeddings": False,
+        "hidden_size": shape.width,
+        "intermediate_size": shape.mlp_width,
+        "num_hidden_layers": len(shape.spans),
+        "layer_types": ["full_attention"] * len(shape.spans),
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_size,
+        "rms_norm_eps": shape.norm_eps,
+        "rope_theta": shape.rope_theta,
+        "max_position_embeddings": max_length,
+        "vocab_size": shape.vocabulary,
+        "num_target_layers": shape.target_layers,
+        "block_size": shape.block_size,
+        "dflash_config": {"mask_token_id": shape.mask_id, "target_layer_ids": shape.feature_layers},
+    }
+    tensors = {name: t.to("cpu", torch.bfloat16) for name, t in drafter.state_dict().items()}
+    (folder / WEIGHTS).write_bytes(save(tensors, {"format": "pt"}))
+    (folder / CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")

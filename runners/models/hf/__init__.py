@@ -1,0 +1,1 @@
+"""The masked and causal language models that transformers runs."""

@@ -1,0 +1,75 @@
+"""Builds and loads the models that transformers runs, with none of a checkpoint's own code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from runners.common.errors import InputError
+from runners.models.checkpoint import Checkpoint
+from runners.models.tokenizer import quiet_transformers
+
+_NO_LIMIT = 10**9
+
+
+def build_empty(auto_class: Any, checkpoint: Checkpoint) -> Any:
+    """The model without its weights."""
+    from transformers import AutoConfig
+
+    try:
+        with quiet_transformers(), torch.device("meta"):
+            config = AutoConfig.from_pretrained(
+                checkpoint.folder_with("config.json"), trust_remote_code=False
+            )
+            return auto_class.from_config(config, trust_remote_code=False)
+    except Exception as error:  # each architecture checks its config in its own way
+        raise InputError(f"transformers cannot build it: {error}") from None
+
+
+def position_limit(config: Any) -> int:
+    return getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+
+
+def load_pretrained(
+    auto_class: Any, kind: str, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
+) -> Any:
+    checkpoint.fetch()
+    try:
+        with quiet_transformers(), _without_adapter(checkpoint) as folder:
+            model, report = auto_class.from_pretrained(
+                folder,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                use_kernels=False,  # they are code from the hub
+                ignore_mismatched_sizes=True,  # so that the report names them
+                output_loading_info=True,
+            )
+    except Exception as error:  # from safetensors, torch or the architecture
+        raise InputError(f"Cannot load the weights of '{checkpoint.source}': {error}") from None
+    # transformers fills these at random, as for a checkpoint saved without its head.
+    unfilled = sorted({*report["missing_keys"], *(m[0] for m in report["mismatched_keys"])})
+    if unfilled:
+        raise InputError(
+            f"Model '{checkpoint.source}' lacks {len(unfilled)} of the tensors that its config "
+            f"implies for a {kind}, or has them in other shapes, among them {unfilled[0]}."
+        )
+    return model.to(device).requires_grad_(False).eval()
+
+
+@contextmanager
+def _without_adapter(checkpoint: Checkpoint) -> Iterator[Path]:
+    """A folder of the base weights. Where PEFT is installed, transformers would add the adapter."""
+    if not checkpoint.has_adapter:
+        yield checkpoint.folder
+        return
+    folder = (checkpoint.base or checkpoint).folder
+    paths = {path.name: path for path in folder.iterdir() if not path.name.startswith("adapter_")}
+    paths["config.json"] = checkpoint.folder_with("config.json") / "config.json"
+    with TemporaryDirectory() as scratch:
+        for name, path in paths.items():
+            Path(scratch, name).symlink_to(path.resolve())
+        yield Path(scratch)

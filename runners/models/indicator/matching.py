@@ -1,0 +1,63 @@
+"""What an indicator needs of a model, and how to tell the model that it was trained for."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from runners.models.hf.masked_lm import MaskedShape
+from runners.models.model import Model, ModelInfo
+from runners.models.network import Network
+
+# Indicator files hold a sample taken by these numbers, so a change needs a new format version.
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 2
+
+
+def input_embedding(model: Model) -> Tensor:
+    if isinstance(model.network, Network):
+        return model.network.embedding
+    wrapped: Any = model.network.model
+    table: Tensor = wrapped.get_input_embeddings().weight
+    return table
+
+
+def hidden_size(info: ModelInfo) -> int:
+    """A masked LM's head cannot be called alone, so its logits stand in for hidden states."""
+    return info.shape.vocabulary if isinstance(info.shape, MaskedShape) else info.shape.width
+
+
+def fingerprint(model: Model) -> list[float]:
+    """Unlike a hash of the files, it survives copying, sharding and, nearly, a change of dtype."""
+    return _sample(input_embedding(model), model.info)
+
+
+def fingerprint_on_disk(info: ModelInfo) -> list[float] | None:
+    """Without loading the model. None if its weights are not at hand."""
+    checkpoint = info.checkpoint
+    if (
+        info.family is None
+        or checkpoint.commit
+        or checkpoint.has_adapter
+        or not checkpoint.folder.is_dir()
+    ):
+        return None
+    name = f"{info.family.tensor_names['embedding']}.weight"
+    for path in checkpoint.weight_files():
+        with suppress(SafetensorError), torch.device("cpu"), safe_open(path, "pt") as file:
+            return _sample(file.get_slice(name), info)
+    return None
+
+
+def _sample(embedding: Any, info: ModelInfo) -> list[float]:
+    stride = max(1, info.shape.vocabulary // _SAMPLED_ROWS)
+    values: Tensor = embedding[::stride, :_SAMPLED_COLUMNS]
+    return values.flatten().tolist()
+
+
+def same_weights(ours: list[float], theirs: list[float]) -> bool:
+    """To within the rounding of bfloat16 and float16."""
+    return len(ours) == len(theirs) and all(
+        abs(a - b) <= abs(a) / 128 + 1e-7 for a, b in zip(ours, theirs, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Measurements of how a model decodes, made outside any sweep."""

@@ -1,0 +1,82 @@
+"""Records one decode pass by pass. It rides on the observer, so other decodes pay nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from runners.common.errors import InputError
+from runners.decoding.canvas import Canvas, Prediction
+from runners.generation import Generation, decode_batch
+from runners.models.model import Model
+from runners.models.network import Columns
+from runners.samplers.base import Sampler, Settings
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The answer as one pass was given it."""
+
+    kind: str
+    """`global` or `local`; `result` for the finished answer."""
+    states: list[str]
+    """At each position: `masked`, `remasked` or `decoded`."""
+    confidence: list[float]
+    """In the pass that proposed the token; NaN under a mask."""
+
+
+def trace(
+    model: Model,
+    prompt: Sequence[int],
+    sampler: Sampler,
+    settings: Settings,
+    seed: int,
+    stops: Sequence[str] = (),
+) -> tuple[Generation, list[Frame]]:
+    if model.info.causal:
+        raise InputError("A causal model has no masks to trace. Try --kind acceptance.")
+    with torch.inference_mode():
+        recorder = _Recorder(settings.gen_length, model)
+        (result,) = decode_batch(
+            model, [prompt], sampler, settings, [seed], stops, recorder.observe
+        )
+        recorder.add_frame("result", torch.tensor(result.token_ids, device=model.device))
+    return result, recorder.frames
+
+
+class _Recorder:
+    def __init__(self, length: int, model: Model) -> None:
+        self.frames: list[Frame] = []
+        self._mask_id, self._global_passes = model.info.mask_id, 0
+        unknown = torch.full((length,), torch.nan, device=model.device)
+        masks = torch.full((length,), self._mask_id, device=model.device)
+        self._committed = Prediction(masks, unknown)
+        # A sampler may later swap in the first guess at a position, as scan's aggregation does.
+        self._first_guess = Prediction(masks.clone(), unknown.clone())
+        self._awaits_guess = torch.ones(length, dtype=torch.bool, device=model.device)
+
+    def observe(self, canvas: Canvas, columns: Columns, chosen: Tensor, guess: Prediction) -> None:
+        is_global = canvas.full_passes[0] > self._global_passes
+        self._global_passes = canvas.full_passes[0]
+        self.add_frame("global" if is_global else "local", canvas.answer[0])
+        masked = canvas.masked(columns)[0]
+        _keep(self._first_guess, columns, masked & self._awaits_guess[columns], guess)
+        _keep(self._committed, columns, chosen[0], guess)
+        self._awaits_guess[columns] = chosen[0] | ~masked
+
+    def add_frame(self, kind: str, answer: Tensor) -> None:
+        confidence = torch.full_like(self._committed.confidence, torch.nan)
+        for source in (self._first_guess, self._committed):
+            confidence = torch.where(answer == source.tokens, source.confidence, confidence)
+        masked, was_decoded = answer == self._mask_id, self._committed.tokens != self._mask_id
+        states = [
+            ("remasked" if again else "masked") if hidden else "decoded"
+            for hidden, again in zip(masked.tolist(), was_decoded.tolist(), strict=True)
+        ]
+        self.frames.append(Frame(kind, states, confidence.masked_fill(masked, torch.nan).tolist()))
+
+
+def _keep(kept: Prediction, columns: Columns, where: Tensor, guess: Prediction) -> None:
+    kept.tokens[columns] = torch.where(where, guess.tokens[0], kept.tokens[columns])
+    kept.confidence[columns] = torch.where(where, guess.confidence[0], kept.confidence[columns])

@@ -1,0 +1,140 @@
+"""Trains the built-in masked diffusion model on `arithmetic`, and saves it in LLaDA's layout."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+from torch.nn import functional as F
+
+from runners.common.errors import InputError
+from runners.models.families import LLADA
+from runners.models.network import Network, Shape
+from runners.models.weights import save_network
+from runners.tasks.chains import ANSWER_LENGTH, LINE_LENGTH, Chain, chains
+from runners.training.builtin.optimisers import Descent
+from runners.training.builtin.vocabulary import BOS, EOS, EOT, MASK, build_tokenizer, save_tokenizer
+
+HEAD_SIZE = 16
+# Real models meet text cut at any length. One trained on a single length fails on any other
+# gen_length, and whenever a cached pass hides the blocks that follow.
+_CANVAS_LENGTHS = [*range(12, ANSWER_LENGTH, 4), *[ANSWER_LENGTH] * 7, 96, 128]
+_VALUE_START, _DRILL_SPAN = 3, 4  # in tokens, within a line of working
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults made the shipped model."""
+
+    steps: int = 6000
+    batch_size: int = 32
+    width: int = 64
+    layers: int = 4
+    learning_rate: float = 0.01
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.width % HEAD_SIZE:
+            raise InputError(f"The width must be a multiple of {HEAD_SIZE}, not {self.width}.")
+
+
+def train_model(recipe: Recipe, folder: Path, on_step: Callable[[int, float], None]) -> None:
+    """Train on the CPU, calling `on_step` with each step's number and loss."""
+    claim_folder(folder)
+    tokenizer = build_tokenizer()
+    problems = chains("train", recipe.seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        network = _new_network(recipe, tokenizer.get_vocab_size())
+        descent = Descent(network, network.layers, recipe.learning_rate, recipe.steps)
+        for step in range(1, recipe.steps + 1):
+            loss = _loss(network, tokenizer, list(islice(problems, recipe.batch_size)))
+            descent.step(loss)
+            on_step(step, loss.item())
+    _save(network, tokenizer, recipe, folder)
+
+
+def claim_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use. Choose a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def _new_network(recipe: Recipe, vocabulary: int) -> Network:
+    heads = recipe.width // HEAD_SIZE
+    shape = Shape(
+        width=recipe.width,
+        layers=recipe.layers,
+        heads=heads,
+        kv_heads=heads,
+        mlp_width=3 * recipe.width,
+        vocabulary=vocabulary,
+        rope_theta=1000.0,  # sequences are short, so slower turns would be wasted
+        norm_eps=1e-5,
+    )
+    network = Network(shape)
+    assert network.head is not None
+    torch.nn.init.normal_(network.embedding, std=1.0)
+    torch.nn.init.normal_(network.head, std=0.02)
+    return network
+
+
+def _masks(count: int, length: int) -> Tensor:
+    """Half are drills; the others are masked at random, each at its own rate, as LLaDA's were.
+
+    Under random masks few hidden values can be worked out from what is left, and a model this
+    small does not find the arithmetic. A drill hides every other line's value, and the operation
+    after it, so that each follows from the line before.
+    """
+    drills = round(count / 2)
+    shifted = torch.arange(length) + LINE_LENGTH * torch.arange(drills)[:, None]
+    drilled = (shifted - _VALUE_START) % (2 * LINE_LENGTH) < _DRILL_SPAN
+    others = count - drills
+    rates = (torch.arange(others) + torch.rand(others)) / others
+    return torch.cat([drilled, torch.rand(others, length) < rates[:, None]])
+
+
+def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain]) -> Tensor:
+    """Predict the masked tokens of each answer. Prompts stay whole."""
+    eos_id, mask_id = tokenizer.encode(EOS + MASK).ids
+    prompts = [tokenizer.encode(BOS + problem.question + EOT).ids for problem in problems]
+    answers = [tokenizer.encode(problem.solution).ids for problem in problems]
+    start = max(map(len, prompts))
+    padding = [start - len(prompt) for prompt in prompts]
+    length = _CANVAS_LENGTHS[int(torch.randint(len(_CANVAS_LENGTHS), ()))]
+    targets = torch.tensor([(ids + [eos_id] * length)[:length] for ids in answers])
+    masked = _masks(len(problems), length)
+
+    padded = torch.tensor([[eos_id] * n + ids for n, ids in zip(padding, prompts, strict=True)])
+    tokens = torch.cat([padded, targets.masked_fill(masked, mask_id)], 1)
+    positions = torch.arange(tokens.shape[1]) - torch.tensor(padding)[:, None]
+    hidden = network(
+        tokens,
+        network.encode_positions(positions),
+        mask=(positions >= 0)[:, None, None],
+        rows=slice(start, None),
+    )
+    return F.cross_entropy(network.logits(hidden[masked]), targets[masked])
+
+
+def _save(network: Network, tokenizer: Tokenizer, recipe: Recipe, folder: Path) -> None:
+    shape = network.shape
+    config = {
+        "architectures": ["LLaDAModelLM"],
+        "model_type": LLADA.model_type,
+        **LLADA.assumed_flags,
+        **{key: getattr(shape, field) for field, key in LLADA.shape_keys.items()},
+        LLADA.max_length_key: 4096,
+        "vocab_size": shape.vocabulary,
+        "mask_token_id": tokenizer.token_to_id(MASK),
+        "eos_token_id": tokenizer.token_to_id(EOS),
+        "pad_token_id": tokenizer.token_to_id(EOS),
+    }
+    for name, content in {"config.json": config, "recipe.json": asdict(recipe)}.items():
+        (folder / name).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
+    save_tokenizer(tokenizer, folder)
+    save_network(LLADA, network, folder / "model.safetensors")

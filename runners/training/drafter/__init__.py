@@ -1,0 +1,1 @@
+"""Trains a DFlash drafter on its target's own responses."""

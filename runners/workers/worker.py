@@ -1,0 +1,197 @@
+"""What a worker does: load the model once, then decode the chunks that it is sent."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from runners.common.errors import InputError, describe_error
+from runners.common.plugins import Plugin
+from runners.decoding.trajectory import OrderRecorder
+from runners.generation import Generation, decode_batch
+from runners.models.artifacts import Artifact, open_model
+from runners.models.checkpoint import BUILTIN
+from runners.models.compiling import compile_layers, compiled_graphs
+from runners.models.device import choose_device, choose_dtype, cuda_problem
+from runners.models.hardware import device_name, host_cpu, peak_memory, reset_peak_memory
+from runners.models.model import inspect_model, load_weights
+from runners.models.network import ALL
+from runners.models.trained import open_trained, trained_parameters
+from runners.samplers import SAMPLERS, Canvas
+
+_DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs before its first chunk."""
+
+    model: tuple[Artifact, ...]
+    device: str
+    """A pool leaves `auto` only for a worker that it gives a GPU."""
+    dtype: str
+    threads: int
+    batch_size: int
+    stops: tuple[str, ...]
+    plugins: tuple[Plugin, ...]
+    trained: tuple[Artifact, ...] = ()
+    compile: bool = False
+    release: str = field(default_factory=lambda: version("dllm-search"))
+    """The driver's. Results are stored under its samplers' versions."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.model[-1].source in BUILTIN
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a timing depends on. Decodes under different conditions are never pooled."""
+
+    device: str
+    dtype: str
+    threads: int
+    batch_size: int
+    compiled: bool = False
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a worker finds on its machine."""
+
+    conditions: Conditions
+    cpu: str
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some decodes under one setting: the unit of work that a worker is sent."""
+
+    sampler: str
+    settings: dict[str, Any]
+    prompts: Sequence[Sequence[int]]
+    seeds: Sequence[int]
+    records_order: bool = False
+
+
+@dataclass(frozen=True)
+class Decoded:
+    generation: Generation
+    peak_memory: int
+    """Bytes: allocated on a GPU, or resident in a CPU worker. Weights are included."""
+    order: list[int] | None = None
+    """The step that committed each position, if the chunk asked for it."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    of_the_device: bool = False
+    """Whether the worker's device, rather than the setting, may be at fault."""
+    broke_the_device: bool = False
+    """After some CUDA errors, every later call in the process fails too."""
+
+
+def inspect_host(setup: Setup) -> Host:
+    """What this process would be timed under. A GPU that PyTorch cannot use is refused."""
+    if (here := version("dllm-search")) != setup.release:
+        raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
+    device = _device(setup)
+    dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
+    conditions = Conditions(
+        device_name(device), dtype, setup.threads, setup.batch_size, setup.compile
+    )
+    if setup.device == "auto" and device.type == "cpu":
+        return Host(conditions, host_cpu(), f"The built-in model runs on the CPU. {cuda_problem()}")
+    return Host(conditions, host_cpu())
+
+
+def _device(setup: Setup) -> torch.device:
+    if setup.device != "auto":
+        return choose_device(setup.device)
+    return choose_device("cpu" if setup.is_builtin and cuda_problem() else "cuda")
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        for plugin in setup.plugins:
+            plugin.load()
+        self._setup, device = setup, _device(setup)
+        with ExitStack() as while_loading:
+            info = inspect_model(open_model(setup.model, while_loading))
+            self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
+        if setup.compile:
+            compile_layers(self._model.network)
+        self._scratch = ExitStack()
+        self._trained = {a.source: open_trained(a, self._scratch) for a in setup.trained}
+        self._warm_samplers: set[str] = set()
+        self._warm_up_passes()
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    def decode(self, chunk: Chunk) -> list[Decoded] | Failure:
+        """An error fails this chunk only; the worker stays usable."""
+        try:
+            return self._decode(chunk)
+        except (Exception, SystemExit) as error:
+            reason = describe_error(error)
+            of_the_device = isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
+                isinstance(error, RuntimeError) and _DEVICE_ERROR.search(str(error))
+            )
+        if self._model.device.type == "cuda":
+            try:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
+            except RuntimeError:
+                return Failure(reason, of_the_device=True, broke_the_device=True)
+        return Failure(reason, of_the_device)
+
+    def _decode(self, chunk: Chunk) -> list[Decoded]:
+        sampler = SAMPLERS.find(chunk.sampler)
+        sources = {name: chunk.settings[name] for name in trained_parameters(sampler.settings)}
+        local = {name: self._trained.get(source, source) for name, source in sources.items()}
+        settings = sampler.settings.combine(chunk.settings | local)
+        model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
+        stops, recorder = self._setup.stops, OrderRecorder() if chunk.records_order else None
+
+        def run(start: int) -> list[Generation]:
+            # Repeats fill a short batch, so that every timing is of the batch size that it claims.
+            rows = [(start + n) % count for n in range(size)]
+            prompts, seeds = [chunk.prompts[n] for n in rows], [chunk.seeds[n] for n in rows]
+            graphs = compiled_graphs()
+            reset_peak_memory(model.device)
+            done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
+            # A new kind of shape was compiled while the clock ran, so that timing is void.
+            return done if compiled_graphs() == graphs else run(start)
+
+        if sampler.name not in self._warm_samplers:
+            run(0)
+            self._warm_samplers.add(sampler.name)
+        with torch.inference_mode():
+            settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
+        decoded = []
+        for start in range(0, count, size):
+            generations = run(start)
+            peak = peak_memory(model.device)
+            orders = recorder.order.tolist() if recorder else [None] * size
+            decoded += [Decoded(g, peak, o) for g, o in zip(generations, orders, strict=True)]
+        return decoded[:count]
+
+    @torch.inference_mode()
+    def _warm_up_passes(self) -> None:
+        """Make each kind of pass once, since a sampler's own warm-up decode may not."""
+        info, block = self._model.info, slice(0, 8)
+        if info.causal:
+            return
+        canvas = Canvas(self._model, [[info.eos_id] * 8], gen_length=8, seeds=[0])
+        canvas.full_pass(block, store=info.has_cache)
+        if info.has_cache:
+            everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
+            canvas.cached_pass(block, ALL, canvas.attention_mask(everything))

@@ -1,0 +1,104 @@
+"""Stand-ins for workers, which sleep instead of decoding, for measuring the driver alone.
+
+They are lanes of one real Ray actor, so the driver still pays for every message.
+"""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from runners.generation import Generation
+from runners.workers.actors import Actors
+from runners.workers.capacity import Demand, Nodes
+from runners.workers.pool import Pool
+from runners.workers.ray_pool import RayPool
+from runners.workers.worker import Chunk, Conditions, Decoded, Host, Setup
+
+_OUTPUT = "So the total is 12 + 30 = 42. " * 20  # as long as a worked answer
+
+
+class _Lanes:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._random = seconds, random.Random(0)
+        self._locks: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._spells: list[tuple[float, float]] = []
+        self._last_arrival = 0.0
+
+    async def inspect(self, lane: int, setup: Setup) -> tuple[str, Host]:
+        return "simulated", Host(Conditions("SIMULATED", "float32", 1, 1), "SIMULATED")
+
+    async def load(self, lane: int, setup: Setup) -> None:
+        pass
+
+    async def decode(self, lane: int, chunk: Chunk) -> list[Decoded]:
+        self._last_arrival = time.monotonic()
+        spread = self._random.uniform(0.8, 1.2)
+        async with self._locks[lane]:
+            start, seconds = time.monotonic(), self._seconds * spread * len(chunk.prompts)
+            self._spells.append((start, start + seconds))
+            await asyncio.sleep(seconds)
+        claimed = (self._seconds or 0.01) * spread
+        return [Decoded(_generation(seed, claimed), peak_memory=0) for seed in chunk.seeds]
+
+    async def busy_share(self) -> float:
+        """From one decode after the start, until there was no more work to hand out."""
+        opens, closes = self._spells[0][0] + self._seconds, self._last_arrival
+        busy = sum(max(min(end, closes) - max(start, opens), 0) for start, end in self._spells)
+        return busy / (len(self._locks) * (closes - opens))
+
+
+def _generation(seed: int, seconds: float) -> Generation:
+    return Generation(
+        token_ids=list(range(256)),
+        text=f"{_OUTPUT}{seed}",
+        tokens=150,
+        seconds=seconds,
+        forward_passes=64,
+        global_passes=64,
+    )
+
+
+class SimulatedWorkers:
+    """`count` workers that take `seconds` for a decode. Ray must be running."""
+
+    def __init__(self, count: int, seconds: float) -> None:
+        import ray
+
+        kind: Any = ray.remote(_Lanes)
+        self._ray, self._count = ray, count
+        self._lanes = kind.options(max_concurrency=4 * count).remote(seconds)
+        ray.get(self._lanes.__ray_ready__.remote())
+
+    @contextmanager
+    def open_pool(self, setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
+        actors = _SimulatedActors(self._lanes, self._count, setup, demand)
+        yield RayPool(actors, demand.timeout, Path.cwd())
+
+    def busy_share(self) -> float:
+        return float(self._ray.get(self._lanes.busy_share.remote()))
+
+
+class _SimulatedActors(Actors):
+    def __init__(self, lanes: Any, size: int, setup: Setup, demand: Demand) -> None:
+        self._lanes, self._size, self._numbers = lanes, size, count()
+        super().__init__(setup, demand, None)
+
+    def _live_nodes(self) -> Nodes:
+        super()._live_nodes()  # for what it costs
+        return {"simulated": {"CPU": self._size, "GPU": self._size}}
+
+    def _new_actor(self) -> Any:
+        lane = next(self._numbers)
+        methods = {
+            name: SimpleNamespace(remote=partial(getattr(self._lanes, name).remote, lane))
+            for name in ("inspect", "load", "decode")
+        }
+        return SimpleNamespace(**methods)

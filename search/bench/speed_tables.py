@@ -1,0 +1,150 @@
+"""The tables of `search bench decode` and `search bench sweep`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from dashboards.labels import counted
+from runners.models.device import choose_device, choose_dtype
+from runners.models.hardware import device_name
+from runners.models.model import Model, load_model
+from runners.workers.ray_session import ray_session
+from search.bench import decoding, sweeping
+from search.bench.baseline import Baseline
+from search.bench.decoding import Case, Comparison, Prompts, Spread
+from search.bench.loading import peak_over_weights
+from search.bench.shapes import EIGHTH, LLADA_8B, random_model, random_prompt
+from search.cli.output import notice, show
+
+_BLOCKS = {"gen_length": 64, "block_size": 32}
+_SCAN = Case("scan", {"gen_length": 64, "block_size": 16, "merge_steps": 0.5})
+_BATCH = 16
+
+
+def decode_tables(device: str) -> None:
+    torch.set_num_threads(1)  # as in a worker
+    place = choose_device(device)
+    dtype = choose_dtype("auto", place)
+    show(f"{device_name(place)}, {str(dtype).removeprefix('torch.')}, 1 thread.")
+    show("Ratios are medians, with their range.")
+    _builtin_tables(load_model("builtin", device), device)
+    shape = LLADA_8B if place.type == "cuda" else EIGHTH
+    show(f"\nRANDOM weights, {shape.width:,} wide, with a prompt of 512 tokens")
+    with TemporaryDirectory() as folder:
+        model = random_model(shape, Path(folder), place, dtype)
+    prompts = [random_prompt(shape, 512)]
+    # Without a cache all passes cost the same, so a few will do where each takes seconds.
+    cases = _baseline_cases(None if place.type == "cuda" else 4)
+    _against_baseline(model, cases, prompts, rounds=3)
+    _local_pass(model, prompts)
+    _unseen_lengths(model, {"fast_dllm, prefix": cases["fast_dllm, prefix"]}, 513, rounds=2)
+    _compiled(model, cases["fast_dllm, dual"], prompts, rounds=3)
+    costs = decoding.cached_pass_costs(cases["fast_dllm, dual"], model, prompts[0])
+    floor = decoding.bandwidth_floor(model)
+    ratios = Spread([cost.seconds / floor for cost in costs])
+    show(f"A dual-cache pass, over the {floor * 1000:.1f} ms of reading the weights: {ratios}")
+    ratio = peak_over_weights(EIGHTH, device)
+    show(f"Peak memory of loading, over the weights, at {EIGHTH.width} wide: {ratio:.2f}")
+
+
+def _baseline_cases(steps: int | None) -> dict[str, Case]:
+    uncached: dict[str, Any] = {"steps": steps} if steps else {"threshold": 0.9}
+    return {
+        "llada": Case("llada", _BLOCKS | {"steps": steps or 64}),
+        "fast_dllm, none": Case("fast_dllm", _BLOCKS | uncached | {"cache": "none"}),
+        **{
+            f"fast_dllm, {cache}": Case("fast_dllm", {**_BLOCKS, "threshold": 0.9, "cache": cache})
+            for cache in ("prefix", "dual")
+        },
+    }
+
+
+def _builtin_tables(model: Model, device: str) -> None:
+    problems = sweeping.workload("random", device).problems["search"]
+    prompts, cases = [problem.token_ids for problem in problems[:_BATCH]], _baseline_cases(None)
+    show("\nThe built-in model")
+    _against_baseline(model, cases, prompts[:8], rounds=7)
+    _local_pass(model, prompts)
+    cases |= {"dream": Case("dream", {"gen_length": 64}), "scan": _SCAN}
+    _unseen_lengths(model, cases, 100, rounds=7)
+    for threads in (2, 1) if device == "cpu" else (1,):  # one example is too little work to share
+        torch.set_num_threads(threads)
+        _heading(f"Batch {_BATCH} over 1, {counted([threads], 'thread')}")
+        for name, case in cases.items():
+            comparison = decoding.batched(case, model, prompts, rounds=5)
+            _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
+    _compiled(model, cases["fast_dllm, dual"], prompts[:8], rounds=5)
+
+
+def _unseen_lengths(model: Model, cases: dict[str, Case], shortest: int, rounds: int) -> None:
+    show("Time at a prompt length not seen before, over the same decode again")
+    for number, (name, case) in enumerate(cases.items()):
+        lengths = range(shortest + number * rounds, shortest + (number + 1) * rounds)
+        show(f"{name:<18}{decoding.unseen_lengths(case, model, lengths)!s:>28}")
+
+
+def _compiled(model: Model, case: Case, prompts: Prompts, rounds: int) -> None:
+    comparison = decoding.compiled(case, model, prompts, rounds)
+    show(
+        f"Speed of the dual cache with workers.compile, over without: {comparison.speed_up}, "
+        f"with {comparison.same_tokens:.0%} the same tokens"
+    )
+
+
+def _against_baseline(model: Model, cases: dict[str, Case], prompts: Prompts, rounds: int) -> None:
+    baseline, warm_up = Baseline(model), Case("llada", _BLOCKS | {"steps": 2})
+    decoding.against_baseline(warm_up, model, baseline, prompts[:1], rounds=1)
+    _heading("Speed over the baseline")
+    for name, case in cases.items():
+        comparison = decoding.against_baseline(case, model, baseline, prompts, rounds)
+        _row(name, comparison, decoding.heavy_share(case, model, prompts[:1]))
+
+
+def _local_pass(model: Model, prompts: Prompts) -> None:
+    costs = [c for prompt in prompts for c in decoding.cached_pass_costs(_SCAN, model, prompt)]
+    ratios = Spread([cost.seconds / cost.bare_seconds for cost in costs])
+    extra = Spread([cost.seconds - cost.bare_seconds for cost in costs]).median
+    show(f"A local pass of scan over a bare call: {ratios}, or {extra * 1000:.2f} ms more")
+
+
+def _heading(ratio: str) -> None:
+    show(f"{'':<18}{ratio:>28}{'Same tokens':>13}{'In products and attention':>27}")
+
+
+def _row(name: str, comparison: Comparison, heavy: float) -> None:
+    show(f"{name:<18}{comparison.speed_up!s:>28}{comparison.same_tokens:13.0%}{heavy:27.1%}")
+
+
+def sweep_table(device: str, rounds: int = 3) -> None:
+    gpus = int(choose_device(device).type == "cuda")
+    show(f"The demo's search on {sweeping.WORKERS} workers. Seconds count from Ray being ready.")
+    show(f"{'':<18}{'First result':>13}{'Finished':>10}{'Loads':>7}{'Decoding':>10}")
+
+    def row(name: str, timing: sweeping.Timing, busy: float | None = None) -> None:
+        share = "" if busy is None else f"{busy:10.1%}"
+        show(f"{name:<18}{timing.first_result:13.1f}{timing.finished:10.1f}{timing.loads:7}{share}")
+
+    def ours(strategy: str) -> sweeping.Swept:
+        work = sweeping.workload(strategy, device)
+        with ray_session("local"):
+            swept = sweeping.run_ours(work)
+        row(f"ours, {strategy}", swept.timing, swept.busy)
+        return swept
+
+    ours("auto")
+    try:
+        from search.bench.ray_tune import run_tune
+    except ImportError:
+        notice("To compare with Ray Tune, install this package's `bench` extra.")
+        return
+    ratios, work = [], sweeping.workload("random", device)
+    for _ in range(rounds):
+        swept = ours("random")
+        with ray_session("local"):
+            theirs = run_tune(work, swept.tried, gpus)
+        row("Ray Tune", theirs)
+        ratios.append(theirs.finished / swept.timing.finished)
+    show(f"Ray Tune's time over ours: {Spread(ratios)}")
+    show("Where Tune made one load, its second actor never ran, which flatters us.")

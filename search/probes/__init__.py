@@ -1,0 +1,1 @@
+"""Figures that need the samplers or the model, and so torch."""

@@ -1,0 +1,1 @@
+"""Searches over recorded decodes, with no model."""

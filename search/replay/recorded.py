@@ -1,0 +1,153 @@
+"""Reads a table of decodes, as `search export --examples` writes it."""
+
+import csv
+import gzip
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from runners.common.errors import InputError, suggest
+from runners.common.text_files import decode_text
+from search.columns import NOT_PARAMETERS
+from search.replay.simulation import DecodeTable
+from search.space.axes import Choices
+from search.space.domain import Domain, Point
+from search.stats.metrics import FIELDS
+
+_MEASURED = ("correct", "tokens", "seconds")
+_REQUIRED = ("sampler", "example", *_MEASURED)
+_VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+
+
+def read_decodes(path: Path) -> pd.DataFrame:
+    try:
+        content = path.read_bytes()
+        if content.startswith(b"PAR1"):
+            frame = pd.read_parquet(io.BytesIO(content))
+            frame.index = pd.Index([f"{path}: row {n + 1}" for n in range(len(frame))])
+        else:
+            frame = _read_csv(
+                gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content, path
+            )
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, csv.Error) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+    frame.columns = pd.Index([str(name).strip().lower() for name in frame.columns])
+    if missing := [name for name in _REQUIRED if name not in frame]:
+        raise InputError(
+            f"{path} lacks the columns: {', '.join(missing)}. See `search export --examples`."
+        )
+    if frame.columns.has_duplicates:
+        raise InputError(
+            f"{path} has two columns named {frame.columns[frame.columns.duplicated()][0]}."
+        )
+    if "split" in frame and (frame["split"] == "search").any():
+        frame = frame[frame["split"] == "search"]  # only the finalists have the other examples
+    if frame.empty:
+        raise InputError(f"{path} has no rows.")
+    return frame
+
+
+def _read_csv(content: bytes, path: Path) -> pd.DataFrame:
+    """Cells stay text. Each row's index says where it is."""
+    text = decode_text(content, path)
+    heading = text.lstrip().partition("\n")[0]
+    csv.field_size_limit(len(text) + 1)
+    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count))
+    rows = {f"{path}:{reader.line_num}": row for row in reader if any(map(str.strip, row))}
+    columns = rows.pop(next(iter(rows))) if rows else []
+    for place, row in rows.items():
+        if len(row) != len(columns):
+            raise InputError(f"{place}: {len(row)} cells, but the heading has {len(columns)}.")
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype="str")
+    return frame.loc[:, [bool(name.strip()) for name in columns]]
+
+
+def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = None) -> DecodeTable:
+    """The space is the settings that have rows, taken as given, or `only` some of them."""
+    names = ["sampler", *(str(name) for name in frame.columns if name not in NOT_PARAMETERS)]
+    settings = pd.DataFrame({name: _settings_column(frame[name]) for name in names})
+    for name, wanted in (only or {}).items():
+        if name not in names:
+            raise InputError(f"The table has no parameter '{name}'. {suggest(name, names)}")
+        kept = settings[name].isin([_typed(value) for value in wanted]).to_numpy()
+        if not kept.any():
+            raise InputError(f"No row has {name} of {' or '.join(wanted)}.")
+        frame, settings = frame[kept], settings[kept]
+    setting = settings.groupby(names, dropna=False, sort=False).ngroup().to_numpy()
+    example_keys = [name for name in ("example", "sample") if name in frame]
+    example = frame.groupby(example_keys, dropna=False, sort=False).ngroup().to_numpy()
+    if setting.max() * example.max() > 100 * len(frame) + 10**6:
+        raise InputError(
+            f"Few rows share their settings. Are all of these parameters: {', '.join(names[1:])}?"
+        )
+
+    records = np.full((setting.max() + 1, example.max() + 1, 1, len(FIELDS)), np.nan)
+    measured = np.stack([_numbers(frame, name) for name in _MEASURED], 1)
+    records[setting[::-1], example[::-1], 0, : len(_MEASURED)] = measured[
+        ::-1
+    ]  # the first row wins
+    points = []
+    for number, row in enumerate(
+        settings.iloc[np.unique(setting, return_index=True)[1]].to_dict("records")
+    ):
+        values = {str(name): None if pd.isna(value) else value for name, value in row.items()}
+        sampler = str(values.pop("sampler"))
+        points.append(Point(sampler, sampler, values, config=str(number)))
+    return DecodeTable(
+        _domain(points), {point.config: records[n] for n, point in enumerate(points)}
+    )
+
+
+def _domain(points: list[Point]) -> Domain:
+    axes: dict[str, dict[str, Choices]] = {}
+    for label in dict.fromkeys(point.label for point in points):
+        own = [point.parameters for point in points if point.label == label]
+        choices = {name: Choices(tuple(dict.fromkeys(p[name] for p in own))) for name in own[0]}
+        axes[label] = {name: axis for name, axis in choices.items() if axis.size > 1}
+    found = {(p.label, *(p.parameters[name] for name in axes[p.label])): p for p in points}
+    return Domain(
+        axes, points, locate=lambda label, v: found.get((label, *(v[n] for n in axes[label])))
+    )
+
+
+def _settings_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Typed by value, so that 8, 8.0 and "8" are one setting, and a gap is None."""
+    codes, distinct = pd.factorize(column)
+    values = [_typed(value) for value in distinct.tolist()]
+    if any(isinstance(value, float) for value in values):
+        values = [float(value) if type(value) is int else value for value in values]
+    return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
+
+
+def _typed(value: Any) -> Any:
+    text = str(value).strip()
+    if text.lower() in ("", "true", "false"):
+        return {"": None, "true": True, "false": False}[text.lower()]
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    return int(number) if number.is_integer() else number
+
+
+def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
+    column = frame[name]
+    if not pd.api.types.is_numeric_dtype(column):
+        column = column.astype("str").str.strip().str.lower().replace(_VERDICTS)
+    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    valid, wanted = {
+        "correct": ((numbers == 0) | (numbers == 1), "true or false"),
+        "tokens": (numbers >= 0, "a count"),
+        "seconds": (numbers > 0, "a number above 0, with a decimal point"),
+    }[name]
+    if len(bad := np.flatnonzero(~(valid & np.isfinite(numbers)))):
+        raise InputError(
+            f"{frame.index[bad[0]]}: {name} should be {wanted}, not '{frame[name].iloc[bad[0]]}'."
+        )
+    return numbers

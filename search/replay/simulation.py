@@ -1,0 +1,84 @@
+"""Runs a search over recorded decodes. It sees only the rows that it pays for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import moocore
+import numpy as np
+
+from search.space.domain import Domain, Point
+from search.stats.metrics import METRICS, Records
+from search.strategies.searcher import Searcher
+from search.strategies.trial import Goal
+
+OBJECTIVES = (METRICS["accuracy"], METRICS["tokens_per_second"])
+WHOLE_TRIAL_EXAMPLES = 32
+
+
+@dataclass(frozen=True)
+class DecodeTable:
+    domain: Domain
+    records: Mapping[str, Records]
+    """By configuration: a row for every example of the table, NaN where it has none."""
+
+    def rows_of(self, point: Point) -> Records:
+        records = self.records[point.config]
+        return records[~np.isnan(records[:, 0, 0])]
+
+    def values(self, points: Sequence[Point]) -> np.ndarray:
+        """[point, objective], over the whole table."""
+        values = [[metric.value(self.rows_of(point)) for metric in OBJECTIVES] for point in points]
+        return np.array(values).reshape(-1, len(OBJECTIVES))
+
+    def share_found(self, points: Sequence[Point]) -> float:
+        """Their hypervolume from the origin, as a share of the whole table's."""
+        return self._hypervolume(points) / self._whole if self._whole else 1.0
+
+    @cached_property
+    def _whole(self) -> float:
+        return self._hypervolume(self.domain.points)
+
+    def _hypervolume(self, points: Sequence[Point]) -> float:
+        if not points:
+            return 0.0
+        return float(moocore.hypervolume(self.values(points), ref=[0, 0], maximise=True))
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    decodes: int
+    frontier: list[Point]
+
+
+def replay(
+    table: DecodeTable,
+    budgets: Sequence[int],
+    strategy: str,
+    seed: int,
+    examples: int | None = None,
+) -> Iterator[ReplayResult]:
+    """One search, and what it would return as it reaches each of the rising `budgets`.
+
+    `examples` is the most that one setting gets. The seed also shuffles their order.
+    """
+    present = {config: ~np.isnan(rows[:, 0, 0]) for config, rows in table.records.items()}
+    popularity = np.sum(list(present.values()), 0)
+    shuffled = np.random.default_rng(seed).permutation(len(popularity))
+    order = shuffled[
+        np.argsort(-popularity[shuffled], kind="stable")
+    ]  # keeps a ragged table paired
+    recorded = {config: int(has.sum()) for config, has in present.items()}
+    most = max(recorded.values())
+    if examples is None:
+        examples = most if strategy == "auto" else min(WHOLE_TRIAL_EXAMPLES, budgets[0])
+    goal = Goal(
+        OBJECTIVES, min(examples, most), seed=seed, least_gain=0, population=most, recorded=recorded
+    )
+    searcher = Searcher(strategy, table.domain, goal)
+    for budget in budgets:
+        while trial := searcher.next(budget - searcher.ordered):
+            config = trial.point.config
+            paid_for = order[present[config][order]][: trial.requested]
+            searcher.report(trial, table.records[config][paid_for])
+        yield ReplayResult(searcher.ordered, [trial.point for trial in searcher.finalists()])

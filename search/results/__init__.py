@@ -1,0 +1,1 @@
+"""Reads a stored run into tables, a recommendation and a report."""

@@ -1,0 +1,181 @@
+"""Picks the one setting to recommend, and says how sure that choice is."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from dashboards.labels import format_value, row_name, shortened
+from dashboards.view import RunView
+from search.space.sections import SelectSection
+from search.stats.intervals import Interval, examples_to_settle
+from search.stats.metrics import find_metric
+from search.stats.pareto import as_gains
+
+_DEFAULT_MAX_DROP = 0.02
+_SUPERLATIVES = {"peak_memory": "smallest", "forward_passes": "fewest-pass"}
+_STATEMENTS = {
+    "accuracy": "Its accuracy lies in {}",
+    "accuracy_difference": "Its paired accuracy difference lies in {} points",
+    "tokens_per_second": "Its speed lies in {} tokens per second",
+}
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    row: int | None
+    """Its place in the results table; None if nothing meets the rule."""
+    verdict: str
+
+
+def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any]) -> Recommendation:
+    """Baselines compete too: if one is the best answer, saying so is the result."""
+    if results.empty:
+        return Recommendation(None, "Nothing has been measured yet.")
+    results = results[results["role"] != "bound"]  # they come last, so the others keep their places
+    if results.empty:
+        return Recommendation(None, "No recommendation: an oracle is a bound, not a sampler.")
+    has_baseline = "accuracy_difference" in results
+    if rule.max_drop is not None and not has_baseline:
+        return Recommendation(None, "No recommendation: max_drop needs a measured baseline.")
+    if not rule.model_dump(exclude_none=True):
+        even = dict.fromkeys(space["objectives"], 1.0)
+        rule = (
+            SelectSection(max_drop=_DEFAULT_MAX_DROP)
+            if has_baseline
+            else SelectSection(weights=even)
+        )
+
+    allowed, wording = results["feasible"].copy(), []
+    if rule.max_drop is not None:
+        allowed &= results["accuracy_difference"] >= -rule.max_drop - 1e-9
+        drop = f"{rule.max_drop * 100:g} point{'' if rule.max_drop == 0.01 else 's'}"
+        wording.append(f"within {drop} of the first baseline's accuracy")
+    if rule.min_accuracy is not None:
+        allowed &= results["accuracy"] >= rule.min_accuracy
+        wording.append(f"with at least {rule.min_accuracy * 100:g}% accuracy")
+    if rule.min_speed is not None:
+        allowed &= results["tokens_per_second"] >= rule.min_speed
+        wording.append(f"with at least {rule.min_speed:g} tokens per second")
+    if space["constraints"]:
+        wording.append("within the constraints")
+    condition = " and ".join(wording)
+    if not allowed.any():
+        return Recommendation(
+            None, f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
+        )
+
+    superlative, weights = _preference(rule, space["objectives"], "accuracy" in results)
+    best = int(_blend(results, weights).where(allowed).argmax())
+    row = results.loc[best].to_dict()
+    is_compared = "speedup" in results and best != (results["role"] == "baseline").idxmax()
+    sentences = [
+        f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
+        _scores(row, is_compared),
+    ]
+    if row["split"] == "search":  # intervals do not allow for having picked the best of many
+        sentences.append("It is unconfirmed: the best of many search scores is too high.")
+    else:
+        if rule.max_drop is not None and is_compared:
+            sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop))
+        if rule.min_accuracy is not None:
+            sentences.append(_certainty(row, "accuracy", rule.min_accuracy))
+        if rule.min_speed is not None:
+            sentences.append(_certainty(row, "tokens_per_second", rule.min_speed))
+    if "accuracy" in results and not results["accuracy"].any():
+        sentences.append("No setting got any example right, so check the model and the task.")
+    if row["role"] == "baseline" and (results["role"] == "finalist").any():
+        sentences.append("No searched setting does better under this rule.")
+    return Recommendation(best, " ".join([*sentences, *_findings(results, space["objectives"])]))
+
+
+def _findings(results: pd.DataFrame, objectives: list[str]) -> Iterator[str]:
+    """What a reader should know, whichever setting is recommended."""
+    gains = as_gains(results[objectives].to_numpy(float), [find_metric(n) for n in objectives])
+    frontier = gains[results["on_frontier"].to_numpy(bool)]
+    for row, own in zip(results.to_dict("records"), gains, strict=True):
+        if row["role"] == "baseline" and len(frontier) and (own > frontier).all():
+            yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
+    if "search_accuracy" in results:
+        finalists = results[results["role"] == "finalist"]
+        if len(finalists):
+            searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
+            yield (
+                f"The finalists averaged {searched:.1%} in the search, "
+                f"and {confirmed:.1%} on unseen examples."
+            )
+
+
+def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
+    """One trial or baseline with every parameter spelled out, beside the run's first baseline."""
+    space, entry = view.space, {"sampler": subject["sampler"], **subject["parameters"]}
+    is_reference = "number" not in subject and subject["label"] == next(iter(space["baselines"]))
+    sections = {
+        "name": f"{space['name']}_chosen",
+        "plugins": space["plugins"],
+        "model": view.pinned_model,
+        "task": space["task"],
+        "samplers": {subject["label"]: entry},
+        "baselines": {} if is_reference else dict(islice(space["baselines"].items(), 1)),
+        "objectives": space["objectives"],
+        # From `examples`, an evaluation works out how many test examples the search saw.
+        "search": {key: space["search"][key] for key in ("examples", "seed")},
+        "workers": space["workers"],
+    }
+    given = {key: value for key, value in sections.items() if value}
+    comments = [f"The setting chosen from {view.name}.", view.caption, view.verdict]
+    lines = [line for text in comments for line in textwrap.wrap(shortened(text, 2000), 98)]
+    header = "".join(f"# {line}\n" for line in lines)
+    return header + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
+
+
+def _preference(
+    rule: SelectSection, objectives: list[str], scored: bool
+) -> tuple[str, dict[str, float]]:
+    if rule.weights:
+        return "best-scoring", rule.weights
+    if not scored:
+        return "best-scoring", dict.fromkeys(objectives, 1.0)
+    if rule.max_drop is None and rule.min_accuracy is None:
+        return "most accurate", {"accuracy": 1.0, "tokens_per_second": 1e-9}
+    costs = [name for name in objectives if not find_metric(name).is_share]
+    cost = costs[0] if costs else "tokens_per_second"
+    return _SUPERLATIVES.get(cost, "fastest"), {cost: 1.0, "accuracy": 1e-9}
+
+
+def _blend(results: pd.DataFrame, weights: dict[str, float]) -> "pd.Series[float]":
+    """The weighted sum of the metrics, each as a share of the best in the table."""
+    gains = as_gains(
+        results[list(weights)].to_numpy(float), [find_metric(name) for name in weights]
+    )
+    shares = gains / gains.max(0).clip(min=1e-12)
+    return pd.Series(shares @ list(weights.values()), index=results.index)
+
+
+def _scores(row: dict[Any, Any], is_compared: bool) -> str:
+    speed = f"{format_value('tokens_per_second', row['tokens_per_second'])} tokens per second"
+    if is_compared and math.isfinite(row["speedup"]):
+        speed += f", {row['speedup']:.2f}x the first baseline's speed"
+    if "accuracy" not in row:
+        return f"It gives {speed}."
+    return f"It has {format_value('accuracy', row['accuracy'])} accuracy at {speed}."
+
+
+def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
+    span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
+    if math.isnan(span.low):
+        return "One example cannot say whether the rule holds."
+    bounds = f"{format_value(column, span.low)} to {format_value(column, span.high)}"
+    stated = _STATEMENTS[column].format(bounds)
+    if span.low >= bar:
+        return f"{stated}, so the rule holds at 95% confidence."
+    needed = examples_to_settle(span, bar, row["examples"])
+    settle = (
+        f"about {needed:,} examples would settle it" if needed else "it sits right on the limit"
+    )
+    return f"{stated}, so whether the rule holds is undecided: {settle}."

@@ -1,0 +1,231 @@
+"""Validates a whole space file. Nothing here touches the network or starts a process."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from runners.common.errors import InputError, suggest
+from runners.common.plugins import Plugin
+from runners.common.registry import normalise
+from runners.models.checkpoint import BUILTIN, check_source
+from runners.models.hub import is_hub_id
+from runners.tasks import TASKS, Task
+from search.space.bounds import set_oracles_apart
+from search.space.document import Item
+from search.space.domain import Domain, Point
+from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
+from search.space.layers import expand, find_space, read_layers
+from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+from search.stats.metrics import Metric, find_metric
+
+REQUIRED_KEYS = ("model", "task", "samplers")
+KEYS = (
+    *REQUIRED_KEYS,
+    *("name", "baselines", "objectives", "constraints", "search", "select", "workers"),
+    *("plugins", "extends"),
+)
+_MAX_ENTRIES = 200
+_DEFAULT_OBJECTIVES = ("accuracy", "tokens_per_second")
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    model: ModelSection
+    task_name: str
+    task: Task
+    samplers: Sequence[Entry]
+    baselines: Sequence[Entry]
+    """The oracles come last."""
+    objectives: Sequence[Metric]
+    constraints: Mapping[str, Bounds]
+    search: SearchSection
+    select: SelectSection
+    workers: WorkersSection
+    plugins: Sequence[Plugin]
+
+    @property
+    def size(self) -> float:
+        return sum(entry.size for entry in self.samplers)
+
+    def domain(self, check: Check | None = None) -> Domain:
+        wanted = MAX_LISTED if self.search.strategy == "grid" else self.search.trials or 0
+        return build_domain(self.samplers, wanted, check)
+
+    def baseline_points(self, check: Check | None = None) -> Sequence[Point]:
+        return build_domain(self.baselines, 1, check).points
+
+    def describe(self) -> dict[str, Any]:
+        """The space with every default filled in. It is itself a valid space file."""
+        return {
+            "name": self.name,
+            "model": self.model.model_dump(exclude_none=True),
+            "task": {"name": self.task_name, **self.task.model_dump(mode="json")},
+            "samplers": {entry.label: entry.describe() for entry in self.samplers},
+            "baselines": {entry.label: entry.describe() for entry in self.baselines},
+            "objectives": [metric.name for metric in self.objectives],
+            "constraints": {
+                k: v.model_dump(exclude_none=True) for k, v in self.constraints.items()
+            },
+            "search": self.search.model_dump(exclude_none=True),
+            "select": self.select.model_dump(exclude_none=True),
+            "workers": self.workers.model_dump(),
+            "plugins": [plugin.path for plugin in self.plugins],
+        }
+
+
+def load_space(
+    source: str | Path | None, overrides: Sequence[str] = (), for_cluster: bool = False
+) -> Space:
+    """`source` is a file or a shipped space's name; with None, `overrides` give everything."""
+    path = None if source is None else find_space(source)
+    root = read_layers(path, overrides)
+    given = (root.for_cluster() if for_cluster else root).entries()
+    for key, item in given.items():
+        if key not in KEYS:
+            raise item.error(f"Unknown key '{key}'. {suggest(key, KEYS)}")
+    for key in REQUIRED_KEYS:
+        if key not in given or given[key].value in (None, {}):
+            raise given.get(key, root).error(f"'{key}' is required.")
+    if "extends" in given:
+        raise given["extends"].error("Only a file can extend another.")
+    items = {key: given.get(key, replace(root, value=None, key=key)) for key in KEYS}
+
+    plugins = [_load_plugin(item) for item in _listed(items["plugins"])]
+    task_name, task = _read_task(items["task"])
+    samplers, baselines = set_oracles_apart(
+        _read_entries(items["samplers"], task), _read_entries(items["baselines"], task)
+    )
+    space = Space(
+        name=_read_name(items["name"], path),
+        model=_read_model(items["model"]),
+        task_name=task_name,
+        task=task,
+        samplers=samplers,
+        baselines=baselines,
+        objectives=_read_objectives(items["objectives"], task),
+        constraints=_read_constraints(items["constraints"], task),
+        search=read_options(SearchSection, items["search"].entries(), items["search"]),
+        select=read_options(SelectSection, items["select"].entries(), items["select"]),
+        workers=read_options(WorkersSection, items["workers"].entries(), items["workers"]),
+        plugins=plugins,
+    )
+    _check_across_sections(space, items)
+    return space
+
+
+def _listed(item: Item) -> list[Item]:
+    return [] if item.value is None else item.listed()
+
+
+def _load_plugin(item: Item) -> Plugin:
+    with item.blamed():
+        item.path()  # refuses what cannot be a path
+        plugin = Plugin.find(item.text(), item.folder)
+        plugin.load()
+    return plugin
+
+
+def _read_name(item: Item, path: Path | None) -> str:
+    if item.value is None:
+        return path.stem if path else "run"
+    name = item.text()
+    if re.search(r"[/\\\x00-\x1f]", name) or name in (".", ".."):
+        raise item.error("The name becomes a folder's, so it cannot hold a slash or be only dots.")
+    if len(name.encode()) > 255:
+        raise item.error("The name becomes a folder's, so it cannot be over 255 bytes long.")
+    return name
+
+
+def _read_model(item: Item) -> ModelSection:
+    entries = expand(item).entries()
+    if "revision" in entries and entries["revision"].value is not None:  # it may be all digits
+        entries["revision"] = replace(entries["revision"], value=entries["revision"].text())
+    if "path" in entries:
+        given = entries["path"]
+        source = given.text()
+        is_name = source in BUILTIN or is_hub_id(source) or "/" not in source
+        with given.blamed():
+            if source not in BUILTIN and (given.path().exists() or not is_name):
+                source = str(given.path())
+            if given.must_be_here:
+                check_source(source)
+        entries["path"] = replace(given, value=source)
+    model: ModelSection = read_options(ModelSection, entries, item)
+    return model
+
+
+def _read_task(item: Item) -> tuple[str, Task]:
+    entries = expand(item).entries()
+    if "name" not in entries:
+        raise item.error("'name' is required.")
+    name = entries.pop("name")
+    with name.blamed():
+        kind = TASKS.find(name.text())
+    return normalise(name.text()), read_options(kind, entries, item)
+
+
+def _read_entries(item: Item, task: Task) -> list[Entry]:
+    if len(item.entries()) > _MAX_ENTRIES:
+        raise item.error(f"At most {_MAX_ENTRIES} entries are allowed.")
+    return [read_entry(label, entry, task.gen_length) for label, entry in item.entries().items()]
+
+
+def _read_metric(name: str, item: Item, task: Task) -> Metric:
+    with item.blamed():
+        return find_metric(normalise(name), task.samples)
+
+
+def _read_objectives(item: Item, task: Task) -> list[Metric]:
+    if item.value is None:
+        return [find_metric(name) for name in _DEFAULT_OBJECTIVES]
+    metrics = [_read_metric(name.text(), name, task) for name in item.listed()]
+    if not metrics or len({metric.name for metric in metrics}) < len(metrics):
+        raise item.error("Give at least one objective, and none twice.")
+    return metrics
+
+
+def _read_constraints(item: Item, task: Task) -> dict[str, Bounds]:
+    return {
+        _read_metric(name, bounds, task).name: read_options(Bounds, bounds.entries(), bounds)
+        for name, bounds in item.entries().items()
+    }
+
+
+def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
+    for entry in space.baselines:
+        for name in entry.axes:
+            raise entry.item.entries()[name].error("A baseline takes one value for each parameter.")
+    space.baseline_points()
+    if space.search.strategy == "grid":
+        _check_grid(space, items["search"].entries()["strategy"])
+    if (space.search.trials or 0) > MAX_LISTED:
+        raise items["search"].entries()["trials"].error(f"At most {MAX_LISTED:,} are allowed.")
+    for name, bounds in items["constraints"].entries().items():
+        limits = space.constraints[normalise(name)]
+        if limits.min is not None and limits.max is not None and limits.min > limits.max:
+            raise bounds.error(f"min ({limits.min:g}) is above max ({limits.max:g}).")
+    for name in space.select.weights or {}:
+        with items["select"].entries()["weights"].blamed():
+            find_metric(name, space.task.samples)
+    if space.select.weights is not None and not any(space.select.weights.values()):
+        raise items["select"].entries()["weights"].error("Give at least one weight above 0.")
+    gpus, device = space.workers.gpus, space.model.device
+    if (gpus, device) in ((0, "cuda"), (1, "cpu")):
+        raise items["workers"].entries()["gpus"].error(f"This contradicts model.device: {device}.")
+
+
+def _check_grid(space: Space, strategy: Item) -> None:
+    for entry in space.samplers:
+        for name, axis in entry.axes.items():
+            if math.isinf(axis.size):
+                raise entry.item.entries()[name].error("A grid needs a step for this range.")
+    if space.size > MAX_LISTED:
+        with strategy.blamed():
+            raise InputError(
+                f"The grid has {space.size:,.0f} points, over the limit of {MAX_LISTED:,}. "
+                "Use fewer choices, or another strategy."
+            )

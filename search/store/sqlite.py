@@ -1,0 +1,165 @@
+"""Opens a run's SQLite file safely: one writer, any number of readers, a known format."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from runners.common.errors import InputError, RunError
+from search.store import mounts
+from search.store.connections import as_the_writer, connect
+from search.store.schema import FORMAT_VERSION, metadata
+
+log = logging.getLogger(__name__)
+FILE_NAME = "study.db"
+_LOCK_NAME = ".lock"
+_APPLICATION_ID = int.from_bytes(b"dllm")
+_READER_WAIT_MS = 5000
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[Connection]:
+    """One consistent view of the run, even while a sweep writes to it."""
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
+    with _read_only(path) as connection:
+        if _is_new(connection, path):
+            raise InputError(f"{folder} has no results yet.")
+        yield connection
+
+
+def has_tables(folder: Path) -> bool:
+    """Whether a launch has begun in the folder. A file that is not ours is refused."""
+    if not (path := folder / FILE_NAME).is_file():
+        return False
+    with _read_only(path) as connection:
+        return not _is_new(connection, path)
+
+
+@contextmanager
+def _read_only(path: Path) -> Iterator[Connection]:
+    engine = create_engine("sqlite://", creator=lambda: connect(path, True), poolclass=NullPool)
+    with _explained(path), engine.connect() as connection:
+        connection.exec_driver_sql("BEGIN")
+        yield connection
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The right to change the run's folder, which is created if need be."""
+    lock = FileLock(folder / _LOCK_NAME, timeout=1)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another launch is running in {folder}. Wait, or use --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Engine]:
+    path = folder / FILE_NAME
+    with locked(folder), as_the_writer(path), _explained(path):
+        _mention_network(folder)
+        engine = create_engine(f"sqlite:///{FILE_NAME}", creator=lambda: connect(path))
+        try:
+            _prepare(engine, path)
+            try:
+                yield engine
+            finally:
+                _fold_in_log(engine, path)
+        finally:
+            engine.dispose()
+
+
+def is_being_written(folder: Path) -> bool:
+    if not (folder / _LOCK_NAME).exists():
+        return False
+    try:
+        with FileLock(folder / _LOCK_NAME, blocking=False):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
+
+
+def _mention_network(folder: Path) -> None:
+    mount = mounts.mount_of(folder)
+    if mount.is_network:
+        log.info("%s is on %s: until this launch ends, others read a copy.", folder, mount.kind)
+        if not mount.shares_locks:
+            log.warning("Other machines may not see its lock. Launch it from only one at a time.")
+
+
+def _fold_in_log(engine: Engine, path: Path) -> None:
+    """Closing does this only if no reader, such as a dashboard, has the file open."""
+    with suppress(DBAPIError), engine.connect() as connection:  # the disk may be full
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
+        _, logged, folded = connection.exec_driver_sql("PRAGMA wal_checkpoint(FULL)").one()
+        if folded < logged:
+            log.warning("Until a reader closes %s, copy %s-wal along with it.", path, path.name)
+
+
+def _prepare(engine: Engine, path: Path) -> None:
+    with engine.connect() as connection:
+        is_new = _is_new(connection, path)
+        if (
+            not is_new
+            and (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok"
+        ):
+            raise InputError(f"{path} is damaged ({verdict}). It was left as it is.")
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        if is_new:
+            connection.exec_driver_sql("BEGIN")
+            metadata.create_all(connection)
+            connection.exec_driver_sql(f"PRAGMA application_id = {_APPLICATION_ID}")
+            connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
+            connection.commit()
+
+
+def _is_new(connection: Connection, path: Path) -> bool:
+    """Whether the file is empty. One that is not ours, or is from the future, is refused."""
+    if not connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
+        return True
+    if connection.exec_driver_sql("PRAGMA application_id").scalar() != _APPLICATION_ID:
+        raise InputError(f"{path} was not written by dllm-search. It was left as it is.")
+    version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, newer than this release's {FORMAT_VERSION}. "
+            "Upgrade dllm-search. The file was left as it is."
+        )
+    return False
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error  # Optuna wraps SQLAlchemy's, which wraps SQLite's
+        while cause is not None and not isinstance(cause, sqlite3.Error):
+            cause = cause.orig if isinstance(cause, DBAPIError) else cause.__cause__
+        name = getattr(cause, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            raise InputError(f"{path} is damaged ({cause}). It was left as it is.") from None
+        if name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+            raise InputError(f"Cannot open {path}: {cause}.") from None
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY")):
+            raise RunError(
+                f"Cannot write to {path}: {cause}. What was stored is safe. "
+                "Check the disk's free space, then run the same command to resume."
+            ) from None
+        raise

@@ -1,0 +1,132 @@
+"""What the measurements so far imply about every candidate, tried or not."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from search.space.domain import Domain, Point
+from search.stats.metrics import Floats
+from search.stats.pareto import as_gains
+from search.strategies.geometry import Geometry
+from search.strategies.racing.surrogate import (
+    Observation,
+    Posterior,
+    Seen,
+    Surrogate,
+    from_latent,
+    to_latent,
+)
+from search.strategies.trial import Goal, Trial
+
+_REFIT_GROWTH = 1.3
+# The cost grows with the cube of these, so beyond them only the best-measured trials count.
+_MOST_FITTED, _MOST_OBSERVED, _MOST_EARLIER = 150, 500, 120
+
+
+class Beliefs:
+    """One surrogate for each objective, then one for each other metric that is constrained."""
+
+    def __init__(self, domain: Domain, goal: Goal, points: Sequence[Point]) -> None:
+        self._goal, self._geometry = goal, Geometry(domain)
+        self._codes = self._geometry.encode(points)
+        metrics = {m.name: m for m in [*goal.objectives, *(c.metric for c in goal.constraints)]}
+        self.surrogates = [
+            Surrogate(m, self._geometry.columns, goal.population) for m in metrics.values()
+        ]
+        self._constrained = [list(metrics).index(c.metric.name) for c in goal.constraints]
+        self._seen: dict[int, list[Observation]] = {}
+        self._similarities: dict[int, Floats] = {}
+        self._fitted_on = 0
+        self.counts = np.zeros(len(points))
+        """The examples measured for each candidate."""
+
+    def record(self, row: int, trial: Trial) -> None:
+        self._seen[row] = [Observation.of(s.metric, trial.records) for s in self.surrogates]
+        self.counts[row] = trial.examples
+
+    def distances(
+        self, first: Sequence[int], second: Sequence[int] | slice = slice(None)
+    ) -> Floats:
+        return self._geometry.distances(self._codes[first], self._codes[second])
+
+    def posteriors(self, expected: Floats) -> list[Posterior]:
+        """Variances anticipate the `expected` examples, so that work in flight is not doubled."""
+        if self.counts.sum() > _REFIT_GROWTH * self._fitted_on:
+            self._refit()
+        known = self._observations()
+        pending = [
+            (row, int(expected[row])) for row in np.flatnonzero(expected > self.counts).tolist()
+        ]
+        rows, counts = (
+            [row for row, _ in known + pending],
+            np.array([n for _, n in known + pending]),
+        )
+        similarities, past = self._similarities_to(rows), slice(len(known))
+        posteriors = []
+        for index, (surrogate, similar) in enumerate(
+            zip(self.surrogates, similarities, strict=True)
+        ):
+            values = np.array([self._seen[row][index].after(n) for row, n in known])
+            now = surrogate.posterior(Seen(rows[past], counts[past], similar[past]), values)
+            if pending:
+                soon = surrogate.posterior(Seen(rows, counts, similar), now.mean[rows])
+                now = replace(soon, mean=now.mean)
+            posteriors.append(now)
+        return posteriors
+
+    def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """From latent [surrogate, ...]: gains [..., objective], and the chance of feasibility."""
+        objectives = self._goal.objectives
+        values = np.stack([from_latent(m, means[i]) for i, m in enumerate(objectives)], -1)
+        chance = np.ones(means.shape[1:])
+        for index, constraint in zip(self._constrained, self._goal.constraints, strict=True):
+            spread = np.sqrt(variances[index])
+            low, high = (
+                to_latent(constraint.metric, bound) if np.isfinite(bound) else bound
+                for bound in (constraint.low, constraint.high)
+            )
+            chance *= ndtr((high - means[index]) / spread) - ndtr((low - means[index]) / spread)
+        return as_gains(values, objectives), chance
+
+    def draw_gains(self, rows: Sequence[int], count: int, rng: np.random.Generator) -> Floats:
+        """[count, rows, objective] joint draws, with nothing for one that breaks a constraint."""
+        posteriors, gaps = self.posteriors(self.counts), self.distances(rows, rows)
+        draws = [
+            surrogate.draws(posterior, surrogate.similarity(gaps), rows, count, rng)
+            for surrogate, posterior in zip(self.surrogates, posteriors, strict=True)
+        ]
+        objectives = self._goal.objectives
+        gains = as_gains(np.stack(draws[: len(objectives)], -1), objectives)
+        for index, constraint in zip(self._constrained, self._goal.constraints, strict=True):
+            gains[(draws[index] < constraint.low) | (draws[index] > constraint.high)] = 0
+        return gains
+
+    def _observations(self) -> list[tuple[int, int]]:
+        """(row, examples) pairs. A long trial also counts at the lengths where others stopped,
+        since how it did there tells how easy those first examples are."""
+        latest = [(row, int(self.counts[row])) for row in self._best_measured(_MOST_OBSERVED)]
+        stops = [n for n, trials in Counter(n for _, n in latest).items() if trials > 2]
+        earlier = [(row, stop) for row, n in latest for stop in stops if stop < n]
+        return latest + earlier[:_MOST_EARLIER]
+
+    def _best_measured(self, limit: int) -> list[int]:
+        return sorted(self._seen, key=lambda row: -self.counts[row])[:limit]
+
+    def _refit(self) -> None:
+        rows = self._best_measured(_MOST_FITTED)
+        gaps = self.distances(rows, rows)
+        for index, surrogate in enumerate(self.surrogates):
+            surrogate.fit(gaps, [self._seen[row][index] for row in rows])
+        self._fitted_on = int(self.counts.sum())
+        self._similarities.clear()
+
+    def _similarities_to(self, rows: Sequence[int]) -> Floats:
+        """[surrogate, rows, candidate]."""
+        for row in rows:
+            if row not in self._similarities:
+                gaps = self.distances([row])
+                self._similarities[row] = np.stack([s.similarity(gaps)[0] for s in self.surrogates])
+        return np.stack([self._similarities[row] for row in rows], 1)

@@ -1,0 +1,1 @@
+"""Runs a sweep: ask, decode, store, tell."""

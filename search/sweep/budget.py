@@ -1,0 +1,80 @@
+"""Shares a sweep's decodes among baselines, search and confirmation."""
+
+import math
+from dataclasses import dataclass
+
+from runners.common.errors import InputError
+from search.space.domain import Domain
+from search.space.load import Space
+from search.stats.metrics import find_metric
+from search.strategies.trial import Constraint, Goal
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Upper bounds, counted in examples. Each costs `samples` decodes."""
+
+    goal: Goal
+    samples: int
+    trials: int
+    search: int
+    baselines: int
+    confirmation: int
+    completion: int
+    """The part of `search` that racing keeps back, to give its finalists all the examples."""
+
+    @property
+    def decodes(self) -> int:
+        return (self.search + self.baselines + self.confirmation) * self.samples
+
+
+def plan_budget(space: Space, domain: Domain) -> Budget:
+    if not space.samplers:
+        raise InputError(
+            "An oracle is a bound, and is not searched. Add a sampler, or use `search eval`."
+        )
+    options, samples = space.search, space.task.samples
+    limit = options.trial_limit
+    if options.strategy == "grid":
+        points = domain.points[:limit]
+        trials, configs = len(points), len({point.config for point in points})
+    else:
+        trials = configs = min(limit or len(domain.distinct), len(domain.distinct))
+    finalists = min(options.finalists, configs)
+    baselines = len(space.baselines) * (options.examples + options.confirm)
+    search = configs * options.examples
+
+    if options.max_decodes:
+        available = options.max_decodes // samples - baselines
+        least = options.examples + options.confirm
+        if available < least:
+            raise InputError(
+                f"search.max_decodes is {options.max_decodes}, but the baselines, one trial and "
+                f"its confirmation take {(baselines + least) * samples}. Raise it, or lower "
+                "search.examples or search.confirm."
+            )
+        if options.confirm:  # confirmation gives way, so that the search keeps at least half
+            finalists = max(
+                1, min(finalists, (available - min(search, available // 2)) // options.confirm)
+            )
+            finalists = min(finalists, (available - options.examples) // options.confirm)
+        search = min(search, available - finalists * options.confirm)
+
+    constraints = [
+        Constraint(
+            find_metric(name),
+            -math.inf if bounds.min is None else bounds.min,
+            math.inf if bounds.max is None else bounds.max,
+        )
+        for name, bounds in space.constraints.items()
+        if bounds.min is not None or bounds.max is not None
+    ]
+    batch = space.workers.batch_size // math.gcd(space.workers.batch_size, samples)
+    goal = Goal(
+        space.objectives, options.examples, limit, finalists, options.seed, constraints, batch=batch
+    )
+    completion = 0
+    if options.strategy == "auto":
+        wanted = max(options.examples, min(finalists * options.examples, search // 8))
+        completion = min(wanted, search - options.examples)
+    return Budget(goal, samples, trials, search, baselines, finalists * options.confirm, completion)

@@ -1,0 +1,160 @@
+"""`search check`: all that can fail before a sweep's first decode, with no Ray and no store."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import psutil
+import torch
+
+from runners.common.digests import decode_seed
+from runners.common.errors import InputError, RunError, describe_error
+from runners.models.device import choose_dtype, cuda_problem, has_gpu
+from runners.models.hardware import device_name
+from runners.models.memory import estimate_memory
+from runners.models.model import check_weights
+from runners.tasks.base import final_answer
+from runners.workers.pool import Pool, open_pool
+from runners.workers.worker import Chunk, Decoded, Failure
+from search.space.domain import Point
+from search.space.load import Space
+from search.space.workload import Workload, prepare_sweep
+from search.store.writer import check_setup, earlier_run
+from search.sweep.budget import Budget, plan_budget
+from search.sweep.launch import run_folder, worker_demand, worker_setup
+
+log = logging.getLogger(__name__)
+Finding = tuple[str, str]
+"""A topic, and what was found."""
+_LARGEST_FOR_A_CPU = 10**9  # parameters; a larger model would take minutes for each decode
+
+
+def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
+    """Yield each finding as it is made, and raise at the first thing that would stop the sweep."""
+    earlier = earlier_run(run_folder(out or Path("runs") / space.name))
+    workload = prepare_sweep(space, earlier)
+    budget = plan_budget(workload.space, workload.domain)
+    check_setup(earlier.setup, workload.setup, workload.optional_keys)
+    lengths = [len(p.token_ids) for split in workload.problems.values() for p in split]
+    yield "Prompts", f"{len(lengths):,} of {min(lengths):,} to {max(lengths):,} tokens; all fit"
+    check_weights(workload.model)
+    parameters = workload.model.shape.parameters
+    yield "Weights", f"{workload.setup['model']['weights']}, {parameters:,} parameters; all here"
+
+    setup, device = worker_setup(workload), _device_at_hand(workload)
+    yield "Memory", _memory(workload, device, max(lengths))
+    if device is None:
+        _score(workload, "0")
+        yield (
+            "Decoding",
+            "not tried, since there is no GPU here. On a GPU node this gives the hours",
+        )
+        return
+    setup = replace(setup, device=device.type)
+    with open_pool(setup, replace(worker_demand(workload), ray=False)) as pool:
+        if earlier.setup:
+            _warn_of_other_conditions(earlier.setup, asdict(pool.conditions))
+        yield from _try_samplers(workload, budget, pool)
+
+
+def _device_at_hand(workload: Workload) -> torch.device | None:
+    """Where to try the samplers. None on a login node, if the sweep needs a GPU."""
+    space, model = workload.space, workload.model
+    if space.model.device == "cpu" or space.workers.gpus == 0:
+        return torch.device("cpu")
+    if has_gpu():
+        if not (problem := cuda_problem()):
+            return torch.device("cuda")
+        if not model.checkpoint.is_builtin:
+            raise InputError(problem)
+    needs_gpu = space.model.device == "cuda" or space.workers.gpus == 1
+    return None if needs_gpu or model.shape.parameters > _LARGEST_FOR_A_CPU else torch.device("cpu")
+
+
+def _memory(workload: Workload, device: torch.device | None, prompt_length: int) -> str:
+    space, points = workload.space, [*workload.domain.points, *workload.baselines]
+    dtype = choose_dtype(space.model.dtype, device or torch.device("cuda"))
+    gen_length = max(point.parameters["gen_length"] for point in points)
+    batch = space.workers.batch_size
+    need = estimate_memory(workload.model, dtype, batch, prompt_length, gen_length)
+    text = (
+        f"about {_gib(need.weights + need.working)} for each worker at batch {batch}, of which "
+        f"{_gib(need.weights)} is weights in {str(dtype).removeprefix('torch.')}"
+    )
+    if device is None:
+        return f"{text}; there is no GPU here to compare with"
+    if device.type == "cuda":
+        devices = range(torch.cuda.device_count())
+        room = min(torch.cuda.get_device_properties(n).total_memory for n in devices)
+    else:
+        room = psutil.virtual_memory().total
+    text += f"; {device_name(device)} has {_gib(room)}"
+    if need.weights + need.working > room:
+        raise InputError(
+            f"The sweep needs {text}. Lower workers.batch_size, gen_length or model.dtype, or use "
+            "a larger device."
+        )
+    return text
+
+
+def _try_samplers(workload: Workload, budget: Budget, pool: Pool[None]) -> Iterator[Finding]:
+    """Decode one batch with a setting from the middle of each entry, and project the whole."""
+    entries = [
+        [point for point in workload.domain.distinct if point.label == label]
+        for label in workload.domain.axes
+    ]
+    entries = [points for points in entries if points]
+    tried = [*(points[len(points) // 2] for points in entries), *workload.baselines]
+    seconds = []
+    for point in tried:
+        decoded = _decode(workload, point, pool)
+        _score(workload, decoded[0].generation.text or "")
+        seconds.append(fmean(one.generation.seconds for one in decoded))
+        passes = decoded[0].generation.forward_passes
+        yield "Decoded", f"{point.label}: {seconds[-1]:.3g} s for an example, in {passes} passes"
+
+    options = workload.space.search
+    searched = fmean(seconds[: len(entries)], [len(points) for points in entries])
+    baselines = sum(seconds[len(entries) :]) * (options.examples + options.confirm)
+    hours = ((budget.search + budget.confirmation) * searched + baselines) * budget.samples / 3600
+    hours = min(hours, options.max_worker_hours or hours)
+    yield (
+        "Projected",
+        f"roughly {hours:.2g} worker-hours on {pool.conditions.device}, for the whole budget",
+    )
+
+
+def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Decoded]:
+    space = workload.space
+    problems = workload.problems["search"][: space.workers.batch_size]
+    seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in problems]
+    pool.submit(
+        None, Chunk(point.sampler, point.parameters, [p.token_ids for p in problems], seeds)
+    )
+    pool.poll()
+    ((_, outcome),) = pool.collect(timeout=0)
+    if isinstance(outcome, Failure):
+        raise RunError(f"'{point.label}' failed: {outcome.reason}")
+    return outcome
+
+
+def _score(workload: Workload, output: str) -> None:
+    task, example = workload.space.task, workload.problems["search"][0].example
+    try:
+        task.score(final_answer(task, output), example.reference)
+    except Exception as error:
+        raise RunError(f"Scoring example {example.name} failed: {describe_error(error)}") from error
+
+
+def _warn_of_other_conditions(stored: Mapping[str, Any], here: Mapping[str, Any]) -> None:
+    try:
+        check_setup(stored, here)
+    except InputError as error:
+        log.warning("A launch on this machine would be refused. %s", error)
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB"

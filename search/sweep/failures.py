@@ -1,0 +1,50 @@
+"""Tells a sweep in which nothing can run from one that has met a bad corner of its space."""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+
+from runners.common.errors import RunError
+from search.space.domain import Domain
+from search.strategies.trial import Trial
+
+_AT_THE_START = 8
+_IN_A_ROW = 200
+
+
+class FailureWatch:
+    def __init__(self, domain: Domain, failed_before: Collection[int]) -> None:
+        self._domain, self._failed_before = domain, failed_before
+        self._in_a_row = 0
+
+    def check(self, trial: Trial, trials: Sequence[Trial]) -> None:
+        """Raises if, with `trial` back, going on would only waste the workers."""
+        if not trial.error:
+            self._in_a_row = 0
+            return
+        # A resumed run retries its failures all together, which must not end it every time.
+        self._in_a_row += trial.number not in self._failed_before
+        if self._in_a_row >= _IN_A_ROW:
+            raise RunError(f"{_IN_A_ROW} trials in a row failed. The last: {trial.error}")
+        # By number, not by arrival: failures come back sooner than results do.
+        first = list(takewhile(lambda t: t.error, trials))
+        if len(first) >= _AT_THE_START and self._varied(first) and not _any_result(trials):
+            raise RunError(f"The first {len(first)} trials all failed. The last: {trial.error}")
+
+    def _varied(self, trials: Sequence[Trial]) -> bool:
+        """Whether no one sampler or value can be to blame, as it may at the start of a grid."""
+        for label, axes in self._domain.axes.items():
+            tried = [t.point.parameters for t in trials if t.point.label == label]
+            if not tried or any(self._one_of_several(label, name, tried) for name in axes):
+                return False
+        return True
+
+    def _one_of_several(self, label: str, name: str, tried: Sequence[dict[str, object]]) -> bool:
+        def differs(parameters: dict[str, object]) -> bool:
+            return parameters[name] != tried[0][name]
+
+        others = (point.parameters for point in self._domain.distinct if point.label == label)
+        return not any(map(differs, tried)) and any(map(differs, others))
+
+
+def _any_result(trials: Sequence[Trial]) -> bool:
+    return any(trial.examples for trial in trials)

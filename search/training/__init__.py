@@ -1,0 +1,1 @@
+"""The course of each `search train` command."""

@@ -1,0 +1,162 @@
+"""The examples in docs/extending.md, taken from the page itself, and how plugins are loaded."""
+
+import pickle
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import runners
+from runners import InputError
+from runners.common.plugins import Plugin
+from runners.generation import decode_batch
+from runners.samplers import SAMPLERS
+from search import load_run
+from search.space.load import load_space
+from search.space.workload import prepare_sweep
+from tests.support import DATA, ROOT, environment, run_search
+
+SMALL = [f"model={DATA / 'llada'}", "search.examples=2", "search.confirm=2", "workers.count=1"]
+
+
+def write_examples(folder):
+    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    for source, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", page, re.DOTALL):
+        (folder / name).write_text(source)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """Registries last as long as the process, and other tests list them."""
+    from runners.decoding.topologies import TOPOLOGIES
+    from runners.tasks import TASKS
+
+    tables = [t for r in (SAMPLERS, TOPOLOGIES, TASKS) for t in (r._entries, r._modules)]
+    before = [dict(table) for table in tables]
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)
+
+
+def test_the_examples_run_on_workers_and_an_edit_reuses_no_rows(tmp_path):
+    write_examples(tmp_path)
+
+    def launch():
+        run_search("launch", "mine.yaml", *(f"--set={s}" for s in SMALL), cwd=tmp_path)
+        run = load_run(tmp_path / "runs" / "mine")
+        assert not run.trials()["error"].any()
+        decodes = run.decodes().query("split == 'search'")
+        return [decodes[decodes["sampler"] == name] for name in ("entropy_bounded", "scan")]
+
+    bounded, scan = launch()
+    assert set(bounded["gamma"]) == {0.01, 0.1, 1.0}
+    assert set(scan["topology"]) == {"ripple", "sklansky"}
+    assert all(re.fullmatch("[a-z]{5}", name) for name in bounded["example"])
+    assert bounded["forward_passes"].min() > 2
+
+    plugin = tmp_path / "entropy_bounded.py"
+    plugin.write_text(plugin.read_text().replace("count = 1 +", "count = 8 +"))
+    edited, same_scan = launch()
+    assert list(edited["forward_passes"]) == [2] * len(bounded)
+    assert sorted(same_scan["seconds"]) == sorted(scan["seconds"])
+
+
+@pytest.mark.parametrize("gamma", [0.0, 1.0, 4.0, 1000.0])
+def test_the_entropy_bounded_sampler_follows_its_rule(tmp_path, llada, gamma):
+    Plugin.find("entropy_bounded.py", write_examples(tmp_path)).load()
+    prompt, length, mask = [5, 9, 33], 8, llada.info.mask_id
+
+    tokens, passes = torch.tensor([prompt + [mask] * length]), 0
+    positions = llada.network.encode_positions(torch.arange(tokens.shape[1])[None])
+    while masked := [p for p, token in enumerate(tokens[0]) if token == mask]:
+        logits = llada.network.logits(llada.network(tokens, positions))[0]
+        entropy = torch.distributions.Categorical(logits=logits).entropy().tolist()
+        ranked = sorted(masked, key=entropy.__getitem__)
+        prefixes = [[entropy[p] for p in ranked[:n]] for n in range(1, len(ranked) + 1)]
+        for position in ranked[: max(len(e) for e in prefixes if sum(e) - max(e) <= gamma)]:
+            tokens[0, position] = logits[position].argmax()
+        passes += 1
+
+    method = SAMPLERS.find("entropy_bounded")
+    settings = method.settings.parse({"gen_length": length, "gamma": gamma})
+    result, _ = decode_batch(llada, [prompt, [7] * 6], method, settings, [0, 0])
+    assert (result.token_ids, result.forward_passes) == (tokens[0, 3:].tolist(), passes)
+
+
+def test_editing_a_topology_or_a_task_changes_what_rows_are_stored_under(tmp_path):
+    def keys_after(name, old, new):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+        workload = prepare_sweep(load_space(tmp_path / "mine.yaml", SMALL))
+        configs = {p.parameters.get("topology"): p.config for p in workload.domain.points}
+        return configs["ripple"], configs["sklansky"], workload.problems["search"][0].scorer
+
+    write_examples(tmp_path)
+    first = keys_after("ripple.py", "", "")
+    second = keys_after("ripple.py", "target - 1", "0")
+    third = keys_after("reversal.py", "output.strip() == reference", "reference in output")
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False, True, True]
+    assert [a == b for a, b in zip(second, third, strict=True)] == [True, True, False]
+
+
+FILLER = """
+from runners.samplers import Settings, sampler
+from filler_helper import TOKEN
+
+class FillerSettings(Settings):
+    unused: int = 0
+
+@sampler("filler", FillerSettings)
+def decode(canvas, settings):
+    canvas.answer[:] = TOKEN
+"""
+
+
+def write_filler(folder, token):
+    (folder / "filler.py").write_text(FILLER)
+    (folder / "filler_helper.py").write_text("from filler_token import TOKEN")
+    (folder / "filler_token.py").write_text(f"TOKEN = {token}")
+    return Plugin.find("filler", folder)
+
+
+def test_editing_a_file_that_a_plugin_imports_gives_a_new_version(tmp_path, llada):
+    versions = set()
+    for token in (3, 4):
+        write_filler(tmp_path, token).load()
+        versions.add(SAMPLERS.find("filler").version)
+        assert runners.generate(llada, [1], "filler", gen_length=2).token_ids == [token, token]
+    assert len(versions) == 2
+
+
+def test_a_plugin_loads_in_another_process_after_its_files_have_changed(tmp_path):
+    plugin = write_filler(tmp_path, 3)
+    (tmp_path / "filler.py").write_text("# emptied while the sweep runs")
+    (tmp_path / "filler_token.py").unlink()
+    script = (
+        "import pickle, sys; pickle.load(sys.stdin.buffer).load()\n"
+        "print(sys.modules['filler_helper'].TOKEN)"
+    )
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, input=pickle.dumps(plugin), env=environment()) == b"3\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, r"Cannot read plugin .*bad\.py: No such file"),
+        ({"bad": "\n\ndef broken(:"}, r"SyntaxError.*line 3"),
+        ({"bad": "\nimport not_installed"}, r"bad\.py:2: ModuleNotFoundError"),
+        ({"bad": "raise SystemExit(0)"}, r"bad\.py:1: SystemExit"),
+        ({"bad": "import bad_helper", "bad_helper": "\n1 / 0"}, r"bad_helper\.py:2: ZeroDivision"),
+        ({"bad": "import random", "random": ""}, r"random\.py beside it has the name of another"),
+        ({"bad": "import runners.samplers as s\ns.topology('sklansky')(lambda n: [])"}, "already"),
+    ],
+)
+def test_a_broken_plugin_is_reported_with_its_cause(tmp_path, files, message):
+    for name, source in files.items():
+        (tmp_path / f"{name}.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        Plugin.find("bad.py", tmp_path).load()

@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from runners import InputError
+from search.bench.simulated_table import simulated_decodes
+from search.cli import app
+from search.replay.recorded import read_decodes, table_of
+from search.replay.simulation import DecodeTable, replay
+from search.stats.metrics import FIELDS
+
+
+@pytest.fixture(scope="module")
+def decodes():
+    frame = simulated_decodes(examples=24)
+    return frame.query("topology == 'sklansky' and cache_strategy == 'dfs'").reset_index(drop=True)
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def replayed(path, *options):
+    return json.loads(command("replay", path, "--budget", 400, "--format", "json", *options))
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random", "grid", "tpe", "nsga2"])
+def test_the_answer_is_within_budget_and_from_the_table(decodes, tmp_path, strategy):
+    decodes.to_csv(tmp_path / "table.csv", index=False)
+    answer = replayed(tmp_path / "table.csv", "--strategy", strategy)
+    assert set(answer) == {"decodes", "frontier"}
+    assert 400 - 24 < answer["decodes"] <= 400
+    assert 1 <= len(answer["frontier"]) <= 10
+    for setting in answer["frontier"]:
+        assert (decodes[list(setting)] == list(setting.values())).all(axis=1).sum() == 24
+
+
+def test_every_way_of_saving_a_table_gives_the_same_answer(decodes, tmp_path):
+    decodes = decodes.assign(seconds=decodes.seconds.round(4))
+    decodes.to_csv(tmp_path / "plain.csv", index=False)
+    decodes.to_csv(tmp_path / "packed.csv.gz", index=False)
+    decodes.to_parquet(tmp_path / "table.parquet")
+    spreadsheet = decodes.astype({"correct": int, "block_size": float}).rename(columns=str.title)
+    spreadsheet.to_csv(tmp_path / "sheet.csv", sep=";", encoding="utf-16", lineterminator="\r\n")
+    first, *others = (replayed(path) for path in sorted(tmp_path.iterdir()))
+    assert others == [first] * 3
+    assert replayed(tmp_path / "plain.csv", "--seed", 1) != first
+
+
+class Metered(np.ndarray):
+    """Notes each example whose results are taken out."""
+
+    def __getitem__(self, index):
+        if isinstance(index, np.ndarray) and index.dtype != bool:
+            self.paid.update(index.tolist())
+        return np.asarray(self)[index]
+
+
+def test_the_search_sees_only_the_rows_that_it_pays_for(decodes):
+    table = table_of(decodes)
+    metered = {config: rows.view(Metered) for config, rows in table.records.items()}
+    for rows in metered.values():
+        rows.paid = set()
+    (outcome,) = replay(DecodeTable(table.domain, metered), [300], "auto", seed=0)
+    assert sum(len(rows.paid) for rows in metered.values()) == outcome.decodes == 300
+
+    flattering = {"tokens": 999, "seconds": 0.001}
+    altered = {
+        config: np.array([flattering.get(name, 1.0) for name in FIELDS]) + np.zeros(rows.shape)
+        for config, rows in table.records.items()
+    }
+    for config, rows in metered.items():
+        altered[config][list(rows.paid)] = table.records[config][list(rows.paid)]
+    assert next(replay(DecodeTable(table.domain, altered), [300], "auto", seed=0)) == outcome
+
+
+def test_a_budget_beyond_the_table_finds_its_frontier(decodes):
+    table = table_of(decodes, only={"block_size": ["8"]})
+    (outcome,) = replay(table, [10**6], "auto", seed=0)
+    assert outcome.decodes <= 27 * 24
+    assert table.share_found(outcome.frontier) > 0.999
+
+
+def test_racing_beats_random_search_at_every_split():
+    table = table_of(simulated_decodes(seed=1, examples=128))
+
+    def found(strategy, examples=None):
+        outcomes = (next(replay(table, [1500], strategy, seed, examples)) for seed in range(3))
+        return np.mean([table.share_found(outcome.frontier) for outcome in outcomes])
+
+    assert found("auto") > max(found("random", examples) for examples in (8, 16, 32, 64))
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random"])
+def test_an_export_of_a_real_run_replays(finished_run, tmp_path, strategy):
+    command("export", finished_run.folder, "--examples", "-o", tmp_path / "table.csv.gz")
+    answer = replayed(tmp_path / "table.csv.gz", "--strategy", strategy, "--only", "sampler=scan")
+    assert {setting["sampler"] for setting in answer["frontier"]} == {"scan"}
+    assert all(type(setting["block_size"]) is int for setting in answer["frontier"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sampler,example,correct\n", "lacks the columns: tokens, seconds"),
+        ("sampler,example,correct,tokens,seconds\n", "no rows"),
+        (
+            "sampler,example,correct,tokens,seconds\n\nscan,0,maybe,1,1\n",
+            r"csv:3: correct .* 'maybe'",
+        ),
+        (
+            "sampler;example;correct;tokens;seconds\nscan;0;1;1;0,5\n",
+            "csv:2: seconds .* decimal point",
+        ),
+        ("sampler,example,correct,tokens,seconds\nscan,0,1,1\n", "csv:2: 4 cells"),
+    ],
+)
+def test_a_bad_table_names_the_line_and_cause(tmp_path, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        table_of(read_decodes(tmp_path / "table.csv"))

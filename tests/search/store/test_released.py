@@ -1,0 +1,99 @@
+"""Runs and keys that released versions wrote. Never write these fixtures again with newer code."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+import pytest
+import torch
+
+import search
+from runners.common.digests import decode_seed, digest
+from runners.models.checkpoint import Checkpoint
+from runners.models.hardware import device_name
+from runners.tasks import TASKS
+from search.space.layers import shipped_spaces
+from search.space.load import load_space
+from search.space.workload import prepare_sweep
+from tests.support import DATA, run_search
+
+RELEASED = DATA / "released" / "format1"
+KEYS = json.loads((RELEASED / "keys.json").read_text())
+RUNS = ["raced", "plugin", "dflash"]
+
+
+def copy_run(name, folder):
+    """A copy that passes for having been timed on this machine, so that it may resume here."""
+    folder = shutil.copytree(RELEASED / name, folder / name)
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
+        database.execute(
+            "UPDATE dllm_setups SET description = json_set(description, '$.device', ?)",
+            [device_name(torch.device("cpu"))],
+        )
+    return folder
+
+
+def assert_reads_whole(folder):
+    """Later releases may add columns, but each released one keeps its values."""
+    run = search.load_run(folder)
+    for table in ("results", "trials", "decodes"):
+        expected = pd.read_parquet(folder / f"{table}.parquet")
+        found = getattr(run, table)()[expected.columns]
+        found, expected = (t.astype(object).where(t.notna(), None) for t in (found, expected))
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_reads_whole_and_is_left_unchanged(name, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / name)
+    assert_reads_whole(folder)
+    run_search("report", folder)
+    assert (folder / "study.db").read_bytes() == (RELEASED / name / "study.db").read_bytes()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_resumes_without_decoding(name, tmp_path):
+    folder = copy_run(name, tmp_path)
+    counts = "SELECT count(*), (SELECT count(*) FROM dllm_studies) FROM dllm_decodes"
+
+    def count():
+        with closing(sqlite3.connect(folder / "study.db")) as database:
+            return database.execute(counts).fetchone()
+
+    before = count()
+    run_search("launch", folder / "space.yaml", "--out", folder, "--set=model.device=cpu")
+    assert count() == before
+    assert_reads_whole(folder)
+
+
+@pytest.mark.parametrize("name", KEYS["spaces"])
+def test_a_shipped_space_keeps_its_keys(name):
+    workload = prepare_sweep(load_space(name))
+    assert KEYS["spaces"][name] == {
+        "study_key": workload.study_key,
+        "search_key": workload.search_key,
+        "setup": workload.setup,
+        "configs": digest([p.config for p in [*workload.domain.points, *workload.baselines]]),
+    }
+
+
+@pytest.mark.parametrize("name", KEYS["configs"])
+def test_a_sampler_keeps_the_digest_of_its_defaults(name):
+    entry = "{drafter: builtin}" if name == "dflash" else "{}"
+    space = load_space(None, ["model=builtin", "task=arithmetic", f"samplers.{name}={entry}"])
+    (entry,) = [*space.samplers, *space.baselines]
+    assert entry.point({}, lambda settings: None).config == KEYS["configs"][name]
+
+
+def test_protocols_seeds_weights_and_names_stay():
+    assert {name: TASKS[name]().protocol() for name in KEYS["protocols"]} == KEYS["protocols"]
+    assert [[given, decode_seed(*given)] for given, _ in KEYS["seeds"]] == KEYS["seeds"]
+    assert {n: Checkpoint.find(DATA / n).identity() for n in KEYS["weights"]} == KEYS["weights"]
+    assert set(KEYS["shipped"]) <= set(shipped_spaces())
+
+
+def test_an_evaluation_keeps_its_default_folder(tmp_path):
+    run_search("eval", "--sampler", "llada", "--examples", 1, cwd=tmp_path)
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["eval-arithmetic-c21a6e19"]

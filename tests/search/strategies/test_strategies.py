@@ -1,0 +1,156 @@
+"""Every strategy, driven by hand with work in flight, on made-up decodes."""
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from search.space.load import load_space
+from search.stats.metrics import METRICS
+from search.strategies import STRATEGIES
+from search.strategies.searcher import Searcher
+from search.strategies.trial import Constraint
+from search.sweep.budget import plan_budget
+
+GRID = ["samplers.scan={threshold: [0.3, 0.6, 0.9], block_size: [8, 16], merge_steps: [0.5, 1]}"]
+CONDITIONAL = [
+    "samplers.scan={threshold: {low: 0.1, high: 1}, block_size: {low: 2, high: 16}}",
+    "samplers.fast_dllm={threshold: {low: 0.1, high: 1, log: true}, cache: [none, dual]}",
+]
+
+
+def searcher_for(strategy, samplers, *overrides, restored=(), **goal):
+    basics = ["model=builtin", "task=arithmetic", f"search.strategy={strategy}"]
+    space = load_space(None, [*basics, *samplers, *overrides])
+    domain = space.domain()
+    return Searcher(strategy, domain, replace(plan_budget(space, domain).goal, **goal), restored)
+
+
+def decodes(point, count):
+    """A higher threshold is more accurate and slower. Blocks under 16 are simply worse."""
+    threshold, size = point.parameters["threshold"], point.parameters["block_size"]
+    difficulty = np.random.default_rng(0).random(count)
+    correct = difficulty < threshold * min(size, 16) / 16
+    seconds = (0.2 + threshold) * (1 + difficulty / 10) * (2 if size < 16 else 1)
+    return np.stack(np.broadcast_arrays(correct, 40.0, seconds, 10.0, size), -1)[:, None]
+
+
+def drive(searcher, budget=np.inf, workers=3, fails=lambda point: False):
+    """Returns how many requests were in flight after each refill."""
+    flying, depths = deque(), []
+    while True:
+        while len(flying) < workers and (trial := searcher.next(budget - searcher.ordered)):
+            assert trial not in flying
+            assert trial.examples < trial.requested <= searcher.goal.examples
+            flying.append(trial)
+        if not flying:
+            return depths
+        depths.append(len(flying))
+        trial = flying.popleft()
+        if fails(trial.point):
+            searcher.fail(trial, "out of memory")
+        else:
+            searcher.report(trial, decodes(trial.point, trial.requested))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_small_space_is_exhausted_with_no_repeats(strategy):
+    searcher = searcher_for(strategy, GRID, "search.trials=100")
+    drive(searcher)
+    assert len(searcher.trials) == len({trial.point.config for trial in searcher.trials}) == 12
+    assert {trial.point.parameters["block_size"] for trial in searcher.finalists()} == {16}
+
+
+def test_a_grid_small_enough_is_confirmed_whole():
+    searcher = searcher_for("grid", GRID, "search.finalists=12")
+    drive(searcher)
+    assert searcher.finalists() == searcher.trials
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random", "tpe", "nsga2", "gp"])
+def test_ranges_and_several_samplers(strategy):
+    searcher = searcher_for(strategy, CONDITIONAL, "search.trials=14")
+    drive(searcher)
+    points = [trial.point for trial in searcher.trials]
+    assert len({point.config for point in points}) == len(points) == 14
+    assert {point.sampler for point in points} == {"scan", "fast_dllm"}
+    assert all(0.1 <= point.parameters["threshold"] <= 1 for point in points)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_failures_do_not_count_as_trials_and_are_never_finalists(strategy):
+    searcher = searcher_for(strategy, GRID, "search.trials=6")
+    drive(searcher, fails=lambda point: point.parameters["threshold"] == 0.3)
+    assert sum(not trial.error for trial in searcher.trials) == 6
+    assert searcher.finalists()
+    assert not any(trial.error for trial in searcher.finalists())
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_restored_search_repeats_nothing(strategy):
+    first = searcher_for(strategy, GRID, "search.trials=5")
+    drive(first)
+    cut_short = [(t.point, t.records[: t.examples * (t.number % 3) // 2]) for t in first.trials]
+    second = searcher_for(strategy, GRID, "search.trials=9", restored=cut_short)
+    drive(second)
+    assert len({trial.point.config for trial in second.trials}) == len(second.trials) == 9
+    assert all(trial.examples for trial in second.trials)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random", "tpe"])
+def test_the_budget_holds_with_work_in_flight(strategy):
+    searcher = searcher_for(strategy, CONDITIONAL, trials=None)
+    drive(searcher, budget=333)
+    assert 333 - 32 < sum(trial.examples for trial in searcher.trials) == searcher.ordered <= 333
+
+
+@pytest.mark.parametrize(
+    "objectives", ["[accuracy]", "[accuracy, seconds_per_example, peak_memory]"]
+)
+@pytest.mark.parametrize("strategy", ["auto", "tpe"])
+def test_one_objective_or_three(strategy, objectives):
+    searcher = searcher_for(strategy, GRID, f"objectives={objectives}")
+    drive(searcher)
+    chosen = {
+        (t.point.parameters["threshold"], t.point.parameters["block_size"])
+        for t in searcher.finalists()
+    }
+    assert (0.9, 16) in chosen
+
+
+def test_racing_stops_poor_settings_early_and_takes_up_paused_ones():
+    searcher = searcher_for("auto", GRID, "search.examples=128")
+    drive(searcher)
+    spent = dict.fromkeys((8, 16), 0)
+    for trial in searcher.trials:
+        spent[trial.point.parameters["block_size"]] += trial.examples
+    assert spent[16] > 3 * spent[8]
+
+
+def test_racing_keeps_many_workers_busy():
+    searcher = searcher_for("auto", CONDITIONAL, trials=None)
+    depths = drive(searcher, budget=1200, workers=32)
+    assert set(depths[:-32]) == {32}
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [Constraint(METRICS["accuracy"], low=0.7), Constraint(METRICS["peak_memory"], high=9)],
+)
+def test_constraints_steer_racing(constraint):
+    def feasible_share(constraints):
+        searcher = searcher_for("auto", CONDITIONAL, trials=None, constraints=constraints)
+        drive(searcher, budget=1000)
+        meets = [
+            t
+            for t in searcher.trials
+            if constraint.excess(constraint.metric.value(decodes(t.point, 999))) <= 0.05
+        ]
+        return sum(trial.examples for trial in meets) / 1000, set(searcher.finalists()) <= set(
+            meets
+        )
+
+    (steered, all_feasible), (free, _) = feasible_share([constraint]), feasible_share([])
+    assert all_feasible
+    assert steered > free + 0.1
