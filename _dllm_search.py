@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runners.workers.worker import Chunk, Decoded, Failure, Host, Setup
+    from runners.workers.messages import Chunk, Host, Outcome, Setup
 
 
 class _OurPackages:
@@ -46,7 +46,7 @@ class Actor:
 
         self._worker = Worker(setup)
 
-    def decode(self, chunk: "Chunk") -> "list[Decoded] | Failure":
+    def decode(self, chunk: "Chunk") -> "Outcome":
         return self._worker.decode(chunk)
 
 

@@ -1,27 +1,17 @@
 """Names and numbers as readers should see them."""
 
-import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dashboards.terms import Role, State
+
 STATES = {
-    "COMPLETE": "complete",
-    "PRUNED": "stopped early",
-    "RUNNING": "unfinished",
-    "FAIL": "failed",
-}
-_METRICS = {
-    "accuracy": "Accuracy",
-    "tokens_per_second": "Tokens per second",
-    "seconds_per_example": "Seconds per example",
-    "forward_passes": "Forward passes",
-    "tokens_per_pass": "Tokens per pass",
-    "peak_memory": "Peak memory",
-    "acceptance_length": "Acceptance length",
-    "draft_seconds": "Draft seconds",
-    "verify_seconds": "Verify seconds",
+    State.COMPLETE: "complete",
+    State.PRUNED: "stopped early",
+    State.RUNNING: "unfinished",
+    State.FAIL: "failed",
 }
 _WORDS = {
     "brent_kung": "Brent-Kung",
@@ -41,20 +31,6 @@ _WORDS = {
 _PARAMETERS = {"gen_length": "Length", "label": "Sampler", "cfg_scale": "CFG scale"}
 
 
-def metric_label(name: str) -> str:
-    return _METRICS.get(name, name)
-
-
-def axis_label(metric: str) -> str:
-    unit = " (%)" if is_share(metric) else " (GiB)" if metric == "peak_memory" else ""
-    return metric_label(metric) + unit
-
-
-def axis_scale(metric: str) -> float:
-    """What turns a stored value into the unit of `axis_label`."""
-    return 100 if is_share(metric) else 2**-30 if metric == "peak_memory" else 1
-
-
 def parameter_label(name: str) -> str:
     return _PARAMETERS.get(name, name.replace("_", " ").capitalize())
 
@@ -65,22 +41,6 @@ def value_label(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return _WORDS.get(value, str(value))
-
-
-def is_share(metric: str) -> bool:
-    return metric == "accuracy" or metric.startswith("pass@")
-
-
-def format_value(metric: str, value: float) -> str:
-    if math.isnan(value):
-        return "-"
-    if is_share(metric):
-        return f"{value:.1%}"
-    if metric == "accuracy_difference":
-        return f"{value * 100:+.1f}"
-    if metric == "peak_memory":
-        return f"{value / 2**30:.2f} GiB"
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
 def count_range(counts: Iterable[int]) -> str:
@@ -104,7 +64,7 @@ def wrapped(text: str, width: int) -> str:
 
 
 def row_name(row: Mapping[Any, Any]) -> str:
-    if row["role"] == "baseline":
+    if row["role"] == Role.BASELINE:
         return f"the baseline '{row['label']}'"
     return f"trial {row['trial']} ({row['label']})"
 

@@ -14,14 +14,7 @@ from dashboards.figures.parallel import parallel_chart
 from dashboards.figures.pareto import pareto_chart
 from dashboards.figures.progress import progress_chart
 from dashboards.figures.sensitivity import sensitivity_chart
-from dashboards.labels import (
-    STATES,
-    axis_label,
-    axis_scale,
-    metric_label,
-    parameter_label,
-    value_label,
-)
+from dashboards.labels import STATES, parameter_label, value_label
 from dashboards.render.chart import CannotShow, Chart
 from dashboards.render.pages import render_page
 from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
@@ -51,7 +44,7 @@ def report_page(view: RunView, evidence: Evidence) -> str:
     return render_page(
         "report.html",
         view=view,
-        gains=_gains(chosen) if chosen else {},
+        gains=_gains(view, chosen) if chosen else {},
         settings=describe_settings(view, chosen) if chosen else "",
         space_file=evidence.space_file,
         charts=charts,
@@ -87,14 +80,18 @@ def _charts(view: RunView, evidence: Evidence) -> tuple[list[Chart], dict[str, s
     return charts, left_out
 
 
-def _gains(row: Mapping[Any, Any]) -> dict[str, Cell]:
+def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
     titles = {
         "accuracy": "Accuracy",
         "accuracy_difference": "Points against the baseline",
         "speedup": "Speed-up",
-        **{name: metric_label(name) for name in ("tokens_per_second", "seconds_per_example")},
+        **{name: view.metrics[name].label for name in ("tokens_per_second", "seconds_per_example")},
     }
-    cells = {title: interval_cell(row, name) for name, title in titles.items() if name in row}
+    cells = {
+        title: interval_cell(row, view.quantity(name))
+        for name, title in titles.items()
+        if name in row
+    }
     # The first baseline's comparisons with itself have no interval, and say nothing.
     return {title: cell for title, cell in cells.items() if cell.detail}
 
@@ -116,7 +113,7 @@ def _trial_columns(view: RunView) -> list[dict[str, Any]]:
     columns["Examples"] = trials["examples"]
     metrics = dict.fromkeys([*view.objectives, *view.trade_off, "seconds_per_example"])
     scores = {
-        axis_label(name): (trials[name] * axis_scale(name)).round(6)
+        view.metrics[name].axis_label: (trials[name] * view.metrics[name].scale).round(6)
         for name in [*metrics, "forward_passes"]
     }
     return [

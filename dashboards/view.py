@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import counted, is_share, value_label
+from dashboards.labels import counted, value_label
+from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State
 
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
 
@@ -23,6 +24,8 @@ class MeasuredOn:
     dtype: str
     batch_size: int
     compiled: bool = False
+    short_batches: bool = False
+    """Whether some decodes are from format 1, which did not fill a short batch."""
 
     @property
     def model_name(self) -> str:
@@ -41,9 +44,8 @@ class MeasuredOn:
 
     @property
     def hardware(self) -> str:
-        return (
-            f"{self.device}, {self.dtype}, batch {self.batch_size}" + ", compiled" * self.compiled
-        )
+        batch = f"batch {'up to ' * self.short_batches}{self.batch_size}"
+        return f"{self.device}, {self.dtype}, {batch}" + ", compiled" * self.compiled
 
     def caption(self, examples: str) -> str:
         return " · ".join([self.model_name, self.task_name, examples, self.hardware])
@@ -57,14 +59,13 @@ class MeasuredOn:
 @dataclass(frozen=True)
 class RunView:
     name: str
-    phase: str
+    phase: Phase
     conditions: MeasuredOn
     weights: str
     """A hub model's id and commit, or a digest of a folder's files."""
     objectives: Sequence[str]
-    metrics: Sequence[str]
-    maximised: Sequence[str]
-    """The metrics of which more is better."""
+    metrics: Mapping[str, Quantity]
+    """Those that were measured, by name."""
     searched: Mapping[str, Sequence[str]]
     """The searched parameters under each label."""
     parameters: Sequence[str]
@@ -80,20 +81,27 @@ class RunView:
     space: Mapping[str, Any]
     provenance: Mapping[str, Any]
 
+    def quantity(self, column: str) -> Quantity:
+        return COMPARISONS.get(column) or self.metrics[column]
+
+    @property
+    def maximised(self) -> list[str]:
+        return [name for name, metric in self.metrics.items() if metric.maximise]
+
     @property
     def searched_parameters(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.searched.values() for name in names))
 
     @property
     def measured_trials(self) -> pd.DataFrame:
-        return self.trials[self.trials["examples"].gt(0) & self.trials["state"].ne("FAIL")]
+        return self.trials[self.trials["examples"].gt(0) & self.trials["state"].ne(State.FAIL)]
 
     @property
     def frontier_and_baselines(self) -> pd.DataFrame:
-        """With the recommended setting, which a rule on other metrics may find off the frontier."""
+        """The frontier, the baselines, and the recommended setting even if that is off it."""
         results = self.results
         shown = results["on_frontier"].astype(bool) | results["recommended"]
-        return results[shown | results["role"].ne("finalist")]
+        return results[shown | results["role"].ne(Role.FINALIST)]
 
     @property
     def scored(self) -> bool:
@@ -123,14 +131,18 @@ class RunView:
     def trade_off(self) -> tuple[str, str]:
         """The cost and the quality to draw, unless others are asked for."""
         names = list(dict.fromkeys([*self.objectives, *self.metrics]))
-        cost = next(name for name in names if not is_share(name))
-        others = sorted((name for name in names if name != cost), key=is_share, reverse=True)
+        cost = next(name for name in names if not self.metrics[name].is_share)
+        others = sorted(
+            (name for name in names if name != cost),
+            key=lambda name: self.metrics[name].is_share,
+            reverse=True,
+        )
         return cost, others[0]
 
     @property
     def ranked_finalists(self) -> pd.DataFrame:
         """The recommended one first, then by the first objective."""
-        finalists = self.results[self.results["role"] == "finalist"]
+        finalists = self.results[self.results["role"] == Role.FINALIST]
         return finalists.sort_values("recommended", ascending=False, kind="stable")
 
     @property
@@ -140,12 +152,12 @@ class RunView:
         return dict(self.space["model"]) | ({"revision": commit} if commit else {})
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        """For CSV and JSON, which have no caption."""
+        """The table with the model, task and device as columns, for formats with no caption."""
         return self.conditions.labelled(table)
 
     @property
     def caption(self) -> str:
-        """Goes with every table and figure, so that none can pass for another model's."""
+        """The model, task, examples and device, so that no number can pass for another model's."""
         if self.results.empty:
             return self.search_caption
         counts, split = self.results["examples"], self.results["split"].iloc[0]
@@ -155,7 +167,7 @@ class RunView:
 
     @property
     def search_caption(self) -> str:
-        """For what is drawn from all trials, and not from the finalists."""
+        """The caption of what is drawn from all trials, and not from the finalists."""
         counts = self.measured_trials["examples"]
         if counts.empty:
             return self.conditions.caption("no examples yet")

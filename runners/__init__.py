@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from runners.common.errors import InputError, RunError
+from runners.common.records import Extra, Generation
 
 if TYPE_CHECKING:
-    from runners.generation import Generation, generate
+    from runners.generation import generate
     from runners.models.model import load_model
     from runners.tasks import score
 
-__all__ = ["Generation", "InputError", "RunError", "generate", "load_model", "score"]
+__all__ = ["Extra", "Generation", "InputError", "RunError", "generate", "load_model", "score"]
 
 # Imported on first use, so that reading a run never pays for torch.
 _HOMES = {
-    "Generation": "runners.generation",
     "generate": "runners.generation",
     "load_model": "runners.models.model",
     "score": "runners.tasks",

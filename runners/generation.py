@@ -1,39 +1,19 @@
 """Runs a sampler on prompts, and times it."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from runners.common.errors import InputError, RunError
+from runners.common.records import Generation, by_column
 from runners.decoding.canvas import Canvas, Observer
 from runners.decoding.speculative import Continuation
-from runners.models.hardware import clock
+from runners.models.device import clock
 from runners.models.model import Model
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
 from runners.samplers.causal_settings import CausalSettings
-
-
-@dataclass(frozen=True)
-class Generation:
-    token_ids: list[int]
-    """Every new position, uncut."""
-    text: str | None
-    """The answer, up to its end; None if the model has no tokenizer."""
-    tokens: int
-    """The length of the answer, up to its end."""
-    forward_passes: int
-    global_passes: int
-    """The passes that fed the whole sequence."""
-    seconds: float
-    """The sampler's wall time. Rows of a batch share it equally."""
-    acceptance_lengths: list[int] | None = None
-    """On a causal model, the tokens that each pass after the prompt's yielded."""
-    draft_seconds: float | None = None
-    verify_seconds: float | None = None
-    """On a causal model, the time in the passes after the prompt's."""
 
 
 def generate(
@@ -72,6 +52,7 @@ def decode_batch(
     stops: Sequence[str] = (),
     observer: Observer | None = None,
 ) -> list[Generation]:
+    """Decode `prompts` together, timing only the sampler."""
     info = model.info
     check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
@@ -87,14 +68,29 @@ def decode_batch(
         sampler.decode(canvas, settings)
         seconds = (clock(model.device) - started) / len(prompts)
 
-    generations = []
+    generations, reported = [], _by_row(canvas.reported, len(prompts))
     for row, ids in enumerate(canvas.answer.tolist()):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
         text, tokens = _answer(model, ids, info.end_ids, stops)
-        full, cached = canvas.full_passes[row], canvas.cached_passes[row]
-        generations.append(Generation(ids, text, tokens, full + cached, full, seconds))
+        extras = by_column(sampler.extras, reported[row])
+        generations.append(
+            Generation(ids, text, tokens, canvas.passes.of_row(row), seconds, extras)
+        )
     return generations
+
+
+def _by_row(reported: Mapping[str, Any], rows: int) -> list[dict[str, float]]:
+    columns = {
+        name: torch.as_tensor(values, dtype=torch.float64, device="cpu").flatten().tolist()
+        for name, values in reported.items()
+    }
+    for name, values in columns.items():
+        if len(values) not in (1, rows):
+            raise RunError(f"The extra '{name}' has {len(values)} values, for a batch of {rows}.")
+    return [
+        {name: values[row % len(values)] for name, values in columns.items()} for row in range(rows)
+    ]
 
 
 def _continue(
@@ -106,19 +102,17 @@ def _continue(
     stops: Sequence[str],
 ) -> Generation:
     started = clock(model.device)
-    state = Continuation(model, prompt, settings, seed, stops)
+    state = Continuation(model, prompt, settings.sampling(model.info), seed, stops)
     sampler.decode(state, settings)
     seconds = clock(model.device) - started
     ends = model.info.end_ids | settings.stop_ids(model.info)
     return Generation(
         state.tokens,
         *_answer(model, state.tokens, ends, stops),
-        forward_passes=1 + len(state.acceptance_lengths),
-        global_passes=1,
-        seconds=seconds,
-        acceptance_lengths=state.acceptance_lengths,
-        draft_seconds=state.drafting.seconds(),
-        verify_seconds=state.verifying.seconds(),
+        state.passes.of_row(0),
+        seconds,
+        by_column(sampler.extras, state.extras()),
+        state.acceptance_lengths,
     )
 
 

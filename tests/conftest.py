@@ -64,3 +64,18 @@ def hub(tmp_path):
     (tmp_path / "hub_home").mkdir()
     with closing(Hub(tmp_path / "hub_home")) as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """Registries last as long as the process, and other tests list them."""
+    from runners.decoding.topologies import TOPOLOGIES
+    from runners.samplers import SAMPLERS
+    from runners.tasks import TASKS
+
+    tables = [t for r in (SAMPLERS, TOPOLOGIES, TASKS) for t in (r._entries, r._modules)]
+    before = [dict(table) for table in tables]
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)

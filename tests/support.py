@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 BENCHMARKS = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "search"]
+IN_PROCESS = "--set=workers.ray=false"
+"""For a launch in which Ray is not the subject."""
 
 needs_benchmarks = pytest.mark.skipif(
     not BENCHMARKS.is_dir(), reason="the benchmark files are not at ../shared/data"

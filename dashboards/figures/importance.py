@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import Factor, factors, sampling_caveat
-from dashboards.labels import metric_label, shortened
+from dashboards.labels import shortened
 from dashboards.render.chart import (
     COLOURS,
     Axis,
@@ -20,6 +20,7 @@ from dashboards.render.chart import (
     Texts,
     category_axis,
 )
+from dashboards.terms import Quantity
 from dashboards.view import RunView
 
 _REST = "Interactions and noise"
@@ -31,7 +32,12 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     by_label: dict[str, list[Factor]] = {}
     for factor in factors(view):
         by_label.setdefault(factor.label, []).append(factor)
-    usable = [own for own in by_label.values() if all(_spare_trials([f]) > 0 for f in own)]
+    usable = [
+        own
+        for own in by_label.values()
+        if all(_spare_trials([f]) > 0 for f in own)
+        and view.trials.loc[own[0].levels.index, list(metrics)].notna().all(axis=None)
+    ]
     if not usable:
         raise CannotShow("There are too few trials to tell an effect from noise.")
     tables = [_table(view, own, metrics) for own in usable]
@@ -40,7 +46,10 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         view
     )
     rows = [
-        [_panel(table, name, name == metrics[0], table is tables[-1]) for name in metrics]
+        [
+            _panel(table, view.metrics[name], name == metrics[0], table is tables[-1])
+            for name in metrics
+        ]
         for table in tables
     ]
     data = pd.concat(tables).melt(["label", "parameter", "trials"], metrics, "metric", "share")
@@ -111,11 +120,11 @@ def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> p
     return table.assign(label=varied[0].label, trials=len(trials))
 
 
-def _panel(table: pd.DataFrame, metric: str, named: bool, is_last: bool) -> Panel:
-    percent = table[metric] * 100
+def _panel(table: pd.DataFrame, metric: Quantity, named: bool, is_last: bool) -> Panel:
+    percent = table[metric.name] * 100
     y = category_axis("", [shortened(title, 28) for title in table["title"]], downwards=True)
     ticks: dict[float, str] = {tick: str(tick) for tick in (0, 50, 100)}
     x = Axis("Variance (%)" if is_last else "", (0, 125), ticks, numbered=is_last)
     bars = Bars(percent, [COLOURS[0]] * (len(table) - 1) + ["#bbbbbb"])
     texts = Texts(percent, range(len(table)), [f"{value:.0f}" for value in percent])
-    return Panel(x, replace(y, numbered=named), [bars, texts], metric_label(metric))
+    return Panel(x, replace(y, numbered=named), [bars, texts], metric.label)

@@ -8,15 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import as_levels, factors, sample_of
-from dashboards.labels import (
-    axis_label,
-    axis_scale,
-    format_value,
-    metric_label,
-    parameter_label,
-    shortened,
-    wrapped,
-)
+from dashboards.labels import parameter_label, shortened, wrapped
 from dashboards.render.chart import (
     INK,
     RAMP,
@@ -31,6 +23,7 @@ from dashboards.render.chart import (
     joined,
 )
 from dashboards.tables.display import describe_settings
+from dashboards.terms import Quantity
 from dashboards.view import RunView
 
 _MOST_LINES = 400
@@ -47,13 +40,16 @@ class _Coordinate:
 
 
 def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
-    """Lines are coloured by the first of `metrics`."""
-    trials = view.measured_trials
+    """A line for each trial, coloured by the first of `metrics`."""
+    trials = view.measured_trials.dropna(subset=list(metrics))
     names = dict.fromkeys(["label", *(factor.parameter for factor in factors(view))])
     varied = [
         _of_parameter(trials[name]) for name in names if trials[name].nunique(dropna=False) > 1
     ]
-    coordinates = [*varied, *(_of_metric(trials[metric]) for metric in reversed(metrics))]
+    coordinates = [
+        *varied,
+        *(_of_metric(view.metrics[metric], trials[metric]) for metric in reversed(metrics)),
+    ]
     heights = pd.concat([c.heights for c in coordinates], axis=1)
     chosen = trials["trial"].isin(view.results.loc[view.results["recommended"], "trial"].dropna())
     drawn = sample_of(trials, _MOST_LINES)
@@ -106,11 +102,11 @@ def _of_parameter(values: "pd.Series") -> _Coordinate:
     return _Coordinate(parameter_label(str(values.name)), levels.codes / steps + spread, ticks)
 
 
-def _of_metric(values: "pd.Series[float]") -> _Coordinate:
-    metric, low, span = str(values.name), values.min(), values.max() - values.min()
-    ticks = {at: (low + at * span) * axis_scale(metric) for at in ((0, 0.5, 1) if span else (0.0,))}
+def _of_metric(metric: Quantity, values: "pd.Series[float]") -> _Coordinate:
+    low, span = values.min(), values.max() - values.min()
+    ticks = {at: (low + at * span) * metric.scale for at in ((0, 0.5, 1) if span else (0.0,))}
     names = {at: f"{value:,.0f}" if value >= 10 else f"{value:.2g}" for at, value in ticks.items()}
-    return _Coordinate(axis_label(metric), (values - low) / (span or 1), names)
+    return _Coordinate(metric.axis_label, (values - low) / (span or 1), names)
 
 
 def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, str, pd.DataFrame]]:
@@ -118,12 +114,16 @@ def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, 
     ranks = trials[metric].rank(method="max", pct=True, ascending=metric in view.maximised)
     bands = []
     for band, rows in trials.groupby(np.ceil(ranks * len(_BAND_COLOURS)).astype(int)):
-        ends = (format_value(metric, end) for end in (rows[metric].min(), rows[metric].max()))
-        name = f"{metric_label(metric)} {' to '.join(dict.fromkeys(ends))}"
+        ends = (
+            view.metrics[metric].format(end) for end in (rows[metric].min(), rows[metric].max())
+        )
+        name = f"{view.metrics[metric].label} {' to '.join(dict.fromkeys(ends))}"
         bands.append((name, _BAND_COLOURS[int(str(band)) - 1], rows))
     return bands
 
 
 def _hover(view: RunView, row: Mapping[Any, Any], metrics: Sequence[str]) -> str:
-    scores = [f"{metric_label(name)}: {format_value(name, row[name])}" for name in metrics]
+    scores = [
+        f"{view.metrics[name].label}: {view.metrics[name].format(row[name])}" for name in metrics
+    ]
     return "\n".join([f"Trial {row['trial']}", *scores, *describe_settings(view, row).split(", ")])

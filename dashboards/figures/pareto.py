@@ -10,15 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import as_levels, level_styles
-from dashboards.labels import (
-    axis_label,
-    axis_scale,
-    count_range,
-    format_value,
-    is_share,
-    metric_label,
-    parameter_label,
-)
+from dashboards.labels import count_range, parameter_label
 from dashboards.render.chart import (
     GREY,
     INK,
@@ -33,14 +25,15 @@ from dashboards.render.chart import (
     number_axis,
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
+from dashboards.terms import Quantity, Role, State
 from dashboards.view import RunView
 
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
 _MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
 _BASELINE, _BOUND, _FRONTIER = "Baseline", "Bound", "Frontier of the search"
-_BY_ROLE = {"baseline": _BASELINE, "bound": _BOUND}
+_BY_ROLE = {Role.BASELINE: _BASELINE, Role.BOUND: _BOUND}
 _BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
-_BY_STATE = {"COMPLETE": _MEASURED, "PRUNED": _STOPPED, "RUNNING": _UNFINISHED}
+_BY_STATE = {State.COMPLETE: _MEASURED, State.PRUNED: _STOPPED, State.RUNNING: _UNFINISHED}
 _LOOKS = {  # from the bottom layer to the top
     _UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
     _STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
@@ -68,7 +61,7 @@ def pareto_chart(
 ) -> Chart:
     """`runs` are by the names to show. `colour` is a parameter, `label`, `sampler` or `run`."""
     views = list(runs.values())
-    x, y = metrics or views[0].trade_off
+    x, y = (views[0].metrics[name] for name in metrics or views[0].trade_off)
     colour = colour or ("run" if len(runs) > 1 else _default_colour(views[0]))
     points = pd.concat(
         [_points(view, x, y).assign(run=name) for name, view in runs.items()], ignore_index=True
@@ -97,7 +90,7 @@ def pareto_chart(
         legend["Recommended"] = replace(_STAR, size=8)
     marks: list[Mark] = [*frontiers, *layers]
     return Chart(
-        title=f"{metric_label(y)} against {metric_label(x).lower()}",
+        title=f"{y.label} against {x.label.lower()}",
         rows=[[Panel(_axis(points, x), _axis(points, y), marks)]],
         height=3.3,
         narrow_height=2.4,
@@ -124,7 +117,7 @@ def _group_name(colour: str, level: str) -> str:
     return level if speaks_for_itself else f"{parameter_label(colour)} {level}"
 
 
-def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
+def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     """A row for each setting, from its best measurement."""
     results, trials = view.results, view.measured_trials
     trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
@@ -133,61 +126,67 @@ def _points(view: RunView, x: str, y: str) -> pd.DataFrame:
         [results.assign(kind=kinds), trials.assign(kind=trials["state"].map(_BY_STATE))],
         ignore_index=True,
     )
-    measures = [name + end for name in (x, y) for end in ("", "_low", "_high")]
+    measures = [q.name + end for q in (x, y) for end in ("", "_low", "_high")]
     kept = ["kind", "role", "trial", "label", "sampler", *view.parameters, "examples", *measures]
-    contends = points["role"].eq("finalist") & points["feasible"].eq(True)
+    contends = (
+        points["role"].eq(Role.FINALIST)
+        & points["feasible"].eq(True)
+        & points[[x.name, y.name]].notna().all(axis=1)
+    )
     table = points.reindex(columns=list(dict.fromkeys(kept)))
     table["on_frontier"] = False
     if contends.any():  # on these two metrics, which need not be the objectives
         table.loc[contends, "on_frontier"] = moocore.is_nondominated(
-            table.loc[contends, [x, y]].to_numpy(float),
-            maximise=[x in view.maximised, y in view.maximised],
+            table.loc[contends, [x.name, y.name]].to_numpy(float),
+            maximise=[x.maximise, y.maximise],
             keep_weakly=True,
         )
     table["recommended"] = points["recommended"].eq(True)
-    return view.labelled(table[table["kind"].ne(_BOUND) | table[[x, y]].notna().all(axis=1)])
+    return view.labelled(table.dropna(subset=[x.name, y.name]))
 
 
-def _thinned(points: pd.DataFrame, x: str, y: str) -> pd.DataFrame:
+def _thinned(points: pd.DataFrame, x: Quantity, y: Quantity) -> pd.DataFrame:
     """Of trials that would cover one another, one each: a browser cannot draw them all."""
     drawn, cells = points, 128
     while len(drawn) > _MOST_POINTS and cells >= 8:
-        places = {name: pd.cut(_evenly(points[name]), cells, labels=False) for name in (x, y)}
+        places = {q.name: pd.cut(_evenly(q, points[q.name]), cells, labels=False) for q in (x, y)}
         spots = pd.DataFrame(places)  # one for each colour would leave only the last one visible
         drawn, cells = points[~spots.duplicated() | points["role"].notna()], cells * 3 // 4
     return drawn
 
 
-def _wants_log(values: "pd.Series[float]") -> bool:
-    return not is_share(str(values.name)) and bool(0 < _LOG_ABOVE * values.min() < values.max())
+def _wants_log(metric: Quantity, values: "pd.Series[float]") -> bool:
+    return not metric.is_share and bool(0 < _LOG_ABOVE * values.min() < values.max())
 
 
-def _evenly(values: "pd.Series[float]") -> "pd.Series[float]":
-    return values.apply(np.log) if _wants_log(values) else values
+def _evenly(metric: Quantity, values: "pd.Series[float]") -> "pd.Series[float]":
+    return values.apply(np.log) if _wants_log(metric, values) else values
 
 
-def _axis(points: pd.DataFrame, metric: str) -> Axis:
-    values = points[metric].astype(float)
-    ends = points[[f"{metric}_low", f"{metric}_high"]].astype(float)
-    if not is_share(metric):  # the interval from two or three examples would dwarf the data
+def _axis(points: pd.DataFrame, metric: Quantity) -> Axis:
+    values = points[metric.name].astype(float)
+    ends = points[[f"{metric.name}_low", f"{metric.name}_high"]].astype(float)
+    if not metric.is_share:  # the interval from two or three examples would dwarf the data
         ends = ends.clip(values.min() / 1.5, values.max() * 1.5)
-    extent = np.append(values, ends) * axis_scale(metric)
-    return number_axis(axis_label(metric), extent, share=is_share(metric), log=_wants_log(values))
+    extent = np.append(values, ends) * metric.scale
+    return number_axis(
+        metric.axis_label, extent, share=metric.is_share, log=_wants_log(metric, values)
+    )
 
 
-def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: str, y: str) -> str:
+def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: Quantity, y: Quantity) -> str:
     name = row["label"] if pd.isna(row["trial"]) else f"Trial {row['trial']} ({row['label']})"
     lines = [
         f"{row['run']}: {name}" if len(runs) > 1 else name,
         f"{row['kind']}, {row['examples']} examples",
-        *(f"{metric_label(metric)}: {format_value(metric, row[metric])}" for metric in (y, x)),
+        *(f"{metric.label}: {metric.format(row[metric.name])}" for metric in (y, x)),
     ]
     return "\n".join([*lines, *describe_settings(runs[row["run"]], row).split(", ")])
 
 
-def _mark(rows: pd.DataFrame, x: str, y: str, style: Style, key: str) -> Points:
-    def scaled(metric: str, end: str = "") -> "pd.Series[float]":
-        return rows[metric + end].astype(float) * axis_scale(metric)
+def _mark(rows: pd.DataFrame, x: Quantity, y: Quantity, style: Style, key: str) -> Points:
+    def scaled(metric: Quantity, end: str = "") -> "pd.Series[float]":
+        return rows[metric.name + end].astype(float) * metric.scale
 
     x_span, y_span = (
         (scaled(name, "_low"), scaled(name, "_high")) if rows["role"].notna().any() else None
@@ -197,7 +196,7 @@ def _mark(rows: pd.DataFrame, x: str, y: str, style: Style, key: str) -> Points:
 
 
 def _trial_layers(
-    points: pd.DataFrame, x: str, y: str, styles: Mapping[str, Style]
+    points: pd.DataFrame, x: Quantity, y: Quantity, styles: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, look in _LOOKS.items():
         for group, rows in points[points["kind"] == kind].groupby("group"):
@@ -206,7 +205,7 @@ def _trial_layers(
 
 
 def _baseline_layers(
-    points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]
+    points: pd.DataFrame, x: Quantity, y: Quantity, by_run: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, (markers, look) in _FIXED_LOOKS.items():
         entries = points[points["kind"] == kind].groupby("label", sort=False)
@@ -216,17 +215,19 @@ def _baseline_layers(
                 yield _mark(own, x, y, style, f"{kind}: {label}")
 
 
-def _star_layer(points: pd.DataFrame, x: str, y: str) -> Iterator[Points]:
+def _star_layer(points: pd.DataFrame, x: Quantity, y: Quantity) -> Iterator[Points]:
     if points["recommended"].any():
         star = _mark(points[points["recommended"]], x, y, _STAR, "Recommended")
         yield replace(star, x_span=None, y_span=None)
 
 
-def _frontiers(points: pd.DataFrame, x: str, y: str, by_run: Mapping[str, Style]) -> Iterator[Line]:
-    for run, rows in points[points["on_frontier"]].sort_values(x).groupby("run"):
+def _frontiers(
+    points: pd.DataFrame, x: Quantity, y: Quantity, by_run: Mapping[str, Style]
+) -> Iterator[Line]:
+    for run, rows in points[points["on_frontier"]].sort_values(x.name).groupby("run"):
         if len(rows) > 1:
             style = Style(by_run.get(str(run), Style(INK)).colour)
-            yield Line(rows[x] * axis_scale(x), rows[y] * axis_scale(y), style, _FRONTIER)
+            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, _FRONTIER)
 
 
 def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
@@ -243,7 +244,7 @@ def _note(views: list[RunView], drawn: int, total: int, shows_bounds: bool) -> s
     sentences = ["Bars are 95% intervals; n counts examples."]
     if len({view.conditions.hardware for view in views}) > 1:
         sentences.append("The runs were timed under different conditions.")
-    if any(view.results["role"].eq("bound").any() for view in views):
+    if any(view.results["role"].eq(Role.BOUND).any() for view in views):
         sentences.append(BOUND_NOTE if shows_bounds else "Oracles are drawn only against passes.")
     if drawn < total:
         sentences.append(f"Where trials crowd, only some are drawn: {drawn:,} of {total:,}.")

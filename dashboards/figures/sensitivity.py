@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from dashboards.figures.levels import Factor, factors, sample_of, sampling_caveat
-from dashboards.labels import axis_label, axis_scale, format_value, is_share, shortened
+from dashboards.labels import shortened
 from dashboards.render.chart import (
     COLOURS,
     GREY,
@@ -22,6 +22,7 @@ from dashboards.render.chart import (
     category_axis,
     number_axis,
 )
+from dashboards.terms import Quantity
 from dashboards.view import RunView
 
 _TRIAL = Style(GREY, "circle", 2.2, opacity=0.4)
@@ -31,17 +32,19 @@ _MOST_DOTS = 250
 
 def sensitivity_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     varied, trials = factors(view), view.measured_trials
+    quantities = [view.metrics[name] for name in metrics]
     scales = [
-        number_axis(axis_label(name), trials[name] * axis_scale(name), share=is_share(name))
-        for name in metrics
+        number_axis(q.axis_label, trials[q.name] * q.scale, share=q.is_share) for q in quantities
     ]
     rows, means = [], []
     for factor in varied:
         panels: list[Panel] = []
-        for metric, scale in zip(metrics, scales, strict=True):
-            means.append(pd.DataFrame(_level_means(factor, trials[metric], metric)))
+        for metric, scale in zip(quantities, scales, strict=True):
+            means.append(pd.DataFrame(_level_means(factor, trials[metric.name], metric)))
             x = scale if factor is varied[-1] else replace(scale, label="", numbered=False)
-            panels.append(_panel(factor, trials[metric], means[-1], x, named=not panels))
+            panels.append(
+                _panel(factor, metric, trials[metric.name], means[-1], x, named=not panels)
+            )
         rows.append(panels)
     weights = [max(len(factor.names), 3) for factor in varied]
     return Chart(
@@ -57,9 +60,9 @@ def sensitivity_chart(view: RunView, metrics: Sequence[str]) -> Chart:
 
 
 def _level_means(
-    factor: Factor, values: "pd.Series[float]", metric: str
+    factor: Factor, values: "pd.Series[float]", metric: Quantity
 ) -> Iterator[dict[str, object]]:
-    """Trials count equally: a search gives good ones more examples, so weights would flatter."""
+    """Each level's mean over trials, unweighted since a search gives good ones more examples."""
     for level, own in values[factor.levels.index].groupby(factor.levels, observed=True):
         margin = stdtrit(len(own) - 1, 0.975) * own.sem() if len(own) > 1 else math.nan
         yield {
@@ -67,22 +70,26 @@ def _level_means(
             "parameter": factor.parameter,
             "value": level,
             "trials": len(own),
-            "metric": metric,
+            "metric": metric.name,
             "mean": own.mean(),
             "low": np.maximum(own.mean() - margin, 0),
-            "high": np.minimum(own.mean() + margin, 1 if is_share(metric) else math.inf),
+            "high": np.minimum(own.mean() + margin, 1 if metric.is_share else math.inf),
         }
 
 
 def _panel(
-    factor: Factor, values: "pd.Series[float]", means: pd.DataFrame, x: Axis, named: bool
+    factor: Factor,
+    metric: Quantity,
+    values: "pd.Series[float]",
+    means: pd.DataFrame,
+    x: Axis,
+    named: bool,
 ) -> Panel:
-    metric = str(values.name)
-    scale, places = axis_scale(metric), np.arange(len(means))
+    scale, places = metric.scale, np.arange(len(means))
     dots = sample_of(factor.levels.cat.codes.to_frame("place"), _MOST_DOTS)["place"]
     jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(dots))
     hover = [
-        f"{row['value']}: {format_value(metric, row['mean'])}, {row['trials']} trials"
+        f"{row['value']}: {metric.format(row['mean'])}, {row['trials']} trials"
         for row in means.to_dict("records")
     ]
     span = means["low"] * scale, means["high"] * scale

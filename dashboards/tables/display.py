@@ -7,18 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import format_value, metric_label, parameter_label, value_label
+from dashboards.labels import parameter_label, value_label
+from dashboards.terms import COMPARISONS, Quantity, Role
 from dashboards.view import RunView
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
 BOUND_NOTE = "A bound is an oracle that knows its answer in advance: it has passes, but no speed."
-_SHORT = {
-    "tokens_per_second": "Tokens/s",
-    "seconds_per_example": "s/example",
-    "forward_passes": "Passes",
-    "speedup": "Speed-up",
-    "accuracy_difference": "\u0394 accuracy",
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ class Table:
 
 def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -> Table:
     """`rows` of the results. `in_words` names parameters for a paper, and not as a space does."""
-    compared = [name for name in ("speedup", "accuracy_difference") if name in rows]
+    compared = [name for name in COMPARISONS if name in rows]
     bounded = dict.fromkeys([*view.objectives, *["accuracy"] * view.scored])
     plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
     columns = [*dict.fromkeys([*bounded, *plain]), *compared]
@@ -53,21 +47,18 @@ def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -
         name = _marked_name(row)
         line = [Cell(name, describe_settings(view, row, in_words), name)]
         for column in columns:
-            cell = interval_cell(row, column)
+            cell = interval_cell(row, view.quantity(column))
             line.append(cell if column in [*bounded, *compared] else replace(cell, detail=""))
         lines.append(line)
-    titles = ["Setting", *map(column_title, columns)]
+    titles = ["Setting", *(view.quantity(column).heading for column in columns)]
     return Table(titles, lines, view.caption, _note(view, rows, bool(compared)))
 
 
-def column_title(name: str) -> str:
-    return _SHORT.get(name, metric_label(name))
-
-
-def interval_cell(row: Mapping[Any, Any], column: str) -> Cell:
+def interval_cell(row: Mapping[Any, Any], quantity: Quantity) -> Cell:
+    column = quantity.name
     if math.isnan(row[column]):
         return Cell("-")
-    value, low, high = (format_value(column, row[column + end]) for end in ("", "_low", "_high"))
+    value, low, high = (quantity.format(row[column + end]) for end in ("", "_low", "_high"))
     is_exact = low == high  # the baseline against itself, a peak, or too few examples to say
     span = "" if is_exact else f"[{low.rstrip('%')}, {high.rstrip('%')}]"
     return Cell(value + ("\u00d7" if column == "speedup" else ""), span, row[column])
@@ -75,7 +66,7 @@ def interval_cell(row: Mapping[Any, Any], column: str) -> Cell:
 
 def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = False) -> str:
     """The parameters that were searched; for a baseline or a fixed entry, those that were given."""
-    section = "baselines" if row.get("role") in ("baseline", "bound") else "samplers"
+    section = "baselines" if row.get("role") in (Role.BASELINE, Role.BOUND) else "samplers"
     names = view.searched.get(row["label"]) if section == "samplers" else None
     values = {
         n: None if pd.isna(row[n]) else row[n] for n in names or view.space[section][row["label"]]
@@ -95,9 +86,9 @@ def _spelled(value: Any) -> str:
 
 
 def _marked_name(row: Mapping[Any, Any]) -> str:
-    if row["role"] == "bound":
+    if row["role"] == Role.BOUND:
         return f"Bound: {row['label']}"
-    if row["role"] == "baseline":
+    if row["role"] == Role.BASELINE:
         name = str(row["label"])
     else:
         name = f"{row['label']} #{row['trial']}" + (
@@ -112,12 +103,12 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
         first = next(iter(view.space["baselines"]))
         what = "Speed-up and \u0394 accuracy (in points) are" if view.scored else "Speed-up is"
         sentences.append(f"{what} paired, against '{first}'.")
-    if rows["role"].eq("bound").any():
+    if rows["role"].eq(Role.BOUND).any():
         sentences.append(BOUND_NOTE)
     if view.searchable_in_test:
         sentences.append(f"A search of this task sees {view.searchable_in_test} of these examples.")
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} Recommended.")
-    if (rows["role"].eq("finalist") & ~rows["on_frontier"].astype(bool)).any():
+    if (rows["role"].eq(Role.FINALIST) & ~rows["on_frontier"].astype(bool)).any():
         sentences.append(f"{OFF_FRONTIER} Not on the frontier.")
     return " ".join(sentences)

@@ -7,7 +7,8 @@ import pandas as pd
 
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
-from dashboards.tables.display import Cell, Table, column_title, interval_cell
+from dashboards.tables.display import Cell, Table, interval_cell
+from dashboards.terms import Quantity, Role
 from dashboards.view import SPLITS, RunView
 
 _MOST_CHOICES = 6
@@ -30,7 +31,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
         setup = [*[view.conditions.model_name] * has_models, view.conditions.task_name]
         for _, members in cells.groupby("row"):
             rows = members.to_dict("records")
-            by_choice = {_named(r, compared) if r["role"] == "trial" else None: r for r in rows}
+            by_choice = {_named(r, compared) if r["role"] == Role.TRIAL else None: r for r in rows}
             lines.append(([*setup, *(_named(rows[0], key) for key in keys)], by_choice))
     seen = dict.fromkeys(choice for _, by_choice in lines for choice in by_choice)
     choices = [choice for choice in seen if choice is not None]
@@ -45,9 +46,15 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
     labels = [*["Model"] * has_models, "Task", *map(parameter_label, keys)]
     return Table(
         titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
-        groups=[*[""] * len(labels), *(column_title(metric) for metric, _ in columns)],
+        groups=[*[""] * len(labels), *(views[0].quantity(metric).heading for metric, _ in columns)],
         rows=[
-            [*map(Cell, names), *(_cell(by_choice.get(choice), name) for name, choice in columns)]
+            [
+                *map(Cell, names),
+                *(
+                    _cell(by_choice.get(choice), views[0].quantity(name))
+                    for name, choice in columns
+                ),
+            ]
             for names, by_choice in lines
         ],
         caption=_caption(runs),
@@ -60,11 +67,11 @@ def _named(row: PivotRow, parameter: str) -> str:
     return value_label(None if pd.isna(row.get(parameter)) else row[parameter])
 
 
-def _cell(row: PivotRow | None, metric: str) -> Cell:
-    if row is None or metric not in row:
+def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
+    if row is None or metric.name not in row:
         return Cell("-")
     cell = interval_cell(row, metric)
-    return Cell(cell.text) if metric == "tokens_per_second" else cell
+    return Cell(cell.text) if metric.name == "tokens_per_second" else cell
 
 
 def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
@@ -82,7 +89,9 @@ def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: 
         sentences.append("Brackets are 95% intervals.")
         if choices[1:]:
             sentences.append(f"\u0394 accuracy (in points) is paired, against '{choices[0]}'.")
-    names = [name for _, cells in runs for name in cells.loc[cells["role"] == "baseline", "label"]]
+    names = [
+        name for _, cells in runs for name in cells.loc[cells["role"] == Role.BASELINE, "label"]
+    ]
     if names:
         sentences.append(f"Baseline: {'; '.join(dict.fromkeys(names))}.")
     return " ".join(sentences)

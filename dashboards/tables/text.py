@@ -9,14 +9,15 @@ from itertools import groupby
 
 from dashboards.labels import STATES
 from dashboards.tables.display import Table, results_display
+from dashboards.terms import Phase
 from dashboards.view import RunView
 
 _FAILURES_SHOWN = 10
 _RESUME = "Run the same launch command to resume."
 _PHASES = {
-    "interrupted": f"interrupted. {_RESUME}",
-    "killed": f"stopped without warning. {_RESUME}",
-    "failed": f"failed. {_RESUME}",
+    Phase.INTERRUPTED: f"interrupted. {_RESUME}",
+    Phase.KILLED: f"stopped without warning. {_RESUME}",
+    Phase.FAILED: f"failed. {_RESUME}",
 }
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +23,3 @@ def decode_seed(seed: int, prompt_key: str, sample: int) -> int:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
-
-
-def code_version(code: Any, declared: int) -> str:
-    """Our own code declares its version. A plugin's is its source, so an edit is never missed."""
-    module = sys.modules.get(code.__module__)
-    if stamp := getattr(module, PLUGIN_STAMP, None):
-        return str(stamp)
-    path = Path(getattr(module, "__file__", None) or "")
-    if code.__module__.startswith("runners.") or not path.is_file():
-        return str(declared)
-    return file_digest(path)  # in an installed package that a plugin imports

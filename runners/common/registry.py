@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from runners.common.errors import InputError, suggest
@@ -10,6 +11,7 @@ from runners.common.stored_keys import is_ours
 T = TypeVar("T")
 
 
+@lru_cache(maxsize=4096)
 def normalise(name: str) -> str:
     """`Brent-Kung` and `brent kung` both mean `brent_kung`."""
     return re.sub(r"[\s\-\u2013]+", "_", name.strip().lower())

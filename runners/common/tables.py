@@ -67,10 +67,13 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> list[DataRow]:
-    """`columns` are names to know a table's header by. The first also names a row of bare text."""
+def read_rows(path: Path, columns: Sequence[str], exported: bool = False) -> list[DataRow]:
+    """Read a file's rows. `columns` identify a header, and the first names a row of bare text.
+
+    An `exported` table, which a program wrote, may have any file name but no short row.
+    """
     suffix = suffix_of(path)
-    if suffix not in SUFFIXES:
+    if suffix not in SUFFIXES and not exported:
         raise InputError(f"{path}: Save the data as one of {', '.join(SUFFIXES)}.")
     try:
         content = path.read_bytes()
@@ -78,11 +81,12 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[DataRow]:
             content = gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
-    if suffix == ".parquet":
+    if suffix == ".parquet" or (exported and content.startswith(b"PAR1")):
         rows = _parquet_rows(content, path)
+    elif suffix in (".jsonl", ".ndjson", ".json"):
+        rows = _json_rows(_unfenced(decode_text(content, path)), path, columns)
     else:
-        read = _table_rows if suffix in (".csv", ".tsv") else _json_rows
-        rows = read(_unfenced(decode_text(content, path)), path, columns)
+        rows = _table_rows(_unfenced(decode_text(content, path)), path, columns, exported)
     records = [row for row in rows if not all(map(_is_blank, row.cells.values()))]
     if not records:
         raise InputError(f"{path} has no rows.")
@@ -90,7 +94,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[DataRow]:
 
 
 def _unfenced(text: str) -> str:
-    """Text pasted from a chat keeps its Markdown fence. Line numbers stay as they are."""
+    """Remove the Markdown fence of text pasted from a chat. Line numbers stay as they are."""
     fenced = re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL)
     return fenced[1] + fenced[2] if fenced else text
 
@@ -123,7 +127,7 @@ def _parquet_rows(content: bytes, path: Path) -> Iterator[DataRow]:
 
 
 def _json_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[DataRow]:
-    """Either suffix may hold either layout: one value after another, or one list of them."""
+    """Read one value after another, or one list of them, whatever the suffix."""
     rows = [(f"{path}:{line}", value) for line, value in _json_values(text, path)]
     if len(rows) == 1 and (items := _listed_rows(rows[0][1], columns)) is not None:
         rows = [(f"{path}, item {number}", item) for number, item in enumerate(items, 1)]
@@ -156,7 +160,9 @@ def _listed_rows(value: Any, columns: Sequence[str]) -> list[Any] | None:
     return value if isinstance(value, list) else None
 
 
-def _table_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[DataRow]:
+def _table_rows(
+    text: str, path: Path, columns: Sequence[str], whole_rows: bool
+) -> Iterator[DataRow]:
     if not text.strip():
         return
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
@@ -167,7 +173,7 @@ def _table_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[DataR
     for place, cells in rows:
         if cells == header:  # where two files were joined
             continue
-        if any(cells[len(header) :]):
+        if any(cells[len(header) :]) or (whole_rows and any(cells) and len(cells) < len(header)):
             raise InputError(
                 f"{place}: The row has {len(cells)} cells, but the header has {len(header)}. "
                 f"Put double quotes around text that holds {delimiter!r}."

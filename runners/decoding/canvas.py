@@ -12,10 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from runners.common.records import Pass, PassKind
 from runners.decoding.live_rows import LiveRows
+from runners.decoding.passes import PassLog
+from runners.decoding.sampling import draw, tempered
 from runners.models.device import widest_float
+from runners.models.layers import ALL, Columns, count_columns
 from runners.models.model import Model
-from runners.models.network import Columns
 from runners.models.tokenizer import answer_length
 
 
@@ -44,8 +47,7 @@ class Canvas:
         self.model, self.gen_length, self.device = model, gen_length, model.device
         self.mask_id = model.info.mask_id
         self._mask_index = torch.tensor([self.mask_id], device=self.device)
-        self.full_passes = [0] * len(prompts)
-        self.cached_passes = [0] * len(prompts)
+        self.reported: dict[str, Tensor | Sequence[float] | float] = {}
         self._seeds, self._stops, self._observer = seeds, stops, observer
 
         self._start = max(map(len, prompts))
@@ -56,15 +58,28 @@ class Canvas:
         ]
         self._tokens = torch.tensor(rows, device=self.device)  # [B, P + G]
         self.answer = self._tokens[:, self._start :]  # [B, G], a view
+        self.passes = PassLog(padding)
         # Only these count a pass or draw random numbers,
         # so that a row's result does not depend on its neighbours in the batch.
-        self._live = LiveRows(model, *self._tokens.shape)
+        self._live = LiveRows(model, self.passes, *self._tokens.shape)
         positions = torch.arange(self._tokens.shape[1], device=self.device)[None]
         self._padding_mask: Tensor | None = None
         if any(padding):
             positions = positions - torch.tensor(padding, device=self.device)[:, None]
             self._padding_mask = self._additive(positions >= 0)[:, None, None]
         self._positions = model.network.encode_positions(positions.clamp(min=0))
+
+    @property
+    def full_passes(self) -> list[int]:
+        return self.passes.counts(PassKind.FULL)
+
+    @property
+    def cached_passes(self) -> list[int]:
+        return self.passes.counts(PassKind.CACHED)
+
+    def report(self, extra: str, values: Tensor | Sequence[float] | float) -> None:
+        """Give a declared extra its value: one for each row, or one for all."""
+        self.reported[extra] = values
 
     def masked(self, columns: Columns) -> Tensor:
         return self.answer[:, columns] == self.mask_id
@@ -103,13 +118,11 @@ class Canvas:
 
     def full_hidden(self, read: Columns, store: bool = False) -> Tensor:
         """`full_pass`, as far as the hidden states [B, R, width] that the head reads."""
-        self._count(self.full_passes)
         rows = self._predicting(read)
         return self._live.run(self._tokens, self._positions, self._padding_mask, rows, cached=store)
 
     def cached_hidden(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
         """`cached_pass`, as far as the hidden states."""
-        self._count(self.cached_passes)
         slots = _offset(feed, self._start)
         mask = self._padding_mask if mask is None else mask
         tokens, positions = self._tokens[:, slots], self._positions[slots]
@@ -126,12 +139,7 @@ class Canvas:
         probabilities = logits.softmax(-1, dtype=torch.float32)
         allowed = self.ban_mask(logits)
         if temperature:
-            cumulative = (
-                (allowed.to(widest_float(self.device)) / temperature).softmax(-1).cumsum(-1)
-            )
-            # In (0, total], so the search can never land on a token of probability 0.
-            target = (1 - self.uniform(logits.shape[1]))[..., None] * cumulative[..., -1:]
-            tokens = torch.searchsorted(cumulative, target).clamp(max=logits.shape[-1] - 1)
+            tokens = draw(tempered(allowed, temperature), self.uniform(logits.shape[1]))[..., None]
         else:
             tokens = allowed.max(-1, keepdim=True).indices  # quicker than argmax
         return Prediction(tokens.squeeze(-1), probabilities.gather(-1, tokens).squeeze(-1))
@@ -163,23 +171,21 @@ class Canvas:
         # Attention would otherwise convert a boolean mask again in every layer.
         return torch.where(visible, 0.0, -torch.inf).to(self.model.dtype)
 
-    def _count(self, passes: list[int]) -> None:
-        for row in self._live.rows:
-            passes[row] += 1
-
     def _predicting(self, columns: Columns) -> Columns:
         return _offset(columns, self._start - self.model.info.shifted)
 
     def _guided_logits(self, read: Columns, scale: float) -> Tensor:
         """Classifier-free guidance: one call that also runs a copy whose prompt is masked."""
-        self._count(self.full_passes)
         rows = self._predicting(read)
         network, positions, mask = self.model.network, self._positions, self._padding_mask
         blind = self._tokens.clone()
         blind[:, : self._start] = self.mask_id
         if mask is not None:
             positions, mask = positions.twice(), torch.cat([mask, mask])
-        hidden = network(torch.cat([self._tokens, blind]), positions, mask=mask, rows=rows)
+        length = blind.shape[1]
+        shape = Pass(PassKind.FULL, length, length, count_columns(rows, length), writes_cache=False)
+        inputs = torch.cat([self._tokens, blind]), positions, None, ALL, mask, rows
+        hidden = self.passes.run(network, inputs, shape, self._live.rows, copies=2)
         prompted, unprompted = network.logits(hidden).chunk(2)
         return unprompted + (scale + 1) * (prompted - unprompted)
 

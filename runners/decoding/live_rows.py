@@ -5,19 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from runners.common.records import Pass, PassKind
+from runners.decoding.passes import PassLog
+from runners.models.layers import ALL, Columns, Rotary, count_columns
 from runners.models.model import Model
-from runners.models.network import ALL, Columns, Rotary
 
 
 class LiveRows:
-    """It owns the cache, and keeps the live rows first in it, so that a pass reads a view."""
+    """Feeds the live rows, and keeps them first in its cache so that a pass reads a view."""
 
-    def __init__(self, model: Model, batch: int, length: int) -> None:
+    def __init__(self, model: Model, log: PassLog, batch: int, length: int) -> None:
+        self._log = log
         self._model, self._batch, self._length = model, batch, length
         self.rows = list(range(batch))
-        self._seats = list(range(batch))
+        self._rows_by_place = list(range(batch))
         """The row at each place in the cache."""
-        self._seated = self.rows
+        self._arranged_for = self.rows
         self._index: Tensor | None = None
         """The rows that are fed; None for all of them, in order."""
         self._cache: Tensor | None = None
@@ -38,28 +41,31 @@ class LiveRows:
         network = self._model.network
         if cached and self._cache is None:
             self._cache = network.new_cache(self._batch, self._length)
-        if self.rows and self.rows != self._seated:
-            self._seat()
+        if self.rows and self.rows != self._arranged_for:
+            self._rearrange()
         cache, index = self._cache if cached else None, self._index
         if index is not None:
             tokens, positions = tokens[index], positions.of_rows(index)
             mask = mask if mask is None or len(mask) == 1 else mask[index]
             cache = None if cache is None else cache[:, :, : len(index)]
-        hidden: Tensor = network(tokens, positions, cache, slots, mask, read)
+        kind, fed = PassKind.FULL if slots is ALL else PassKind.CACHED, tokens.shape[1]
+        shape = Pass(kind, fed, self._length, count_columns(read, fed), writes_cache=cached)
+        inputs = tokens, positions, cache, slots, mask, read
+        hidden: Tensor = self._log.run(network, inputs, shape, self.rows)
         if index is None:
             return hidden
         return hidden.new_zeros(self._batch, *hidden.shape[1:]).index_copy_(0, index, hidden)
 
-    def _seat(self) -> None:
-        seats, live, count = self._seats, set(self.rows), len(self.rows)
-        vacated = [seat for seat in range(count) if seats[seat] not in live]
-        waiting = [seat for seat in range(count, self._batch) if seats[seat] in live]
-        for front, back in zip(vacated, waiting, strict=True):
-            seats[front], seats[back] = seats[back], seats[front]
+    def _rearrange(self) -> None:
+        places, live, count = self._rows_by_place, set(self.rows), len(self.rows)
+        free = [place for place in range(count) if places[place] not in live]
+        waiting = [place for place in range(count, self._batch) if places[place] in live]
+        for front, back in zip(free, waiting, strict=True):
+            places[front], places[back] = places[back], places[front]
             if self._cache is not None:
                 leaving = self._cache[:, :, front].clone()
                 self._cache[:, :, front] = self._cache[:, :, back]
                 self._cache[:, :, back] = leaving
-        in_order = seats[:count] == list(range(self._batch))
-        self._index = None if in_order else torch.tensor(seats[:count], device=self._model.device)
-        self._seated = self.rows
+        in_order = places[:count] == list(range(self._batch))
+        self._index = None if in_order else torch.tensor(places[:count], device=self._model.device)
+        self._arranged_for = self.rows

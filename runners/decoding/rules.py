@@ -5,9 +5,12 @@ On a tie, the lower position wins.
 """
 
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+Count = TypeVar("Count", int, Tensor)
 
 
 def ranks(scores: Tensor, eligible: Tensor) -> Tensor:
@@ -40,7 +43,7 @@ def within_factor(confidence: Tensor, masked: Tensor, factor: float) -> Tensor:
     return masked & (rank < passed.sum(-1, keepdim=True))
 
 
-def quota(positions: int, steps: int, step: int) -> int:
+def quota(positions: Count, steps: int, step: int) -> Count:
     """An equal share of `positions` for each step; the first steps take the remainder."""
     return positions // steps + (step < positions % steps)
 

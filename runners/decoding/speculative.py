@@ -4,16 +4,20 @@ Shapes: b tokens fed (the anchor, which is the newest token, then b - 1 drafts),
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from runners.common.records import Pass, PassKind
+from runners.decoding.passes import PassLog
+from runners.decoding.sampling import draw, tempered
 from runners.decoding.stopwatch import Stopwatch
 from runners.models.device import widest_float
 from runners.models.hf.causal_lm import CausalLM
 from runners.models.model import Model
-from runners.samplers.causal_settings import CausalSettings
 
 Draft = Callable[[Tensor, Tensor, int], Tensor]
 """From the features that it has not seen yet, the anchor [1] and b, to the drafts [b - 1]."""
@@ -27,21 +31,35 @@ def accepted(drafts: Sequence[int], chosen: Sequence[int]) -> int:
     return next((i for i, draft in enumerate(drafts) if draft != chosen[i]), len(drafts))
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """How the target chooses its tokens, and when it stops."""
+
+    gen_length: int
+    temperature: float
+    top_k: int
+    top_p: float
+    stop_ids: frozenset[int]
+
+
 class Continuation:
+    """The state of one decode on a causal model."""
+
     def __init__(
         self,
         model: Model,
         prompt: Sequence[int],
-        settings: CausalSettings,
+        settings: Sampling,
         seed: int,
         stops: Sequence[str] = (),
     ) -> None:
         assert isinstance(model.network, CausalLM)
         self.model, self.target, self.prompt = model, model.network, prompt
         self.tokens: list[int] = []
+        self.passes = PassLog()
         self.acceptance_lengths: list[int] = []
         self.drafting, self.verifying = Stopwatch(model.device), Stopwatch(model.device)
-        self._settings, self._stop_ids = settings, settings.stop_ids(model.info)
+        self._settings, self._stop_ids = settings, settings.stop_ids
         self._stops = stops if model.info.tokenizer else ()
         self._has_ended = False
         if settings.temperature:
@@ -57,9 +75,10 @@ class Continuation:
     def run(
         self, draft: Draft | None = None, block_size: int = 1, feature_layers: Sequence[int] = ()
     ) -> None:
+        """Decode to the end: draft a block, verify it in one pass, and keep what is accepted."""
         cache = self.target.new_cache()
         prompt = torch.tensor(self.prompt, device=self.model.device)
-        logits, features = self.target(prompt, cache, 1, feature_layers)
+        logits, features = self._run_target(PassKind.FULL, prompt, cache, 1, feature_layers)
         cache.crop(0)  # a sliding layer now lets go of what is outside its window
         block = self._choose(logits)
         self._emit(block.tolist())
@@ -69,7 +88,9 @@ class Continuation:
                 with self.drafting:
                     block = torch.cat([block, draft(features, block, size)])
             with self.verifying:
-                logits, features = self.target(block, cache, size, feature_layers)
+                logits, features = self._run_target(
+                    PassKind.CACHED, block, cache, size, feature_layers
+                )
                 chosen = self._choose(logits)  # row j is the choice after slot j
             fed, choices = torch.stack([block, chosen]).tolist()  # a cycle's one wait for a GPU
             length = self._emit(choices[: accepted(fed[1:], choices) + 1])
@@ -77,18 +98,33 @@ class Continuation:
             cache.crop(length - size)
             features, block = features[:length], chosen[length - 1 : length]
 
+    def extras(self) -> dict[str, float]:
+        """The values of `SPECULATIVE_EXTRAS`. Call it once the device has been synchronised."""
+        return {
+            # The prompt's pass alone yields one token.
+            "acceptance_length": fmean(self.acceptance_lengths or [1]),
+            "draft_seconds": self.drafting.seconds(),
+            "verify_seconds": self.verifying.seconds(),
+        }
+
+    def _run_target(
+        self, kind: PassKind, tokens: Tensor, cache: Any, read: int, layers: Sequence[int]
+    ) -> tuple[Tensor, Tensor]:
+        before = 0 if kind is PassKind.FULL else len(self.prompt) + len(self.tokens) - 1
+        shape = Pass(kind, len(tokens), before + len(tokens), read, writes_cache=True)
+        outputs: tuple[Tensor, Tensor] = self.passes.run(
+            self.target, (tokens, cache, read, layers), shape
+        )
+        return outputs
+
     def _choose(self, logits: Tensor) -> Tensor:
         """The tokens [b] at the next positions, from their `logits` [b, V]."""
         if not self._settings.temperature:
             return logits.argmax(-1)
-        logits = logits.to(self._draws.dtype) / self._settings.temperature
+        logits = tempered(logits, self._settings.temperature)
         for narrow in self._filters:
             logits = narrow(None, logits)
-        cumulative = logits.softmax(-1).cumsum(-1)
-        draws = self._draws[len(self.tokens) :][: len(logits), None]
-        # In (0, total], so the search can never land on a token of probability 0.
-        tokens = torch.searchsorted(cumulative, (1 - draws) * cumulative[:, -1:])
-        return tokens[:, 0].clamp(max=logits.shape[-1] - 1)
+        return draw(logits, self._draws[len(self.tokens) :][: len(logits)])
 
     def _emit(self, tokens: Sequence[int]) -> int:
         """Append `tokens` up to the one that ends the answer. How many were appended?"""
@@ -115,7 +151,7 @@ class Continuation:
         return any(stop in text for stop in self._stops)
 
 
-def _filters(settings: CausalSettings) -> list[Any]:
+def _filters(settings: Sampling) -> list[Any]:
     from transformers import TopKLogitsWarper, TopPLogitsWarper
 
     filters: list[Any] = [TopKLogitsWarper(settings.top_k)] if settings.top_k else []

@@ -57,10 +57,10 @@ def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
     return (Artifact.of(str(checkpoint.folder.resolve()), identity, paths),)
 
 
-def open_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
+def unpack_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
     """The checkpoint that `pack_model` was given. A hub's is taken at the driver's commit."""
     *bases, artifact = artifacts
     commit = commits_in(artifact.identity or "").get(artifact.source)
     source = artifact.open(stack, lambda name: Checkpoint.without_base(name, commit).identity())
-    base = open_model(bases, stack) if bases else None
+    base = unpack_model(bases, stack) if bases else None
     return replace(Checkpoint.without_base(source, commit), base=base)

@@ -71,27 +71,13 @@ class Family:
 
     def tensors(self, network: Network) -> Iterator[tuple[str, Tensor]]:
         """Each tensor's name in a checkpoint, with the view of `network` that holds it."""
-        shape, names = network.shape, self.tensor_names
+        names = self.tensor_names
         yield f"{names['embedding']}.weight", network.embedding
         yield f"{names['final_norm']}.weight", network.final_norm
         if network.head is not None:
             yield f"{names['head']}.weight", network.head
-        qkv_sizes = [n * shape.head_size for n in (shape.heads, shape.kv_heads, shape.kv_heads)]
         for depth, layer in enumerate(network.blocks()):
-            prefix = f"{self.layer_prefix}.{depth}"
-            weights = {
-                "attention_norm": layer.attention_norm,
-                **dict(zip("qkv", layer.qkv.weight.split(qkv_sizes), strict=True)),
-                "attention_out": layer.attention_out.weight,
-                "mlp_norm": layer.mlp_norm,
-                **dict(zip(("gate", "up"), layer.gate_up.weight.chunk(2), strict=True)),
-                "down": layer.down.weight,
-            }
-            for role, weight in weights.items():
-                yield f"{prefix}.{names[role]}.weight", weight
-            if shape.qkv_bias:
-                for role, bias in zip("qkv", layer.qkv.bias.split(qkv_sizes), strict=True):
-                    yield f"{prefix}.{names[role]}.bias", bias
+            yield from layer.tensors(f"{self.layer_prefix}.{depth}", names)
 
 
 LLADA = Family(
@@ -146,6 +132,16 @@ LLADA = Family(
     end_of_turn="<|eot_id|>",
 )
 
+HF_LAYER_NAMES = {
+    "attention_norm": "input_layernorm",
+    **{role: f"self_attn.{role}_proj" for role in "qkv"},
+    **{role: f"self_attn.{role}" for role in ("q_norm", "k_norm")},
+    "attention_out": "self_attn.o_proj",
+    "mlp_norm": "post_attention_layernorm",
+    **{role: f"mlp.{role}_proj" for role in ("gate", "up", "down")},
+}
+"""What transformers' Llama and Qwen call each part of a layer."""
+
 DREAM = Family(
     model_type="Dream",
     shape_keys={
@@ -170,15 +166,7 @@ DREAM = Family(
         "embedding": "model.embed_tokens",
         "final_norm": "model.norm",
         "head": "lm_head",
-        "attention_norm": "input_layernorm",
-        "q": "self_attn.q_proj",
-        "k": "self_attn.k_proj",
-        "v": "self_attn.v_proj",
-        "attention_out": "self_attn.o_proj",
-        "mlp_norm": "post_attention_layernorm",
-        "gate": "mlp.gate_proj",
-        "up": "mlp.up_proj",
-        "down": "mlp.down_proj",
+        **HF_LAYER_NAMES,
     },
     # The checkpoint names a class of remote code, which gives the same ids as this one.
     tokenizer_class="Qwen2Tokenizer",

@@ -59,7 +59,7 @@ def pack_trained(source: str, path: Path) -> Artifact:
     return Artifact.of(source, identity(path), files, path.name if path.is_file() else "")
 
 
-def open_trained(artifact: Artifact, stack: ExitStack) -> str:
+def unpack_trained(artifact: Artifact, stack: ExitStack) -> str:
     return artifact.open(stack, lambda source: identity(Trained().locate(source)))
 
 

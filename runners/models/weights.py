@@ -1,6 +1,6 @@
 """Moves weights between safetensors files and the network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.models.families import Family
@@ -35,16 +36,19 @@ def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Net
     return network.to_empty(device=device).requires_grad_(False).eval()
 
 
-@torch.no_grad()
 def load_network(
     family: Family, shape: Shape, files: list[Path], device: torch.device, dtype: torch.dtype
 ) -> Network:
-    """Allocate the network once, on its device, and fill it one tensor at a time.
-
-    On `meta`, the files' names and shapes are checked, and no weight is read.
-    """
+    """Allocate the network once, on its device, and fill it."""
     network = empty_network(shape, device, dtype)
-    unfilled = dict(family.tensors(network))
+    read_tensors(dict(family.tensors(network)), files)
+    return network
+
+
+@torch.no_grad()
+def read_tensors(targets: Mapping[str, Tensor], files: Sequence[Path]) -> None:
+    """Fill `targets` one at a time. On `meta`, only the files' names and shapes are checked."""
+    unfilled = dict(targets)
     for path in files:
         with open_weights(path) as file:
             for name in file.keys():  # noqa: SIM118 (the file is not iterable)
@@ -61,11 +65,14 @@ def load_network(
     if unfilled:
         first = next(iter(unfilled))
         raise InputError(f"{files[0].parent} lacks {len(unfilled)} tensors, among them {first}.")
-    return network
+
+
+def write_tensors(
+    tensors: Mapping[str, Tensor], path: Path, dtype: torch.dtype | None = None
+) -> None:
+    copies = {n: view.detach().to("cpu", dtype).contiguous().clone() for n, view in tensors.items()}
+    path.write_bytes(save(copies, {"format": "pt"}))  # `save_file` makes it unreadable to others
 
 
 def save_network(family: Family, network: Network, path: Path) -> None:
-    tensors = {
-        name: view.detach().cpu().contiguous().clone() for name, view in family.tensors(network)
-    }
-    path.write_bytes(save(tensors, {"format": "pt"}))  # `save_file` makes it unreadable to others
+    write_tensors(dict(family.tensors(network)), path)

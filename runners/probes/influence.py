@@ -12,8 +12,8 @@ from torch import Tensor
 
 from runners.decoding.canvas import Canvas, Prediction
 from runners.generation import decode_batch
+from runners.models.layers import Columns
 from runners.models.model import Model
-from runners.models.network import Columns
 from runners.samplers import llada
 from runners.samplers.base import SAMPLERS
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.common.records import Generation
 from runners.decoding.canvas import Canvas, Prediction
-from runners.generation import Generation, decode_batch
+from runners.generation import decode_batch
+from runners.models.layers import Columns
 from runners.models.model import Model
-from runners.models.network import Columns
 from runners.samplers.base import Sampler, Settings
 
 

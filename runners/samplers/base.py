@@ -1,23 +1,30 @@
 """What a sampler is: a class of settings, and a function that fills a canvas."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from runners.common.digests import code_version
 from runners.common.errors import InputError
 from runners.common.options import Options
+from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from runners.common.registry import Registry, normalise
-from runners.common.stored_keys import stored_form
+from runners.common.stored_keys import is_ours, stored_form
+from runners.common.versions import sampler_version
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import identity, trained_parameters
 
 
 def same_as_gen_length(values: dict[str, Any]) -> Any:
     return values["gen_length"]
+
+
+def blocks_of(size: int) -> Callable[[dict[str, Any]], int]:
+    """A default block size: `size`, or its largest divisor that divides gen_length."""
+    return lambda values: math.gcd(values["gen_length"], size)
 
 
 class Settings(Options):
@@ -100,7 +107,13 @@ class Sampler:
     name: str
     settings: type[Settings]
     decode: Callable[[Any, Any], None]
-    version: str
+    declared_version: int
+    extras: tuple[Extra, ...] = ()
+
+    @property
+    def version(self) -> str:
+        """Taken anew each time, since a notebook may have redefined a function that it calls."""
+        return sampler_version(self.decode, self.settings, self.declared_version)
 
     @property
     def summary(self) -> str:
@@ -113,12 +126,18 @@ SAMPLERS: Registry[Sampler] = Registry(
 Decode = TypeVar("Decode", bound=Callable[[Any, Any], None])
 
 
-def sampler(name: str, settings: type[Settings], version: int = 1) -> Callable[[Decode], Decode]:
+def sampler(
+    name: str, settings: type[Settings], version: int = 1, extras: Sequence[Extra] = ()
+) -> Callable[[Decode], Decode]:
     """Register a decode function. Raise `version` when the same settings give other results."""
 
     def register(decode: Decode) -> Decode:
-        entry = Sampler(normalise(name), settings, decode, code_version(decode, version))
-        SAMPLERS.add(name, entry, decode.__module__)
+        # One of our functions under another name follows our changes to it.
+        ours = [s.declared_version for s in SAMPLERS.values() if s.decode is decode]
+        declared = (*extras, *(SPECULATIVE_EXTRAS if settings.for_causal_models else ()))
+        entry = Sampler(normalise(name), settings, decode, max([version, *ours]), declared)
+        owner = settings if is_ours(decode.__module__) else decode
+        SAMPLERS.add(name, entry, owner.__module__)
         return decode
 
     return register

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 from pydantic_core import PydanticCustomError
 
 from runners.common.errors import InputError
+from runners.decoding.speculative import Sampling
 from runners.models.model import ModelInfo
 from runners.samplers.base import Settings
 
@@ -37,6 +38,11 @@ class CausalSettings(Settings):
         if self.stop_token_ids is None:
             return model.end_ids
         return frozenset(json.loads(self.stop_token_ids))
+
+    def sampling(self, model: ModelInfo) -> Sampling:
+        return Sampling(
+            self.gen_length, self.temperature, self.top_k, self.top_p, self.stop_ids(model)
+        )
 
     def check_model(self, model: ModelInfo) -> None:
         vocabulary = model.shape.vocabulary

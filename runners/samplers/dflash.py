@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.common.records import Pass, PassKind
 from runners.decoding.speculative import Continuation
 from runners.models.checkpoint import BUILTIN
 from runners.models.drafters import files as drafter_files
@@ -53,7 +54,7 @@ class DFlashSettings(CausalSettings):
                 f"Drafter '{self.drafter}' is for a model with {sizes.format(*wanted)}, but "
                 f"'{model.name}' has {sizes.format(*found)}."
             )
-        drafter_files.check_weights(folder, shape)
+        drafter_files.check_drafter_weights(folder, shape)
 
     def prepare(self, model: Model) -> None:
         folder = self.file("drafter")
@@ -89,13 +90,15 @@ def decode(continuation: Continuation, settings: DFlashSettings) -> None:
         start = cached + len(features)
         end = start + size
         block = target.embed(torch.cat([anchor, masks[1:size]])[None])
-        hidden = drafter(
+        inputs = (
             features[None],
             block,
             rotary[cached:end],
             drafter.masks(start, end),
             cache[..., :end, :],
         )
+        shape = Pass(PassKind.DRAFT, end - cached, end, size - 1, writes_cache=True)
+        hidden = continuation.passes.run(drafter, inputs, shape)
         cached = start  # the next call writes over this block's keys and values
         return target.logits(hidden[0, 1:]).argmax(-1)
 

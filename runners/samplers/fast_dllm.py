@@ -1,6 +1,5 @@
 """Fast-dLLM: commits by confidence, over a cache that is refreshed once per block."""
 
-import math
 from typing import Any, Literal, Self
 
 import torch
@@ -12,11 +11,7 @@ from runners.common.options import Fraction
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.models.model import ModelInfo
-from runners.samplers.base import BlockSettings, check_steps, require_cache, sampler
-
-
-def _default_block_size(values: dict[str, Any]) -> int:
-    return math.gcd(values["gen_length"], 32)
+from runners.samplers.base import BlockSettings, blocks_of, check_steps, require_cache, sampler
 
 
 def _default_threshold(values: dict[str, Any]) -> float | None:
@@ -24,7 +19,7 @@ def _default_threshold(values: dict[str, Any]) -> float | None:
 
 
 class FastDllmSettings(BlockSettings):
-    block_size: PositiveInt = Field(default_factory=_default_block_size)
+    block_size: PositiveInt = Field(default_factory=blocks_of(32))
     """Positions per block. Default: 32, or its largest divisor that divides gen_length."""
     cache: Literal["none", "prefix", "dual"] = "dual"
     """What is reused within a block: nothing, what precedes it, or all that is outside it."""

@@ -4,7 +4,6 @@ Shapes: B rows, R positions read, which start at the current block.
 """
 
 import copy
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +22,7 @@ from runners.models.model import Model, ModelInfo
 from runners.models.trained import BUILTIN, Trained
 from runners.samplers.base import (
     BlockSettings,
+    blocks_of,
     check_steps,
     require_cache,
     same_as_gen_length,
@@ -33,7 +33,7 @@ from runners.samplers.base import (
 class BaseRuleSettings(BlockSettings):
     """The sampler that the indicator adds to, and that the oracles take for their reference."""
 
-    block_size: PositiveInt = Field(default_factory=lambda given: math.gcd(given["gen_length"], 32))
+    block_size: PositiveInt = Field(default_factory=blocks_of(32))
     """Positions per block. Default: 32, or its largest divisor that divides gen_length."""
     steps: PositiveInt = Field(default_factory=same_as_gen_length)
     """The most passes, shared equally among the blocks. Default: gen_length."""
@@ -173,7 +173,7 @@ def _base_rule(
         prediction.confidence[:, : masked.shape[1]],
         settings.steps // settings.blocks,
     )
-    quota = 1 if steps >= settings.block_size else masks // steps + (step < masks % steps)
+    quota = 1 if steps >= settings.block_size else rules.quota(masks, steps, step)
     chosen = rules.top(confidence, masked, quota)
     if settings.threshold is None:
         return chosen

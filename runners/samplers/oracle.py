@@ -30,12 +30,12 @@ def decode(canvas: Canvas, settings: OracleSettings) -> None:
 
 
 def _reference_run(canvas: Canvas, settings: OracleSettings) -> Trajectories:
-    """It leaves the canvas masked, and its passes uncounted."""
+    """Decode once for the answer and its order, then mask the canvas and forget the passes."""
     recorder = OrderRecorder()
     for columns, chosen, prediction in commits(canvas, without_indicator(settings)):
         recorder(canvas, columns, chosen, prediction)
         canvas.write(columns, chosen, prediction.tokens)
     reference = Trajectories(canvas.answer.clone(), recorder.order)
     canvas.answer.fill_(canvas.mask_id)
-    canvas.full_passes[:] = [0] * len(canvas.full_passes)
+    canvas.passes.clear()
     return reference

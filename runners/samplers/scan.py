@@ -20,17 +20,13 @@ from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.scan_plan import Level, plan
 from runners.decoding.topologies import TOPOLOGIES
+from runners.models.layers import ALL
 from runners.models.model import ModelInfo
-from runners.models.network import ALL
-from runners.samplers.base import BlockSettings, require_cache, sampler
-
-
-def _default_block_size(values: dict[str, Any]) -> int:
-    return math.gcd(values["gen_length"], 16)
+from runners.samplers.base import BlockSettings, blocks_of, require_cache, sampler
 
 
 class ScanSettings(BlockSettings):
-    block_size: PositiveInt = Field(default_factory=_default_block_size)
+    block_size: PositiveInt = Field(default_factory=blocks_of(16))
     """Positions per block. Default: 16, or its largest divisor that divides gen_length."""
     topology: str = "brent_kung"
     """The prefix network that orders the blocks."""

@@ -1,17 +1,20 @@
 """What a task is: validated options, a way to load examples, and a way to score an answer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import PositiveInt
 
-from runners.common.digests import code_version, digest
+from runners.common.digests import digest
+from runners.common.errors import RunError, describe_error
 from runners.common.options import Options
+from runners.common.records import Extra, Score, by_column
 from runners.common.registry import Registry
 from runners.common.stored_keys import later_options, stored_form
+from runners.common.versions import code_version
 from runners.models.tokenizer import PromptFormat, Tokenizer
 
 _LEFT_TO_SEARCH = 256
@@ -95,6 +98,9 @@ class Task(Options):
     )
     """Options that may change between launches in one run folder."""
 
+    declared_extras: ClassVar[tuple[Extra, ...]] = ()
+    """What `score_extras` reports. The `task` decorator sets it."""
+
     @property
     def stops(self) -> tuple[str, ...]:
         """The answer ends before the first of these."""
@@ -110,6 +116,10 @@ class Task(Options):
     @abstractmethod
     def score(self, output: str, reference: Any) -> bool:
         """Whether `output`, already cut at the first stop string, is right."""
+
+    def score_extras(self, output: str, reference: Any) -> Mapping[str, float]:
+        """The value of each declared extra for `output`, by name."""
+        return {}
 
     def training_examples(self, count: int) -> list[Example]:
         """Up to `count` that are never confirmed or tested on, and that a search comes to last."""
@@ -154,14 +164,25 @@ def final_answer(task: Task, output: str) -> str:
     return output
 
 
+def grade(task: Task, output: str, example: Example) -> Score:
+    """Score one output. An error in the task's code is raised as a RunError that names it."""
+    try:
+        answer = final_answer(task, output)
+        extras = by_column(task.declared_extras, task.score_extras(answer, example.reference))
+        return Score(bool(task.score(answer, example.reference)), extras)
+    except Exception as error:
+        raise RunError(f"Scoring example {example.name} failed: {describe_error(error)}") from error
+
+
 TASKS: Registry[type[Task]] = Registry("task", "arithmetic gsm8k math math500 humaneval mbpp file")
 T = TypeVar("T", bound=type[Task])
 
 
-def task(name: str) -> Callable[[T], T]:
+def task(name: str, extras: Sequence[Extra] = ()) -> Callable[[T], T]:
     """Register a subclass of `Task`."""
 
     def register(kind: T) -> T:
+        kind.declared_extras = tuple(extras) or kind.declared_extras
         TASKS.add(name, kind, kind.__module__)
         return kind
 

@@ -10,7 +10,7 @@ from typing import Any
 from runners.common.errors import InputError, RunError
 from runners.models.hub import hub_settings
 from runners.workers.capacity import Demand, Nodes, Resources, describe_nodes
-from runners.workers.worker import Conditions, Host, Setup
+from runners.workers.messages import Conditions, Host, Setup
 
 log = logging.getLogger(__name__)
 _STARTS = 3

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runners.common.errors import InputError
-from runners.workers.worker import Setup
+from runners.workers.messages import Setup
 
 Nodes = Mapping[str, Mapping[str, float]]
 """The resources of each live node, by its id."""

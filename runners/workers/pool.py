@@ -4,18 +4,17 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol
 
 import torch
 
 from runners.common.errors import InputError, RunError
 from runners.models.device import has_gpu
 from runners.workers.capacity import Demand
-from runners.workers.worker import Chunk, Conditions, Decoded, Failure, Setup, Worker, inspect_host
+from runners.workers.messages import Chunk, Conditions, Failure, Outcome, Setup, Ticket
+from runners.workers.worker import Worker, inspect_host
 
 log = logging.getLogger(__name__)
-Ticket = TypeVar("Ticket")
-Outcome = list[Decoded] | Failure
 
 
 class Pool(Protocol[Ticket]):

@@ -12,16 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from runners.workers.actors import Actors, Slot, Stage
 from runners.workers.capacity import Demand
+from runners.workers.messages import Chunk, Conditions, Failure, Outcome, Setup, Ticket
 from runners.workers.ray_session import ray_session
-from runners.workers.worker import Chunk, Conditions, Decoded, Failure, Setup
 
 log = logging.getLogger(__name__)
-Ticket = TypeVar("Ticket")
-Ended = list[tuple[Ticket, list[Decoded] | Failure]]
+Ended = list[tuple[Ticket, Outcome]]
 
 _QUEUE_DEPTH = 2  # one chunk running and one waiting, so that a worker never waits for the driver
 _DEATHS_PER_CHUNK = 3
@@ -193,7 +192,7 @@ class RayPool(Generic[Ticket]):
         reason = f"The worker died on each of {job.deaths} attempts: {self._cause_of_death(error)}"
         self._end(job, Failure(reason))
 
-    def _finish(self, job: _Job[Ticket], slot: Slot, outcome: list[Decoded] | Failure) -> None:
+    def _finish(self, job: _Job[Ticket], slot: Slot, outcome: Outcome) -> None:
         activity = self._activity[slot]
         if isinstance(outcome, Failure) and outcome.of_the_device:
             activity.is_working = False
@@ -219,7 +218,7 @@ class RayPool(Generic[Ticket]):
             self._unsent += activity.jobs
             activity.jobs.clear()
 
-    def _end(self, job: _Job[Ticket], outcome: list[Decoded] | Failure) -> None:
+    def _end(self, job: _Job[Ticket], outcome: Outcome) -> None:
         """Hand back a chunk's outcome. A failure also ends the unsent chunks of its setting."""
         ended = [job]
         if isinstance(outcome, Failure):

@@ -1,100 +1,34 @@
 """What a worker does: load the model once, then decode the chunks that it is sent."""
 
 import re
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
 
 import torch
 
 from runners.common.errors import InputError, describe_error
-from runners.common.plugins import Plugin
+from runners.common.records import Generation
 from runners.decoding.trajectory import OrderRecorder
-from runners.generation import Generation, decode_batch
-from runners.models.artifacts import Artifact, open_model
-from runners.models.checkpoint import BUILTIN
+from runners.generation import decode_batch
+from runners.models.artifacts import unpack_model
 from runners.models.compiling import compile_layers, compiled_graphs
-from runners.models.device import choose_device, choose_dtype, cuda_problem
-from runners.models.hardware import device_name, host_cpu, peak_memory, reset_peak_memory
+from runners.models.device import (
+    choose_device,
+    choose_dtype,
+    cuda_problem,
+    device_name,
+    host_cpu,
+    peak_memory,
+    reset_peak_memory,
+)
+from runners.models.layers import ALL
 from runners.models.model import inspect_model, load_weights
-from runners.models.network import ALL
-from runners.models.trained import open_trained, trained_parameters
+from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
+from runners.workers.messages import Chunk, Conditions, Failure, Host, Outcome, Setup
 
 _DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Setup:
-    """All that a worker needs before its first chunk."""
-
-    model: tuple[Artifact, ...]
-    device: str
-    """A pool leaves `auto` only for a worker that it gives a GPU."""
-    dtype: str
-    threads: int
-    batch_size: int
-    stops: tuple[str, ...]
-    plugins: tuple[Plugin, ...]
-    trained: tuple[Artifact, ...] = ()
-    compile: bool = False
-    release: str = field(default_factory=lambda: version("dllm-search"))
-    """The driver's. Results are stored under its samplers' versions."""
-
-    @property
-    def is_builtin(self) -> bool:
-        return self.model[-1].source in BUILTIN
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """What a timing depends on. Decodes under different conditions are never pooled."""
-
-    device: str
-    dtype: str
-    threads: int
-    batch_size: int
-    compiled: bool = False
-
-
-@dataclass(frozen=True)
-class Host:
-    """What a worker finds on its machine."""
-
-    conditions: Conditions
-    cpu: str
-    warning: str | None = None
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Some decodes under one setting: the unit of work that a worker is sent."""
-
-    sampler: str
-    settings: dict[str, Any]
-    prompts: Sequence[Sequence[int]]
-    seeds: Sequence[int]
-    records_order: bool = False
-
-
-@dataclass(frozen=True)
-class Decoded:
-    generation: Generation
-    peak_memory: int
-    """Bytes: allocated on a GPU, or resident in a CPU worker. Weights are included."""
-    order: list[int] | None = None
-    """The step that committed each position, if the chunk asked for it."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    reason: str
-    of_the_device: bool = False
-    """Whether the worker's device, rather than the setting, may be at fault."""
-    broke_the_device: bool = False
-    """After some CUDA errors, every later call in the process fails too."""
 
 
 def inspect_host(setup: Setup) -> Host:
@@ -124,19 +58,19 @@ class Worker:
             plugin.load()
         self._setup, device = setup, _device(setup)
         with ExitStack() as while_loading:
-            info = inspect_model(open_model(setup.model, while_loading))
+            info = inspect_model(unpack_model(setup.model, while_loading))
             self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
         if setup.compile:
             compile_layers(self._model.network)
         self._scratch = ExitStack()
-        self._trained = {a.source: open_trained(a, self._scratch) for a in setup.trained}
+        self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
         self._warm_samplers: set[str] = set()
         self._warm_up_passes()
 
     def close(self) -> None:
         self._scratch.close()
 
-    def decode(self, chunk: Chunk) -> list[Decoded] | Failure:
+    def decode(self, chunk: Chunk) -> Outcome:
         """An error fails this chunk only; the worker stays usable."""
         try:
             return self._decode(chunk)
@@ -153,7 +87,7 @@ class Worker:
                 return Failure(reason, of_the_device=True, broke_the_device=True)
         return Failure(reason, of_the_device)
 
-    def _decode(self, chunk: Chunk) -> list[Decoded]:
+    def _decode(self, chunk: Chunk) -> list[Generation]:
         sampler = SAMPLERS.find(chunk.sampler)
         sources = {name: chunk.settings[name] for name in trained_parameters(sampler.settings)}
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
@@ -181,7 +115,10 @@ class Worker:
             generations = run(start)
             peak = peak_memory(model.device)
             orders = recorder.order.tolist() if recorder else [None] * size
-            decoded += [Decoded(g, peak, o) for g, o in zip(generations, orders, strict=True)]
+            decoded += [
+                replace(g, peak_memory=peak, order=o)
+                for g, o in zip(generations, orders, strict=True)
+            ]
         return decoded[:count]
 
     @torch.inference_mode()

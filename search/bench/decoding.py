@@ -15,10 +15,11 @@ import torch
 from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
+from runners.common.records import Generation
 from runners.decoding.canvas import Observer
-from runners.generation import Generation, decode_batch
+from runners.generation import decode_batch
 from runners.models.compiling import compile_layers
-from runners.models.hardware import clock
+from runners.models.device import clock
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
 from search.bench.baseline import Baseline

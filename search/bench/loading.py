@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from runners.models.device import choose_device
+from runners.models.device import choose_device, peak_memory, reset_peak_memory
 from runners.models.families import LLADA
-from runners.models.hardware import peak_memory, reset_peak_memory
 from runners.models.model import load_model
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network

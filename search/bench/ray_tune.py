@@ -17,10 +17,11 @@ from ray.tune.search.optuna import OptunaSearch
 
 from runners.common.errors import RunError
 from runners.tasks import Task
-from runners.workers.worker import Chunk, Failure, Setup, Worker
+from runners.tasks.prompts import Problem
+from runners.workers.messages import Chunk, Failure, Setup
+from runners.workers.worker import Worker
 from search.bench.sweeping import WORKERS, Timing
-from search.space.workload import Problem, Workload
-from search.sweep.launch import worker_setup
+from search.space.workload import Workload
 
 
 class _Trainable(tune.Trainable):
@@ -38,7 +39,7 @@ class _Trainable(tune.Trainable):
         outcome = self._worker.decode(Chunk("scan", self.config, prompts, [0] * len(prompts)))
         if isinstance(outcome, Failure):
             raise RunError(outcome.reason)
-        answers = [decoded.generation for decoded in outcome]
+        answers = outcome
         correct = sum(
             self._task.score(answer.text or "", problem.example.reference)
             for answer, problem in zip(answers, self._problems, strict=True)
@@ -54,7 +55,7 @@ class _Trainable(tune.Trainable):
 
 def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> Timing:
     """Ray must be running. Tune is told to try just these `settings`, so the work is equal."""
-    started, setup = time.time(), replace(worker_setup(work), device="cuda" if gpus else "cpu")
+    started, setup = time.time(), replace(work.worker_setup(), device="cuda" if gpus else "cpu")
     trainable = tune.with_parameters(
         _Trainable, worker=setup, task=work.space.task, problems=work.problems["search"]
     )

@@ -15,12 +15,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from runners.generation import Generation
+from runners.common.records import Generation, Pass, PassKind
 from runners.workers.actors import Actors
 from runners.workers.capacity import Demand, Nodes
+from runners.workers.messages import Chunk, Conditions, Host, Setup
 from runners.workers.pool import Pool
 from runners.workers.ray_pool import RayPool
-from runners.workers.worker import Chunk, Conditions, Decoded, Host, Setup
 
 _OUTPUT = "So the total is 12 + 30 = 42. " * 20  # as long as a worked answer
 
@@ -38,7 +38,7 @@ class _Lanes:
     async def load(self, lane: int, setup: Setup) -> None:
         pass
 
-    async def decode(self, lane: int, chunk: Chunk) -> list[Decoded]:
+    async def decode(self, lane: int, chunk: Chunk) -> list[Generation]:
         self._last_arrival = time.monotonic()
         spread = self._random.uniform(0.8, 1.2)
         async with self._locks[lane]:
@@ -46,7 +46,7 @@ class _Lanes:
             self._spells.append((start, start + seconds))
             await asyncio.sleep(seconds)
         claimed = (self._seconds or 0.01) * spread
-        return [Decoded(_generation(seed, claimed), peak_memory=0) for seed in chunk.seeds]
+        return [_generation(seed, claimed) for seed in chunk.seeds]
 
     async def busy_share(self) -> float:
         """From one decode after the start, until there was no more work to hand out."""
@@ -61,8 +61,7 @@ def _generation(seed: int, seconds: float) -> Generation:
         text=f"{_OUTPUT}{seed}",
         tokens=150,
         seconds=seconds,
-        forward_passes=64,
-        global_passes=64,
+        passes=[Pass(PassKind.FULL, 1000, 1000, 32, writes_cache=False)] * 64,
     )
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from dashboards.labels import counted
-from runners.models.device import choose_device, choose_dtype
-from runners.models.hardware import device_name
+from runners.models.device import choose_device, choose_dtype, device_name
 from runners.models.model import Model, load_model
 from runners.workers.ray_session import ray_session
 from search.bench import decoding, sweeping
@@ -16,7 +15,7 @@ from search.bench.baseline import Baseline
 from search.bench.decoding import Case, Comparison, Prompts, Spread
 from search.bench.loading import peak_over_weights
 from search.bench.shapes import EIGHTH, LLADA_8B, random_model, random_prompt
-from search.cli.output import notice, show
+from search.console import notice, show
 
 _BLOCKS = {"gen_length": 64, "block_size": 32}
 _SCAN = Case("scan", {"gen_length": 64, "block_size": 16, "merge_steps": 0.5})

@@ -10,10 +10,10 @@ from typing import Any
 
 from runners.workers.actors import Actors, Slot, Stage
 from runners.workers.capacity import Demand
-from runners.workers.pool import Outcome, Pool
+from runners.workers.messages import Chunk, Outcome, Setup
+from runners.workers.pool import Pool
 from runners.workers.ray_pool import RayPool
-from runners.workers.worker import Chunk, Setup
-from search.results.run import open_reader
+from search.results.run import snapshot_of
 from search.space.load import load_space
 from search.space.workload import Workload, prepare_sweep
 from search.sweep.launch import sweep
@@ -60,8 +60,8 @@ def run_ours(work: Workload) -> Swept:
         started = time.monotonic()
         run = sweep(work, Path(folder), workers)
         finished = time.monotonic() - started
-        with open_reader(run) as reader:
-            tried = [trial["parameters"] for trial in reader.trials()]
+        with snapshot_of(run) as snapshot:
+            tried = [trial.parameters for trial in snapshot.trials]
     (pool,) = pools
     busy = pool.decoding / (pool.size * (pool.arrivals[-1] - pool.first_sent))
     return Swept(Timing(pool.arrivals[0] - started, finished, pool.actors.loads), busy, tried)
@@ -89,6 +89,6 @@ class _WatchedPool(RayPool[Any]):
         ended = super().collect(timeout)
         for _, outcome in ended:
             if isinstance(outcome, list):
-                self.decoding += sum(decoded.generation.seconds for decoded in outcome)
+                self.decoding += sum(decoded.seconds for decoded in outcome)
                 self.arrivals.append(time.monotonic())
         return ended

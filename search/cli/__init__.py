@@ -4,24 +4,18 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 
 import typer
 
 from runners.common.errors import InputError, RunError
-from search.cli import (
-    benchmarks,
-    catalogue,
-    decoding,
-    figures,
-    indicator,
-    probing,
-    reading,
-    replaying,
-    submitting,
-    sweeping,
-    training,
+from search.cli import fetch, train
+from search.console import NoticeHandler, notice
+
+_COMMANDS = (
+    *("launch", "check", "eval", "submit", "fetch", "status", "pareto", "table", "export"),
+    *("plot", "report", "dashboard", "generate", "probe", "replay", "bench", "list"),
 )
-from search.cli.output import NoticeHandler, notice
 
 app = typer.Typer(
     help="Find the decoding settings that give the best accuracy for the speed.",
@@ -30,24 +24,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (
-    sweeping,
-    submitting,
-    reading,
-    figures,
-    decoding,
-    probing,
-    replaying,
-    benchmarks,
-    catalogue,
-):
-    app.add_typer(_module.commands)
-training.commands.add_typer(indicator.commands)
-app.add_typer(training.commands, name="train")
+for _name in _COMMANDS:
+    app.command(_name)(import_module(f"{__name__}.{_name}").command)
+app.command("print-run", hidden=True)(fetch.print_run)
+app.add_typer(train.commands, name="train")
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 failed, 2 bad input, 130 interrupted."""
+    """Run the command. Its exit status is 0 done, 1 failed, 2 bad input, 130 interrupted."""
     for package in ("search", "runners"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from runners.common.errors import InputError
+
 SpaceSource = Annotated[str, Argument(help="A space file, or the name of a shipped space.")]
 Overrides = Annotated[
     list[str] | None,
@@ -15,3 +17,25 @@ OutputFile = Annotated[Path | None, Option("--output", "-o", help="Write to this
 Address = Annotated[
     str | None, Option(metavar="RAY", help="Join this Ray cluster instead of starting a local one.")
 ]
+FigureFile = Annotated[
+    Path | None,
+    Option("--output", "-o", help="A .pdf, .svg, .png or .html file. Its data goes beside it."),
+]
+Width = Annotated[int, Option(min=1, max=2, help="In a paper's columns, of 3.25 inches.")]
+Only = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=A,B", help="Keep only the settings with one of these values."),
+]
+JobsAddress = Annotated[
+    str, Option(metavar="URL", help="The cluster's dashboard, as in http://HEAD:8265.")
+]
+RunOut = Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")]
+FORMAT_HELP = "Default: by the ending of -o, or else text."
+
+
+def check_remote_folder(folder: str) -> None:
+    if not folder.startswith(("/", "~")):
+        raise InputError(
+            f"{folder} would be in the job's temporary working folder, which Ray deletes. "
+            "Give an absolute path, on a disk of the head node that lasts."
+        )

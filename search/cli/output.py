@@ -1,25 +1,22 @@
-"""Results go to standard output or a file; everything else goes to standard error."""
+"""Writes a command's result to standard output or to a file."""
 
-import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
 
 from dashboards.labels import printable
 from runners.common.errors import InputError
-from search.console import console
+from search.console import notice
 
+if TYPE_CHECKING:
+    from dashboards.render.chart import Chart
+    from dashboards.tables.display import Table
 
-def notice(text: str) -> None:
-    console.print(printable(text), soft_wrap=True)
-
-
-class NoticeHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        notice(record.getMessage())
-
-
-def show(text: str) -> None:
-    print(printable(text.rstrip("\n")), flush=True)
+_ENDINGS = {".md": "markdown", ".csv": "csv", ".json": "json", ".tex": "latex", ".yaml": "yaml"}
 
 
 def deliver(content: str | bytes, path: Path | None) -> None:
@@ -44,3 +41,39 @@ def prepare(path: Path) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
     return path
+
+
+def check_figure_file(path: Path | None) -> None:
+    from dashboards.render.saving import ENDINGS
+
+    if path is not None and path.suffix.lower() not in ENDINGS:
+        raise InputError(f"Cannot tell the format of {path}. End it in {', '.join(ENDINGS)}.")
+
+
+def write_figure(chart: "Chart", path: Path, width: int) -> None:
+    from dashboards.render.saving import save_chart
+
+    data = save_chart(chart, prepare(path), width)
+    notice(f"Wrote {path}, and its data to {data}.")
+
+
+def implied_format(output: Path | None) -> str:
+    return _ENDINGS.get(output.suffix.lower(), "text") if output else "text"
+
+
+def as_markup(display: "Table", form: str) -> str:
+    from dashboards.tables.markup import latex_table, markdown_table
+    from dashboards.tables.text import text_table
+
+    write = {"text": text_table, "markdown": markdown_table, "latex": latex_table}[form]
+    return printable(write(display)) + "\n"
+
+
+@contextmanager
+def resumable(kept: str = "Every stored decode is kept") -> Iterator[None]:
+    """Turn Ctrl-C into advice on how to resume, and exit status 130."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        notice(f"Interrupted. {kept}: run the same command to resume.")
+        raise typer.Exit(130) from None

@@ -11,27 +11,33 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import func, select
 
+from dashboards.terms import LIVE_PHASES, Phase
 from runners.common.errors import InputError, RunError
 from search.results.report import FIGURE, REPORT
 from search.store.schema import decodes, launches
-from search.store.sqlite import FILE_NAME, is_being_written, locked, reading
+from search.store.sqlite import (
+    FILE_NAME,
+    driver,
+    is_being_written,
+    reading,
+    reading_as_stored,
+    run_lock,
+)
 
 MARK = "run-data:"
 _LINE_BYTES = 48 * 1024
 _FILES = (FILE_NAME, REPORT, FIGURE)
-_MARK_AS_COPY = "UPDATE dllm_launches SET phase = 'copied unfinished' WHERE phase LIKE '%ing'"
+_MARK_AS_COPY = "UPDATE dllm_launches SET phase = ? WHERE phase = ?"
 
 
 def pack(folder: Path) -> Iterator[str]:
     """The run as lines of text. A live one is copied as it stood at one moment."""
     with TemporaryDirectory() as scratch:
         copy, packed = Path(scratch, FILE_NAME), Path(scratch, "run.zip")
-        with reading(folder) as connection, closing(sqlite3.connect(copy)) as target:
-            source = connection.connection.driver_connection
-            assert source is not None
-            source.backup(target)
+        with reading_as_stored(folder) as connection, closing(sqlite3.connect(copy)) as target:
+            driver(connection).backup(target)
             if is_being_written(folder):  # or the copy, which nobody writes to, would seem killed
-                target.execute(_MARK_AS_COPY)
+                target.executemany(_MARK_AS_COPY, [(Phase.COPIED, live) for live in LIVE_PHASES])
                 target.commit()
         with ZipFile(packed, "w", ZIP_DEFLATED) as archive:
             for file in filter(Path.is_file, (copy, folder / REPORT, folder / FIGURE)):
@@ -42,8 +48,8 @@ def pack(folder: Path) -> Iterator[str]:
 
 
 def unpack(lines: Iterable[str], folder: Path) -> None:
-    """It replaces only an earlier copy of the same run."""
-    with locked(folder), TemporaryDirectory(dir=folder, prefix=".fetching") as scratch:
+    """Write a packed run into `folder`, replacing only an earlier copy of the same run."""
+    with run_lock(folder), TemporaryDirectory(dir=folder, prefix=".fetching") as scratch:
         arrived = Path(scratch)
         _extract(lines, arrived)
         if (folder / FILE_NAME).exists() and not _continues(arrived, folder):
@@ -77,7 +83,7 @@ def _continues(later: Path, earlier: Path) -> bool:
         with reading(folder) as connection:
             started = select(launches.c.id, launches.c.started, launches.c.search_key)
             count = connection.execute(select(func.count()).select_from(decodes)).scalar_one()
-            return set(connection.execute(started).tuples()), count
+            return {(n, at, key) for n, at, key in connection.execute(started)}, count
 
     (old_launches, old_count), (new_launches, new_count) = history(earlier), history(later)
     return old_launches <= new_launches and old_count <= new_count

@@ -1,6 +1,6 @@
 """The pictures of how one of a run's settings decodes. They need the samplers, and so torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +18,29 @@ from runners.common.errors import InputError
 from runners.common.plugins import Plugin
 from runners.decoding.scan_plan import network_levels
 from runners.decoding.topologies import TOPOLOGIES
-from runners.models.hardware import device_name
+from runners.models.device import device_name
 from runners.models.model import Model, load_model
 from runners.models.tokenizer import PromptFormat
 from runners.probes.tracing import trace
 from runners.samplers import SAMPLERS
 from runners.samplers.scan import ScanSettings
-from search.cli.output import notice
-from search.results.run import Run, open_reader, view_of
-
-Subject = Mapping[str, Any]
+from search.console import notice
+from search.results.run import Run, snapshot_of
+from search.results.view import build_view
+from search.store.reader import Subject
 
 
 def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
-    """Unless one trial is asked for, the best one's plan under every topology that was tried."""
-    view = view_of(run)
-    trial = _choose(run, view, number, "scan")
-    tried = view.trials.loc[view.trials["label"] == trial["label"], "topology"]
-    names = sorted(set(tried)) if number is None else [trial["parameters"]["topology"]]
-    settings = ScanSettings.parse(trial["parameters"])
+    """Draw one trial's plan of levels, or else the best one's under every topology tried."""
+    with snapshot_of(run) as snapshot:
+        view = build_view(snapshot)
+        trial = _choose(snapshot.trials, view, number, "scan")
+    tried = view.trials.loc[view.trials["label"] == trial.label, "topology"]
+    names = sorted(set(tried)) if number is None else [trial.parameters["topology"]]
+    settings = ScanSettings.parse(trial.parameters)
     plans = {name: _visits(settings.model_copy(update={"topology": name})) for name in names}
     caption = (
-        f"{view.caption}\nThe plan of trial {trial['number']}: {settings.blocks} blocks of "
+        f"{view.caption}\nThe plan of trial {trial.number}: {settings.blocks} blocks of "
         f"{settings.block_size}, cache strategy {value_label(settings.cache_strategy)}, "
         f"drafting {settings.drafting}."
     )
@@ -50,10 +51,10 @@ def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
 
 def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
     """Decodes one of the run's examples again, here, with the seed that the sweep gave it."""
-    view = view_of(run)
-    trial = _choose(run, view, number)
-    with open_reader(run) as reader:
-        examples, stored = reader.examples(), reader.decodes([trial["config"]])
+    with snapshot_of(run) as snapshot:
+        view = build_view(snapshot)
+        trial = _choose(snapshot.trials, view, number)
+        examples, stored = snapshot.examples(), snapshot.decodes([trial.config])
     wanted = examples if example is None else examples[examples["example"] == example]
     if wanted.empty:
         first = examples["example"].iloc[0]
@@ -61,14 +62,14 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
     name, prompt = wanted.iloc[0][["example", "prompt"]]
 
     model, task = _load_same_model(view), view.conditions.task
-    sampler = SAMPLERS.find(trial["sampler"])
+    sampler = SAMPLERS.find(trial.sampler)
     seed = decode_seed(view.space["search"]["seed"], digest(prompt), sample=0)
     form = PromptFormat(
         task["chat"], view.space["task"].get("add_bos_token"), bool(task.get("thinking"))
     )
     ids, settings = (
         model.info.encode(prompt, *form),
-        sampler.settings.parse(trial["parameters"]),
+        sampler.settings.parse(trial.parameters),
     )
     result, frames = trace(
         model, ids, sampler, settings, seed, () if form.thinking else task["stops"]
@@ -90,9 +91,9 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
         for position, (state, value) in enumerate(zip(frame.states, frame.confidence, strict=True))
     )
     conditions = conditions_here(model, view.conditions.model, task, 1)
-    described = describe_settings(view, {**trial, **trial["parameters"]}, in_words=True)
-    caption = f"{conditions.caption(f'example {name}')}\nTrial {trial['number']}: {described}."
-    table = conditions.labelled(table.assign(trial=trial["number"], example=name))
+    described = describe_settings(view, {"label": trial.label, **trial.parameters}, in_words=True)
+    caption = f"{conditions.caption(f'example {name}')}\nTrial {trial.number}: {described}."
+    table = conditions.labelled(table.assign(trial=trial.number, example=name))
     return confidence_chart(table, result.tokens, caption)
 
 
@@ -101,14 +102,14 @@ def conditions_here(model: Model, path: str, task: Mapping[str, Any], batch: int
     return MeasuredOn(path, task, device_name(model.device), dtype, batch)
 
 
-def _choose(run: Run, view: RunView, number: int | None, sampler: str | None = None) -> Subject:
-    """By default the featured setting, or else the next best that uses `sampler`."""
-    with open_reader(run) as reader:
-        trials = reader.trials()
+def _choose(
+    trials: Sequence[Subject], view: RunView, number: int | None, sampler: str | None = None
+) -> Subject:
+    """The trial to draw: by default the featured one, or the next best that uses `sampler`."""
     if number is not None and number >= len(trials):
         raise InputError(f"There is no trial {number}: the run has {len(trials)}, from 0.")
     ranked = [*view.ranked_finalists["trial"], *range(len(trials))] if number is None else [number]
-    chosen = next((trials[n] for n in ranked if sampler in (None, trials[n]["sampler"])), None)
+    chosen = next((trials[n] for n in ranked if sampler in (None, trials[n].sampler)), None)
     if chosen is None:
         which = f"a trial of the {sampler} sampler" if sampler else "a trial"
         raise InputError(f"This figure needs {which}, and there is none to draw.")

@@ -1,8 +1,5 @@
 """Reads a table of decodes, as `search export --examples` writes it."""
 
-import csv
-import gzip
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from runners.common.errors import InputError, suggest
-from runners.common.text_files import decode_text
-from search.columns import NOT_PARAMETERS
+from runners.common.tables import read_rows
 from search.replay.simulation import DecodeTable
 from search.space.axes import Choices
 from search.space.domain import Domain, Point
-from search.stats.metrics import FIELDS
+from search.stats.metrics import is_parameter, make_records
 
 _MEASURED = ("correct", "tokens", "seconds")
 _REQUIRED = ("sampler", "example", *_MEASURED)
@@ -24,53 +20,21 @@ _VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 def read_decodes(path: Path) -> pd.DataFrame:
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"PAR1"):
-            frame = pd.read_parquet(io.BytesIO(content))
-            frame.index = pd.Index([f"{path}: row {n + 1}" for n in range(len(frame))])
-        else:
-            frame = _read_csv(
-                gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content, path
-            )
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
-    frame.columns = pd.Index([str(name).strip().lower() for name in frame.columns])
+    """The table's search rows. Each row's index says where in the file it is."""
+    rows = read_rows(path, _REQUIRED, exported=True)
+    frame = pd.DataFrame([row.cells for row in rows], index=[row.place for row in rows])
     if missing := [name for name in _REQUIRED if name not in frame]:
         raise InputError(
             f"{path} lacks the columns: {', '.join(missing)}. See `search export --examples`."
         )
-    if frame.columns.has_duplicates:
-        raise InputError(
-            f"{path} has two columns named {frame.columns[frame.columns.duplicated()][0]}."
-        )
     if "split" in frame and (frame["split"] == "search").any():
         frame = frame[frame["split"] == "search"]  # only the finalists have the other examples
-    if frame.empty:
-        raise InputError(f"{path} has no rows.")
     return frame
 
 
-def _read_csv(content: bytes, path: Path) -> pd.DataFrame:
-    """Cells stay text. Each row's index says where it is."""
-    text = decode_text(content, path)
-    heading = text.lstrip().partition("\n")[0]
-    csv.field_size_limit(len(text) + 1)
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count))
-    rows = {f"{path}:{reader.line_num}": row for row in reader if any(map(str.strip, row))}
-    columns = rows.pop(next(iter(rows))) if rows else []
-    for place, row in rows.items():
-        if len(row) != len(columns):
-            raise InputError(f"{place}: {len(row)} cells, but the heading has {len(columns)}.")
-    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype="str")
-    return frame.loc[:, [bool(name.strip()) for name in columns]]
-
-
 def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = None) -> DecodeTable:
-    """The space is the settings that have rows, taken as given, or `only` some of them."""
-    names = ["sampler", *(str(name) for name in frame.columns if name not in NOT_PARAMETERS)]
+    """A table whose space is the settings that have rows, or `only` some of them."""
+    names = ["sampler", *(str(name) for name in frame.columns if is_parameter(str(name)))]
     settings = pd.DataFrame({name: _settings_column(frame[name]) for name in names})
     for name, wanted in (only or {}).items():
         if name not in names:
@@ -87,11 +51,10 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
             f"Few rows share their settings. Are all of these parameters: {', '.join(names[1:])}?"
         )
 
-    records = np.full((setting.max() + 1, example.max() + 1, 1, len(FIELDS)), np.nan)
-    measured = np.stack([_numbers(frame, name) for name in _MEASURED], 1)
-    records[setting[::-1], example[::-1], 0, : len(_MEASURED)] = measured[
-        ::-1
-    ]  # the first row wins
+    measured = np.full((len(_MEASURED), setting.max() + 1, example.max() + 1, 1), np.nan)
+    for field, name in zip(measured, _MEASURED, strict=True):
+        field[setting[::-1], example[::-1], 0] = _numbers(frame, name)[::-1]  # the first row wins
+    records = make_records(**dict(zip(_MEASURED, measured, strict=True)))
     points = []
     for number, row in enumerate(
         settings.iloc[np.unique(setting, return_index=True)[1]].to_dict("records")
@@ -151,3 +114,9 @@ def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
             f"{frame.index[bad[0]]}: {name} should be {wanted}, not '{frame[name].iloc[bad[0]]}'."
         )
     return numbers
+
+
+def parse_only(only: Sequence[str] | None) -> dict[str, list[str]]:
+    """The filter for `table_of`, from flags such as `cache_strategy=dfs,bfs`."""
+    pairs = (text.partition("=") for text in only or ())
+    return {name: values.split(",") for name, _, values in pairs}

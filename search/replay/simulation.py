@@ -24,7 +24,8 @@ class DecodeTable:
 
     def rows_of(self, point: Point) -> Records:
         records = self.records[point.config]
-        return records[~np.isnan(records[:, 0, 0])]
+        present: Records = records[~np.isnan(records["seconds"][:, 0])]
+        return present
 
     def values(self, points: Sequence[Point]) -> np.ndarray:
         """[point, objective], over the whole table."""
@@ -62,7 +63,7 @@ def replay(
 
     `examples` is the most that one setting gets. The seed also shuffles their order.
     """
-    present = {config: ~np.isnan(rows[:, 0, 0]) for config, rows in table.records.items()}
+    present = {config: ~np.isnan(rows["seconds"][:, 0]) for config, rows in table.records.items()}
     popularity = np.sum(list(present.values()), 0)
     shuffled = np.random.default_rng(seed).permutation(len(popularity))
     order = shuffled[
@@ -77,8 +78,8 @@ def replay(
     )
     searcher = Searcher(strategy, table.domain, goal)
     for budget in budgets:
-        while trial := searcher.next(budget - searcher.ordered):
+        while trial := searcher.ask(budget - searcher.ordered):
             config = trial.point.config
             paid_for = order[present[config][order]][: trial.requested]
-            searcher.report(trial, table.records[config][paid_for])
+            searcher.tell(trial, table.records[config][paid_for])
         yield ReplayResult(searcher.ordered, [trial.point for trial in searcher.finalists()])

@@ -2,23 +2,27 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import yaml
 
-from dashboards.labels import format_value, row_name, shortened
+from dashboards.labels import row_name, shortened
+from dashboards.terms import COMPARISONS, Role
 from dashboards.view import RunView
+from runners.common.errors import InputError
+from search.results.tables import results_table
 from search.space.sections import SelectSection
 from search.stats.intervals import Interval, examples_to_settle
-from search.stats.metrics import find_metric
+from search.stats.metrics import METRICS, Metric
 from search.stats.pareto import as_gains
+from search.store.reader import Launch, Snapshot, Subject
 
 _DEFAULT_MAX_DROP = 0.02
-_SUPERLATIVES = {"peak_memory": "smallest", "forward_passes": "fewest-pass"}
 _STATEMENTS = {
     "accuracy": "Its accuracy lies in {}",
     "accuracy_difference": "Its paired accuracy difference lies in {} points",
@@ -33,11 +37,29 @@ class Recommendation:
     verdict: str
 
 
-def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any]) -> Recommendation:
-    """Baselines compete too: if one is the best answer, saying so is the result."""
+def recommended_results(
+    snapshot: Snapshot, rule: SelectSection | None = None
+) -> tuple[pd.DataFrame, str]:
+    """The results with a `recommended` column, and the verdict. `rule` replaces `select`."""
+    launch = snapshot.launch
+    rule = rule or SelectSection(**launch.space["select"])
+    weighed = [launch.metric(name) for name in rule.weights or ()]
+    needs_answers = rule.max_drop is not None or rule.min_accuracy is not None
+    if not launch.scored and (needs_answers or any(metric.is_share for metric in weighed)):
+        raise InputError("This run's prompts have no answers, so no rule can use accuracy.")
+    results = results_table(snapshot, weighed)
+    choice = recommend(results, rule, launch)
+    return results.assign(recommended=results.index == choice.row), choice.verdict
+
+
+def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Recommendation:
+    """Apply the rule. Baselines compete too: if one is the best answer, that is the result."""
+    space = launch.space
     if results.empty:
         return Recommendation(None, "Nothing has been measured yet.")
-    results = results[results["role"] != "bound"]  # they come last, so the others keep their places
+    results = results[
+        results["role"] != Role.BOUND
+    ]  # they come last, so the others keep their places
     if results.empty:
         return Recommendation(None, "No recommendation: an oracle is a bound, not a sampler.")
     has_baseline = "accuracy_difference" in results
@@ -70,10 +92,14 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
             None, f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
         )
 
-    superlative, weights = _preference(rule, space["objectives"], "accuracy" in results)
-    best = int(_blend(results, weights).where(allowed).argmax())
+    superlative, weights = _preference(rule, launch.objectives, "accuracy" in results)
+    best = int(
+        _blend(results, {launch.metric(name): weight for name, weight in weights.items()})
+        .where(allowed)
+        .argmax()
+    )
     row = results.loc[best].to_dict()
-    is_compared = "speedup" in results and best != (results["role"] == "baseline").idxmax()
+    is_compared = "speedup" in results and best != (results["role"] == Role.BASELINE).idxmax()
     sentences = [
         f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
         _scores(row, is_compared),
@@ -89,20 +115,20 @@ def recommend(results: pd.DataFrame, rule: SelectSection, space: dict[str, Any])
             sentences.append(_certainty(row, "tokens_per_second", rule.min_speed))
     if "accuracy" in results and not results["accuracy"].any():
         sentences.append("No setting got any example right, so check the model and the task.")
-    if row["role"] == "baseline" and (results["role"] == "finalist").any():
+    if row["role"] == Role.BASELINE and (results["role"] == Role.FINALIST).any():
         sentences.append("No searched setting does better under this rule.")
-    return Recommendation(best, " ".join([*sentences, *_findings(results, space["objectives"])]))
+    return Recommendation(best, " ".join([*sentences, *_findings(results, launch.objectives)]))
 
 
-def _findings(results: pd.DataFrame, objectives: list[str]) -> Iterator[str]:
+def _findings(results: pd.DataFrame, objectives: Sequence[Metric]) -> Iterator[str]:
     """What a reader should know, whichever setting is recommended."""
-    gains = as_gains(results[objectives].to_numpy(float), [find_metric(n) for n in objectives])
+    gains = as_gains(results[[m.name for m in objectives]].to_numpy(float), objectives)
     frontier = gains[results["on_frontier"].to_numpy(bool)]
     for row, own in zip(results.to_dict("records"), gains, strict=True):
-        if row["role"] == "baseline" and len(frontier) and (own > frontier).all():
+        if row["role"] == Role.BASELINE and len(frontier) and (own > frontier).all():
             yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
     if "search_accuracy" in results:
-        finalists = results[results["role"] == "finalist"]
+        finalists = results[results["role"] == Role.FINALIST]
         if len(finalists):
             searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
             yield (
@@ -111,16 +137,16 @@ def _findings(results: pd.DataFrame, objectives: list[str]) -> Iterator[str]:
             )
 
 
-def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
+def as_space_file(view: RunView, subject: Subject) -> str:
     """One trial or baseline with every parameter spelled out, beside the run's first baseline."""
-    space, entry = view.space, {"sampler": subject["sampler"], **subject["parameters"]}
-    is_reference = "number" not in subject and subject["label"] == next(iter(space["baselines"]))
+    space, entry = view.space, {"sampler": subject.sampler, **subject.parameters}
+    is_reference = subject.role is Role.BASELINE and subject.label == next(iter(space["baselines"]))
     sections = {
         "name": f"{space['name']}_chosen",
         "plugins": space["plugins"],
         "model": view.pinned_model,
         "task": space["task"],
-        "samplers": {subject["label"]: entry},
+        "samplers": {subject.label: entry},
         "baselines": {} if is_reference else dict(islice(space["baselines"].items(), 1)),
         "objectives": space["objectives"],
         # From `examples`, an evaluation works out how many test examples the search saw.
@@ -135,42 +161,41 @@ def as_space_file(view: RunView, subject: Mapping[str, Any]) -> str:
 
 
 def _preference(
-    rule: SelectSection, objectives: list[str], scored: bool
+    rule: SelectSection, objectives: Sequence[Metric], scored: bool
 ) -> tuple[str, dict[str, float]]:
     if rule.weights:
         return "best-scoring", rule.weights
     if not scored:
-        return "best-scoring", dict.fromkeys(objectives, 1.0)
+        return "best-scoring", {metric.name: 1.0 for metric in objectives}
     if rule.max_drop is None and rule.min_accuracy is None:
         return "most accurate", {"accuracy": 1.0, "tokens_per_second": 1e-9}
-    costs = [name for name in objectives if not find_metric(name).is_share]
-    cost = costs[0] if costs else "tokens_per_second"
-    return _SUPERLATIVES.get(cost, "fastest"), {cost: 1.0, "accuracy": 1e-9}
+    cost = next((m for m in objectives if not m.is_share), METRICS["tokens_per_second"])
+    return cost.superlative, {cost.name: 1.0, "accuracy": 1e-9}
 
 
-def _blend(results: pd.DataFrame, weights: dict[str, float]) -> "pd.Series[float]":
+def _blend(results: pd.DataFrame, weights: Mapping[Metric, float]) -> "pd.Series[float]":
     """The weighted sum of the metrics, each as a share of the best in the table."""
-    gains = as_gains(
-        results[list(weights)].to_numpy(float), [find_metric(name) for name in weights]
-    )
+    values = results[[metric.name for metric in weights]].to_numpy(float)
+    gains = np.nan_to_num(as_gains(values, list(weights)))  # a baseline may lack an extra
     shares = gains / gains.max(0).clip(min=1e-12)
     return pd.Series(shares @ list(weights.values()), index=results.index)
 
 
 def _scores(row: dict[Any, Any], is_compared: bool) -> str:
-    speed = f"{format_value('tokens_per_second', row['tokens_per_second'])} tokens per second"
+    speed = f"{METRICS['tokens_per_second'].format(row['tokens_per_second'])} tokens per second"
     if is_compared and math.isfinite(row["speedup"]):
         speed += f", {row['speedup']:.2f}x the first baseline's speed"
     if "accuracy" not in row:
         return f"It gives {speed}."
-    return f"It has {format_value('accuracy', row['accuracy'])} accuracy at {speed}."
+    return f"It has {METRICS['accuracy'].format(row['accuracy'])} accuracy at {speed}."
 
 
 def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
     span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
     if math.isnan(span.low):
         return "One example cannot say whether the rule holds."
-    bounds = f"{format_value(column, span.low)} to {format_value(column, span.high)}"
+    quantity = COMPARISONS.get(column) or METRICS[column]
+    bounds = f"{quantity.format(span.low)} to {quantity.format(span.high)}"
     stated = _STATEMENTS[column].format(bounds)
     if span.low >= bar:
         return f"{stated}, so the rule holds at 95% confidence."
@@ -179,3 +204,18 @@ def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
         f"about {needed:,} examples would settle it" if needed else "it sits right on the limit"
     )
     return f"{stated}, so whether the rule holds is undecided: {settle}."
+
+
+def rule_from_flags(
+    limits: Mapping[str, float | None], weights: Sequence[str]
+) -> SelectSection | None:
+    """The rule that `search pareto`'s flags give. None if they give none."""
+    given: dict[str, Any] = {name: value for name, value in limits.items() if value is not None}
+    if not all("=" in text for text in weights):
+        raise InputError("--weight takes METRIC=WEIGHT, as in accuracy=2.")
+    if weights:
+        given["weights"] = dict(text.split("=", 1) for text in weights)
+    rule = SelectSection.parse(given)
+    if rule.weights and not any(rule.weights.values()):
+        raise InputError("Give at least one weight above 0.")
+    return rule if given else None

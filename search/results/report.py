@@ -10,14 +10,8 @@ from dashboards.render.interactive import plotly_figure
 from dashboards.render.saving import save_chart
 from dashboards.report import Evidence, report_page
 from dashboards.view import RunView
-from search.results.run import (
-    Run,
-    compared_outputs,
-    open_reader,
-    search_history,
-    space_file,
-    view_of,
-)
+from search.results.run import Run, snapshot_of
+from search.results.view import build_view, compared_outputs, search_history, space_file
 from search.store.optuna_storage import publish
 
 log = logging.getLogger(__name__)
@@ -26,15 +20,20 @@ _REFRESH_SECONDS = 10
 _SHARE_OF_TIME = 0.02
 
 
-def write_outputs(run: Run) -> None:
-    view = view_of(run)
-    write_report(run, view, run.folder / REPORT)
+def write_outputs(run: Run) -> RunView:
+    """Write the report and the figure into the run's folder, and return what they show."""
+    view = write_report(run, run.folder / REPORT)
     save_chart(pareto_chart({view.name: view}), run.folder / FIGURE)
+    return view
 
 
-def write_report(run: Run, view: RunView, path: Path) -> None:
-    evidence = Evidence(search_history(run), compared_outputs(run, view), space_file(run, view))
+def write_report(run: Run, path: Path) -> RunView:
+    with snapshot_of(run) as snapshot:
+        view = build_view(snapshot)
+        outputs = compared_outputs(snapshot, view)
+        evidence = Evidence(search_history(snapshot), outputs, space_file(snapshot, view))
     path.write_text(report_page(view, evidence), encoding="utf-8", errors="replace")
+    return view
 
 
 class DashboardPage:
@@ -44,7 +43,7 @@ class DashboardPage:
         self._run, self._due = run, 0.0
 
     def refresh_if_due(self) -> None:
-        """The larger the run, the rarer: no worker is refilled meanwhile."""
+        """Refresh, as often as takes a small share of the time: no worker is refilled meanwhile."""
         if (started := time.monotonic()) >= self._due:
             self.refresh()
             took = time.monotonic() - started
@@ -52,9 +51,8 @@ class DashboardPage:
 
     def refresh(self) -> None:
         try:
-            view = view_of(self._run)
-            with open_reader(self._run) as reader:
-                study = reader.launch.study
+            with snapshot_of(self._run) as snapshot:
+                view, study = build_view(snapshot), snapshot.launch.study
             figure = plotly_figure(pareto_chart({view.name: view}), in_card=True)
             facts = {"Measured on": view.caption, "Verdict": view.verdict}
             publish(self._run.folder, study, figure, facts)

@@ -1,168 +1,188 @@
-"""The tables that a run reports, with intervals: its finalists, or every cell of its grid."""
+"""A run's tables: its trials, its decodes and, with intervals, its finalists or its grid."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dashboards.terms import Phase, Role
 from dashboards.view import enough_to_lead
 from runners.common.errors import InputError
-from search.space.domain import ORACLE
 from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
-from search.stats.metrics import METRICS, Metric, Records, find_metric
+from search.stats.metrics import METRICS, Metric, Records
 from search.stats.pareto import as_gains, on_frontier
-from search.store.reader import Reader
+from search.store.reader import Snapshot, Subject
 
 Row = dict[str, Any]
-_OF_A_BOUND = ("forward_passes", "tokens_per_pass")  # its time and memory include its reference run
 
 
-def results_table(reader: Reader, also: Sequence[Metric] = ()) -> pd.DataFrame:
-    """All rows come from one split: the search's, until confirmation is complete."""
-    launch = reader.launch
-    space, trials = launch.space, reader.trials()
-    objectives = [find_metric(name) for name in space["objectives"]]
-    baselines = launch.description["baselines"]
-    if launch.finalists is None:
-        contenders = _leading_trials(trials, space)
-    else:
-        contenders = [trials[number] for number in launch.finalists]
-    split, measured = _measure(reader, [*contenders, *baselines])
-    has_baseline = baselines and _role(baselines[0]) == "baseline"
-    reference = measured.get(baselines[0]["config"]) if has_baseline else None
+def trials_table(snapshot: Snapshot) -> pd.DataFrame:
+    """Every trial, with its metrics on the examples that it has."""
+    launch, trials = snapshot.launch, snapshot.trials
+    found = snapshot.records("test" if launch.is_evaluation else "search")
+    starts = [span.start for span in found.spans.values()]
+    scores = pd.DataFrame(
+        {"examples": np.diff([*starts, len(found.records)])}
+        | {
+            name: m.values(found.records, starts) if starts else []
+            for name, m in launch.metrics.items()
+        },
+        index=list(found.spans),
+        dtype=float,
+    ).reindex([trial.config for trial in trials])
+    scores["examples"] = scores["examples"].fillna(0).astype(int)
+    table = pd.concat([settings_frame(trials), scores.reset_index(drop=True)], axis=1)
+    table.insert(1, "state", [str(trial.state) for trial in trials])
+    first: dict[str, int] = {}
+    twins = [first.setdefault(trial.config, number) for number, trial in enumerate(trials)]
+    table["same_as"] = pd.array([None if t == n else t for n, t in enumerate(twins)], dtype="Int64")
+    table["error"] = [trial.error for trial in trials]
+    return table
 
-    subjects = [subject for subject in [*contenders, *baselines] if subject["config"] in measured]
+
+def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
+    subjects, decodes = [*snapshot.trials, *snapshot.baselines], snapshot.decodes()
+    if not snapshot.launch.scored:
+        decodes["correct"] = None
+    settings = settings_frame(subjects).assign(config=[subject.config for subject in subjects])
+    settings = settings.astype({"config": decodes["config"].dtype})
+    return settings.merge(decodes, on="config").drop(columns="config")
+
+
+def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFrame:
+    """The finalists and baselines, all on one split: the search's, until confirmation ends."""
+    launch, baselines = snapshot.launch, snapshot.baselines
+    space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
+    numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
+    contenders = [replace(snapshot.trials[number], role=Role.FINALIST) for number in numbers]
+    split, measured = _measure(snapshot, [*contenders, *baselines])
+    has_baseline = baselines and baselines[0].role is Role.BASELINE
+    reference = measured.get(baselines[0].config) if has_baseline else None
+
+    subjects = [subject for subject in [*contenders, *baselines] if subject.config in measured]
     rows = []
     for subject in subjects:
-        records = measured[subject["config"]]
-        row = {"split": split, **_measures(records, [*launch.metrics, *also], reference)}
-        if split == "confirm" and len(searched := reader.records(subject["config"], "search")):
+        row = {"split": split, **_measures(measured[subject.config], metrics, reference)}
+        if split == "confirm" and len(searched := snapshot.records("search").of(subject.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
-        if _role(subject) == "bound":
-            row = _without_costs(row, [*launch.metrics, *also])
-        rows.append(row)
+        rows.append(_without_timings(row, metrics) if subject.role is Role.BOUND else row)
 
     table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
-    table.insert(0, "role", [_role(subject) for subject in subjects])
+    table.insert(0, "role", [str(subject.role) for subject in subjects])
     if not rows:
         return table.reindex(
             columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
         )
     table["feasible"] = [_within(row, space["constraints"]) for row in rows]
-    eligible = table[(table["role"] == "finalist") & table["feasible"]]
+    is_finalist = table["role"] == Role.FINALIST
+    eligible = table[is_finalist & table["feasible"]]
     gains = as_gains(eligible[space["objectives"]].to_numpy(float), objectives)
     table["on_frontier"] = table.index.isin(eligible.index[on_frontier(gains)])
-    finalists = table[table["role"] == "finalist"]
-    finalists = finalists.sort_values(
+    ranked = table[is_finalist].sort_values(
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
-    return pd.concat([finalists, table[table["role"] != "finalist"]], ignore_index=True)
+    return pd.concat([ranked, table[~is_finalist]], ignore_index=True)
 
 
-def ablation_table(reader: Reader, compared: str, keys: Sequence[str]) -> pd.DataFrame:
+def ablation_table(snapshot: Snapshot, compared: str, keys: Sequence[str]) -> pd.DataFrame:
     """Every trial, and for each `row` (those that share `keys`) the first baseline of its length.
 
     Comparisons are against the first value of `compared`. All cells come from one split.
     """
-    launch = reader.launch
-    trials = [trial for trial in reader.trials() if not trial["error"]]
-    baselines = [b for b in launch.description["baselines"] if _role(b) == "baseline"]
-    split, measured = _measure(reader, [*trials, *baselines])
-    if split == "confirm" and any(trial["config"] not in measured for trial in trials):
-        split, measured = "search", _records(reader, [*trials, *baselines], "search", 1)
-    trials = [trial for trial in trials if trial["config"] in measured]
+    launch = snapshot.launch
+    trials = [trial for trial in snapshot.trials if not trial.error]
+    baselines = [subject for subject in snapshot.baselines if subject.role is Role.BASELINE]
+    split, measured = _measure(snapshot, [*trials, *baselines])
+    if split == "confirm" and any(trial.config not in measured for trial in trials):
+        split, measured = "search", _records(snapshot, [*trials, *baselines], "search", 1)
+    trials = [trial for trial in trials if trial.config in measured]
     if not trials:
         raise InputError(f"Nothing has been measured yet in {launch.space['name']}.")
 
-    def value(trial: Row, name: str) -> str:
-        return repr(trial["label"] if name == "label" else trial["parameters"].get(name))
+    def value(subject: Subject, name: str) -> str:
+        return repr(subject.label if name == "label" else subject.parameters.get(name))
 
-    rows: dict[tuple[str, ...], list[Row]] = {}
+    rows: dict[tuple[str, ...], list[Subject]] = {}
     for trial in trials:
         rows.setdefault(tuple(value(trial, key) for key in keys), []).append(trial)
     subjects, cells, first = [], [], value(trials[0], compared)
     for number, members in enumerate(rows.values()):
-        control = next(
-            (measured[t["config"]] for t in members if value(t, compared) == first), None
-        )
+        control = next((measured[t.config] for t in members if value(t, compared) == first), None)
         lengths = {value(trial, "gen_length") for trial in members}
         alike = [
-            b for b in baselines if {value(b, "gen_length")} == lengths and b["config"] in measured
+            b for b in baselines if {value(b, "gen_length")} == lengths and b.config in measured
         ]
         for subject in [*members, *alike[:1]]:
-            role = "trial" if "number" in subject else "baseline"
-            found = _measures(measured[subject["config"]], launch.metrics, control)
+            found = _measures(measured[subject.config], launch.metrics.values(), control)
             subjects.append(subject)
-            cells.append({"row": number, "role": role, "split": split, **found})
+            cells.append({"row": number, "role": str(subject.role), "split": split, **found})
     return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1)
 
 
-def settings_frame(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
     """`trial`, `label`, `sampler` and the parameters. A baseline has no trial number."""
-    names = dict.fromkeys(name for subject in subjects for name in subject["parameters"])
+    names = dict.fromkeys(name for subject in subjects for name in subject.parameters)
     return pd.DataFrame(
         {
-            "trial": pd.array([subject.get("number") for subject in subjects], dtype="Int64"),
-            "label": [subject["label"] for subject in subjects],
-            "sampler": [subject["sampler"] for subject in subjects],
-            **{name: _column([s["parameters"].get(name) for s in subjects]) for name in names},
+            "trial": pd.array([subject.number for subject in subjects], dtype="Int64"),
+            "label": [subject.label for subject in subjects],
+            "sampler": [subject.sampler for subject in subjects],
+            **{name: _column([s.parameters.get(name) for s in subjects]) for name in names},
         }
     )
 
 
-def _role(subject: Row) -> str:
-    if "number" in subject:
-        return "finalist"
-    return "bound" if subject["sampler"] == ORACLE else "baseline"
-
-
-def _without_costs(row: Row, metrics: Sequence[Metric]) -> Row:
-    costs = ["speedup", *(m.name for m in metrics if not (m.is_share or m.name in _OF_A_BOUND))]
-    columns = {form.format(n) for n in costs for form in ("{}", "{}_low", "{}_high", "search_{}")}
+def _without_timings(row: Row, metrics: Sequence[Metric]) -> Row:
+    """Blank a bound's time and memory, which include its reference run."""
+    timed = ["speedup", *(metric.name for metric in metrics if metric.timed)]
+    columns = {form.format(n) for n in timed for form in ("{}", "{}_low", "{}_high", "search_{}")}
     return {name: np.nan if name in columns else value for name, value in row.items()}
 
 
 def _column(values: list[Any]) -> Any:
-    """Gaps must not turn a block size of 8 into 8.0."""
+    """A parameter's column, in which gaps do not turn a block size of 8 into 8.0."""
     kinds = {type(value) for value in values}
     if kinds == {int, type(None)}:
         return pd.array(values, dtype="Int64")
     return values
 
 
-def _leading_trials(trials: Sequence[Row], space: Mapping[str, Any]) -> list[Row]:
-    objectives = [find_metric(name) for name in space["objectives"]]
-    working = [trial for trial in trials if not trial["error"]]
-    least = enough_to_lead([trial["examples"] for trial in working], space["search"]["finalists"])
-    solid = [
-        t for t in working if t["examples"] >= least and _within(t["metrics"], space["constraints"])
-    ]
-    solid = list({trial["config"]: trial for trial in reversed(solid)}.values())
-    values = np.array([[trial["metrics"][m.name] for m in objectives] for trial in solid])
-    gains = as_gains(values.reshape(-1, len(objectives)), objectives)
-    return [solid[i] for i in np.flatnonzero(on_frontier(gains))]
+def _leading_trials(snapshot: Snapshot) -> list[int]:
+    """The frontier of an unfinished search, among the trials that have enough examples."""
+    space, trials = snapshot.launch.space, trials_table(snapshot)
+    working = trials[trials["error"].isna()]
+    least = enough_to_lead(working["examples"].tolist(), space["search"]["finalists"])
+    solid = working[working["examples"].ge(least) & working["same_as"].isna()]
+    for name, bounds in space["constraints"].items():
+        solid = solid[solid[name].between(bounds.get("min", -np.inf), bounds.get("max", np.inf))]
+    gains = as_gains(solid[space["objectives"]].to_numpy(float), snapshot.launch.objectives)
+    return [int(number) for number in solid["trial"][on_frontier(gains)]]
 
 
-def _measure(reader: Reader, subjects: Iterable[Row]) -> tuple[str, dict[str, Records]]:
-    launch = reader.launch
+def _measure(snapshot: Snapshot, subjects: Iterable[Subject]) -> tuple[str, dict[str, Records]]:
+    """The split that results come from, and the records there by configuration."""
+    launch = snapshot.launch
     confirm = launch.space["search"]["confirm"]
-    if launch.description["evaluation"]:
+    if launch.is_evaluation:
         split, least = "test", 1
-    elif confirm and launch.phase == "finished":
+    elif confirm and launch.phase is Phase.FINISHED:
         split, least = "confirm", confirm  # fewer means that it failed there
     else:
         split, least = "search", 1
-    return split, _records(reader, subjects, split, least)
+    return split, _records(snapshot, subjects, split, least)
 
 
-def _records(reader: Reader, subjects: Iterable[Row], split: str, least: int) -> dict[str, Records]:
-    found = {subject["config"]: reader.records(subject["config"], split) for subject in subjects}
+def _records(
+    snapshot: Snapshot, subjects: Iterable[Subject], split: str, least: int
+) -> dict[str, Records]:
+    found = {subject.config: snapshot.records(split).of(subject.config) for subject in subjects}
     return {config: records for config, records in found.items() if len(records) >= least}
 
 
-def _measures(records: Records, metrics: Sequence[Metric], reference: Records | None) -> Row:
+def _measures(records: Records, metrics: Iterable[Metric], reference: Records | None) -> Row:
     row: Row = {"examples": len(records)}
     for metric in metrics:
         row |= _with_bounds(metric.name, interval(metric, records))

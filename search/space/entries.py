@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,10 @@ from runners.common.errors import InputError
 from runners.common.options import Options
 from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS, Sampler, Settings
-from search.columns import RESERVED
 from search.space.axes import Choices, Dimension, Range
 from search.space.document import Item
 from search.space.domain import Domain, Point
+from search.stats.metrics import RESERVED_COLUMNS
 
 MAX_LISTED = 100_000
 """The largest grid, and the most trials."""
@@ -43,6 +44,10 @@ class Entry:
     axes: Mapping[str, Dimension]
     item: Item
 
+    @cached_property
+    def version(self) -> str:
+        return self.sampler.version
+
     @property
     def size(self) -> float:
         return math.prod(float(axis.size) for axis in self.axes.values())
@@ -61,7 +66,7 @@ class Entry:
         # Without a model to check against, points are only counted, and nothing is downloaded.
         by_name = not check and any(kind.is_name(getattr(settings, n)) for n, kind in trained)
         content = settings.model_dump(mode="json") if by_name else settings.canonical()
-        config = digest([self.sampler.name, self.sampler.version, content])
+        config = digest([self.sampler.name, self.version, content])
         return Point(self.label, self.sampler.name, settings.model_dump(mode="json"), config)
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
@@ -88,7 +93,7 @@ def read_entry(label: str, item: Item, gen_length: int) -> Entry:
     named = entries.pop("sampler", None)
     with (named or item).blamed():
         sampler = SAMPLERS.find(named.text() if named else label)
-        if taken := sorted(RESERVED.intersection(sampler.settings.model_fields)):
+        if taken := sorted(RESERVED_COLUMNS.intersection(sampler.settings.model_fields)):
             raise InputError(
                 f"Sampler '{sampler.name}' has a parameter '{taken[0]}', which is the name of a "
                 "column in exported tables. Rename the parameter."

@@ -1,8 +1,10 @@
 """Stacks a space file on those it extends, and `--set` overrides on top."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from runners.common.errors import InputError, suggest
 from search.space.document import MAX_DEPTH, Item, read_file, read_flag
@@ -44,6 +46,12 @@ def read_layers(path: Path | None, overrides: Sequence[str]) -> Item:
             raise InputError(f"--set: A key may be nested at most {MAX_DEPTH} levels deep.")
         root = _assign(root, keys, read_flag(text, "--set", dotted), depth=0)
     return root
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    """`--set` texts that give these dotted keys these values. None is left out."""
+    given = {key: value for key, value in values.items() if value is not None}
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
 
 
 def expand(item: Item) -> Item:

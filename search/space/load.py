@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runners.common.errors import InputError, suggest
 from runners.common.plugins import Plugin
+from runners.common.records import Extra
 from runners.common.registry import normalise
 from runners.models.checkpoint import BUILTIN, check_source
 from runners.models.hub import is_hub_id
@@ -17,7 +18,7 @@ from search.space.bounds import set_oracles_apart
 from search.space.document import Item
 from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
-from search.space.layers import expand, find_space, read_layers
+from search.space.layers import as_overrides, expand, find_space, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
 from search.stats.metrics import Metric, find_metric
 
@@ -32,11 +33,19 @@ _DEFAULT_OBJECTIVES = ("accuracy", "tokens_per_second")
 
 
 @dataclass(frozen=True)
-class Space:
-    name: str
+class CommonSections:
+    """What every command that runs a model takes, whether or not it has a space."""
+
     model: ModelSection
     task_name: str
     task: Task
+    workers: WorkersSection
+    plugins: Sequence[Plugin]
+
+
+@dataclass(frozen=True)
+class Space(CommonSections):
+    name: str
     samplers: Sequence[Entry]
     baselines: Sequence[Entry]
     """The oracles come last."""
@@ -44,8 +53,20 @@ class Space:
     constraints: Mapping[str, Bounds]
     search: SearchSection
     select: SelectSection
-    workers: WorkersSection
-    plugins: Sequence[Plugin]
+    extras: Sequence[Extra]
+    """Those that its samplers and its task declare."""
+
+    @property
+    def named_metrics(self) -> dict[str, list[str]]:
+        """The metrics that each section names."""
+        return {
+            "objectives": [metric.name for metric in self.objectives],
+            "constraints": list(self.constraints),
+            "select.weights": list(self.select.weights or ()),
+        }
+
+    def metric(self, name: str) -> Metric:
+        return find_metric(name, self.task.samples, self.extras)
 
     @property
     def size(self) -> float:
@@ -83,38 +104,72 @@ def load_space(
     """`source` is a file or a shipped space's name; with None, `overrides` give everything."""
     path = None if source is None else find_space(source)
     root = read_layers(path, overrides)
-    given = (root.for_cluster() if for_cluster else root).entries()
+    items = _sections(root.for_cluster() if for_cluster else root, REQUIRED_KEYS)
+    common = _read_common(items)
+    task = common.task
+    samplers, baselines = set_oracles_apart(
+        _read_entries(items["samplers"], task), _read_entries(items["baselines"], task)
+    )
+    extras = _declared_extras([*samplers, *baselines], task)
+
+    def read_metric(name: str, item: Item) -> Metric:
+        with item.blamed():
+            metric = find_metric(normalise(name), task.samples, extras)
+            _check_reported_by_all(metric, samplers, task, extras)
+        return metric
+
+    space = Space(
+        **vars(common),
+        name=_read_name(items["name"], path),
+        samplers=samplers,
+        baselines=baselines,
+        objectives=_read_objectives(items["objectives"], read_metric),
+        constraints={
+            read_metric(name, bounds).name: read_options(Bounds, bounds.entries(), bounds)
+            for name, bounds in items["constraints"].entries().items()
+        },
+        search=read_options(SearchSection, items["search"].entries(), items["search"]),
+        select=read_options(SelectSection, items["select"].entries(), items["select"]),
+        extras=extras,
+    )
+    _check_across_sections(space, items)
+    return space
+
+
+def load_sections(
+    flags: Mapping[str, Any], overrides: Sequence[str], allowed: Sequence[str]
+) -> CommonSections:
+    """Read a command's `flags`, by dotted key, then its overrides of the `allowed` sections."""
+    for text in overrides:
+        if text.split("=")[0].split(".")[0].strip() not in allowed:
+            raise InputError(f"--set {text}: Only keys under {', '.join(allowed)} apply here.")
+    root = read_layers(None, [*as_overrides(flags), *overrides])
+    return _read_common(_sections(root, required=("model", "task")))
+
+
+def _sections(root: Item, required: Sequence[str]) -> dict[str, Item]:
+    """An item for every key of a space, given or not."""
+    given = root.entries()
     for key, item in given.items():
         if key not in KEYS:
             raise item.error(f"Unknown key '{key}'. {suggest(key, KEYS)}")
-    for key in REQUIRED_KEYS:
+    for key in required:
         if key not in given or given[key].value in (None, {}):
             raise given.get(key, root).error(f"'{key}' is required.")
     if "extends" in given:
         raise given["extends"].error("Only a file can extend another.")
-    items = {key: given.get(key, replace(root, value=None, key=key)) for key in KEYS}
+    return {key: given.get(key, replace(root, value=None, key=key)) for key in KEYS}
 
+
+def _read_common(items: Mapping[str, Item]) -> CommonSections:
     plugins = [_load_plugin(item) for item in _listed(items["plugins"])]
     task_name, task = _read_task(items["task"])
-    samplers, baselines = set_oracles_apart(
-        _read_entries(items["samplers"], task), _read_entries(items["baselines"], task)
-    )
-    space = Space(
-        name=_read_name(items["name"], path),
-        model=_read_model(items["model"]),
-        task_name=task_name,
-        task=task,
-        samplers=samplers,
-        baselines=baselines,
-        objectives=_read_objectives(items["objectives"], task),
-        constraints=_read_constraints(items["constraints"], task),
-        search=read_options(SearchSection, items["search"].entries(), items["search"]),
-        select=read_options(SelectSection, items["select"].entries(), items["select"]),
-        workers=read_options(WorkersSection, items["workers"].entries(), items["workers"]),
-        plugins=plugins,
-    )
-    _check_across_sections(space, items)
-    return space
+    model = _read_model(items["model"])
+    workers = read_options(WorkersSection, items["workers"].entries(), items["workers"])
+    if (workers.gpus, model.device) in ((0, "cuda"), (1, "cpu")):
+        gpus = items["workers"].entries()["gpus"]
+        raise gpus.error(f"This contradicts model.device: {model.device}.")
+    return CommonSections(model, task_name, task, workers, plugins)
 
 
 def _listed(item: Item) -> list[Item]:
@@ -174,25 +229,32 @@ def _read_entries(item: Item, task: Task) -> list[Entry]:
     return [read_entry(label, entry, task.gen_length) for label, entry in item.entries().items()]
 
 
-def _read_metric(name: str, item: Item, task: Task) -> Metric:
-    with item.blamed():
-        return find_metric(normalise(name), task.samples)
+def _declared_extras(entries: Sequence[Entry], task: Task) -> list[Extra]:
+    extras = {extra.column: extra for extra in task.declared_extras}
+    for entry in entries:
+        for extra in entry.sampler.extras:
+            if extra in task.declared_extras or extras.setdefault(extra.column, extra) != extra:
+                raise entry.item.error(f"The extra '{extra.name}' has two meanings. Rename one.")
+    return list(extras.values())
 
 
-def _read_objectives(item: Item, task: Task) -> list[Metric]:
+def _check_reported_by_all(
+    metric: Metric, samplers: Sequence[Entry], task: Task, extras: Sequence[Extra]
+) -> None:
+    for extra in extras:
+        if extra.column == metric.name and extra not in task.declared_extras:
+            for entry in samplers:
+                if extra not in entry.sampler.extras:
+                    raise InputError(f"'{entry.label}' does not report {metric.name}.")
+
+
+def _read_objectives(item: Item, read_metric: Callable[[str, Item], Metric]) -> list[Metric]:
     if item.value is None:
         return [find_metric(name) for name in _DEFAULT_OBJECTIVES]
-    metrics = [_read_metric(name.text(), name, task) for name in item.listed()]
+    metrics = [read_metric(name.text(), name) for name in item.listed()]
     if not metrics or len({metric.name for metric in metrics}) < len(metrics):
         raise item.error("Give at least one objective, and none twice.")
     return metrics
-
-
-def _read_constraints(item: Item, task: Task) -> dict[str, Bounds]:
-    return {
-        _read_metric(name, bounds, task).name: read_options(Bounds, bounds.entries(), bounds)
-        for name, bounds in item.entries().items()
-    }
 
 
 def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
@@ -210,12 +272,9 @@ def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
             raise bounds.error(f"min ({limits.min:g}) is above max ({limits.max:g}).")
     for name in space.select.weights or {}:
         with items["select"].entries()["weights"].blamed():
-            find_metric(name, space.task.samples)
+            space.metric(name)
     if space.select.weights is not None and not any(space.select.weights.values()):
         raise items["select"].entries()["weights"].error("Give at least one weight above 0.")
-    gpus, device = space.workers.gpus, space.model.device
-    if (gpus, device) in ((0, "cuda"), (1, "cpu")):
-        raise items["workers"].entries()["gpus"].error(f"This contradicts model.device: {device}.")
 
 
 def _check_grid(space: Space, strategy: Item) -> None:

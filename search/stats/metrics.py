@@ -1,89 +1,192 @@
-"""What can be measured, which way is better, and how it follows from per-example records."""
+"""The metrics: how each follows from the decodes, which way is better, and how it is shown.
+
+A new metric is one entry in `METRICS`.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
+from dashboards.terms import COMPARISONS, Quantity
 from runners.common.errors import InputError, suggest
+from runners.common.records import SPECULATIVE_EXTRAS, Extra
 
 Floats = NDArray[np.float64]
-CAUSAL_METRICS = ("acceptance_length", "draft_seconds", "verify_seconds")
-"""Each is the mean of the field of its name, which is NaN unless the model is causal."""
-FIELDS = ("correct", "tokens", "seconds", "forward_passes", "peak_memory", *CAUSAL_METRICS)
-CORRECT, TOKENS, SECONDS, PASSES, MEMORY, ACCEPTANCE, DRAFTING, VERIFYING = range(len(FIELDS))
-Records = Floats
-"""One configuration's decodes: [example, sample, field]."""
+Records = NDArray[np.void]
+"""One configuration's decodes, [example, sample], with a named field for each number."""
+Terms = Callable[[Records], tuple[Floats, Floats]]
+
+DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory")
+"""The attributes of a `Generation` that are stored and exported, and that metrics may read."""
 
 
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    maximise: bool
-    terms: Callable[[Records], tuple[Floats, Floats]]
+def make_records(**fields: ArrayLike) -> Records:
+    """Records from arrays that broadcast to [example, sample]."""
+    arrays = np.broadcast_arrays(*fields.values())
+    records = np.empty(arrays[0].shape, [(name, np.float64) for name in fields])
+    for name, array in zip(fields, arrays, strict=True):
+        records[name] = array
+    return records
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric(Quantity):
+    terms: Terms
     """Each example's numerator and denominator. The metric is total over total."""
-    is_share: bool = False
-    """Whether it lies in [0, 1] by construction."""
     is_peak: bool = False
     """Whether it is the largest numerator instead."""
+    timed: bool = False
+    """Whether it depends on the hardware."""
+    superlative: str = "fastest"
+    """What the best setting by this metric is called."""
 
     def value(self, records: Records) -> float:
         top, bottom = self.terms(records)
         return float(top.max() if self.is_peak else top.sum() / bottom.sum())
 
+    def values(self, records: Records, starts: Sequence[int]) -> Floats:
+        """The `value` of each run of examples, from each of `starts` up to the next."""
+        top, bottom = self.terms(records)
+        if self.is_peak:
+            return np.maximum.reduceat(top, starts)
+        return np.add.reduceat(top, starts) / np.add.reduceat(bottom, starts)
 
-def _ratio(top: int, bottom: int | None = None) -> Callable[[Records], tuple[Floats, Floats]]:
+
+def _ratio(top: str, bottom: str | None = None) -> Terms:
     def terms(records: Records) -> tuple[Floats, Floats]:
-        means = records.mean(1)
-        return means[:, top], np.ones(len(means)) if bottom is None else means[:, bottom]
+        return records[top].mean(1), records[bottom].mean(1) if bottom else np.ones(len(records))
 
     return terms
 
 
-def _pass_at(k: int) -> Metric:
-    def terms(records: Records) -> tuple[Floats, Floats]:
-        samples = records.shape[1]
-        wrong = samples - records[:, :, CORRECT].sum(1)
-        return 1 - comb(wrong, k) / comb(samples, k), np.ones(len(records))
-
-    return Metric(f"pass@{k}", True, terms, is_share=True)
+def _share(name: str, label: str, terms: Terms) -> Metric:
+    return Metric(name, label, unit="%", scale=100, pattern="{:.1f}%", is_share=True, terms=terms)
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("accuracy", True, _ratio(CORRECT), is_share=True),
-        Metric("tokens_per_second", True, _ratio(TOKENS, SECONDS)),
-        Metric("seconds_per_example", False, _ratio(SECONDS)),
-        Metric("forward_passes", False, _ratio(PASSES)),
-        Metric("tokens_per_pass", True, _ratio(TOKENS, PASSES)),
-        Metric("peak_memory", False, _ratio(MEMORY), is_peak=True),
-        Metric("acceptance_length", True, _ratio(ACCEPTANCE)),
-        Metric("draft_seconds", False, _ratio(DRAFTING)),
-        Metric("verify_seconds", False, _ratio(VERIFYING)),
+        _share("accuracy", "Accuracy", _ratio("correct")),
+        Metric(
+            "tokens_per_second",
+            "Tokens per second",
+            short="Tokens/s",
+            terms=_ratio("tokens", "seconds"),
+            timed=True,
+        ),
+        Metric(
+            "seconds_per_example",
+            "Seconds per example",
+            maximise=False,
+            short="s/example",
+            terms=_ratio("seconds"),
+            timed=True,
+        ),
+        Metric(
+            "forward_passes",
+            "Forward passes",
+            maximise=False,
+            short="Passes",
+            terms=_ratio("forward_passes"),
+            superlative="fewest-pass",
+        ),
+        Metric("tokens_per_pass", "Tokens per pass", terms=_ratio("tokens", "forward_passes")),
+        Metric(
+            "peak_memory",
+            "Peak memory",
+            maximise=False,
+            unit="GiB",
+            scale=2**-30,
+            pattern="{:.2f} GiB",
+            terms=_ratio("peak_memory"),
+            is_peak=True,
+            timed=True,
+            superlative="smallest",
+        ),
     )
 }
 
 
-def find_metric(name: str, samples: int | None = None) -> Metric:
+def _pass_at(k: int) -> Metric:
+    def terms(records: Records) -> tuple[Floats, Floats]:
+        samples = records.shape[1]
+        wrong = samples - records["correct"].sum(1)
+        return 1 - comb(wrong, k) / comb(samples, k), np.ones(len(records))
+
+    return _share(f"pass@{k}", f"pass@{k}", terms)
+
+
+def _mean_of(extra: Extra) -> Metric:
+    return Metric(
+        extra.column,
+        extra.label,
+        maximise=extra.better == "higher",
+        unit=extra.unit,
+        terms=_ratio(extra.column),
+        timed=extra.timed,
+        superlative="fastest" if extra in SPECULATIVE_EXTRAS else "best-scoring",
+    )
+
+
+def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] = ()) -> Metric:
+    """The metric of that name, in a run with so many `samples` and these declared `extras`."""
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
         return _pass_at(int(match[1]))
-    if name not in METRICS:
-        raise InputError(f"Unknown metric '{name}'. {suggest(name, [*METRICS, 'pass@k'])}")
-    return METRICS[name]
+    known = METRICS | {extra.column: _mean_of(extra) for extra in extras}
+    if name in known:
+        return known[name]
+    if name in _SPECULATIVE:
+        raise InputError(f"{name} is measured only on a causal model, by a sampler such as dflash.")
+    raise InputError(f"Unknown metric '{name}'. {suggest(name, [*known, 'pass@k'])}")
 
 
-def reported_metrics(objectives: Sequence[str], samples: int, causal: bool = False) -> list[Metric]:
-    """The objectives, then all the others."""
-    measured = [name for name in METRICS if causal or name not in CAUSAL_METRICS]
-    names = [*objectives, *measured, *([f"pass@{samples}"] if samples > 1 else [])]
-    return [find_metric(name) for name in dict.fromkeys(names)]
+def reported_metrics(
+    first: Iterable[str], samples: int, extras: Sequence[Extra] = (), scored: bool = True
+) -> dict[str, Metric]:
+    """Those named `first`, then all the others. Prompts with no answers have no accuracy."""
+    names = [*first, *METRICS, *(e.column for e in extras), *[f"pass@{samples}"] * (samples > 1)]
+    metrics = {name: find_metric(name, extras=extras) for name in names}
+    return {name: metric for name, metric in metrics.items() if scored or not metric.is_share}
 
 
-def summarise(records: Records, metrics: Sequence[Metric]) -> dict[str, float]:
-    return {metric.name: metric.value(records) for metric in metrics} if len(records) else {}
+def summarise(records: Records, metrics: Iterable[Metric]) -> dict[str, float]:
+    """Each metric's value, but for extras that the records' sampler does not report."""
+    values = {metric.name: metric.value(records) for metric in metrics} if len(records) else {}
+    return {name: value for name, value in values.items() if not np.isnan(value)}
+
+
+_SPECULATIVE = [extra.column for extra in SPECULATIVE_EXTRAS]
+_DECODE_COLUMNS = {
+    *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
+    *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths"),
+}
+_ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
+RESERVED_COLUMNS = frozenset(
+    {
+        *_DECODE_COLUMNS,
+        *(
+            "config",
+            "examples",
+            "same_as",
+            "error",
+            "role",
+            "feasible",
+            "on_frontier",
+            "recommended",
+        ),
+        *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
+        *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),
+    }
+)
+"""The names that exported tables use for their own columns, beside the samplers' parameters."""
+
+
+def is_parameter(column: str) -> bool:
+    """Whether a column of a table of decodes is a sampler's parameter."""
+    return column not in _DECODE_COLUMNS and not column.startswith("extra.")

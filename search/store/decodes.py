@@ -1,91 +1,151 @@
-"""StoredDecodes decodes and their scores, found by content."""
+"""Stores decodes, their timings and their scores, and finds them again by content."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, insert, null, select
+from sqlalchemy import Engine, and_, bindparam, func, insert, select
 
-from search.stats.metrics import CAUSAL_METRICS, FIELDS, Records
-from search.store.schema import decodes, scores
+from runners.common.records import Extra, Generation, Score
+from search.stats.metrics import DECODE_NUMBERS, Records
+from search.store.schema import decodes, scores, timings
+
+NUMBERS = [
+    scores.c.correct,
+    *(decodes.c[name] if name in decodes.c else timings.c[name] for name in DECODE_NUMBERS),
+]
+EXTRAS = [decodes.c.extras, timings.c.extras, scores.c.extras]
+_LAST_ID = select(func.max(decodes.c.id))
+_ADD_DECODE, _ADD_TIMING = insert(decodes), insert(timings)
+_ADD_SCORE = insert(scores).prefix_with("OR IGNORE")
 
 
-@dataclass(frozen=True)
-class DecodeKey:
-    """One decode of one example, as the store knows it."""
+class DecodeKey(NamedTuple):
+    """One decode of one example under some configuration, and what it is scored by."""
 
     prompt: str
     scorer: str
     sample: int
 
 
-_LAST_ID = select(func.max(decodes.c.id))
-_ADD_DECODE, _ADD_SCORE = insert(decodes), insert(scores).prefix_with("OR IGNORE")
+@dataclass(frozen=True)
+class Scope:
+    """Which of a file's decodes belong to one launch, and which numbers they have."""
+
+    setup: int
+    conditions: int
+    seed: int
+    samples: int
+    extras: Sequence[Extra]
+
+    @property
+    def fields(self) -> list[str]:
+        return [*(column.name for column in NUMBERS), *(extra.column for extra in self.extras)]
+
+    def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
+        """One decode's `fields`, from its `NUMBERS` and `EXTRAS`. An unreported extra is NaN."""
+        found = {k: v for text in extras if text for k, v in json.loads(text).items()}
+        return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))
 
 
-def measured_columns(causal: bool) -> list[ColumnElement[Any]]:
-    """The fields after `correct`. Those that the model does not have are null."""
-    return [
-        decodes.c[field] if causal or field not in CAUSAL_METRICS else null().label(field)
-        for field in FIELDS[1:]
-    ]
-
-
-@cache
-def _of_config(causal: bool) -> "Select[*tuple[Any, ...]]":
-    return (
-        select(decodes.c.prompt, decodes.c.sample, decodes.c.id, scores.c.scorer, scores.c.correct)
-        .add_columns(*measured_columns(causal))
-        .outerjoin_from(decodes, scores)
-        .where(*(decodes.c[key] == bindparam(key) for key in ("setup", "seed", "config")))
-    )
-
-
+@dataclass(frozen=True)
 class StoredDecodes:
-    """All that is stored for one configuration, under one setup and seed."""
+    """All that is stored for one configuration."""
 
-    def __init__(
-        self, connection: Connection, setup: int, seed: int, config: str, causal: bool = False
-    ) -> None:
-        self._ids: dict[tuple[str, int], int] = {}
-        self._scored: dict[tuple[str, int, str], Sequence[float]] = {}
-        keys = {"setup": setup, "seed": seed, "config": config}
-        rows = connection.execute(_of_config(causal), keys)
-        for prompt, sample, decode, scorer, *values in rows.all():
-            self._ids[prompt, sample] = decode
-            if scorer is not None:
-                self._scored[prompt, sample, scorer] = values
+    scope: Scope
+    ids: Mapping[tuple[str, int], int]
+    """By prompt and sample."""
+    scored: Mapping[DecodeKey, tuple[float, ...]]
 
-    def decode_id(self, item: DecodeKey) -> int | None:
-        return self._ids.get((item.prompt, item.sample))
-
-    def is_scored(self, item: DecodeKey) -> bool:
-        return (item.prompt, item.sample, item.scorer) in self._scored
-
-    def records(self, examples: Iterable[tuple[str, str]], samples: int) -> Records:
+    def records(self, examples: Iterable[tuple[str, str]]) -> Records:
         """For (prompt, scorer) pairs, up to the first that is not wholly decoded and scored."""
-        rows = []
+        rows, samples = [], range(self.scope.samples)
         for prompt, scorer in examples:
-            row = [self._scored.get((prompt, sample, scorer)) for sample in range(samples)]
+            row = [self.scored.get(DecodeKey(prompt, scorer, sample)) for sample in samples]
             if None in row:
                 break
             rows.append(row)
-        return np.array(rows, dtype=np.float64).reshape(-1, samples, len(FIELDS))
+        dtype = [(name, np.float64) for name in self.scope.fields]
+        return np.array(rows, dtype).reshape(-1, len(samples))
 
 
-def add_decodes(connection: Connection, rows: Sequence[dict[str, object]]) -> list[int]:
-    """Returns their ids. With one writer they can be told in advance, and go in one statement."""
-    first = (connection.scalar(_LAST_ID) or 0) + 1
-    connection.execute(_ADD_DECODE, [row | {"id": n} for n, row in enumerate(rows, first)])
-    return list(range(first, first + len(rows)))
+class DecodeStore:
+    """The writer's access to the decodes of one launch."""
+
+    def __init__(self, engine: Engine, scope: Scope) -> None:
+        self._engine, self.scope = engine, scope
+        self._timed = {extra.column for extra in scope.extras if extra.timed}
+        timed_here = and_(
+            timings.c.decode == decodes.c.id, timings.c.conditions == scope.conditions
+        )
+        self._of_config = (
+            select(decodes.c.id, decodes.c.prompt, scores.c.scorer, decodes.c.sample)
+            .add_columns(*NUMBERS, *EXTRAS)
+            .join_from(decodes, timings, timed_here)
+            .outerjoin(scores, scores.c.decode == decodes.c.id)
+            .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
+            .where(decodes.c.config == bindparam("config"))
+        )
+
+    def find(self, config: str) -> StoredDecodes:
+        ids, scored = {}, {}
+        with self._engine.connect() as connection:
+            rows = connection.execute(self._of_config, {"config": config}).all()
+        for decode, prompt, scorer, sample, *rest in rows:
+            ids[prompt, sample] = decode
+            if scorer is not None:
+                values = self.scope.values(rest[: len(NUMBERS)], rest[len(NUMBERS) :])
+                scored[DecodeKey(prompt, scorer, sample)] = values
+        return StoredDecodes(self.scope, ids, scored)
+
+    def output(self, decode: int) -> str:
+        with self._engine.connect() as connection:
+            return str(connection.scalar(select(decodes.c.output).where(decodes.c.id == decode)))
+
+    def add(self, config: str, keys: Sequence[DecodeKey], results: Sequence[Generation]) -> range:
+        """Store each output with its timing, and return their ids."""
+        scope, outputs, times = self.scope, [], []
+        with self._engine.begin() as connection:
+            # With one writer the ids are known in advance, so the rows go in one statement.
+            ids = range(first := (connection.scalar(_LAST_ID) or 0) + 1, first + len(keys))
+            for decode, key, result in zip(ids, keys, results, strict=True):
+                output, timing = self._split(result)
+                output |= {"id": decode, "setup": scope.setup, "seed": scope.seed, "config": config}
+                outputs.append(output | {"prompt": key.prompt, "sample": key.sample})
+                times.append(timing | {"decode": decode, "conditions": scope.conditions})
+            connection.execute(_ADD_DECODE, outputs)
+            connection.execute(_ADD_TIMING, times)
+        return ids
+
+    def add_scores(self, scored: Iterable[tuple[int, DecodeKey, Score]]) -> None:
+        rows = [
+            {"decode": decode, "scorer": key.scorer, "correct": score.correct}
+            | {"extras": _as_json(score.extras or None)}
+            for decode, key, score in scored
+        ]
+        with self._engine.begin() as connection:
+            connection.execute(_ADD_SCORE, rows)
+
+    def _split(self, result: Generation) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What a decode wrote and did, and what it cost on this hardware."""
+        output, timing = (
+            {name: getattr(result, name) for name in DECODE_NUMBERS if name in table.c}
+            for table in (decodes, timings)
+        )
+        timed = {name: value for name, value in result.extras.items() if name in self._timed}
+        untimed = {name: value for name, value in result.extras.items() if name not in timed}
+        output |= {
+            "output": result.text,
+            "token_ids": _as_json(result.token_ids),
+            "passes": _as_json([[*shape, len(list(run))] for shape, run in groupby(result.passes)]),
+            "acceptance_lengths": _as_json(result.acceptance_lengths, spaced=True),
+            "extras": _as_json(untimed or None),
+        }
+        return output, timing | {"whole_batch": True, "extras": _as_json(timed or None)}
 
 
-def add_scores(connection: Connection, verdicts: Iterable[tuple[int, str, bool]]) -> None:
-    rows = [{"decode": d, "scorer": scorer, "correct": right} for d, scorer, right in verdicts]
-    connection.execute(_ADD_SCORE, rows)
-
-
-def read_output(connection: Connection, decode: int) -> str:
-    return str(connection.execute(select(decodes.c.output).where(decodes.c.id == decode)).scalar())
+def _as_json(value: Any, spaced: bool = False) -> str | None:
+    return None if value is None else json.dumps(value, separators=None if spaced else (",", ":"))

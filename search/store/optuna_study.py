@@ -6,7 +6,7 @@ as a resumed search must, nor share a transaction with our tables; and it is man
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -17,12 +17,13 @@ from optuna.storages import RDBStorage
 from optuna.storages._rdb.models import BaseModel, TrialValueModel
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from dashboards.terms import State
 from search.space.distributions import LABEL, Distributions
 from search.space.domain import Domain, Point
+from search.stats.metrics import Metric, summarise
 from search.strategies.trial import Goal, Trial
 
-TrialRow = tuple[Trial, str, Mapping[str, float]]
-"""A trial, with its state and metrics."""
+TrialRow = tuple[Trial, State]
 
 _TRIALS, _PARAMETERS, _VALUES, _USER, _SYSTEM = (
     BaseModel.metadata.tables[name]
@@ -38,7 +39,10 @@ _UPDATE_TRIAL = update(_TRIALS).where(_TRIALS.c.trial_id == bindparam("id"))
 
 
 class StudyMirror:
-    def __init__(self, storage: RDBStorage, name: str, domain: Domain, goal: Goal) -> None:
+    def __init__(
+        self, storage: RDBStorage, name: str, domain: Domain, goal: Goal, metrics: Iterable[Metric]
+    ) -> None:
+        self._metrics = list(metrics)
         self._goal, self._distributions = goal, Distributions(domain)
         self._as_json = cache(distribution_to_json)
         study = optuna.create_study(
@@ -56,32 +60,34 @@ class StudyMirror:
         trials = _TRIALS.c
         with storage.engine.begin() as connection:
             # A killed launch leaves some, in a study that an edit of the space may have retired.
-            running = update(_TRIALS).where(trials.state == "RUNNING")
-            connection.execute(running.values(state="PRUNED", datetime_complete=_now()))
+            running = update(_TRIALS).where(trials.state == State.RUNNING)
+            connection.execute(running.values(state=State.PRUNED, datetime_complete=_now()))
             query = select(trials.number, trials.trial_id).where(trials.study_id == self._study)
-            self._ids: dict[int, int] = dict(connection.execute(query).tuples().all())
+            self._ids: dict[int, int] = {
+                row.number: row.trial_id for row in connection.execute(query)
+            }
 
     def write(self, connection: Connection, rows: Sequence[TrialRow]) -> None:
-        """Trials must first come in the order of their numbers."""
-        for trial, state, metrics in rows:
+        """Add or update trials. New ones must come in the order of their numbers."""
+        for trial, state in rows:
             # Asked, not remembered, since an interrupt may have rolled the last write back.
             known = {"id": self._ids.get(trial.number), "number": trial.number}
             found = connection.execute(_FIND_TRIAL, known).first()
-            trial_id, before = found or (self._add(connection, trial), "RUNNING")
-            if before == state and state in ("RUNNING", "COMPLETE"):
+            trial_id, before = found or (self._add(connection, trial), State.RUNNING)
+            if before == state and state in (State.RUNNING, State.COMPLETE):
                 continue
-            ended = None if state == "RUNNING" else _now()
+            ended = None if state == State.RUNNING else _now()
             change = {"id": trial_id, "state": state, "datetime_complete": ended}
             connection.execute(_UPDATE_TRIAL, change)
-            if before != "RUNNING":
+            if before != State.RUNNING:
                 for table in (_VALUES, _USER, _SYSTEM):
                     connection.execute(delete(table).where(table.c.trial_id == trial_id))
             if ended:
-                self._add_results(connection, trial_id, (trial, state, metrics))
+                self._add_results(connection, trial_id, trial, state)
 
     def _add(self, connection: Connection, trial: Trial) -> int:
         row = {"number": trial.number, "study_id": self._study, "datetime_start": _now()}
-        added = connection.execute(insert(_TRIALS), row | {"state": "RUNNING"})
+        added = connection.execute(insert(_TRIALS), row | {"state": State.RUNNING})
         trial_id = self._ids[trial.number] = added.lastrowid
         if parameters := self._parameters(trial.point):
             connection.execute(
@@ -103,8 +109,10 @@ class StudyMirror:
             for name, distribution, value in drawn
         ]
 
-    def _add_results(self, connection: Connection, trial_id: int, row: TrialRow) -> None:
-        trial, state, metrics = row
+    def _add_results(
+        self, connection: Connection, trial_id: int, trial: Trial, state: State
+    ) -> None:
+        metrics = summarise(trial.records, self._metrics)
 
         def attributes(values: Mapping[str, Any]) -> list[dict[str, Any]]:
             return [
@@ -115,7 +123,7 @@ class StudyMirror:
 
         facts = {**metrics, "examples": trial.examples, "error": trial.error}
         connection.execute(insert(_USER), attributes(facts))
-        if state != "COMPLETE":
+        if state != State.COMPLETE:
             return
         stored = [
             TrialValueModel.value_to_stored_repr(metrics[m.name]) for m in self._goal.objectives

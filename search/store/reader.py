@@ -1,81 +1,161 @@
-"""Queries for those who only read a run. They see it as its newest launch defined it."""
+"""One consistent view of a run, as its newest launch defined it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from sqlalchemy import ColumnElement, Connection, Select, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, select
 
+from dashboards.terms import LIVE_PHASES, Phase, Role, State
 from runners.common.errors import InputError
-from search.stats.metrics import CAUSAL_METRICS, Metric, Records, reported_metrics
-from search.store.decodes import StoredDecodes, measured_columns
-from search.store.schema import decodes, examples, launches, prompts, scores, setups, trials
+from runners.common.records import SPECULATIVE_EXTRAS, Extra
+from search.space.domain import ORACLE, Point
+from search.stats.metrics import Metric, Records, find_metric, reported_metrics
+from search.store import schema
+from search.store.decodes import EXTRAS, NUMBERS, Scope
+from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
+from search.store.sqlite import is_being_written
+
+
+@dataclass(frozen=True, eq=False)
+class Subject(Point):
+    """A setting that the run measures: a trial, a baseline or a bound."""
+
+    role: Role
+    number: int | None = None
+    state: State | None = None
+    error: str | None = None
+    """These three are a trial's."""
 
 
 @dataclass(frozen=True)
 class Launch:
     id: int
     started: str
-    setup: int
     study: str
     description: dict[str, Any]
-    phase: str
+    """From `Workload.describe`."""
+    phase: Phase
     finalists: list[int] | None
     errors: dict[str, str]
-    conditions: dict[str, Any]
+    setup: dict[str, Any]
+    """The model and protocol, with the conditions of its timings."""
 
     @property
     def space(self) -> dict[str, Any]:
         return dict(self.description["space"])
 
     @property
+    def is_evaluation(self) -> bool:
+        return bool(self.description["evaluation"])
+
+    @property
     def scored(self) -> bool:
-        return bool(self.description.get("scored", True))
+        return bool(self.description["scored"])
 
     @property
     def causal(self) -> bool:
-        return bool(self.description.get("causal"))
+        return bool(self.description["causal"])
+
+    @cached_property
+    def extras(self) -> list[Extra]:
+        declared = [Extra(**fields) for fields in self.description.get("extras", ())]
+        return [*(SPECULATIVE_EXTRAS if self.causal else ()), *declared]
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Those that were measured."""
+        space = self.space
+        first = [*space["objectives"], *space["constraints"]]
+        return reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
 
     @property
-    def metrics(self) -> list[Metric]:
-        """Those that were measured. Prompts with no answers have no accuracy, not one of 0."""
-        space = self.space
-        named = [*space["objectives"], *space["constraints"]]
-        metrics = reported_metrics(named, space["task"]["samples"], self.causal)
-        return [metric for metric in metrics if self.scored or not metric.is_share]
+    def objectives(self) -> list[Metric]:
+        return [self.metrics[name] for name in self.space["objectives"]]
+
+    def metric(self, name: str) -> Metric:
+        return find_metric(name, self.space["task"]["samples"], self.extras)
 
 
-class Reader:
+@dataclass(frozen=True)
+class SplitRecords:
+    """Every configuration's records on one split, each up to its first missing example."""
+
+    records: Records
+    """Laid end to end. They also have `id`, which rises in the order of decoding."""
+    spans: Mapping[str, slice]
+    """Where each configuration's are, in rising order."""
+
+    def of(self, config: str) -> Records:
+        return self.records[self.spans.get(config, slice(0))]
+
+
+class Snapshot:
+    """Reads a run inside one transaction, so all its answers are of one moment."""
+
     def __init__(self, connection: Connection, folder: Path) -> None:
         self._connection = connection
-        columns = [column for column in launches.c if column.name != "search_key"]
-        query = select(*columns, setups.c.description.label("conditions")).join(setups)
-        row = connection.execute(query.order_by(launches.c.id.desc()).limit(1)).mappings().first()
-        if row is None:
+        query = select(launches, schema.setups.c.description, schema.conditions.c.description)
+        query = query.join(schema.setups).join(schema.conditions).order_by(launches.c.id.desc())
+        if (row := connection.execute(query.limit(1)).first()) is None:
             raise InputError(f"{folder} has no results yet.")
-        self.launch = Launch(**row)
-        self._seed = self.launch.space["search"]["seed"]
-        self._samples = self.launch.space["task"]["samples"]
-        self._trials: list[dict[str, Any]] | None = None
+        phase = Phase(row.phase)
+        if phase in LIVE_PHASES and not is_being_written(folder):
+            phase = Phase.KILLED
+        self.launch = Launch(
+            row.id,
+            row.started,
+            row.study,
+            row.description,
+            phase,
+            row.finalists,
+            row.errors,
+            row[-2] | row[-1],
+        )
+        space = self.launch.space
+        self._scope = Scope(
+            row.setup,
+            row.conditions,
+            space["search"]["seed"],
+            space["task"]["samples"],
+            self.launch.extras,
+        )
+        self._splits: dict[str, SplitRecords] = {}
 
-    def trials(self) -> list[dict[str, Any]]:
-        if self._trials is None:
-            query = select(trials).where(trials.c.study == self.launch.study)
-            rows = self._connection.execute(query.order_by(trials.c.number)).mappings()
-            self._trials = [dict(row) for row in rows]
-        return self._trials
+    @cached_property
+    def trials(self) -> list[Subject]:
+        query = select(trials).where(trials.c.study == self.launch.study).order_by(trials.c.number)
+        return [
+            Subject(
+                r.label,
+                r.sampler,
+                r.parameters,
+                r.config,
+                Role.TRIAL,
+                r.number,
+                State(r.state),
+                r.error,
+            )
+            for r in self._connection.execute(query)
+        ]
 
-    def subjects(self) -> list[dict[str, Any]]:
-        """The trials, then the baselines, which have no `number`."""
-        return [*self.trials(), *self.launch.description["baselines"]]
+    @cached_property
+    def baselines(self) -> list[Subject]:
+        """The baselines, then the bounds."""
+        return [
+            Subject(**point, role=Role.BOUND if point["sampler"] == ORACLE else Role.BASELINE)
+            for point in self.launch.description["baselines"]
+        ]
 
-    def subject(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+    def subject(self, row: Mapping[Any, Any]) -> Subject:
         """The trial or baseline behind a row of a table."""
         if pd.notna(row["trial"]):
-            return self.trials()[int(row["trial"])]
-        return next(s for s in self.subjects() if "number" not in s and s["label"] == row["label"])
+            return self.trials[int(row["trial"])]
+        return next(subject for subject in self.baselines if subject.label == row["label"])
 
     def examples(self) -> pd.DataFrame:
         query = (
@@ -87,52 +167,90 @@ class Reader:
         )
         return pd.read_sql(query, self._connection)
 
-    def records(self, config: str, split: str) -> Records:
-        query = select(examples.c.prompt, examples.c.scorer).order_by(examples.c.position)
-        query = query.where(examples.c.launch == self.launch.id, examples.c.split == split)
-        wanted = [(prompt, scorer) for prompt, scorer in self._connection.execute(query)]
-        stored = StoredDecodes(
-            self._connection, self.launch.setup, self._seed, config, self.launch.causal
-        )
-        return stored.records(wanted, self._samples)
+    def records(self, split: str) -> SplitRecords:
+        """The one source of every metric that is shown or exported."""
+        if split not in self._splits:
+            self._splits[split] = self._read_records(split)
+        return self._splits[split]
 
     def totals(self) -> tuple[int, float]:
         """All decodes in the file, and their seconds."""
-        query = select(func.count(), func.total(decodes.c.seconds))
+        query = select(func.count(), func.total(timings.c.seconds))
         count, seconds = self._connection.execute(query).one()
         return count, seconds
 
+    def has_short_batches(self) -> bool:
+        is_batched = self.launch.setup["batch_size"] > 1
+        return is_batched and bool(
+            self._connection.scalar(select(exists().where(~timings.c.whole_batch)))
+        )
+
     def decodes(self, configs: list[str] | None = None) -> pd.DataFrame:
         """Scored decodes of the launch's examples, in the order in which a search meets them."""
-        measured = ["tokens", "seconds", "forward_passes", "global_passes", "peak_memory"]
-        if self.launch.causal:
-            measured += [*CAUSAL_METRICS, "acceptance_lengths"]
-        measured.append("output")
-        query = (
-            self._scored(decodes.c.config, examples.c.split, examples.c.name.label("example"))
-            .add_columns(decodes.c.sample, scores.c.correct, *(decodes.c[c] for c in measured))
-            .order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample)
-        )
+        texts = [*[decodes.c.acceptance_lengths] * self.launch.causal, decodes.c.output]
+        extras = [column.label(f"extras_{n}") for n, column in enumerate(EXTRAS)]
+        query = self._scored(
+            *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
+            *(decodes.c.sample, *NUMBERS, *extras, *texts),
+        ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
-        return pd.read_sql(query, self._connection)
+        table = pd.read_sql(query, self._connection)
+        stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
+        if self._scope.extras:
+            values = np.reshape(
+                [self._scope.values((), row) for row in stored], (-1, len(self._scope.extras))
+            )
+            for extra, column in zip(self._scope.extras, values.T, strict=True):
+                table.insert(len(table.columns) - len(texts), extra.column, column)
+        return table
 
-    def search_decodes(self) -> pd.DataFrame:
-        """Without their text, and with `id`, which rises in the order of decoding."""
-        query = (
-            self._scored(decodes.c.id, decodes.c.config, examples.c.position, scores.c.correct)
-            .add_columns(*measured_columns(self.launch.causal))
-            .where(examples.c.split == "search")
-            .order_by(decodes.c.config, examples.c.position, decodes.c.sample)
+    def _read_records(self, split: str) -> SplitRecords:
+        scope, samples = self._scope, self._scope.samples
+        place = examples.c.position * samples + decodes.c.sample
+        columns = [
+            decodes.c.config,
+            place,
+            decodes.c.id,
+            *NUMBERS,
+            *(EXTRAS if scope.extras else ()),
+        ]
+        result = self._connection.execute(self._scored(*columns).where(examples.c.split == split))
+        # Straight from the driver, which is several times quicker for a large run.
+        rows: Any = result.cursor
+        if scope.extras:
+            rows = (scope.values(row[: -len(EXTRAS)], row[-len(EXTRAS) :]) for row in rows)
+        numbers = [(name, np.float64) for name in ("id", *scope.fields)]
+        found = np.fromiter(rows, [("config", object), ("place", np.int64), *numbers])
+        codes, configs = pd.factorize(found["config"])
+        order = np.lexsort((found["place"], codes))
+        found, codes = found[order], codes[order]
+
+        rank = np.arange(len(found)) - np.searchsorted(codes, codes)
+        counts = np.bincount(codes[rank == found["place"]], minlength=len(configs)) // samples
+        records = found[rank < counts[codes] * samples][[name for name, _ in numbers]].astype(
+            numbers
         )
-        return pd.read_sql(query, self._connection)
+        ends = counts.cumsum().tolist()
+        spans = {
+            c: slice(end - n, end)
+            for c, n, end in zip(configs, counts.tolist(), ends, strict=True)
+            if n
+        }
+        return SplitRecords(records.reshape(-1, samples), spans)
 
     def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
-        scored = and_(scores.c.decode == decodes.c.id, scores.c.scorer == examples.c.scorer)
+        scope = self._scope
         return (
             select(*columns)
             .join_from(decodes, examples, examples.c.prompt == decodes.c.prompt)
-            .join(scores, scored)
-            .where(examples.c.launch == self.launch.id, decodes.c.setup == self.launch.setup)
-            .where(decodes.c.seed == self._seed, decodes.c.sample < self._samples)
+            .join(
+                scores, and_(scores.c.decode == decodes.c.id, scores.c.scorer == examples.c.scorer)
+            )
+            .join(
+                timings,
+                and_(timings.c.decode == decodes.c.id, timings.c.conditions == scope.conditions),
+            )
+            .where(examples.c.launch == self.launch.id, decodes.c.setup == scope.setup)
+            .where(decodes.c.seed == scope.seed, decodes.c.sample < scope.samples)
         )

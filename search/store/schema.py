@@ -1,4 +1,4 @@
-"""Our tables. Any change here needs a new FORMAT_VERSION and a migration from each older one."""
+"""Our tables. Any change here needs a new FORMAT_VERSION and a step in migrations.py."""
 
 from sqlalchemy import (
     JSON,
@@ -14,12 +14,20 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 metadata = MetaData()
 
-# What a decode depends on besides its settings and prompt: weights, protocol and hardware.
+# What an output depends on besides its settings and prompt: the weights, protocol and dtype.
 setups = Table(
     "dllm_setups",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("description", JSON, nullable=False),
+)
+
+# What a timing also depends on: the device, dtype, threads, batch size and compilation.
+conditions = Table(
+    "dllm_conditions",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("description", JSON, nullable=False),
@@ -32,7 +40,7 @@ prompts = Table(
     Column("text", Text, nullable=False),
 )
 
-# An output stays with its timing, because other hardware may give other tokens.
+# Outputs, by content. Each `extras` column is a JSON object, or null for none.
 decodes = Table(
     "dllm_decodes",
     metadata,
@@ -43,17 +51,27 @@ decodes = Table(
     Column("prompt", ForeignKey(prompts.c.key), nullable=False),
     Column("sample", Integer, nullable=False),
     Column("tokens", Integer, nullable=False),
-    Column("seconds", Double, nullable=False),
     Column("forward_passes", Integer, nullable=False),
     Column("global_passes", Integer, nullable=False),
-    Column("peak_memory", BigInteger, nullable=False),
     Column("output", Text, nullable=False),
-    # Only on a causal model. The lengths are JSON text, so that every export format can hold them.
-    Column("acceptance_lengths", Text),
-    Column("acceptance_length", Double),
-    Column("draft_seconds", Double),
-    Column("verify_seconds", Double),
+    # JSON text, and null in rows from format 1. Equal passes in a row are one entry, with a count.
+    Column("token_ids", Text),
+    Column("passes", Text),
+    Column("acceptance_lengths", Text),  # JSON text, on a causal model
+    Column("extras", Text),
     UniqueConstraint("setup", "seed", "config", "prompt", "sample"),
+)
+
+timings = Table(
+    "dllm_timings",
+    metadata,
+    Column("decode", ForeignKey(decodes.c.id), primary_key=True),
+    Column("conditions", ForeignKey(conditions.c.id), primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("peak_memory", BigInteger, nullable=False),
+    Column("whole_batch", Boolean, nullable=False),  # format 1 did not fill a short batch
+    Column("extras", Text),
+    sqlite_with_rowid=False,
 )
 
 # `scorer` covers the scorer's version and the reference answer.
@@ -63,6 +81,7 @@ scores = Table(
     Column("decode", ForeignKey(decodes.c.id), primary_key=True),
     Column("scorer", Text, primary_key=True),
     Column("correct", Boolean, nullable=False),
+    Column("extras", Text),
     sqlite_with_rowid=False,
 )
 
@@ -73,7 +92,7 @@ studies = Table(
     Column("key", Text, nullable=False, unique=True),
 )
 
-# `examples` and `metrics` repeat what the decodes say, so that listing trials is quick.
+# A trial's metrics are not kept here: they always follow from the decodes.
 trials = Table(
     "dllm_trials",
     metadata,
@@ -84,8 +103,6 @@ trials = Table(
     Column("parameters", JSON, nullable=False),
     Column("config", Text, nullable=False),
     Column("state", Text, nullable=False),
-    Column("examples", Integer, nullable=False),
-    Column("metrics", JSON, nullable=False),
     Column("error", Text),
 )
 
@@ -102,6 +119,7 @@ launches = Table(
     Column("phase", Text, nullable=False),
     Column("finalists", JSON(none_as_null=True)),
     Column("errors", JSON, nullable=False),
+    Column("conditions", ForeignKey(conditions.c.id)),
 )
 
 examples = Table(

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,8 +11,10 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from runners.common.errors import InputError, RunError
+from runners.common.files import locked
 from search.store import mounts
 from search.store.connections import as_the_writer, connect
+from search.store.migrations import format_of, migrate
 from search.store.schema import FORMAT_VERSION, metadata
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,25 @@ _READER_WAIT_MS = 5000
 
 @contextmanager
 def reading(folder: Path) -> Iterator[Connection]:
-    """One consistent view of the run, even while a sweep writes to it."""
+    """One consistent view of the run in the current format, even while a sweep writes to it.
+
+    A file in an older format is left as it is, and a migrated copy is read.
+    """
+    with reading_as_stored(folder) as connection:
+        if format_of(driver(connection)) == FORMAT_VERSION:
+            yield connection
+            return
+        with closing(sqlite3.connect("")) as copy:  # a temporary file, which closing removes
+            driver(connection).backup(copy)
+            migrate(copy)
+            with create_engine(
+                "sqlite://", creator=lambda: copy, poolclass=NullPool
+            ).connect() as migrated:
+                yield migrated
+
+
+@contextmanager
+def reading_as_stored(folder: Path) -> Iterator[Connection]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
@@ -32,6 +52,13 @@ def reading(folder: Path) -> Iterator[Connection]:
         if _is_new(connection, path):
             raise InputError(f"{folder} has no results yet.")
         yield connection
+
+
+def driver(connection: Connection) -> sqlite3.Connection:
+    """The SQLite connection under SQLAlchemy's."""
+    found = connection.connection.driver_connection
+    assert isinstance(found, sqlite3.Connection)
+    return found
 
 
 def has_tables(folder: Path) -> bool:
@@ -50,27 +77,18 @@ def _read_only(path: Path) -> Iterator[Connection]:
         yield connection
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def run_lock(folder: Path) -> AbstractContextManager[None]:
     """The right to change the run's folder, which is created if need be."""
-    lock = FileLock(folder / _LOCK_NAME, timeout=1)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another launch is running in {folder}. Wait, or use --out.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    return locked(
+        folder / _LOCK_NAME, f"Another launch is running in {folder}. Wait, or use --out."
+    )
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Engine]:
+    """Lock the folder and open its file, which gets our tables if it is new."""
     path = folder / FILE_NAME
-    with locked(folder), as_the_writer(path), _explained(path):
+    with run_lock(folder), as_the_writer(path), _explained(path):
         _mention_network(folder)
         engine = create_engine(f"sqlite:///{FILE_NAME}", creator=lambda: connect(path))
         try:
@@ -104,7 +122,7 @@ def _mention_network(folder: Path) -> None:
 
 
 def _fold_in_log(engine: Engine, path: Path) -> None:
-    """Closing does this only if no reader, such as a dashboard, has the file open."""
+    """Move the log's pages into the file, which closing does only if no reader has it open."""
     with suppress(DBAPIError), engine.connect() as connection:  # the disk may be full
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MS}")
         _, logged, folded = connection.exec_driver_sql("PRAGMA wal_checkpoint(FULL)").one()

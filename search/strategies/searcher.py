@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from threadpoolctl import ThreadpoolController
 
 from search.space.domain import Domain, Point
-from search.stats.metrics import SECONDS, Records
+from search.stats.metrics import Records
 from search.strategies import make_strategy
 from search.strategies.trial import Goal, Trial
 
@@ -37,7 +37,7 @@ class Searcher:
         # A pool of threads for small matrices gains nothing, and would disturb workers' timings.
         self._threads = ThreadpoolController()
 
-    def next(self, room: float = math.inf) -> Trial | None:
+    def ask(self, room: float = math.inf) -> Trial | None:
         """A trial that now wants `requested` examples, at a cost of at most `room` more."""
         limit = self.goal.trials
         may_start = limit is None or len(self.trials) - self.failures < limit
@@ -49,7 +49,8 @@ class Searcher:
         self._order(trial, request.examples)
         return trial
 
-    def report(self, trial: Trial, records: Records) -> None:
+    def tell(self, trial: Trial, records: Records) -> None:
+        """Give a trial all its records so far."""
         self._receive(trial, records)
         self._strategy.observe(trial)
 
@@ -82,5 +83,5 @@ class Searcher:
     def _receive(self, trial: Trial, records: Records) -> None:
         if self._payer[trial.point.config] is trial:
             self.measured += len(records) - trial.examples
-            self.seconds += float(records[trial.examples :, :, SECONDS].sum())
+            self.seconds += float(records["seconds"][trial.examples :].sum())
         trial.records = records

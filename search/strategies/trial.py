@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from search.space.domain import Point
-from search.stats.metrics import FIELDS, Metric, Records
+from search.stats.metrics import Metric, Records, make_records
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Goal:
 class Trial:
     number: int
     point: Point
-    records: Records = field(default_factory=lambda: np.empty((0, 1, len(FIELDS))))
+    records: Records = field(default_factory=lambda: make_records(seconds=np.empty((0, 1))))
     """For the first so many search examples."""
     requested: int = 0
     """How many it will have once the work in flight is back."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from runners.common.errors import InputError
 from search.space.domain import Domain
 from search.space.load import Space
-from search.stats.metrics import find_metric
 from search.strategies.trial import Constraint, Goal
 
 
@@ -62,7 +61,7 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
 
     constraints = [
         Constraint(
-            find_metric(name),
+            space.metric(name),
             -math.inf if bounds.min is None else bounds.min,
             math.inf if bounds.max is None else bounds.max,
         )
@@ -78,3 +77,25 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
         wanted = max(options.examples, min(finalists * options.examples, search // 8))
         completion = min(wanted, search - options.examples)
     return Budget(goal, samples, trials, search, baselines, finalists * options.confirm, completion)
+
+
+def describe_cost(space: Space) -> str:
+    """The size of the space and the most decodes that it can take, without opening the model."""
+    domain, options = space.domain(), space.search
+    budget = plan_budget(space, domain)
+    size = f"{space.size:,.0f} points" if math.isfinite(space.size) else "continuous"
+    left_out = sum(domain.left_out.values())
+    if len(domain.points) + left_out < space.size:
+        size += f", of which a sample of {len(domain.points) + left_out:,} is searched"
+    lines = [f"Space:         {size}; {len(domain.distinct):,} decode differently"]
+    lines += [f"Left out:      {count:,}, as {reason}" for reason, count in domain.left_out.items()]
+    per = budget.samples
+    lines += [
+        f"Search:        {budget.search * per:,} decodes ({options.strategy}: up to "
+        f"{budget.trials:,} trials of {options.examples} examples)",
+        f"Confirmation:  {budget.confirmation * per:,} decodes (up to {budget.goal.finalists} "
+        f"finalists on {options.confirm} unseen examples)",
+        f"Baselines:     {budget.baselines * per:,} decodes ({len(space.baselines)} on both sets)",
+        f"Total:         at most {budget.decodes:,} decodes",
+    ]
+    return "\n".join(lines)

@@ -11,20 +11,20 @@ import psutil
 import torch
 
 from runners.common.digests import decode_seed
-from runners.common.errors import InputError, RunError, describe_error
-from runners.models.device import choose_dtype, cuda_problem, has_gpu
-from runners.models.hardware import device_name
+from runners.common.errors import InputError, RunError
+from runners.common.records import Generation
+from runners.models.device import choose_dtype, cuda_problem, device_name, has_gpu
 from runners.models.memory import estimate_memory
 from runners.models.model import check_weights
-from runners.tasks.base import final_answer
+from runners.tasks.base import grade
+from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool, open_pool
-from runners.workers.worker import Chunk, Decoded, Failure
 from search.space.domain import Point
 from search.space.load import Space
 from search.space.workload import Workload, prepare_sweep
-from search.store.writer import check_setup, earlier_run
+from search.store.setups import check_setup, earlier_run
 from search.sweep.budget import Budget, plan_budget
-from search.sweep.launch import run_folder, worker_demand, worker_setup
+from search.sweep.session import run_folder
 
 log = logging.getLogger(__name__)
 Finding = tuple[str, str]
@@ -44,7 +44,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     parameters = workload.model.shape.parameters
     yield "Weights", f"{workload.setup['model']['weights']}, {parameters:,} parameters; all here"
 
-    setup, device = worker_setup(workload), _device_at_hand(workload)
+    setup, device = workload.worker_setup(), _device_at_hand(workload)
     yield "Memory", _memory(workload, device, max(lengths))
     if device is None:
         _score(workload, "0")
@@ -54,7 +54,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
         )
         return
     setup = replace(setup, device=device.type)
-    with open_pool(setup, replace(worker_demand(workload), ray=False)) as pool:
+    with open_pool(setup, replace(workload.worker_demand(), ray=False)) as pool:
         if earlier.setup:
             _warn_of_other_conditions(earlier.setup, asdict(pool.conditions))
         yield from _try_samplers(workload, budget, pool)
@@ -111,9 +111,9 @@ def _try_samplers(workload: Workload, budget: Budget, pool: Pool[None]) -> Itera
     seconds = []
     for point in tried:
         decoded = _decode(workload, point, pool)
-        _score(workload, decoded[0].generation.text or "")
-        seconds.append(fmean(one.generation.seconds for one in decoded))
-        passes = decoded[0].generation.forward_passes
+        _score(workload, decoded[0].text or "")
+        seconds.append(fmean(one.seconds for one in decoded))
+        passes = decoded[0].forward_passes
         yield "Decoded", f"{point.label}: {seconds[-1]:.3g} s for an example, in {passes} passes"
 
     options = workload.space.search
@@ -127,7 +127,7 @@ def _try_samplers(workload: Workload, budget: Budget, pool: Pool[None]) -> Itera
     )
 
 
-def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Decoded]:
+def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Generation]:
     space = workload.space
     problems = workload.problems["search"][: space.workers.batch_size]
     seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in problems]
@@ -142,11 +142,7 @@ def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Deco
 
 
 def _score(workload: Workload, output: str) -> None:
-    task, example = workload.space.task, workload.problems["search"][0].example
-    try:
-        task.score(final_answer(task, output), example.reference)
-    except Exception as error:
-        raise RunError(f"Scoring example {example.name} failed: {describe_error(error)}") from error
+    grade(workload.space.task, output, workload.problems["search"][0].example)
 
 
 def _warn_of_other_conditions(stored: Mapping[str, Any], here: Mapping[str, Any]) -> None:

@@ -13,7 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dashboards.labels import format_value, metric_label, printable
+from dashboards.labels import printable
+from dashboards.terms import Phase
 from search.console import console
 from search.space.domain import Domain
 from search.stats.metrics import Metric
@@ -25,8 +26,8 @@ _FRONTIER_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    phase: str
+class Status:
+    phase: Phase
     decodes_done: int
     decodes_left: int
     worker_seconds_left: float
@@ -50,11 +51,11 @@ class Progress:
         )
         self._due = time.monotonic() + _LIVE_SECONDS
 
-    def update(self, take_snapshot: Callable[[], Snapshot]) -> None:
+    def update(self, read_status: Callable[[], Status]) -> None:
         started = time.monotonic()
         if started < self._due:
             return
-        now = take_snapshot()
+        now = read_status()
         frontier = self._frontier(now.trials)
         if self._live:
             bar = ProgressBar(now.decodes_done + now.decodes_left, now.decodes_done, width=60)
@@ -62,13 +63,15 @@ class Progress:
             self._live.update(Group(Text(self._summary(now)), bar, table), refresh=True)
         else:
             points = "; ".join(" at ".join(self._values(trial)) for trial in frontier)
-            tail = f" | frontier so far: {points}" if frontier and now.phase == "searching" else ""
+            tail = (
+                f" | frontier so far: {points}" if frontier and now.phase is Phase.SEARCHING else ""
+            )
             console.print(self._summary(now) + tail, soft_wrap=True)
         pause = _LIVE_SECONDS if self._live else _LOG_SECONDS
         # In a huge run, drawing must not take the time that the workers need from the driver.
         self._due = time.monotonic() + max(pause, 50 * (time.monotonic() - started))
 
-    def _summary(self, now: Snapshot) -> str:
+    def _summary(self, now: Status) -> str:
         parts = [now.phase.capitalize()]
         if now.planned_trials:
             measured = sum(bool(trial.examples) for trial in now.trials)
@@ -83,7 +86,7 @@ class Progress:
         return " | ".join(parts)
 
     def _frontier(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Among the best-measured trials, so that a lucky start does not pass for a result."""
+        """The frontier of the best-measured trials, since a lucky start is no result."""
         most = max((trial.examples for trial in trials), default=0)
         solid = list({t.point.config: t for t in trials if t.examples > most / 2}.values())
         if not solid:
@@ -93,11 +96,11 @@ class Progress:
         return [solid[i] for i in front[:: -(-len(front) // _FRONTIER_ROWS)]]
 
     def _values(self, trial: Trial) -> list[str]:
-        return [format_value(m.name, m.value(trial.records)) for m in self._objectives]
+        return [m.format(m.value(trial.records)) for m in self._objectives]
 
     def _table(self, frontier: Sequence[Trial]) -> Table:
         table = Table(title="Frontier so far (unconfirmed)", title_justify="left", box=None)
-        for heading in ["Trial", *(metric_label(m.name) for m in self._objectives), "Examples"]:
+        for heading in ["Trial", *(printable(m.label) for m in self._objectives), "Examples"]:
             table.add_column(heading, justify="right", no_wrap=True)
         table.add_column("Settings", overflow="fold")
         for trial in frontier:

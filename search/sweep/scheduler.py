@@ -1,40 +1,41 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
-import json
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from statistics import fmean
+from typing import Any, Generic, TypeVar
 
 import joblib
-from sqlalchemy import Engine
 
 from runners.common.digests import decode_seed
-from runners.common.errors import RunError, describe_error
-from runners.generation import Generation
-from runners.tasks.base import final_answer
-from runners.workers.pool import Outcome, Pool
-from runners.workers.worker import Chunk, Decoded, Failure
+from runners.common.errors import RunError
+from runners.common.records import Generation, Score
+from runners.tasks.base import grade
+from runners.tasks.prompts import Problem
+from runners.workers.messages import Chunk, Failure
+from runners.workers.pool import Pool
 from search.space.domain import Point
-from search.space.workload import Problem, Workload
+from search.space.load import Space
 from search.stats.metrics import Records
-from search.store.decodes import DecodeKey, StoredDecodes, add_decodes, add_scores, read_output
+from search.store.decodes import DecodeKey, DecodeStore
 from search.sweep.interrupts import interrupts_held
 
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
-OnDone = Callable[[Records | Failure], None]
+_POLL_SECONDS = 0.25
+Requester = TypeVar("Requester")
+"""Whatever the caller knows an order by."""
 
 
 @dataclass(eq=False)
 class _Order:
+    requester: Any
     problems: Sequence[Problem]
     awaited: set[DecodeKey]
-    on_done: OnDone
 
 
 @dataclass(eq=False)
@@ -49,19 +50,18 @@ class _Work:
     sent: int = 0
 
 
-Ticket = tuple[_Work, list[DecodeKey]]
-_Output = tuple[DecodeKey, int, str]
-"""With the id of its stored decode."""
+_Output = tuple[int, DecodeKey, str]
+"""A stored decode's id, key and text."""
 
 
-class Scheduler:
-    def __init__(self, engine: Engine, setup: int, workload: Workload, pool: Pool[Ticket]) -> None:
-        self._engine, self._setup, self._pool = engine, setup, pool
-        self._space, self._causal = workload.space, workload.model.causal
-        self._task, self._seed = workload.space.task, workload.space.search.seed
+class Scheduler(Generic[Requester]):
+    def __init__(
+        self, space: Space, store: DecodeStore, pool: Pool[tuple[_Work, list[DecodeKey]]]
+    ) -> None:
+        self._space, self._store, self._pool = space, store, pool
         self._work: dict[str, _Work] = {}
-        self._ready: deque[tuple[OnDone, Records | Failure]] = deque()
-        self._scoring: dict[Future[bool], tuple[_Work, DecodeKey, int]] = {}
+        self._done: deque[tuple[Requester, Records | Failure]] = deque()
+        self._scoring: dict[Future[Score], tuple[_Work, int, DecodeKey]] = {}
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
         self._shuffler = random.Random(0)
@@ -71,12 +71,12 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return bool(self._work or self._ready)
+        return bool(self._work or self._done)
 
-    @property
     def wants_work(self) -> bool:
-        """Whether a worker would otherwise run dry."""
-        return self._pool.has_room and not self._ready
+        """Send the workers what is ordered, and say whether one would still run dry."""
+        self._dispatch()
+        return self._pool.has_room and not self._done
 
     def outstanding(self) -> tuple[int, float]:
         """Decodes that are ordered but not back, and the worker-seconds that they should take."""
@@ -85,100 +85,72 @@ class Scheduler:
         return sum(counts.values()), sum(n * self._pace.get(c, usual) for c, n in counts.items())
 
     def stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
-        return self._records(self._stored(point), problems)
+        return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
 
-    def order(self, point: Point, problems: Sequence[Problem], on_done: OnDone) -> None:
-        """`on_done` is called from a later `advance`, with all the records or the failure."""
-        stored = self._stored(point)
+    def order(self, requester: Requester, point: Point, problems: Sequence[Problem]) -> None:
+        """Ask for records. A later `step` yields them all, or the failure, with `requester`."""
+        stored = self._store.find(point.config)
         missing = {
-            item: problem
+            key: problem
             for problem in problems
-            for sample in range(self._task.samples)
-            if not stored.is_scored(item := DecodeKey(problem.example.key, problem.scorer, sample))
+            for sample in range(self._space.task.samples)
+            if (key := DecodeKey(problem.example.key, problem.scorer, sample)) not in stored.scored
         }
         if not missing:
-            self._ready.append((on_done, self._records(stored, problems)))
+            self._done.append(
+                (requester, stored.records((p.example.key, p.scorer) for p in problems))
+            )
             return
         work = self._work.setdefault(point.config, _Work(point))
-        work.orders.append(_Order(problems, set(missing), on_done))
+        work.orders.append(_Order(requester, problems, set(missing)))
         unscored = []
-        for item, problem in missing.items():
-            if item in work.claimed:
+        for key, problem in missing.items():
+            if key in work.claimed:
                 continue
-            work.claimed[item] = problem
-            if (decode := stored.decode_id(item)) is None:
-                work.queued.append(item)
+            work.claimed[key] = problem
+            if (decode := stored.ids.get((key.prompt, key.sample))) is None:
+                work.queued.append(key)
             else:
-                with self._engine.connect() as connection:
-                    unscored.append((item, decode, read_output(connection, decode)))
+                unscored.append((decode, key, self._store.output(decode)))
         self._score(work, unscored)
 
-    def dispatch(self) -> None:
-        """Fill the workers. Configurations take turns, so a slow worker or minute favours none."""
-        while self._pool.has_room:
-            waiting = [work for work in self._work.values() if work.queued]
-            if not waiting:
-                return
-            work = min(waiting, key=lambda w: (w.sent, self._shuffler.random()))
-            items = [
-                work.queued.popleft() for _ in range(min(self._chunk_size(work), len(work.queued)))
-            ]
-            work.sent += len(items)
-            chunk = Chunk(
-                work.point.sampler,
-                work.point.parameters,
-                prompts=[work.claimed[item].token_ids for item in items],
-                seeds=[decode_seed(self._seed, item.prompt, item.sample) for item in items],
-            )
-            self._pool.submit((work, items), chunk)
-
-    def advance(self, timeout: float) -> None:
-        """Store what has come back, waiting up to `timeout` for it, and make the calls now due."""
+    def step(self) -> Iterator[tuple[Requester, Records | Failure]]:
+        """Decode, store and score for a moment, then yield the orders that are now complete."""
+        self._dispatch()
         self._pool.poll()
-        self.dispatch()
-        if self._ready:
-            timeout = 0
-        elif self._scoring:
-            timeout = min(timeout, 0.02)
-            if not self._pool.busy:
-                wait(self._scoring, timeout, FIRST_COMPLETED)
-        ended, outputs = self._collect(timeout)
-        for (work, items), outcome in ended:
-            if isinstance(outcome, Failure):
-                self._fail(work, outcome, items)
-        self.dispatch()
-        for work, unscored in outputs:
-            self._score(work, unscored)
+        stored = self._collect(self._patience())
+        self._dispatch()
+        for work, outputs in stored:
+            self._score(work, outputs)
         for future in [future for future in self._scoring if future.done()]:
-            work, item, decode = self._scoring.pop(future)
-            self._settle(work, [(item, decode, future.result())])
-        while self._ready:
-            on_done, result = self._ready.popleft()
-            on_done(result)
+            work, decode, key = self._scoring.pop(future)
+            self._settle(work, [(decode, key, future.result())])
+        while self._done:
+            yield self._done.popleft()
 
     def close(self) -> None:
+        """Store whatever is back, and stop scoring."""
         self._scorers.shutdown(wait=False, cancel_futures=True)
         with suppress(Exception):  # the store or the cluster may be what ended the run
             self._collect(timeout=0)
 
-    def _collect(
-        self, timeout: float
-    ) -> tuple[list[tuple[Ticket, Outcome]], list[tuple[_Work, list[_Output]]]]:
-        """Decodes are stored before anything else is done that could fail."""
-        with interrupts_held():
-            ended = self._pool.collect(timeout)
-            return ended, [
-                (work, self._store(work, items, outcome))
-                for (work, items), outcome in ended
-                if isinstance(outcome, list)
+    def _dispatch(self) -> None:
+        """Fill the workers. Configurations take turns, so a slow worker or minute favours none."""
+        while self._pool.has_room and (waiting := [w for w in self._work.values() if w.queued]):
+            work = min(waiting, key=lambda w: (w.sent, self._shuffler.random()))
+            keys = [
+                work.queued.popleft() for _ in range(min(self._chunk_size(work), len(work.queued)))
             ]
-
-    def _stored(self, point: Point) -> StoredDecodes:
-        with self._engine.connect() as connection:
-            return StoredDecodes(connection, self._setup, self._seed, point.config, self._causal)
-
-    def _records(self, stored: StoredDecodes, problems: Sequence[Problem]) -> Records:
-        return stored.records(((p.example.key, p.scorer) for p in problems), self._task.samples)
+            work.sent += len(keys)
+            chunk = Chunk(
+                work.point.sampler,
+                work.point.parameters,
+                prompts=[work.claimed[key].token_ids for key in keys],
+                seeds=[
+                    decode_seed(self._space.search.seed, key.prompt, key.sample) for key in keys
+                ],
+            )
+            self._pool.submit((work, keys), chunk)
 
     def _chunk_size(self, work: _Work) -> int:
         batch = self._space.workers.batch_size
@@ -186,89 +158,74 @@ class Scheduler:
         fitting = min(_CHUNK_SECONDS / self._pace.get(work.point.config, usual), _MAX_CHUNK)
         return max(1, int(fitting // batch)) * batch
 
-    def _store(self, work: _Work, items: list[DecodeKey], results: list[Decoded]) -> list[_Output]:
-        rows: list[dict[str, object]] = [
-            {
-                "setup": self._setup,
-                "seed": self._seed,
-                "config": work.point.config,
-                "prompt": item.prompt,
-                "sample": item.sample,
-                "tokens": result.generation.tokens,
-                "seconds": result.generation.seconds,
-                "forward_passes": result.generation.forward_passes,
-                "global_passes": result.generation.global_passes,
-                "peak_memory": result.peak_memory,
-                "output": result.generation.text,
-                **_drafting(result.generation),
-            }
-            for item, result in zip(items, results, strict=True)
-        ]
-        with self._engine.begin() as connection:
-            ids = add_decodes(connection, rows)
-        seconds = sum(result.generation.seconds for result in results)
-        self.decodes, self.seconds = self.decodes + len(rows), self.seconds + seconds
-        self._pace[work.point.config] = seconds / len(rows)
-        outputs = [result.generation.text or "" for result in results]
-        return list(zip(items, ids, outputs, strict=True))
+    def _patience(self) -> float:
+        """How long to wait for a worker. If only scorers are busy, it waits for those here."""
+        if self._done:
+            return 0
+        if self._scoring and not self._pool.busy:
+            wait(self._scoring, _POLL_SECONDS, FIRST_COMPLETED)
+        return 0.02 if self._scoring else _POLL_SECONDS
+
+    def _collect(self, timeout: float) -> list[tuple[_Work, list[_Output]]]:
+        """Store the chunks that are back, before anything else is done that could fail."""
+        stored = []
+        with interrupts_held():
+            for (work, keys), outcome in self._pool.collect(timeout):
+                if isinstance(outcome, Failure):
+                    self._fail(work, outcome, keys)
+                else:
+                    stored.append((work, self._add(work, keys, outcome)))
+        return stored
+
+    def _add(self, work: _Work, keys: list[DecodeKey], results: list[Generation]) -> list[_Output]:
+        ids = self._store.add(work.point.config, keys, results)
+        seconds = sum(result.seconds for result in results)
+        self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
+        self._pace[work.point.config] = seconds / len(ids)
+        return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
 
     def _score(self, work: _Work, outputs: list[_Output]) -> None:
-        verdicts = []
-        for item, decode, output in outputs:
-            problem = work.claimed[item]
-            # Threads beside a worker in this process would take the interpreter from its timings.
-            if self._task.scores_slowly and self._space.workers.ray:
-                future = self._scorers.submit(self._grade, output, problem)
-                self._scoring[future] = (work, item, decode)
-            else:
-                verdicts.append((item, decode, self._grade(output, problem)))
-        if verdicts:
-            self._settle(work, verdicts)
-
-    def _grade(self, output: str, problem: Problem) -> bool:
-        try:
-            return bool(
-                self._task.score(final_answer(self._task, output), problem.example.reference)
+        # Threads beside a worker in this process would take the interpreter from its timings.
+        if self._space.task.scores_slowly and self._space.workers.ray:
+            for decode, key, text in outputs:
+                future = self._scorers.submit(self._grade, text, work.claimed[key])
+                self._scoring[future] = work, decode, key
+        elif outputs:
+            self._settle(
+                work, [(d, key, self._grade(text, work.claimed[key])) for d, key, text in outputs]
             )
-        except Exception as error:
-            raise RunError(
-                f"Scoring example {problem.example.name} failed: {describe_error(error)}\n"
-                "Its decode is stored, and will be scored when you launch again."
-            ) from error
 
-    def _settle(self, work: _Work, verdicts: list[tuple[DecodeKey, int, bool]]) -> None:
-        with self._engine.begin() as connection:
-            add_scores(connection, ((decode, i.scorer, right) for i, decode, right in verdicts))
-        items = {item for item, _, _ in verdicts}
-        for item in items:
-            del work.claimed[item]
+    def _grade(self, output: str, problem: Problem) -> Score:
+        try:
+            return grade(self._space.task, output, problem.example)
+        except RunError as error:
+            advice = "Its decode is stored, and will be scored when you launch again."
+            raise RunError(f"{error}\n{advice}") from error
+
+    def _settle(self, work: _Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
+        """Store scores, and complete the orders that were waiting for them."""
+        self._store.add_scores(scored)
+        keys = {key for _, key, _ in scored}
+        for key in keys:
+            del work.claimed[key]
         for order in list(work.orders):
-            order.awaited -= items
+            order.awaited -= keys
             if not order.awaited:
                 work.orders.remove(order)
-                self._ready.append((order.on_done, self.stored_records(work.point, order.problems)))
-        self._retire(work)
+                self._done.append(
+                    (order.requester, self.stored_records(work.point, order.problems))
+                )
+        self._forget_if_done(work)
 
-    def _fail(self, work: _Work, failure: Failure, items: Sequence[DecodeKey]) -> None:
-        """Chunks of this configuration that are still out are stored when they come back."""
-        for item in [*items, *work.queued]:
-            del work.claimed[item]
+    def _fail(self, work: _Work, failure: Failure, keys: Sequence[DecodeKey]) -> None:
+        """Fail a configuration's orders. Chunks that are still out are stored on return."""
+        for key in [*keys, *work.queued]:
+            del work.claimed[key]
         work.queued.clear()
-        self._ready.extend((order.on_done, failure) for order in work.orders)
+        self._done.extend((order.requester, failure) for order in work.orders)
         work.orders.clear()
-        self._retire(work)
+        self._forget_if_done(work)
 
-    def _retire(self, work: _Work) -> None:
+    def _forget_if_done(self, work: _Work) -> None:
         if not work.claimed:
             del self._work[work.point.config]
-
-
-def _drafting(generation: Generation) -> dict[str, object]:
-    if (lengths := generation.acceptance_lengths) is None:
-        return {}
-    return {
-        "acceptance_lengths": json.dumps(lengths),
-        "acceptance_length": fmean(lengths or [1]),  # the prompt's pass alone yields one token
-        "draft_seconds": generation.draft_seconds,
-        "verify_seconds": generation.verify_seconds,
-    }

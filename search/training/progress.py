@@ -7,8 +7,7 @@ from typing import Self
 
 from rich.progress import Progress, TaskID
 
-from search.cli.output import notice
-from search.console import console
+from search.console import console, notice
 
 _LOG_SECONDS = 30
 
@@ -28,7 +27,7 @@ class TrainingProgress:
         self._progress.stop()
 
     def __call__(self, stage: str, done: int, total: int, figures: dict[str, float]) -> None:
-        """A line gives the mean of each of the `figures` since the line before."""
+        """Move the bar. Now and then, log the mean of each of the `figures` since the last line."""
         if stage not in self._bars:
             self._bars[stage], self._due = self._progress.add_task(stage, total=total), 0.0
         self._progress.update(self._bars[stage], completed=done)

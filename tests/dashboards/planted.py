@@ -6,17 +6,25 @@ matters. A real sweep could neither say what a figure ought to show, nor reach t
 
 import numpy as np
 
+from dashboards.terms import State
+from runners.common.records import Generation, Pass, PassKind, Score
 from search.results.run import Run
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from search.stats.metrics import reported_metrics, summarise
-from search.store.decodes import add_decodes, add_scores
+from search.stats.metrics import make_records
+from search.store.decodes import DecodeKey
 from search.store.sqlite import writing
 from search.store.writer import Writer
 from search.strategies.trial import Trial
 from tests.support import DATA
 
-CONDITIONS = {"device": "CPU (planted)", "dtype": "float32", "threads": 1, "batch_size": 1}
+CONDITIONS = {
+    "device": "CPU (planted)",
+    "dtype": "float32",
+    "threads": 1,
+    "batch_size": 1,
+    "compiled": False,
+}
 SMALL = ["search.examples=16", "search.confirm=32", "search.strategy=random"]
 
 
@@ -40,7 +48,6 @@ def plant_run(
     """`stopped` and `failed` are trial numbers. `text` is every output and error."""
     loaded = load_space(space, [f"model={DATA / 'llada'}", *SMALL, *overrides])
     workload, rng = prepare_sweep(loaded), np.random.default_rng(0)
-    metrics = reported_metrics([m.name for m in loaded.objectives], loaded.task.samples)
     if loaded.search.strategy == "grid":
         points = workload.domain.points[:trials]
     else:
@@ -54,7 +61,7 @@ def plant_run(
                 records = _records(
                     point.parameters, len(problems), loaded.task.samples, chance, rng
                 )
-                _store(engine, writer.setup, point, problems, records, text)
+                _store(writer.decodes, point, problems, records, text)
                 measured[point.config, split] = records
             return measured[point.config, split]
 
@@ -63,14 +70,14 @@ def plant_run(
         rows = []
         for number, point in enumerate(points):
             if number in failed:
-                rows.append((Trial(number, point, error=text), "FAIL", {}))
+                rows.append((Trial(number, point, error=text), State.FAIL))
                 continue
             records = measure(point, "search", 4 if number in stopped else None)
-            state = "PRUNED" if number in stopped else "COMPLETE"
-            rows.append((Trial(number, point, records), state, summarise(records, metrics)))
+            state = State.PRUNED if number in stopped else State.COMPLETE
+            rows.append((Trial(number, point, records), state))
         writer.save_trials(rows)
         if phase == "finished":
-            chosen = [trial for trial, state, _ in rows if state == "COMPLETE"][:finalists]
+            chosen = [trial for trial, state in rows if state is State.COMPLETE][:finalists]
             writer.freeze_finalists([trial.number for trial in chosen])
             for point in [*(trial.point for trial in chosen), *workload.baselines]:
                 measure(point, "confirm")
@@ -82,21 +89,17 @@ def _records(parameters, examples, samples, chance, rng):
     shape = (examples, samples)
     passes = round(20 * (parameters.get("threshold") or 2) + parameters.get("block_size", 64) / 2)
     correct = rng.random(shape) < chance(parameters)
-    fields = [correct, 40, passes * rng.uniform(0.009, 0.011, shape), passes, 2**28]
-    return np.stack(np.broadcast_arrays(*fields), -1).astype(float)
+    seconds = passes * rng.uniform(0.009, 0.011, shape)
+    return make_records(correct=correct, seconds=seconds, forward_passes=passes)
 
 
-def _store(engine, setup, point, problems, records, text):
-    rows, verdicts = [], []
+def _store(store, point, problems, records, text):
+    keys, results, scores = [], [], []
     for problem, samples in zip(problems, records.tolist(), strict=True):
-        for sample, (correct, tokens, seconds, passes, memory) in enumerate(samples):
-            rows.append(
-                {"setup": setup, "seed": 0, "config": point.config, "prompt": problem.example.key}
-                | {"sample": sample, "tokens": tokens, "seconds": seconds, "output": text}
-                | {"forward_passes": passes, "global_passes": passes, "peak_memory": memory}
-            )
-            verdicts.append((problem.scorer, bool(correct)))
-    if rows:
-        with engine.begin() as connection:
-            ids = add_decodes(connection, rows)
-            add_scores(connection, [(i, *v) for i, v in zip(ids, verdicts, strict=True)])
+        for sample, (correct, seconds, passes) in enumerate(samples):
+            log = [Pass(PassKind.FULL, 80, 80, 64, writes_cache=False)] * int(passes)
+            keys.append(DecodeKey(problem.example.key, problem.scorer, sample))
+            results.append(Generation([], text, 40, log, seconds, peak_memory=2**28))
+            scores.append(Score(bool(correct), {}))
+    if keys:
+        store.add_scores(zip(store.add(point.config, keys, results), keys, scores, strict=True))

@@ -7,7 +7,7 @@ import pytest
 
 from dashboards.figures.pareto import pareto_chart
 from runners import InputError
-from search.results.run import view_of
+from search.results.view import view_of
 from search.space.load import load_space
 from search.sweep.budget import plan_budget
 from tests.dashboards.planted import plant_run

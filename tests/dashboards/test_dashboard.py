@@ -13,7 +13,7 @@ import pytest
 
 from runners import InputError
 from search import load_run
-from search.results.run import view_of
+from search.results.view import view_of
 from tests.dashboards.support import command
 from tests.support import start_search
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.report import Evidence, report_page
-from search.results.run import view_of
+from search.results.view import view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import HOSTILE, command
 

@@ -13,8 +13,8 @@ import pytest
 import search
 from runners import InputError
 from search.store import mounts
+from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import reading, writing
-from search.store.writer import check_setup, earlier_run
 from tests.faults.project import query, wait_until
 from tests.support import environment
 

@@ -11,10 +11,10 @@ import torch
 
 import search
 from runners import InputError, RunError
-from runners.models.artifacts import Artifact, open_model
+from runners.models.artifacts import Artifact, unpack_model
 from runners.models.checkpoint import Checkpoint
 from search.cluster.transfer import pack, unpack
-from search.results.run import view_of
+from search.results.view import view_of
 from search.space.load import load_space
 from search.strategies.trial import Trial
 from search.sweep.failures import FailureWatch
@@ -129,4 +129,4 @@ def test_a_worker_refuses_a_large_model_that_its_node_lacks_or_has_another_of(tm
     identity = Checkpoint.find(DATA / "llada").identity()
     for source, cause in [(tmp_path / "absent", "on every node"), (DATA / "dream", "not the one")]:
         with pytest.raises(InputError, match=cause):
-            open_model([Artifact(str(source), identity)], ExitStack())
+            unpack_model([Artifact(str(source), identity)], ExitStack())

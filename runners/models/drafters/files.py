@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
-from safetensors.torch import save
 
 from runners.common.errors import InputError
 from runners.models.drafters.network import AttentionSpan, Drafter, DrafterShape
 from runners.models.families import with_plain_rope
-from runners.models.weights import open_weights
+from runners.models.weights import read_tensors, write_tensors
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _ARCHITECTURE = "DFlashDraftModel"
@@ -146,42 +145,26 @@ def _spans(config: _Config) -> tuple[AttentionSpan, ...]:
     )
 
 
-def check_weights(folder: Path, shape: DrafterShape) -> None:
-    """It reads only the file's header."""
-    path = folder / WEIGHTS
-    with open_weights(path) as file:
-        stored = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-    implied = _tensor_shapes(shape)
-    for name in sorted(stored.keys() | implied.keys()):
-        if stored.get(name) != implied.get(name):
-            raise InputError(
-                f"{name} is {stored.get(name, 'absent')} in {path}, but {CONFIG} implies "
-                f"that it is {implied.get(name, 'absent')}."
-            )
+def check_drafter_weights(folder: Path, shape: DrafterShape) -> None:
+    """Refuse a file whose header does not fit `shape`."""
+    read_tensors(_meta_tensors(shape), [folder / WEIGHTS])
 
 
 @lru_cache
-def _tensor_shapes(shape: DrafterShape) -> Mapping[str, list[int]]:
+def _meta_tensors(shape: DrafterShape) -> Mapping[str, torch.Tensor]:
     with torch.device("meta"):
-        return {name: list(tensor.shape) for name, tensor in Drafter(shape).state_dict().items()}
+        return Drafter(shape).requires_grad_(False).tensors()
 
 
 def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> Drafter:
-    shape = read_shape(folder)
-    check_weights(folder, shape)
     with torch.device("meta"):
-        drafter = Drafter(shape).requires_grad_(False)
-    with open_weights(folder / WEIGHTS) as file:
-        tensors = {
-            name: file.get_tensor(name).to(device, dtype, copy=True)  # the file may be replaced
-            for name in _tensor_shapes(shape)
-        }
-    drafter.load_state_dict(tensors, assign=True)
+        drafter = Drafter(read_shape(folder)).requires_grad_(False).to(dtype)
+    read_tensors(drafter.to_empty(device=device).tensors(), [folder / WEIGHTS])
     return drafter
 
 
 def save_drafter(drafter: Drafter, folder: Path, max_length: int) -> None:
-    """For a drafter whose layers all see everything, as ours do."""
+    """Write a drafter whose layers all see everything, as those that we train do."""
     shape = drafter.shape
     config = {
         "architectures": [_ARCHITECTURE],
@@ -205,6 +188,5 @@ def save_drafter(drafter: Drafter, folder: Path, max_length: int) -> None:
         "block_size": shape.block_size,
         "dflash_config": {"mask_token_id": shape.mask_id, "target_layer_ids": shape.feature_layers},
     }
-    tensors = {name: t.to("cpu", torch.bfloat16) for name, t in drafter.state_dict().items()}
-    (folder / WEIGHTS).write_bytes(save(tensors, {"format": "pt"}))
+    write_tensors(drafter.tensors(), folder / WEIGHTS, torch.bfloat16)
     (folder / CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")

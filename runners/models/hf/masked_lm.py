@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
-from runners.models.network import ALL, Columns, Rotary
+from runners.models.layers import ALL, Columns, Rotary
 from runners.models.tokenizer import Tokenizer
 
 

@@ -1,9 +1,9 @@
 """Trains the built-in causal model on `arithmetic`: a stock Qwen3, for DFlash to draft for."""
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ from torch.nn import functional as F
 
 from runners.models.tokenizer import quiet_transformers
 from runners.tasks.chains import Chain, chains
-from runners.training.builtin.diffusion import HEAD_SIZE, Recipe, claim_folder
-from runners.training.builtin.optimisers import Descent
+from runners.training.builtin.fitting import HEAD_SIZE, Recipe, fit, new_model_folder
 from runners.training.builtin.vocabulary import BOS, EOS, EOT, build_tokenizer, save_tokenizer
+from runners.training.loop import Report
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,15 @@ class CausalRecipe(Recipe):
     layers: int = 6
 
 
-def train_causal_model(recipe: Recipe, folder: Path, on_step: Callable[[int, float], None]) -> None:
-    claim_folder(folder)
+def train_causal_model(recipe: Recipe, folder: Path, report: Report) -> None:
     tokenizer = build_tokenizer()
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
+    with new_model_folder(recipe, folder) as checkpoint:
         network = _new_network(recipe, tokenizer)
-        descent = Descent(network, network.model.layers, recipe.learning_rate, recipe.steps)
-        for step, problems in zip(range(1, recipe.steps + 1), _batches(recipe), strict=False):
-            loss = _loss(network, tokenizer, problems)
-            descent.step(loss)
-            on_step(step, loss.item())
-    with quiet_transformers():
-        network.save_pretrained(folder)
-    save_tokenizer(tokenizer, folder)
-    (folder / "recipe.json").write_text(json.dumps(asdict(recipe), indent=2, sort_keys=True) + "\n")
+        loss_of = partial(_loss, network, tokenizer)
+        fit(network, network.model.layers, _batches(recipe), loss_of, recipe, checkpoint, report)
+        with quiet_transformers():
+            network.save_pretrained(folder)
+        save_tokenizer(tokenizer, folder)
 
 
 def _new_network(recipe: Recipe, tokenizer: Tokenizer) -> Any:

@@ -1,8 +1,8 @@
 """Trains the built-in masked diffusion model on `arithmetic`, and saves it in LLaDA's layout."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -11,57 +11,35 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional as F
 
-from runners.common.errors import InputError
 from runners.models.families import LLADA
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network
 from runners.tasks.chains import ANSWER_LENGTH, LINE_LENGTH, Chain, chains
-from runners.training.builtin.optimisers import Descent
+from runners.training.builtin.fitting import HEAD_SIZE, Recipe, fit, new_model_folder
 from runners.training.builtin.vocabulary import BOS, EOS, EOT, MASK, build_tokenizer, save_tokenizer
+from runners.training.loop import Report
 
-HEAD_SIZE = 16
 # Real models meet text cut at any length. One trained on a single length fails on any other
 # gen_length, and whenever a cached pass hides the blocks that follow.
 _CANVAS_LENGTHS = [*range(12, ANSWER_LENGTH, 4), *[ANSWER_LENGTH] * 7, 96, 128]
 _VALUE_START, _DRILL_SPAN = 3, 4  # in tokens, within a line of working
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The defaults made the shipped model."""
-
-    steps: int = 6000
-    batch_size: int = 32
-    width: int = 64
-    layers: int = 4
-    learning_rate: float = 0.01
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.width % HEAD_SIZE:
-            raise InputError(f"The width must be a multiple of {HEAD_SIZE}, not {self.width}.")
-
-
-def train_model(recipe: Recipe, folder: Path, on_step: Callable[[int, float], None]) -> None:
-    """Train on the CPU, calling `on_step` with each step's number and loss."""
-    claim_folder(folder)
-    tokenizer = build_tokenizer()
-    problems = chains("train", recipe.seed)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
+def train_model(recipe: Recipe, folder: Path, report: Report) -> None:
+    tokenizer, problems = build_tokenizer(), chains("train", recipe.seed)
+    batches = (list(islice(problems, recipe.batch_size)) for _ in range(recipe.steps))
+    with new_model_folder(recipe, folder) as checkpoint:
         network = _new_network(recipe, tokenizer.get_vocab_size())
-        descent = Descent(network, network.layers, recipe.learning_rate, recipe.steps)
-        for step in range(1, recipe.steps + 1):
-            loss = _loss(network, tokenizer, list(islice(problems, recipe.batch_size)))
-            descent.step(loss)
-            on_step(step, loss.item())
-    _save(network, tokenizer, recipe, folder)
-
-
-def claim_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is in use. Choose a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+        fit(
+            network,
+            network.layers,
+            batches,
+            partial(_loss, network, tokenizer),
+            recipe,
+            checkpoint,
+            report,
+        )
+        _save(network, tokenizer, folder)
 
 
 def _new_network(recipe: Recipe, vocabulary: int) -> Network:
@@ -84,7 +62,7 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Network:
 
 
 def _masks(count: int, length: int) -> Tensor:
-    """Half are drills; the others are masked at random, each at its own rate, as LLaDA's were.
+    """Masks [count, length]. Half are drills; the others are random, each at its own rate.
 
     Under random masks few hidden values can be worked out from what is left, and a model this
     small does not find the arithmetic. A drill hides every other line's value, and the operation
@@ -121,7 +99,7 @@ def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain]) -> 
     return F.cross_entropy(network.logits(hidden[masked]), targets[masked])
 
 
-def _save(network: Network, tokenizer: Tokenizer, recipe: Recipe, folder: Path) -> None:
+def _save(network: Network, tokenizer: Tokenizer, folder: Path) -> None:
     shape = network.shape
     config = {
         "architectures": ["LLaDAModelLM"],
@@ -134,7 +112,6 @@ def _save(network: Network, tokenizer: Tokenizer, recipe: Recipe, folder: Path) 
         "eos_token_id": tokenizer.token_to_id(EOS),
         "pad_token_id": tokenizer.token_to_id(EOS),
     }
-    for name, content in {"config.json": config, "recipe.json": asdict(recipe)}.items():
-        (folder / name).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
+    (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
     save_tokenizer(tokenizer, folder)
     save_network(LLADA, network, folder / "model.safetensors")

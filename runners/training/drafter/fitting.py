@@ -1,32 +1,31 @@
 """Trains a DFlash drafter on its target's own responses. The target stays frozen."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from runners.common.digests import digest
-from runners.common.errors import InputError, RunError
+from runners.common.errors import InputError
 from runners.models.drafters.files import save_drafter, spread_layers
 from runners.models.drafters.network import AttentionSpan, Drafter, DrafterShape
 from runners.models.hf.causal_lm import CausalLM, CausalShape
 from runners.models.model import Model, ModelInfo
 from runners.training.drafter.blocks import Blocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
-from runners.training.folder import Workshop
+from runners.training.folder import is_finished, training_folder
+from runners.training.loop import Report, Training, seeded
 
 _WARM_UP_SHARE = 0.04
 _FEATURE_LAYERS = 5
 _KEPT_FEATURE_BYTES = 2 * 2**30
 _LOGITS_PER_PASS = 2**26
-
-Report = Callable[[str, int, int, dict[str, float]], None]
-"""Given the stage, how much of it is done, its size, and the last step's figures."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,11 @@ def train_drafter(
         "examples": len(prompts),
         "prompts": digest(prompts),
     }
-    with Workshop(folder, description) as workshop:
-        if workshop.is_finished:
+    with training_folder(folder, description) as checkpoint:
+        if is_finished(folder):
             return
         model = load_target()
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(recipe.seed)
+        with seeded(recipe.seed):
             drafter = Drafter(_shape(model, prompts, recipe)).to(model.device)
         if recipe.steps:
             responses = regenerate(
@@ -74,17 +72,16 @@ def train_drafter(
                 prompts,
                 recipe.gen_length,
                 recipe.stops,
-                responses_file or workshop.responses,
+                responses_file or checkpoint.with_name("responses.jsonl"),
                 lambda done: report("Responses", done, len(prompts), {}),
             )
             corpus = _Corpus(model, prompts, responses, drafter.shape.feature_layers)
-            _fit(drafter, model, corpus, recipe, workshop, report)
+            _fit(drafter, model, corpus, recipe, checkpoint, report)
         save_drafter(drafter, folder, info.max_length)
-        workshop.finish()
 
 
 def _shape(model: Model, prompts: Sequence[Sequence[int]], recipe: DrafterRecipe) -> DrafterShape:
-    """Its layers have the sizes of the target's."""
+    """The shape of a drafter whose layers have the sizes of the target's."""
     target, shape = model.network, model.info.shape
     assert isinstance(target, CausalLM) and isinstance(shape, CausalShape)
     config = target.config.to_dict()
@@ -108,7 +105,7 @@ def _shape(model: Model, prompts: Sequence[Sequence[int]], recipe: DrafterRecipe
 
 
 def _spare_token(info: ModelInfo, prompts: Sequence[Sequence[int]]) -> int:
-    """For the mask: an embedding that the tokenizer never uses, or else an idle special token."""
+    """A token for the mask: a row that the tokenizer never uses, or else an idle special token."""
     assert info.tokenizer is not None
     backend = info.tokenizer.backend
     if len(backend) < info.shape.vocabulary:
@@ -158,15 +155,18 @@ def _fit(
     model: Model,
     corpus: _Corpus,
     recipe: DrafterRecipe,
-    workshop: Workshop,
+    checkpoint: Path,
     report: Report,
 ) -> None:
     target = model.network
     assert isinstance(target, CausalLM)
-    optimiser = torch.optim.AdamW(drafter.parameters(), weight_decay=0.0, fused=True)
+    optimiser = torch.optim.AdamW(
+        drafter.parameters(), recipe.learning_rate, weight_decay=0.0, fused=True
+    )
     most = min(recipe.anchors, recipe.gen_length) * recipe.block_size * drafter.shape.vocabulary
     together = max(1, _LOGITS_PER_PASS // most)
-    for step in range(workshop.restore(drafter, optimiser), recipe.steps):
+
+    def backward(step: int) -> dict[str, float]:
         numbers, blocks = _batch(corpus, recipe, step)
         total = sum(float(b.weights.sum()) for b in blocks)
         loss, verdicts = 0.0, []
@@ -178,18 +178,39 @@ def _fit(
             (summed / total).backward()
             loss += summed.item() / total
             verdicts.append(right)
-        if not torch.nn.utils.clip_grad_norm_(drafter.parameters(), 1.0).isfinite():
-            raise RunError(f"Training diverged at step {step + 1}. Try a lower --learning-rate.")
-        optimiser.param_groups[0]["lr"] = recipe.learning_rate * _pace(step, recipe.steps)
-        optimiser.step()
-        optimiser.zero_grad()
-        workshop.save_if_due(drafter, optimiser, step + 1)
-        accuracy = torch.cat(verdicts).float().mean().item()
-        report("Steps", step + 1, recipe.steps, {"loss": loss, "accuracy": accuracy})
+        return {"loss": loss, "accuracy": torch.cat(verdicts).float().mean().item()}
+
+    training = Training(
+        drafter, [optimiser], recipe.steps, partial(_cosine, steps=recipe.steps), checkpoint
+    )
+    training.restore(partial(_from_format_1, drafter.shape))
+    training.run(backward, report)
+
+
+@torch.no_grad()
+def _from_format_1(shape: DrafterShape, state: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a checkpoint whose weights and moments have the released, unfused names."""
+
+    def fused(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
+        holder = Drafter(shape)
+        views = holder.tensors()
+        for name, tensor in zip(state["network"], tensors, strict=True):
+            views[name].copy_(tensor)
+        return holder.state_dict()
+
+    old, weights = state["optimiser"]["state"], fused(state["network"].values())
+    first, second = (fused(old[n][key] for n in sorted(old)) for key in ("exp_avg", "exp_avg_sq"))
+    moments = {
+        n: {"step": old[0]["step"].clone(), "exp_avg": first[name], "exp_avg_sq": second[name]}
+        for n, name in enumerate(weights)
+    }
+    groups = [state["optimiser"]["param_groups"][0] | {"params": list(moments)}]
+    optimiser = {"state": moments, "param_groups": groups}
+    return {"step": state["step"], "network": weights, "optimisers": [optimiser]}
 
 
 def _batch(corpus: _Corpus, recipe: DrafterRecipe, step: int) -> tuple[list[int], list[Blocks]]:
-    """It follows from the seed and the step alone, so a resumed run sees the same batches."""
+    """One step's sequences and blocks, from the seed and the step alone."""
     numbers, blocks = [], []
     generator = torch.Generator().manual_seed(int(digest([recipe.seed, step])[:15], 16))
     stride = recipe.block_size if recipe.fixed_anchors else 1
@@ -208,7 +229,7 @@ def _order(count: int, seed: int, epoch: int) -> list[int]:
     return order
 
 
-def _pace(step: int, steps: int) -> float:
+def _cosine(step: int, steps: int) -> float:
     """A linear warm-up, then a cosine."""
     warm_up = math.ceil(_WARM_UP_SHARE * steps)
     if step < warm_up:

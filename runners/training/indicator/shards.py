@@ -1,6 +1,5 @@
 """Trajectories on disk, a few to a file, so that memory does not grow with their number."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,29 +9,33 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from runners.common.digests import decode_seed, digest
+from runners.common.files import replacing
+from runners.common.records import Generation
 from runners.decoding.trajectory import Trajectories
-from runners.tasks import Example
-from runners.workers.worker import Decoded
+from runners.tasks.prompts import Problem
 
 SHARD_SIZE = 32
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One file of trajectories."""
+
     path: Path
     """Named after all that its content depends on, so to resume is to make the missing files."""
-    examples: Sequence[Example]
+    prompts: Sequence[Sequence[int]]
     seeds: Sequence[int]
 
-    def write(self, prompts: Sequence[Sequence[int]], results: Sequence[Decoded]) -> None:
+    def write(self, results: Sequence[Generation]) -> None:
         columns = {
-            "prompts": [token for prompt in prompts for token in prompt],
-            "prompt_lengths": [len(prompt) for prompt in prompts],
-            "tokens": [result.generation.token_ids for result in results],
+            "prompts": [token for prompt in self.prompts for token in prompt],
+            "prompt_lengths": [len(prompt) for prompt in self.prompts],
+            "tokens": [result.token_ids for result in results],
             "order": [result.order for result in results],
         }
         tensors = {name: torch.tensor(rows, dtype=torch.int32) for name, rows in columns.items()}
-        write_whole(self.path, save(tensors))
+        with replacing(self.path) as file:
+            file.write(save(tensors))
 
     def read(self) -> tuple[list[list[int]], Trajectories]:
         tensors = load(self.path.read_bytes())
@@ -50,23 +53,13 @@ class Shard:
 
 
 def plan_shards(
-    folder: Path, examples: Sequence[Example], count: int, source: str, seed: int
+    folder: Path, problems: Sequence[Problem], count: int, source: str, seed: int
 ) -> list[Shard]:
-    """`count` trajectories, taking `examples` in turn. `source` identifies how they are decoded."""
+    """`count` trajectories, taking `problems` in turn. `source` identifies how they are decoded."""
     shards = []
     for start in range(0, count, SHARD_SIZE):
-        places = [divmod(n, len(examples)) for n in range(start, min(start + SHARD_SIZE, count))]
-        chosen = [examples[index] for _, index in places]
-        seeds = [decode_seed(seed, examples[index].key, sample) for sample, index in places]
+        places = [divmod(n, len(problems)) for n in range(start, min(start + SHARD_SIZE, count))]
+        chosen = [problems[index].token_ids for _, index in places]
+        seeds = [decode_seed(seed, problems[index].example.key, sample) for sample, index in places]
         shards.append(Shard(folder / f"{digest([source, seeds])}.trajectories", chosen, seeds))
     return shards
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A kill leaves the old file or the new one, never a part."""
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

@@ -22,7 +22,8 @@ from dashboards.render.chart import Points
 from dashboards.render.interactive import plotly_figure
 from runners import InputError
 from search.probes.tracing import plan_chart, traced_chart
-from search.results.run import search_history, view_of
+from search.results.charts import results_chart
+from search.results.view import search_history, view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, needs, plotted
 from tests.support import environment
@@ -33,7 +34,7 @@ CHARTS = {
     "sensitivity": lambda run: sensitivity_chart(view_of(run), METRICS),
     "importance": lambda run: importance_chart(view_of(run), METRICS),
     "parallel": lambda run: parallel_chart(view_of(run), METRICS),
-    "progress": lambda run: progress_chart(view_of(run), search_history(run)),
+    "progress": lambda run: results_chart([run], "progress", None, None, None),
     "network": lambda run: plan_chart(run, "network", None),
     "attention": lambda run: plan_chart(run, "attention", None),
     "confidence": lambda run: traced_chart(run, None, None),

@@ -16,7 +16,7 @@ from runners.samplers import SAMPLERS
 from search import load_run
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from tests.support import DATA, ROOT, environment, run_search
+from tests.support import DATA, IN_PROCESS, ROOT, environment, run_search
 
 SMALL = [f"model={DATA / 'llada'}", "search.examples=2", "search.confirm=2", "workers.count=1"]
 
@@ -28,25 +28,11 @@ def write_examples(folder):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def forget_plugins():
-    """Registries last as long as the process, and other tests list them."""
-    from runners.decoding.topologies import TOPOLOGIES
-    from runners.tasks import TASKS
-
-    tables = [t for r in (SAMPLERS, TOPOLOGIES, TASKS) for t in (r._entries, r._modules)]
-    before = [dict(table) for table in tables]
-    yield
-    for table, entries in zip(tables, before, strict=True):
-        table.clear()
-        table.update(entries)
-
-
 def test_the_examples_run_on_workers_and_an_edit_reuses_no_rows(tmp_path):
     write_examples(tmp_path)
 
-    def launch():
-        run_search("launch", "mine.yaml", *(f"--set={s}" for s in SMALL), cwd=tmp_path)
+    def launch(*more):
+        run_search("launch", "mine.yaml", *(f"--set={s}" for s in SMALL), *more, cwd=tmp_path)
         run = load_run(tmp_path / "runs" / "mine")
         assert not run.trials()["error"].any()
         decodes = run.decodes().query("split == 'search'")
@@ -60,7 +46,7 @@ def test_the_examples_run_on_workers_and_an_edit_reuses_no_rows(tmp_path):
 
     plugin = tmp_path / "entropy_bounded.py"
     plugin.write_text(plugin.read_text().replace("count = 1 +", "count = 8 +"))
-    edited, same_scan = launch()
+    edited, same_scan = launch(IN_PROCESS)
     assert list(edited["forward_passes"]) == [2] * len(bounded)
     assert sorted(same_scan["seconds"]) == sorted(scan["seconds"])
 
@@ -160,3 +146,52 @@ def test_a_broken_plugin_is_reported_with_its_cause(tmp_path, files, message):
         (tmp_path / f"{name}.py").write_text(source)
     with pytest.raises(InputError, match=message):
         Plugin.find("bad.py", tmp_path).load()
+
+
+def test_a_plugins_settings_for_our_decode_function_are_part_of_its_version(tmp_path):
+    versions = set()
+    for steps in (2, 4):
+        (tmp_path / "preset.py").write_text(
+            "from runners.samplers import SAMPLERS, sampler\n"
+            f"class Preset(SAMPLERS['llada'].settings):\n    steps: int = {steps}\n"
+            "sampler('preset', Preset)(SAMPLERS['llada'].decode)"
+        )
+        Plugin.find("preset.py", tmp_path).load()
+        versions.add(SAMPLERS["preset"].version)
+    assert len(versions | {SAMPLERS["llada"].version}) == 3
+
+
+CELL = """
+from runners.samplers import Settings, sampler
+TOKENS = {"usual": 3}
+
+class Cell(Settings):
+    @property
+    def bias(self):
+        return 0
+
+def token():
+    return TOKENS["usual"]
+
+@sampler("cell", Cell)
+def decode(canvas, settings):
+    canvas.answer[:] = token() + settings.bias
+"""
+
+
+def test_a_sampler_in_a_notebook_cell_is_versioned_by_all_that_it_calls():
+    def version_after(*cells):
+        notebook = {"__name__": "a_notebook"}
+        for cell in cells:
+            exec(cell, notebook)
+        return SAMPLERS["cell"].version
+
+    first = version_after(CELL)
+    assert version_after("unrelated = 1", "\n\n" + CELL) == first
+    edits = [
+        version_after(CELL.replace("+ settings", "- settings")),
+        version_after(CELL.replace("return 0", "return 1")),
+        version_after(CELL, "def token(): return 4"),
+        version_after(CELL, "TOKENS['usual'] = 5"),
+    ]
+    assert len({first, *edits}) == 5

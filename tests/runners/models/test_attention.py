@@ -10,7 +10,8 @@ from torch.profiler import profile
 import runners
 from runners.models.drafters.files import read_shape
 from runners.models.drafters.network import Drafter
-from runners.models.network import Network, attend
+from runners.models.layers import attend
+from runners.models.network import Network
 from tests.support import DATA
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

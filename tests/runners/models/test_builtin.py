@@ -14,7 +14,7 @@ from runners.models.checkpoint import BUILTIN
 from runners.samplers import SAMPLERS
 from runners.tasks.arithmetic import Arithmetic
 from runners.tasks.chains import ANSWER_LENGTH, Chain, chains
-from runners.training.builtin.diffusion import Recipe
+from runners.training.builtin.fitting import Recipe
 from search.cli import app
 
 PROBLEMS = 100  # enough to guard the figures of docs/builtin-model.md, which come from 500

@@ -10,12 +10,13 @@ from safetensors.torch import load_file, save_file
 
 import runners
 from runners import InputError
-from runners.models.artifacts import open_model, pack_model
+from runners.models.artifacts import pack_model, unpack_model
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.files import read_shape
 from runners.models.model import inspect_model, load_weights
 from search.space.load import load_space
-from search.space.workload import EarlierRun, prepare_sweep
+from search.space.model import EarlierRun
+from search.space.workload import prepare_sweep
 from tests.support import DATA, ROOT
 
 CASES = DATA / "checkpoints"
@@ -105,7 +106,7 @@ def test_an_adapter_is_merged_and_is_part_of_the_identity(tmp_path, monkeypatch,
     assert Checkpoint.find(folder).identity() != identity
     shutil.rmtree(tmp_path / "lab")  # as on a node that has neither
     with ExitStack() as stack:
-        info = inspect_model(open_model(artifacts, stack))
+        info = inspect_model(unpack_model(artifacts, stack))
         sent = load_weights(info, torch.device("cpu"), torch.float32)
     torch.testing.assert_close(weights_of(sent), expected)
 

@@ -6,7 +6,8 @@ import pytest
 from runners.models.artifacts import pack_model
 from runners.models.compiling import compiled_graphs
 from runners.workers import worker
-from runners.workers.worker import Chunk, Setup, Worker, inspect_host
+from runners.workers.messages import Chunk, Setup
+from runners.workers.worker import Worker, inspect_host
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler")
@@ -20,7 +21,7 @@ def test_a_compiled_worker_gives_the_same_tokens_and_never_times_compiling(built
         Chunk("fast_dllm", {"gen_length": 8, "block_size": size}, [[5, 6, 7]], [0])
         for size in (4, 1)
     ]
-    expected = [Worker(plain).decode(chunk)[0].generation.token_ids for chunk in chunks]
+    expected = [Worker(plain).decode(chunk)[0].token_ids for chunk in chunks]
 
     decode_batch, spoiled = worker.decode_batch, []
 
@@ -32,7 +33,7 @@ def test_a_compiled_worker_gives_the_same_tokens_and_never_times_compiling(built
 
     monkeypatch.setattr(worker, "decode_batch", watched)
     compiling = Worker(fused)
-    kept = [compiling.decode(chunk)[0].generation for chunk in chunks]
+    kept = [compiling.decode(chunk)[0] for chunk in chunks]
     assert [generation.token_ids for generation in kept] == expected
     assert any(generation.token_ids == expected[1] for generation in spoiled)
-    assert not any(generation is other for generation in kept for other in spoiled)
+    assert not any(generation.passes is other.passes for generation in kept for other in spoiled)

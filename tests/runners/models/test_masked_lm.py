@@ -12,7 +12,8 @@ from runners import InputError
 from runners.generation import decode_batch
 from runners.models.artifacts import Artifact
 from runners.samplers import SAMPLERS, Canvas
-from runners.workers.worker import Chunk, Setup, Worker
+from runners.workers.messages import Chunk, Setup
+from runners.workers.worker import Worker
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
 
@@ -89,7 +90,7 @@ def test_the_longest_prompt_that_is_accepted_runs_and_one_more_token_is_refused(
 def test_a_worker_warms_up_and_decodes(bert):
     worker = Worker(Setup((Artifact(str(bert)),), "cpu", "bfloat16", 1, 2, (), ()))
     decoded = worker.decode(Chunk("llada", {"gen_length": 4}, [[CLS, 5], [CLS, 6, 7]], [0, 1]))
-    assert [result.generation.forward_passes for result in decoded] == [4, 4]
+    assert [result.forward_passes for result in decoded] == [4, 4]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_the_real_modernbert_completes_a_sentence():
     name = "answerdotai/ModernBERT-base"
     try:
         snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    except Exception as error:
+    except OSError as error:  # the hub's errors, and no others
         pytest.skip(f"{name} cannot be downloaded here: {type(error).__name__}")
     model = runners.load_model(name, device="cpu")
     assert (

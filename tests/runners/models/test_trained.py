@@ -7,7 +7,7 @@ import pytest
 
 from runners import InputError
 from runners.models import artifacts
-from runners.models.trained import Trained, open_trained, pack_trained
+from runners.models.trained import Trained, pack_trained, unpack_trained
 from runners.samplers import Settings
 
 
@@ -36,7 +36,7 @@ def test_a_worker_gets_what_the_driver_saw(tmp_path, entry, on_the_node):
     message = pickle.dumps(pack_trained(str(tmp_path / entry), tmp_path / entry))
     weights.write_bytes(on_the_node) if on_the_node else weights.unlink()
     with ExitStack() as stack:
-        place = Path(open_trained(pickle.loads(message), stack))
+        place = Path(unpack_trained(pickle.loads(message), stack))
         assert (place if entry else place / weights.name).read_bytes() == b"weights"
 
 
@@ -45,10 +45,10 @@ def test_a_file_too_large_to_send_must_be_on_the_node(tmp_path, monkeypatch):
     weights = tmp_path / "large.pth"
     weights.write_bytes(b"weights")
     artifact = pack_trained(str(weights), weights)
-    assert open_trained(artifact, ExitStack()) == str(weights)
+    assert unpack_trained(artifact, ExitStack()) == str(weights)
     weights.unlink()
     with pytest.raises(InputError, match="put it at that path on every node"):
-        open_trained(artifact, ExitStack())
+        unpack_trained(artifact, ExitStack())
 
 
 def test_a_missing_file_is_named():

@@ -12,7 +12,7 @@ from runners.tasks import TASKS, Task
 from runners.tasks.base import decoding_stops, prompt_format
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from search.store.writer import check_setup
+from search.store.setups import check_setup
 from tests.support import BENCHMARKS, DATA, needs_benchmarks
 
 PASSAGES = ["The quick brown fox jumps over the lazy dog.", "Pack my box with five dozen jugs."]

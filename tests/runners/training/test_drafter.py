@@ -16,7 +16,7 @@ from runners.models.drafters.files import read_shape
 from runners.models.drafters.network import Drafter
 from runners.samplers.dflash import BUILTIN_DRAFTER
 from runners.tasks.chains import chains
-from runners.training import folder as workshop
+from runners.training import loop
 from runners.training.builtin.causal import CausalRecipe
 from runners.training.drafter.blocks import Blocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
@@ -85,16 +85,46 @@ def test_an_interrupted_training_resumes_to_the_same_weights(trained, tmp_path, 
     steps = []
 
     def interrupt_once(self, stage, done, total, figures):
-        steps.extend([done] * (stage == "Steps"))
+        steps.extend([done] * (stage == "Training"))
         if steps == [1, 2]:
             steps.append("stop")
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(workshop, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(workshop, "_WORK_PER_SAVE", 0)
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(loop, "_SHARE_SPENT_SAVING", float("inf"))
     monkeypatch.setattr(TrainingProgress, "__call__", interrupt_once)
     assert [train(tmp_path).exit_code for _ in range(3)] == [130, 0, 0]
     assert steps == [1, 2, "stop", 3, 4]
+    assert weights(tmp_path) == weights(trained)
+
+
+def test_a_checkpoint_of_format_1_resumes_to_the_same_weights(trained, tmp_path, monkeypatch):
+    def interrupt(self, stage, done, total, figures):
+        if (stage, done) == ("Training", 2):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(loop, "_SHARE_SPENT_SAVING", float("inf"))
+    monkeypatch.setattr(TrainingProgress, "__call__", interrupt)
+    assert train(tmp_path).exit_code == 130
+    path, holder = tmp_path / ".training" / "state.pt", Drafter(read_shape(trained))
+    state = torch.load(path)
+
+    def unfused(tensors):
+        holder.load_state_dict(dict(zip(state["network"], tensors, strict=True)))
+        return {name: view.detach().clone() for name, view in holder.tensors().items()}
+
+    (optimiser,) = state["optimisers"]
+    moments = [optimiser["state"][n] for n in sorted(optimiser["state"])]
+    first, second = (unfused(m[key] for m in moments).values() for key in ("exp_avg", "exp_avg_sq"))
+    optimiser["state"] = {
+        n: {"step": moments[0]["step"], "exp_avg": a, "exp_avg_sq": b}
+        for n, (a, b) in enumerate(zip(first, second, strict=True))
+    }
+    torch.save(
+        {"step": 2, "network": unfused(state["network"].values()), "optimiser": optimiser}, path
+    )
+    assert train(tmp_path).exit_code == 0
     assert weights(tmp_path) == weights(trained)
 
 
@@ -112,9 +142,9 @@ def test_each_ablation_gives_another_drafter_that_runs(builtin_causal, trained, 
     [
         ("--layers 2", "holds a training with layers 1, not 2"),
         ("--model builtin", "is for a causal model"),
-        ("--set task.max_prompt_tokens=1", "has no prompts"),
+        ("--set task.max_prompt_tokens=1", "has 0 training prompts"),
         ("--learning-rate nan", "finite number above 0"),
-        ("--set search.trials=3", "only model, task and plugins"),
+        ("--set search.trials=3", "Only keys under model, task, plugins"),
     ],
 )
 def test_bad_options_name_the_cause(trained, options, message):

@@ -9,7 +9,7 @@ from search.bench.simulated_table import simulated_decodes
 from search.cli import app
 from search.replay.recorded import read_decodes, table_of
 from search.replay.simulation import DecodeTable, replay
-from search.stats.metrics import FIELDS
+from search.stats.metrics import make_records
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +66,8 @@ def test_the_search_sees_only_the_rows_that_it_pays_for(decodes):
     (outcome,) = replay(DecodeTable(table.domain, metered), [300], "auto", seed=0)
     assert sum(len(rows.paid) for rows in metered.values()) == outcome.decodes == 300
 
-    flattering = {"tokens": 999, "seconds": 0.001}
     altered = {
-        config: np.array([flattering.get(name, 1.0) for name in FIELDS]) + np.zeros(rows.shape)
+        config: make_records(correct=np.ones(rows.shape), tokens=999, seconds=0.001)
         for config, rows in table.records.items()
     }
     for config, rows in metered.items():
@@ -104,7 +103,7 @@ def test_an_export_of_a_real_run_replays(finished_run, tmp_path, strategy):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sampler,example,correct\n", "lacks the columns: tokens, seconds"),
+        ("sampler,example,correct\nscan,0,1\n", "lacks the columns: tokens, seconds"),
         ("sampler,example,correct,tokens,seconds\n", "no rows"),
         (
             "sampler,example,correct,tokens,seconds\n\nscan,0,maybe,1,1\n",
@@ -114,7 +113,7 @@ def test_an_export_of_a_real_run_replays(finished_run, tmp_path, strategy):
             "sampler;example;correct;tokens;seconds\nscan;0;1;1;0,5\n",
             "csv:2: seconds .* decimal point",
         ),
-        ("sampler,example,correct,tokens,seconds\nscan,0,1,1\n", "csv:2: 4 cells"),
+        ("sampler,example,correct,tokens,seconds\nscan,0,1,1\n", "csv:2: The row has 4 cells"),
     ],
 )
 def test_a_bad_table_names_the_line_and_cause(tmp_path, text, message):

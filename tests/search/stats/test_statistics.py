@@ -9,16 +9,14 @@ from search.stats.intervals import (
     paired_difference,
     paired_ratio,
 )
-from search.stats.metrics import METRICS, find_metric
+from search.stats.metrics import METRICS, find_metric, make_records
 from search.stats.pareto import best_subset, coverage, on_frontier
 
 ACCURACY, SPEED = METRICS["accuracy"], METRICS["tokens_per_second"]
 
 
 def records(correct, tokens=1.0, seconds=1.0):
-    return np.stack(np.broadcast_arrays(correct, tokens, seconds, 1.0, 1.0), -1)[:, None].astype(
-        float
-    )
+    return make_records(correct=correct, tokens=tokens, seconds=seconds)[:, None]
 
 
 def test_rates_are_total_over_total():
@@ -26,7 +24,7 @@ def test_rates_are_total_over_total():
 
 
 def test_pass_at_k():
-    two_of_four = records([1, 1, 0, 0]).transpose(1, 0, 2)
+    two_of_four = records([1, 1, 0, 0]).T
     values = [find_metric(f"pass@{k}").value(two_of_four) for k in (1, 2, 3)]
     assert values == pytest.approx([1 / 2, 5 / 6, 1])
 

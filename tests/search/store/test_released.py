@@ -3,6 +3,8 @@
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pandas as pd
@@ -11,13 +13,19 @@ import torch
 
 import search
 from runners.common.digests import decode_seed, digest
+from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
-from runners.models.hardware import device_name
+from runners.models.device import device_name
+from runners.samplers.base import SAMPLERS
 from runners.tasks import TASKS
+from search.results.view import view_of
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from tests.support import DATA, run_search
+from search.store.migrations import format_of, migrate
+from search.store.schema import FORMAT_VERSION
+from search.store.sqlite import writing
+from tests.support import DATA, IN_PROCESS, environment, run_search
 
 RELEASED = DATA / "released" / "format1"
 KEYS = json.loads((RELEASED / "keys.json").read_text())
@@ -63,7 +71,9 @@ def test_a_released_run_resumes_without_decoding(name, tmp_path):
             return database.execute(counts).fetchone()
 
     before = count()
-    run_search("launch", folder / "space.yaml", "--out", folder, "--set=model.device=cpu")
+    run_search(
+        "launch", folder / "space.yaml", "--out", folder, "--set=model.device=cpu", IN_PROCESS
+    )
     assert count() == before
     assert_reads_whole(folder)
 
@@ -95,5 +105,78 @@ def test_protocols_seeds_weights_and_names_stay():
 
 
 def test_an_evaluation_keeps_its_default_folder(tmp_path):
-    run_search("eval", "--sampler", "llada", "--examples", 1, cwd=tmp_path)
+    run_search("eval", "--sampler", "llada", "--examples", 1, IN_PROCESS, cwd=tmp_path)
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["eval-arithmetic-c21a6e19"]
+
+
+def tables(folder):
+    """Each table's columns, in order, and its count of rows."""
+    with closing(sqlite3.connect(folder / "study.db")) as database:
+        names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {
+            name: (
+                database.execute(f"PRAGMA table_info({name})").fetchall(),
+                database.execute(f"SELECT count(*) FROM {name}").fetchone()[0],
+            )
+            for (name,) in names
+        }
+
+
+KILLED_HALF_WAY = """
+import os, sqlite3, sys
+from search.store.migrations import migrate
+
+database = sqlite3.connect(sys.argv[1])
+database.execute("PRAGMA cache_size = 1")  # so that changed pages reach the disk
+database.set_trace_callback(lambda sql: "DROP TABLE dllm_trials" in sql and os._exit(9))
+migrate(database)
+"""
+
+
+def test_a_migration_survives_a_kill_keeps_every_row_and_gives_todays_tables(tmp_path):
+    folder = shutil.copytree(RELEASED / "dflash", tmp_path / "run")
+    before = tables(folder)
+    command = [sys.executable, "-c", KILLED_HALF_WAY, folder / "study.db"]
+    assert subprocess.run(command, env=environment(), check=False).returncode == 9
+    assert tables(folder) == before
+    assert_reads_whole(folder)
+
+    with closing(sqlite3.connect(folder / "study.db")) as database:
+        migrate(database)
+        assert format_of(database) == FORMAT_VERSION
+        assert not database.execute("PRAGMA foreign_key_check").fetchall()
+    after = tables(folder)
+    assert {name: after[name][1] for name in before} == {n: rows for n, (_, rows) in before.items()}
+    assert_reads_whole(folder)
+    with writing(tmp_path / "new"):
+        pass
+    for name, (columns, _) in tables(tmp_path / "new").items():
+        assert after[name][0] == columns
+
+
+def test_a_refused_launch_leaves_a_released_run_in_its_format(tmp_path):
+    folder = copy_run("raced", tmp_path)
+    before = tables(folder)
+    with pytest.raises(InputError, match="threads changed"):
+        search.launch(
+            folder / "space.yaml", overrides=["workers={ray: false, threads: 2}"], out=folder
+        )
+    assert tables(folder) == before
+
+
+def test_a_released_run_above_batch_1_does_not_claim_whole_batches(tmp_path):
+    folder = copy_run("raced", tmp_path)
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
+        database.execute(
+            "UPDATE dllm_setups SET description = json_set(description, '$.batch_size', 32)"
+        )
+    assert "batch up to 32" in view_of(search.load_run(folder)).caption
+
+
+def test_a_parameter_that_we_add_leaves_digests_alone_at_its_default():
+    class Later(SAMPLERS["llada"].settings):
+        __module__ = "runners.samplers.llada"
+        novelty: int = 0
+
+    assert Later().canonical() == SAMPLERS["llada"].settings().canonical()
+    assert Later(novelty=1).canonical() != Later().canonical()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from search.space.load import load_space
-from search.stats.metrics import METRICS
+from search.stats.metrics import METRICS, make_records
 from search.strategies import STRATEGIES
 from search.strategies.searcher import Searcher
 from search.strategies.trial import Constraint
@@ -33,14 +33,16 @@ def decodes(point, count):
     difficulty = np.random.default_rng(0).random(count)
     correct = difficulty < threshold * min(size, 16) / 16
     seconds = (0.2 + threshold) * (1 + difficulty / 10) * (2 if size < 16 else 1)
-    return np.stack(np.broadcast_arrays(correct, 40.0, seconds, 10.0, size), -1)[:, None]
+    return make_records(
+        correct=correct, tokens=40, seconds=seconds, forward_passes=10, peak_memory=size
+    )[:, None]
 
 
 def drive(searcher, budget=np.inf, workers=3, fails=lambda point: False):
     """Returns how many requests were in flight after each refill."""
     flying, depths = deque(), []
     while True:
-        while len(flying) < workers and (trial := searcher.next(budget - searcher.ordered)):
+        while len(flying) < workers and (trial := searcher.ask(budget - searcher.ordered)):
             assert trial not in flying
             assert trial.examples < trial.requested <= searcher.goal.examples
             flying.append(trial)
@@ -51,7 +53,7 @@ def drive(searcher, budget=np.inf, workers=3, fails=lambda point: False):
         if fails(trial.point):
             searcher.fail(trial, "out of memory")
         else:
-            searcher.report(trial, decodes(trial.point, trial.requested))
+            searcher.tell(trial, decodes(trial.point, trial.requested))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

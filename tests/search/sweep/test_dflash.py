@@ -23,7 +23,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dflash")
     copy = shutil.copytree(BUILTIN_DRAFTER, folder / "drafter")
     overrides = [
-        *("search.examples=4", "search.confirm=4", "workers.count=1"),
+        *("search.examples=4", "search.confirm=4", "workers.ray=false"),
         *("samplers.dflash.block_size=[2, 8]", f"samplers.dflash.drafter=[builtin, {copy}]"),
         "samplers.dflash.stop_token_ids=[296, 298]",
     ]

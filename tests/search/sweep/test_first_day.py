@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import save_file
 
 import search
-from search.results.run import view_of
+from search.results.view import view_of
 from tests.hub import folder_files, gsm8k_files
 from tests.support import BENCHMARKS, DATA, environment, needs_benchmarks, run_search
 

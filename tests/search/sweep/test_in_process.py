@@ -9,7 +9,7 @@ import pytest
 
 import search
 from runners import InputError
-from search.results.run import view_of
+from search.results.view import view_of
 from search.space.load import load_space
 from tests.support import environment, run_search
 

@@ -16,7 +16,7 @@ import runners
 import search
 from runners.tasks.arithmetic import Arithmetic
 from search.stats.pareto import on_frontier
-from tests.support import DATA, environment, run_search
+from tests.support import DATA, IN_PROCESS, environment, run_search
 
 PARAMETERS = [
     "topology",
@@ -30,7 +30,7 @@ PARAMETERS = [
 
 def stored_decodes(folder):
     with closing(sqlite3.connect(folder / "study.db")) as database:
-        return set(database.execute("SELECT id, config, prompt, seconds FROM dllm_decodes"))
+        return set(database.execute("SELECT * FROM dllm_decodes JOIN dllm_timings ON id = decode"))
 
 
 def load_study(folder, name):
@@ -102,7 +102,7 @@ def test_study_db_alone_is_the_run_and_an_optuna_study(finished_run, tmp_path):
 
 def test_the_same_command_again_decodes_nothing(finished_run, tmp_path):
     folder = shutil.copytree(finished_run.folder, tmp_path / "run")
-    again = run_search(*finished_run.arguments, "--out", folder)
+    again = run_search(*finished_run.arguments, IN_PROCESS, "--out", folder)
     assert again.stdout == finished_run.stdout
     assert stored_decodes(folder) == stored_decodes(finished_run.folder)
     states = {trial.state.name for trial in load_study(folder, "prefix_scan").trials}
@@ -132,7 +132,7 @@ def test_a_space_is_exhausted_then_widened_and_keeps_its_results(tmp_path):
             f"  scan: {{block_size: 4, cache_strategy: [dfs, bfs], threshold: {thresholds}}}\n"
             f"  fast: {{sampler: fast_dllm, cache: [none, dual]}}\nsearch: {options}\n"
         )
-        run_search("launch", "space.yaml", cwd=tmp_path)
+        run_search("launch", "space.yaml", IN_PROCESS, cwd=tmp_path)
         return search.load_run(tmp_path / "runs" / "space")
 
     run = launch([0.5, 0.9], "{strategy: tpe, trials: 50, examples: 3, confirm: 0}")
@@ -151,7 +151,7 @@ def test_a_space_is_exhausted_then_widened_and_keeps_its_results(tmp_path):
 def test_eval_agrees_with_confirmation(finished_run, tmp_path):
     done = run_search(
         *("eval", "--sampler", "fast_dllm", "--set", "threshold=0.9", "--examples", 24),
-        *("--format", "json"),
+        *("--format", "json", IN_PROCESS),
         cwd=tmp_path,
     )
     (row,) = json.loads(done.stdout)
@@ -162,6 +162,9 @@ def test_eval_agrees_with_confirmation(finished_run, tmp_path):
         confirmed.forward_passes,
     )
     assert "sees 0 of these" in done.stderr
+    (trial,) = search.load_run(next(tmp_path.glob("runs/*"))).trials().to_dict("records")
+    assert (trial["state"], trial["examples"]) == ("COMPLETE", 24)
+    assert trial["tokens_per_second"] == pytest.approx(row["tokens_per_second"])
 
 
 def test_exports(finished_run, tmp_path):

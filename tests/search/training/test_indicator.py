@@ -13,11 +13,13 @@ from runners.models.artifacts import Artifact
 from runners.models.indicator.files import Origin, indicator_bytes, read_indicator
 from runners.models.indicator.matching import fingerprint
 from runners.tasks import TASKS, Example
-from runners.training.indicator import fitting
+from runners.tasks.prompts import first_problems
+from runners.training import loop
 from runners.training.indicator.fitting import Fit, IndicatorRecipe
 from runners.training.indicator.labelling import Labeller
 from runners.training.indicator.shards import plan_shards
-from runners.workers.worker import Chunk, Setup, Worker
+from runners.workers.messages import Chunk, Setup
+from runners.workers.worker import Worker
 from tests.dashboards.support import command
 from tests.runners.models.test_masked_lm import save_tiny
 from tests.support import DATA, run_search
@@ -29,7 +31,7 @@ TRAIN += ["--set=task.gen_length=24", "--set=workers.count=1", "--set=workers.ba
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("indicator") / "out"
-    return out, run_search(*TRAIN, "--out", out, "--format=json")
+    return out, run_search(*TRAIN, "--set=workers.ray=false", "--out", out, "--format=json")
 
 
 def test_it_learns_and_reports_on_held_out_prompts(trained):
@@ -65,13 +67,21 @@ def test_its_trajectories_serve_again_and_give_the_same_file(trained, tmp_path, 
 def collected(source, folder, temperature=0.0):
     """A shard of four trajectories, as a worker makes them."""
     model = runners.load_model(source, "cpu")
-    (shard,) = plan_shards(folder, [Example("", text, None) for text in ("a b", "c")], 4, "", 0)
-    prompts = [model.info.encode(example.prompt) for example in shard.examples]
+    problems = first_problems(
+        TASKS["arithmetic"](), model.info, [Example("", text, None) for text in ("a b", "c")], None
+    )
+    (shard,) = plan_shards(folder, problems, 4, "", 0)
     settings = {"gen_length": 8, "block_size": 4, "threshold": 0.5, "temperature": temperature}
     settings |= {"indicator": "builtin", "indicator_threshold": None}
     worker = Worker(Setup((Artifact(str(source)),), "cpu", "float32", 1, 3, (), ()))
-    shard.write(prompts, worker.decode(Chunk("ni", settings, prompts, shard.seeds, True)))
+    shard.write(worker.decode(Chunk("ni", settings, shard.prompts, shard.seeds, True)))
     return Labeller(model, temperature, 3), shard
+
+
+def losses_of(fit, shard):
+    losses = []
+    fit.run([shard], lambda stage, done, total, figures: losses.append(figures["loss"]))
+    return losses
 
 
 @pytest.mark.parametrize("family", ["llada", "dream", "masked_lm"])
@@ -84,7 +94,7 @@ def test_every_family_trains_on_sampled_trajectories_and_decodes(family, tmp_pat
     assert (trajectories.order[:, :4].amax(1) < trajectories.order[:, 4:].amin(1)).all()
 
     fit = Fit(labeller, IndicatorRecipe(3, 8, 2, 0.01, 0), tmp_path / "checkpoint")
-    assert len(list(fit.run([shard]))) == 3
+    assert len(losses_of(fit, shard)) == 3
     model, file = labeller.model, tmp_path / "indicator.safetensors"
     origin = Origin(model=family, fingerprint=fingerprint(model), training={})
     file.write_bytes(indicator_bytes(fit.indicator, origin))
@@ -92,14 +102,19 @@ def test_every_family_trains_on_sampled_trajectories_and_decodes(family, tmp_pat
     assert runners.generate(model, "a b", "ni", **options).forward_passes == 1
 
 
-def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "_SAVE_SECONDS", -1)
+@pytest.mark.parametrize("format_1", [False, True])
+def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path, monkeypatch, format_1):
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", -1)
     labeller, shard = collected(DATA / "llada", tmp_path)
     whole, broken = (Fit(labeller, IndicatorRecipe(5, 8, 1, 0.01, 0), tmp_path / n) for n in "ab")
-    losses = list(whole.run([shard]))
-    next(broken.run([shard]))
+    losses = losses_of(whole, shard)
+    with pytest.raises(ZeroDivisionError):
+        broken.run([shard], lambda *_: 1 / 0)
+    if format_1:
+        state = torch.load(tmp_path / "b")
+        torch.save([state["step"], state["network"], *state["optimisers"]], tmp_path / "b")
     resumed = Fit(labeller, IndicatorRecipe(5, 8, 1, 0.01, 0), tmp_path / "b")
-    assert list(resumed.run([shard])) == losses[1:]
+    assert losses_of(resumed, shard) == losses[1:]
 
 
 def test_precision_and_recall_of_an_indicator_that_always_gives_the_same_score(tmp_path):

@@ -1,26 +1,16 @@
-"""`search replay`: a search over recorded decodes, at no model cost."""
+"""`search replay`."""
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
-from search.cli.output import show
-
-if TYPE_CHECKING:
-    from search.replay.simulation import DecodeTable
-
-commands = typer.Typer()
-Only = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=A,B", help="Keep only the settings with one of these values."),
-]
+from search.cli.arguments import Only
+from search.console import show
 
 
-@commands.command("replay")
-def replay_table(
+def command(
     table: Annotated[Path, Argument(help="As `search export --examples` writes it.")],
     budget: Annotated[int, Option(min=1, help="The most decodes that the search may use.")],
     strategy: Annotated[str, Option(help="As search.strategy in a space.")] = "auto",
@@ -32,9 +22,10 @@ def replay_table(
     form: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Search a table of recorded decodes."""
+    from search.replay.recorded import parse_only, read_decodes, table_of
     from search.replay.simulation import replay
 
-    recorded = read_table(table, only)
+    recorded = table_of(read_decodes(table), parse_only(only))
     (outcome,) = replay(recorded, [budget], strategy, seed, examples)
     frontier = [
         {"sampler": point.sampler} | {k: v for k, v in point.parameters.items() if v is not None}
@@ -52,14 +43,3 @@ def replay_table(
     ):
         varied = [f"{name}={point.parameters[name]}" for name in recorded.domain.axes[point.label]]
         show(f"{accuracy:8.1%}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}")
-
-
-def read_table(path: Path, only: list[str] | None) -> "DecodeTable":
-    from search.replay.recorded import read_decodes, table_of
-
-    return table_of(read_decodes(path), parse_only(only))
-
-
-def parse_only(only: list[str] | None) -> dict[str, list[str]]:
-    pairs = (text.partition("=") for text in only or ())
-    return {name: values.split(",") for name, _, values in pairs}

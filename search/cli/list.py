@@ -1,21 +1,17 @@
-"""`search list`: what a space file can name."""
+"""`search list`."""
 
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from runners.common.options import Options
-from search.cli.output import show
-
-commands = typer.Typer()
+from search.console import show
 
 
-@commands.command("list")
-def catalogue(
+def command(
     plugins: Annotated[list[str] | None, Option("--plugin", help="Also list this file's.")] = None,
 ) -> None:
     """List the samplers and their parameters, the tasks, the metrics and the shipped spaces."""
@@ -34,7 +30,12 @@ def catalogue(
     for name, task in TASKS.items():
         summary = inspect.cleandoc(task.__doc__ or "").split("\n")[0]
         lines += ["", f"{name}: {summary}", *_describe(task)]
-    lines += ["", "METRICS", "", ", ".join([*METRICS, "pass@k"]), "", "SPACES", ""]
+    declared = [
+        *(s.extras for s in SAMPLERS.values()),
+        *(t.declared_extras for t in TASKS.values()),
+    ]
+    extras = dict.fromkeys(extra.column for own in declared for extra in own)
+    lines += ["", "METRICS", "", ", ".join([*METRICS, "pass@k", *extras]), "", "SPACES", ""]
     for name, path in shipped_spaces().items():
         lines.append(f"{name}: {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
     show("\n".join(lines))

@@ -1,66 +1,22 @@
-"""`search bench`: our benchmarks."""
+"""The tables of `search bench frontier` and `search bench scale`."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Literal
-
-import typer
-from typer import Argument, Option
 
 from runners.common.errors import InputError, suggest
-from search.cli.output import notice, show
-from search.cli.replaying import Only, parse_only, read_table
+from runners.workers.ray_session import ray_session
+from search.bench.frontier import ALWAYS_RUN, METHODS, TARGET, measure
+from search.bench.scale import EXAMPLES, Cost, busy_share, long_run
+from search.bench.simulated_table import simulated_decodes
+from search.console import notice, show
+from search.replay.recorded import parse_only, read_decodes, table_of
 
-commands = typer.Typer()
-Suite = Literal["decode", "sweep", "frontier", "scale"]
 _TRIALS = (2500, 25_000)
 _WORKERS = (64, 256, 512, 1024, 2048, 4096)
 _DECODE_SECONDS, _BUSY = 5, 0.95
 
 
-@commands.command()
-def bench(
-    suite: Annotated[Suite | None, Argument(help="Default: all, or decode on CUDA.")] = None,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode and sweep.")] = "cpu",
-    table: Annotated[
-        Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
-    ] = None,
-    only: Only = None,
-    methods: Annotated[
-        list[str] | None, Option("--method", help="For frontier. Default: all of them.")
-    ] = None,
-    seeds: Annotated[int, Option(min=1, help="For frontier.")] = 20,
-) -> None:
-    """Run our benchmarks.
-
-    decode: our samplers' speed against a plain loop on transformers.
-
-    sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
-
-    frontier: the decodes that each search needs to find a table's frontier.
-
-    scale: the trials and the workers that one driver can carry.
-    """
-    if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
-        suite = "decode"
-    if suite in (None, "decode"):
-        from search.bench.speed_tables import decode_tables
-
-        decode_tables(device)
-    if suite in (None, "sweep"):
-        from search.bench.speed_tables import sweep_table
-
-        sweep_table(device)
-    if suite in (None, "frontier"):
-        _frontier(table, only, methods, seeds)
-    if suite in (None, "scale"):
-        _scale()
-
-
-def _scale() -> None:
-    import os
-
-    from runners.workers.ray_session import ray_session
-    from search.bench.scale import EXAMPLES, Cost, busy_share, long_run
+def scale_tables() -> None:
 
     def both(cost: Cost, unit: float = 1) -> str:
         return f"{cost.wall * unit:.1f} ({cost.cpu * unit:.1f})".rjust(15)
@@ -85,17 +41,14 @@ def _scale() -> None:
                 break
 
 
-def _frontier(
+def frontier_table(
     table: Path | None, only: list[str] | None, methods: list[str] | None, seeds: int
 ) -> None:
-    from search.bench.frontier import ALWAYS_RUN, METHODS, TARGET, measure
-    from search.bench.simulated_table import simulated_decodes
-    from search.replay.recorded import table_of
 
     for name in methods or ():
         if name not in METHODS:
             raise InputError(f"Unknown method '{name}'. {suggest(name, METHODS)}")
-    recorded = read_table(table, only) if table else table_of(simulated_decodes(), parse_only(only))
+    recorded = table_of(read_decodes(table) if table else simulated_decodes(), parse_only(only))
     title = table.name if table else "SIMULATED table with LLaDA-like accuracies (no model ran)"
     examples = max(map(len, recorded.records.values()))
     show(

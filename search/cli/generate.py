@@ -1,21 +1,21 @@
-"""`search generate`: one configuration on one prompt, in this process."""
+"""`search generate`."""
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
 from typer import Argument, Option
 
-from search.cli.output import notice, show
+from search.console import notice, show
 
-commands = typer.Typer()
+_JSON_FIELDS = (
+    *("token_ids", "text", "tokens", "forward_passes", "global_passes", "seconds"),
+    *("acceptance_lengths", "draft_seconds", "verify_seconds", "extras"),
+)
 
 
-@commands.command()
-def generate(
+def command(
     prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
     model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
     sampler: Annotated[str, Option(help="See `search list`.")] = "llada",
@@ -47,7 +47,7 @@ def generate(
     loaded = runners.load_model(model, device, dtype)
     result = runners.generate(loaded, text, sampler, seed=seed, chat=chat, **settings)
     if form == "json":
-        show(json.dumps(asdict(result)))
+        show(json.dumps({name: getattr(result, name) for name in _JSON_FIELDS}))
         return
     show(result.text or "")
     notice(f"{result.tokens} tokens, {result.forward_passes} passes, {result.seconds:.3f} s")

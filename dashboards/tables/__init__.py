@@ -1,0 +1,1 @@
+"""Tables for people: built once, then written as text, Markdown or LaTeX."""

@@ -1,0 +1,132 @@
+"""The record of one decode, which goes unchanged from the worker to the store."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+from runners.common.errors import InputError, RunError
+
+
+class PassKind(StrEnum):
+    FULL = "full"
+    """The model is fed the whole sequence."""
+    CACHED = "cached"
+    """The model is fed part of it, over a key/value cache."""
+    DRAFT = "draft"
+    """A drafter runs. It does not count as a pass of the model."""
+
+
+class Pass(NamedTuple):
+    """The shape of one network call, in tokens of one row. Padding is not counted."""
+
+    kind: PassKind
+    fed: int
+    attended: int
+    """The keys that each token fed may look at, before any mask."""
+    read: int
+    """The positions whose outputs are taken."""
+    writes_cache: bool
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A number that a sampler or task reports for each decode. Its mean is a metric."""
+
+    name: str
+    label: str
+    unit: str = ""
+    better: Literal["higher", "lower"] = "higher"
+    timed: bool = False
+    """Whether it depends on the hardware, and so is stored with the timing."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or self.name.endswith(("_low", "_high")):
+            raise InputError(
+                f"{self.name!r}: An extra's name has a-z, 0-9 and _, and no final _low or _high."
+            )
+        if self.better not in ("higher", "lower"):
+            raise InputError(f"better must be 'higher' or 'lower', not {self.better!r}.")
+
+    @property
+    def column(self) -> str:
+        """Its name in spaces and exports."""
+        return f"extra.{self.name}"
+
+
+class _Unprefixed(Extra):
+    """An extra that format 1 exported under its bare name."""
+
+    @property
+    def column(self) -> str:
+        return self.name
+
+
+SPECULATIVE_EXTRAS: tuple[Extra, ...] = (
+    _Unprefixed("acceptance_length", "Acceptance length"),
+    _Unprefixed("draft_seconds", "Draft seconds", better="lower", timed=True),
+    _Unprefixed("verify_seconds", "Verify seconds", better="lower", timed=True),
+)
+
+
+def by_column(declared: Sequence[Extra], reported: Mapping[str, float]) -> dict[str, float]:
+    """Check the values reported for one decode against the extras that were declared."""
+    names = [extra.name for extra in declared]
+    if odd := sorted(reported.keys() ^ set(names)):
+        state = "declared but not reported" if odd[0] in names else "reported but not declared"
+        raise RunError(f"The extra '{odd[0]}' is {state}.")
+    for name, value in reported.items():
+        if not 0 <= value < math.inf:  # hypervolume is taken from 0, and intervals on a log scale
+            raise RunError(f"The extra '{name}' must be finite and at least 0, not {value}.")
+    return {extra.column: float(reported[extra.name]) for extra in declared}
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One decode: what it wrote, the passes that it made, and what it cost."""
+
+    token_ids: list[int]
+    """Every new position, uncut."""
+    text: str | None
+    """The answer, up to its end; None if the model has no tokenizer."""
+    tokens: int
+    """The length of the answer, up to its end."""
+    passes: list[Pass]
+    seconds: float
+    """The sampler's wall time. Rows of a batch share it equally."""
+    extras: dict[str, float] = field(default_factory=dict)
+    """By `Extra.column`."""
+    acceptance_lengths: list[int] | None = None
+    """On a causal model, the tokens that each pass after the prompt's yielded."""
+    peak_memory: int = 0
+    """On a worker, in bytes: allocated on a GPU, or resident on a CPU. Weights are included."""
+    order: list[int] | None = None
+    """The step that committed each position, if a chunk asked for it."""
+
+    @property
+    def forward_passes(self) -> int:
+        return sum(shape.kind is not PassKind.DRAFT for shape in self.passes)
+
+    @property
+    def global_passes(self) -> int:
+        """The passes that fed the whole sequence."""
+        return sum(shape.kind is PassKind.FULL for shape in self.passes)
+
+    @property
+    def draft_seconds(self) -> float | None:
+        return self.extras.get("draft_seconds")
+
+    @property
+    def verify_seconds(self) -> float | None:
+        return self.extras.get("verify_seconds")
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a task makes of one output."""
+
+    correct: bool
+    extras: dict[str, float]
+    """By `Extra.column`."""

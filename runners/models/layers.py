@@ -1,0 +1,191 @@
+"""The transformer layer that all our networks are built of.
+
+Shapes: B rows, T tokens fed, S cache slots, H query heads, K key/value heads, h a head's size.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Columns = slice | Tensor
+ALL = slice(None)
+
+
+def count_columns(columns: Columns, among: int) -> int:
+    return len(range(among)[columns]) if isinstance(columns, slice) else len(columns)
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    mlp_width: int
+    norm_eps: float
+    qkv_bias: bool = False
+    qk_norm: bool = False
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """Positions, as the cosines and signed sines that turn queries and keys: [B, T, 1, h]."""
+
+    cos: Tensor
+    sin: Tensor
+
+    @classmethod
+    def of(cls, positions: Tensor, size: int, theta: float) -> "Rotary":
+        exponents = torch.arange(0, size, 2, device=positions.device, dtype=torch.float32) / size
+        angles = positions[:, :, None, None] * (1.0 / theta**exponents)
+        cos, sin = angles.cos(), angles.sin()
+        return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+
+    def __getitem__(self, columns: Columns) -> "Rotary":
+        return Rotary(self.cos[:, columns], self.sin[:, columns])
+
+    def of_rows(self, rows: Tensor) -> "Rotary":
+        return self if len(self.cos) == 1 else Rotary(self.cos[rows], self.sin[rows])
+
+    def twice(self) -> "Rotary":
+        return Rotary(self.cos.repeat(2, 1, 1, 1), self.sin.repeat(2, 1, 1, 1))
+
+    def turn(self, x: Tensor) -> Tensor:
+        # The tables are float32, so a bfloat16 input is turned in float32, as LLaDA does.
+        turned = (x * self.cos).addcmul_(x.roll(x.shape[-1] // 2, -1), self.sin)
+        return turned if turned.dtype == x.dtype else turned.to(x.dtype)
+
+
+class Layer(nn.Module):
+    """Pre-norm attention and a gated MLP. Matrices with one input are fused, to save launches."""
+
+    def __init__(self, shape: LayerShape) -> None:
+        super().__init__()
+        self.shape = shape
+        qkv_width = (shape.heads + 2 * shape.kv_heads) * shape.head_size
+        self.attention_norm = nn.Parameter(torch.ones(shape.width))
+        self.qkv = nn.Linear(shape.width, qkv_width, bias=shape.qkv_bias)
+        self.attention_out = nn.Linear(shape.heads * shape.head_size, shape.width, bias=False)
+        if shape.qk_norm:
+            self.q_norm = nn.Parameter(torch.ones(shape.head_size))
+            self.k_norm = nn.Parameter(torch.ones(shape.head_size))
+        self.mlp_norm = nn.Parameter(torch.ones(shape.width))
+        self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
+        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+
+    def forward(
+        self,
+        x: Tensor,
+        positions: Rotary,
+        cache: Tensor | None,
+        slots: Columns,
+        mask: Tensor | None,
+        rows: Columns = ALL,
+        context: Tensor | None = None,
+    ) -> Tensor:
+        """The new states at `rows` of `x`. The new keys and values go to `slots` of the cache.
+
+        `context` gives further keys and values, ahead of those of `x`, with no norm.
+        """
+        queries, keys, values = self.project(x, positions, context)
+        if cache is not None:
+            all_keys, all_values = cache.unbind()
+            all_keys[:, :, slots], all_values[:, :, slots] = keys, values
+            keys, values = all_keys, all_values
+        if rows is not ALL:
+            x, queries = x[:, rows], queries[:, :, rows]
+            if mask is not None and mask.shape[2] > 1:
+                mask = mask[:, :, rows]
+        attended = attend(queries, keys, values, mask)
+        return self.mix(x, attended.transpose(1, 2).flatten(2))
+
+    def project(
+        self, x: Tensor, positions: Rotary, context: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries [B, H, T, h], keys and values [B, K, T, h]."""
+        shape, qkv = self.shape, self.qkv
+        heads, kv_heads = shape.heads, shape.kv_heads
+        normed = rms_norm(x, self.attention_norm, shape.norm_eps)
+        if context is not None:
+            normed = torch.cat([context, normed], 1)
+        joined = F.linear(normed, qkv.weight, qkv.bias).view(*normed.shape[:2], -1, shape.head_size)
+        unturned, values = joined.split_with_sizes([heads + kv_heads, kv_heads], 2)
+        if shape.qk_norm:
+            halves = zip(
+                unturned.split_with_sizes([heads, kv_heads], 2),
+                (self.q_norm, self.k_norm),
+                strict=True,
+            )
+            unturned = torch.cat([rms_norm(half, norm, shape.norm_eps) for half, norm in halves], 2)
+        turned = positions.turn(unturned).transpose(1, 2)
+        queries, keys = turned.split_with_sizes([heads, kv_heads], 1)
+        if context is not None:
+            queries = queries[:, :, context.shape[1] :]
+        return queries, keys, values.transpose(1, 2)
+
+    def mix(self, x: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention."""
+        x = _add(F.linear(attended, self.attention_out.weight), x)
+        normed = rms_norm(x, self.mlp_norm, self.shape.norm_eps)
+        gate, up = F.linear(normed, self.gate_up.weight).chunk(2, -1)
+        return _add(F.linear(F.silu(gate).mul_(up), self.down.weight), x)
+
+    def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
+        """Each tensor's name in a checkpoint, with the view that holds it. `names` are by role."""
+        shape = self.shape
+        sizes = [n * shape.head_size for n in (shape.heads, shape.kv_heads, shape.kv_heads)]
+        weights = {
+            "attention_norm": self.attention_norm,
+            **dict(zip("qkv", self.qkv.weight.split(sizes), strict=True)),
+            "attention_out": self.attention_out.weight,
+            **({"q_norm": self.q_norm, "k_norm": self.k_norm} if shape.qk_norm else {}),
+            "mlp_norm": self.mlp_norm,
+            **dict(zip(("gate", "up"), self.gate_up.weight.chunk(2), strict=True)),
+            "down": self.down.weight,
+        }
+        for role, weight in weights.items():
+            yield f"{prefix}.{names[role]}.weight", weight
+        if shape.qkv_bias:
+            for role, bias in zip("qkv", self.qkv.bias.split(sizes), strict=True):
+                yield f"{prefix}.{names[role]}.bias", bias
+
+
+def _add(update: Tensor, x: Tensor) -> Tensor:
+    """The residual sum, in place unless autocast has made the update the narrower of the two."""
+    return update.add_(x) if update.dtype == x.dtype else update + x
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of queries [B, H, T, h] over keys and values [B, K, S, h]."""
+    group = queries.shape[1] // keys.shape[1]
+    if group > 1 and mask is not None and not queries.is_cpu:
+        # No fused CUDA kernel takes both a mask and grouped heads, and the fallback is float32.
+        keys, values, group = (
+            keys.repeat_interleave(group, 1),
+            values.repeat_interleave(group, 1),
+            1,
+        )
+    return F.scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=group > 1)
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    if x.is_cpu and x.dtype == torch.float32 and _is_plain_inference():
+        # The CPU has no fused kernel, and this takes half the steps of PyTorch's stand-in.
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = torch.addcmul(_constant(eps), length, length, value=1 / x.shape[-1]).rsqrt_()
+        return (x * scale).mul_(weight)
+    # The weight comes after the cast back to the model's dtype, as in the published networks.
+    return F.rms_norm(x, weight.shape, eps=eps) * weight
+
+
+def _is_plain_inference() -> bool:
+    return not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
+@cache
+def _constant(value: float) -> Tensor:
+    return torch.tensor(value, device="cpu")

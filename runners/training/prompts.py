@@ -1,0 +1,24 @@
+"""The prompts that a drafter or an indicator is trained on."""
+
+import logging
+
+from runners.common.errors import InputError
+from runners.models.model import ModelInfo
+from runners.tasks.base import Task
+from runners.tasks.prompts import Problem, check_lengths, first_problems
+
+log = logging.getLogger(__name__)
+
+
+def training_problems(task: Task, model: ModelInfo, most: int, least: int = 1) -> list[Problem]:
+    """Up to `most` of the task's prompts that no evaluation uses."""
+    problems = first_problems(task, model, task.training_examples(most), None)
+    if len(problems) < least:
+        raise InputError(
+            f"The task has {len(problems)} training prompts that no evaluation uses, and training "
+            f"needs {least}. Choose a task with a training split, or give prompts without answers: "
+            "--task file --set task.data=prompts.jsonl."
+        )
+    check_lengths(model, problems, task.gen_length)
+    log.info("There are %d training prompts.", len(problems))
+    return problems

@@ -1,0 +1,52 @@
+"""`search bench`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from search.cli.arguments import Only
+
+Suite = Literal["decode", "sweep", "frontier", "scale"]
+
+
+def command(
+    suite: Annotated[Suite | None, Argument(help="Default: all, or decode on CUDA.")] = None,
+    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode and sweep.")] = "cpu",
+    table: Annotated[
+        Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
+    ] = None,
+    only: Only = None,
+    methods: Annotated[
+        list[str] | None, Option("--method", help="For frontier. Default: all of them.")
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="For frontier.")] = 20,
+) -> None:
+    """Run our benchmarks.
+
+    decode: our samplers' speed against a plain loop on transformers.
+
+    sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
+
+    frontier: the decodes that each search needs to find a table's frontier.
+
+    scale: the trials and the workers that one driver can carry.
+    """
+    if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
+        suite = "decode"
+    if suite in (None, "decode"):
+        from search.bench.speed_tables import decode_tables
+
+        decode_tables(device)
+    if suite in (None, "sweep"):
+        from search.bench.speed_tables import sweep_table
+
+        sweep_table(device)
+    if suite in (None, "frontier"):
+        from search.bench.search_tables import frontier_table
+
+        frontier_table(table, only, methods, seeds)
+    if suite in (None, "scale"):
+        from search.bench.search_tables import scale_tables
+
+        scale_tables()

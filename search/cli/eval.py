@@ -1,0 +1,56 @@
+"""`search eval`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from runners.common.errors import InputError
+from search.cli.arguments import Address
+from search.cli.output import deliver, resumable
+from search.console import notice, show
+
+
+def command(
+    space: Annotated[
+        str | None, Argument(help="A space file with one value for each parameter.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(help="builtin (the default), a folder or a hub id.")
+    ] = None,
+    task: Annotated[str | None, Option(help="Default: arithmetic.")] = None,
+    sampler: Annotated[str | None, Option(help="Needed when there is no space file.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="A parameter of --sampler, or any key of a space."
+        ),
+    ] = None,
+    examples: Annotated[int | None, Option(min=1, help="Use only the first so many.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Where decodes are kept. Default: under runs/.")
+    ] = None,
+    address: Address = None,
+    form: Annotated[Literal["text", "csv", "json"], Option("--format")] = "text",
+) -> None:
+    """Measure one configuration on a task's whole test set."""
+    if (space is None) == (sampler is None):
+        raise InputError("Give either a space file or --sampler.")
+    with resumable():
+        from dashboards.render.formats import serialise
+        from dashboards.tables.text import evaluation_text
+        from search.results.view import view_of
+        from search.space.load import load_space
+        from search.sweep.evaluate import evaluation_overrides, run_evaluation
+
+        loaded = load_space(space, evaluation_overrides(model, task, sampler, overrides or ()))
+        run = run_evaluation(loaded, examples, out, address)
+    view = view_of(run)
+    if form == "text":
+        show(evaluation_text(view))
+    else:
+        deliver(serialise(view.labelled(view.results), form), None)
+    notice(
+        f"A search of {loaded.search.examples} examples on this task sees "
+        f"{view.searchable_in_test} of these. The decodes are in {run.folder}."
+    )

@@ -1,0 +1,66 @@
+"""`search pareto`."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from dashboards.labels import printable
+from runners.common.errors import RunError
+from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
+from search.cli.output import as_markup, deliver, implied_format
+
+
+def command(
+    run: RunFolder,
+    form: Annotated[
+        Literal["text", "markdown", "csv", "json", "latex", "yaml"] | None,
+        Option("--format", help=f"yaml is the recommended setting, as a space file. {FORMAT_HELP}"),
+    ] = None,
+    everything: Annotated[
+        bool,
+        Option("--all", help="Include the baselines, and finalists that fell off the frontier."),
+    ] = False,
+    max_drop: Annotated[
+        float | None, Option(help="Recommend within this much of the baseline's accuracy, as 0.02.")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, Option(help="Recommend at least this accuracy, as 0.8.")
+    ] = None,
+    min_speed: Annotated[
+        float | None, Option(help="Recommend at least so many tokens per second.")
+    ] = None,
+    weights: Annotated[
+        list[str] | None,
+        Option("--weight", metavar="METRIC=WEIGHT", help="Recommend by a blended score."),
+    ] = None,
+    output: OutputFile = None,
+) -> None:
+    """Print the frontier, with 95% intervals, and the recommended setting.
+
+    Any of the last four rules replaces the space's whole `select` section.
+    """
+    from dashboards.render.formats import serialise
+    from dashboards.tables.display import results_display
+    from dashboards.tables.text import frontier_text
+    from search.results.recommend import rule_from_flags
+    from search.results.run import load_run, snapshot_of
+    from search.results.view import build_view, space_file
+
+    limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
+    with snapshot_of(load_run(run)) as snapshot:
+        view = build_view(snapshot, rule_from_flags(limits, weights or ()))
+        chosen, text = form or implied_format(output), space_file(snapshot, view)
+    if chosen == "yaml":
+        if text is None:
+            raise RunError(view.verdict)
+    elif chosen in ("csv", "json"):
+        rows = (
+            view.results if everything else view.results[view.results["on_frontier"].astype(bool)]
+        )
+        text = str(serialise(view.labelled(rows), chosen))
+    elif chosen == "text" or view.results.empty:
+        text = printable(frontier_text(view, everything)) + "\n"
+    else:
+        rows = view.results if everything else view.frontier_and_baselines
+        text = as_markup(results_display(view, rows, in_words=True), chosen)
+    deliver(text, output)

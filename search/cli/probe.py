@@ -1,0 +1,38 @@
+"""`search probe`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from search.cli.arguments import FigureFile, Width
+from search.cli.output import check_figure_file, prepare, write_figure
+from search.console import show
+
+
+def command(
+    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
+    task: str = "arithmetic",
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="As in task.gen_length=128 or model.device=cpu."),
+    ] = None,
+    examples: Annotated[int, Option(min=1, help="The first so many of the test set.")] = 4,
+    block_size: Annotated[
+        int | None, Option(min=1, help="Default: an eighth of the answer's positions.")
+    ] = None,
+    output: FigureFile = None,
+    width: Width = 2,
+) -> None:
+    """Map which later tokens and blocks change when an earlier one is altered."""
+    check_figure_file(output)
+    path = prepare(output or Path("influence.pdf"))
+    from search.probes.influence import probe_influence
+    from search.space.load import KEYS, load_sections
+
+    flags = {"model": model, "task": task, "workers.batch_size": 8}
+    # A probe decodes greedily, one token per pass, so it takes no sampler.
+    sections = load_sections(flags, overrides or (), [key for key in KEYS if key != "samplers"])
+    chart, summary = probe_influence(sections, examples, block_size)
+    write_figure(chart, path, width)
+    show(summary)

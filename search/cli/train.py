@@ -1,0 +1,185 @@
+"""`search train`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from runners.common.errors import InputError
+from search.cli.arguments import Address
+from search.cli.output import resumable
+from search.console import notice, show
+
+commands = typer.Typer(help="Train a small model.", no_args_is_help=True)
+_KEPT = "The work so far is kept"
+
+
+@commands.command()
+def model(
+    out: Annotated[Path, Option(help="A new folder, or one to resume.")] = Path(
+        "models/arithmetic"
+    ),
+    causal: Annotated[bool, Option("--causal", help="Train builtin_causal instead.")] = False,
+    steps: Annotated[int | None, Option(min=1)] = None,
+    batch_size: Annotated[int | None, Option(min=1)] = None,
+    width: Annotated[int | None, Option(min=1, help="A multiple of 16.")] = None,
+    layers: Annotated[int | None, Option(min=1)] = None,
+    seed: Annotated[int | None, Option(min=0)] = None,
+    threads: Annotated[int, Option(min=1, help="Other counts round differently.")] = 1,
+) -> None:
+    """Train the built-in model on `arithmetic`. The defaults are the shipped model's recipe."""
+    import torch
+
+    from runners.training.builtin.causal import CausalRecipe, train_causal_model
+    from runners.training.builtin.diffusion import train_model
+    from runners.training.builtin.fitting import Recipe
+    from search.training.progress import TrainingProgress
+
+    given = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "width": width,
+        "layers": layers,
+        "seed": seed,
+    }
+    kind, train = (CausalRecipe, train_causal_model) if causal else (Recipe, train_model)
+    recipe = kind(**{name: value for name, value in given.items() if value is not None})
+    torch.set_num_threads(threads)
+    with resumable(_KEPT), TrainingProgress() as report:
+        train(recipe, out, report)
+    notice(f"Wrote {out}. Use it with --set model={out}.")
+
+
+@commands.command()
+def drafter(
+    out: Annotated[Path, Option(help="A new folder, or one whose training is to resume.")],
+    model: Annotated[str, Option(help="The target: a folder or a hub id.")] = "builtin_causal",
+    task: Annotated[str, Option(help="Its training prompts are used.")] = "arithmetic",
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A space's key under model, task or plugins."),
+    ] = None,
+    examples: Annotated[int, Option(min=1, help="The most prompts to train on.")] = 4096,
+    responses: Annotated[
+        Path | None, Option(help="A file of the target's responses, for trainings to share.")
+    ] = None,
+    steps: Annotated[int | None, Option(min=0, help="Default: 6 epochs.")] = None,
+    batch_size: Annotated[int, Option(min=1, help="Sequences in a step.")] = 32,
+    learning_rate: Annotated[float, Option(help="Its peak.")] = 6e-4,
+    layers: Annotated[int, Option(min=1, help="The drafter's depth.")] = 5,
+    block_size: Annotated[int, Option(min=2, help="The anchor and its drafts.")] = 16,
+    gamma: Annotated[
+        float | None,
+        Option(min=0, help="Draft k weighs exp(-(k-1)/gamma); 0 for 1. Default: by block size."),
+    ] = None,
+    anchors: Annotated[int, Option(min=1, help="The most blocks from one sequence.")] = 512,
+    fixed_anchors: Annotated[
+        bool, Option("--fixed-anchors", help="Tile each response with blocks, not at random.")
+    ] = False,
+    no_features: Annotated[
+        bool, Option("--no-features", help="Read only the embeddings, not the target's layers.")
+    ] = False,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+) -> None:
+    """Train a DFlash drafter for a causal model. The defaults follow the paper."""
+    for flag, value in {"--learning-rate": learning_rate, "--gamma": gamma or 1}.items():
+        if not 0 < value < math.inf:
+            raise InputError(f"{flag} must be a finite number above 0, not {value}.")
+    if responses and responses.is_dir():
+        raise InputError(f"--responses {responses} is a folder. Name a file.")
+
+    options = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "layers": layers,
+        "block_size": block_size,
+        "gamma": gamma,
+        "anchors": anchors,
+        "fixed_anchors": fixed_anchors,
+        "features": not no_features,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    with resumable(_KEPT):
+        from search.space.load import load_sections
+        from search.training.drafter import train_from_flags
+        from search.training.progress import TrainingProgress
+
+        flags = {"model": model, "task": task}
+        sections = load_sections(flags, overrides or (), ("model", "task", "plugins"))
+        with TrainingProgress() as report:
+            train_from_flags(sections, examples, options, out, responses, report)
+    notice(f"The drafter is in {out}. Use it with --set samplers.dflash.drafter={out}.")
+
+
+@commands.command()
+def indicator(
+    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
+    task: Annotated[str, Option(help="Its training prompts are used.")] = "arithmetic",
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key under model, task, workers or plugins."),
+    ] = None,
+    out: Annotated[
+        Path, Option(help="A .safetensors file, or a folder for indicator.safetensors.")
+    ] = Path("models/indicator"),
+    trajectories: Annotated[int, Option(min=2, help="Those held out included.")] = 4096,
+    threshold: Annotated[
+        float, Option(help="The trajectories' confidence threshold; 1 is one token per pass.")
+    ] = 0.8,
+    block_size: Annotated[int | None, Option(help="The trajectories'. Default: as in ni.")] = None,
+    temperature: Annotated[float, Option(help="Above 0, trajectories are sampled.")] = 0.0,
+    steps: Annotated[int, Option(min=1, help="Each takes a state of 32 trajectories.")] = 2000,
+    width: Annotated[int | None, Option(min=1, help="Default: 768; 32 for a small model.")] = None,
+    depth: Annotated[int | None, Option(min=1, help="Default: 5; 3 for a small model.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Default: 0.15 / width.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    address: Address = None,
+    form: Annotated[Literal["text", "json"], Option("--format")] = "text",
+) -> None:
+    """Train an indicator for the ni sampler, or resume its training."""
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
+        raise InputError(f"--learning-rate should be above 0, not {learning_rate}.")
+    file = out if out.suffix == ".safetensors" else out / "indicator.safetensors"
+    with resumable(_KEPT):
+        from runners.samplers.ni import BaseRuleSettings
+        from search.space.load import load_sections
+        from search.training.indicator import IndicatorRequest, train_indicator, work_folder
+        from search.training.progress import TrainingProgress
+
+        flags = {"model": model, "task": task, "workers.batch_size": 8}
+        sections = load_sections(flags, overrides or (), ("model", "task", "workers", "plugins"))
+        decoding = BaseRuleSettings.parse(
+            {
+                "gen_length": sections.task.gen_length,
+                "block_size": block_size,
+                "threshold": None if threshold == 1 else threshold,
+                "temperature": temperature,
+            }
+        )
+        request = IndicatorRequest(
+            sections, decoding, trajectories, steps, width, depth, learning_rate, seed
+        )
+        with TrainingProgress() as report:
+            origin = train_indicator(request, file.expanduser().resolve(), address, report)
+    show(json.dumps(origin.training) if form == "json" else _scores(origin.training["held_out"]))
+    notice(
+        f"Give the ni sampler indicator={out}. The trajectories stay in {work_folder(file)} "
+        "for another training, and may be deleted."
+    )
+
+
+def _scores(held_out: dict[str, Any]) -> str:
+    lines = [
+        f"On {held_out['prompts']:,} held-out prompts: {held_out['positions']:,} masked positions, "
+        f"of which {held_out['positives']:,} are labelled safe.",
+        "",
+        "indicator_threshold  Precision  Recall",
+    ]
+    for row in held_out["thresholds"]:
+        precision = "-" if row["precision"] is None else f"{row['precision']:.1%}"
+        lines.append(f"{row['threshold']:>19g}  {precision:>9}  {row['recall']:>6.1%}")
+    return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""Builds the figures of a run's results, from the options of `search plot`."""
+
+from collections.abc import Sequence
+
+from dashboards.figures.acceptance import acceptance_chart
+from dashboards.figures.importance import importance_chart
+from dashboards.figures.parallel import parallel_chart
+from dashboards.figures.pareto import pareto_chart
+from dashboards.figures.progress import progress_chart
+from dashboards.figures.sensitivity import sensitivity_chart
+from dashboards.render.chart import Chart
+from dashboards.view import RunView
+from runners.common.errors import InputError, suggest
+from search.results.run import Run, snapshot_of
+from search.results.tables import decodes_table
+from search.results.view import build_view, search_history, view_of
+
+
+def results_chart(
+    runs: Sequence[Run], kind: str, x: str | None, y: str | None, color: str | None
+) -> Chart:
+    """Draw `kind`. Only the Pareto figure takes more than one run."""
+    with snapshot_of(runs[0]) as snapshot:
+        views = [build_view(snapshot), *map(view_of, runs[1:])]
+        if kind == "progress":
+            return progress_chart(views[0], search_history(snapshot))
+        if kind == "acceptance":
+            return acceptance_chart(views[0], decodes_table(snapshot))
+    x, y = _metrics(views, x, y)
+    if kind == "pareto":
+        named = dict(zip(_run_names(runs), views, strict=True))
+        return pareto_chart(named, (x, y), color and _colour(views, color))
+    draw = {
+        "sensitivity": sensitivity_chart,
+        "importance": importance_chart,
+        "parallel": parallel_chart,
+    }[kind]
+    return draw(views[0], [y, x])
+
+
+def _metrics(views: Sequence[RunView], x: str | None, y: str | None) -> tuple[str, str]:
+    cost, quality = views[0].trade_off
+    x = x or (quality if y == cost else cost)
+    y = y or (cost if x == quality else quality)
+    for view in views:
+        for name in (x, y):
+            if name not in view.metrics:
+                raise InputError(
+                    f"{view.name} has no metric '{name}'. {suggest(name, view.metrics)}"
+                )
+    if x == y:
+        raise InputError(f"--x and --y are both {x}.")
+    return x, y
+
+
+def _colour(views: Sequence[RunView], name: str) -> str:
+    valid = dict.fromkeys(["sampler", "label", "run", *(p for v in views for p in v.parameters)])
+    if name not in valid:
+        raise InputError(f"Cannot colour by '{name}'. {suggest(name, valid)}")
+    return name
+
+
+def _run_names(runs: Sequence[Run]) -> list[str]:
+    """As few of the folders' last parts as tell them apart."""
+    for depth in range(1, 1 + max(len(run.folder.parts) for run in runs)):
+        names = ["/".join(run.folder.parts[-depth:]) for run in runs]
+        if len(set(names)) == len(runs):
+            return names
+    raise InputError("A run is given twice.")

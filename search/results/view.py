@@ -1,0 +1,114 @@
+"""Gathers what tables and figures show, from one snapshot of a run."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from dashboards.labels import row_name
+from dashboards.tables.pivot import row_parameters
+from dashboards.terms import Role
+from dashboards.view import MeasuredOn, RunView
+from runners.common.errors import InputError, suggest
+from search.results.recommend import as_space_file, recommended_results
+from search.results.run import Run, snapshot_of
+from search.results.tables import ablation_table, trials_table
+from search.space.sections import SelectSection
+from search.store.reader import Snapshot
+
+
+def view_of(run: Run) -> RunView:
+    with snapshot_of(run) as snapshot:
+        return build_view(snapshot)
+
+
+def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView:
+    """Everything that tables and figures show. `rule` replaces the space's `select`."""
+    launch, subjects = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
+    space, setup = launch.space, launch.setup
+    results, verdict = recommended_results(snapshot, rule)
+    decodes, seconds = snapshot.totals()
+    failed = {f"trial {trial.number}": trial.error for trial in snapshot.trials if trial.error}
+    return RunView(
+        name=space["name"],
+        phase=launch.phase,
+        conditions=MeasuredOn(
+            space["model"]["path"],
+            **{key: setup[key] for key in ("task", "device", "dtype", "batch_size", "compiled")},
+            short_batches=snapshot.has_short_batches(),
+        ),
+        weights=setup["model"]["weights"],
+        objectives=space["objectives"],
+        metrics=launch.metrics,
+        searched=launch.description["searched"],
+        parameters=list(dict.fromkeys(name for s in subjects for name in s.parameters)),
+        trials=trials_table(snapshot),
+        results=results,
+        verdict=verdict,
+        searchable_in_test=launch.description["searchable_in_test"],
+        decodes=decodes,
+        worker_seconds=seconds,
+        failures=failed | launch.errors,
+        space=space,
+        provenance={
+            "Launched": launch.started,
+            "Model": space["model"]["path"],
+            "Model revision": setup["model"]["weights"],
+            "Host CPU": ", ".join(launch.description.get("host_cpus", ())) or "not recorded",
+            "Threads per worker": setup["threads"],
+            **launch.description["versions"],
+        },
+    )
+
+
+def search_history(snapshot: Snapshot) -> pd.DataFrame:
+    """A row for each example that a trial's configuration got, in the order of decoding."""
+    found = snapshot.records("search")
+    configs = [config for config, span in found.spans.items() for _ in range(span.start, span.stop)]
+    history = pd.DataFrame({"config": configs, "decodes": found.records.shape[1]})
+    for metric in snapshot.launch.objectives:
+        history[f"{metric.name}_top"], history[f"{metric.name}_bottom"] = metric.terms(
+            found.records
+        )
+    history = history.take(found.records["id"].max(1).argsort())
+    return history[history["config"].isin({t.config for t in snapshot.trials if not t.error})]
+
+
+def compared_outputs(snapshot: Snapshot, view: RunView) -> dict[str, pd.DataFrame]:
+    """What the first baseline, the recommended setting and the best searched one wrote."""
+    baselines = view.results[view.results["role"] == Role.BASELINE].to_dict("records")
+    finalists = view.ranked_finalists.to_dict("records")
+    outputs, examples = {}, snapshot.examples()
+    for row in filter(None, [*baselines[:1], view.recommended, *finalists[:1]]):
+        decodes = snapshot.decodes([snapshot.subject(row).config])
+        decodes = decodes[decodes["split"].eq(row["split"]) & decodes["sample"].eq(0)]
+        table = decodes.merge(examples, on=["split", "example"]).drop_duplicates("example")
+        name = row_name(row).removeprefix("the ")
+        outputs[name[0].upper() + name[1:]] = table.set_index("example")
+    return outputs
+
+
+def space_file(snapshot: Snapshot, view: RunView) -> str | None:
+    """The recommended setting, as a space that `search eval` runs."""
+    chosen = view.recommended
+    return None if chosen is None else as_space_file(view, snapshot.subject(chosen))
+
+
+def ablations(
+    runs: Sequence[Run], compared: str | None
+) -> tuple[list[tuple[RunView, pd.DataFrame]], str]:
+    """Each run with its cells, and the parameter compared: by default the last one searched."""
+    tables = []
+    for run in runs:
+        with snapshot_of(run) as snapshot:
+            view = build_view(snapshot)
+            valid = ["label", *sorted(view.searched_parameters, key="gen_length".__ne__)]
+            compared = compared or valid[-1]
+            if compared not in valid:
+                raise InputError(
+                    f"{view.name} did not vary '{compared}'. {suggest(compared, valid)}"
+                )
+            tables.append(
+                (view, ablation_table(snapshot, compared, row_parameters(view, compared)))
+            )
+    assert compared is not None
+    return tables, compared

@@ -1,0 +1,89 @@
+"""Brings a run's tables from an older format to the current one.
+
+Each step is plain SQL, so that it stays as it is when schema.py changes.
+"""
+
+import json
+import sqlite3
+from collections.abc import Callable
+
+from search.store.schema import FORMAT_VERSION
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Take every step that is due in one transaction, so that a kill leaves the old format."""
+    if (found := format_of(database)) == FORMAT_VERSION:
+        return
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        for version in range(found, FORMAT_VERSION):
+            _STEPS[version](database)
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+_FORMAT_2 = """
+CREATE TABLE dllm_conditions (id INTEGER NOT NULL PRIMARY KEY, description JSON NOT NULL);
+INSERT INTO dllm_conditions
+    SELECT id, json_remove(description, '$.model', '$.task') FROM dllm_setups;
+ALTER TABLE dllm_launches ADD COLUMN conditions INTEGER REFERENCES dllm_conditions (id);
+UPDATE dllm_launches SET conditions = setup;
+
+CREATE TABLE dllm_timings (
+    decode INTEGER NOT NULL REFERENCES dllm_decodes (id),
+    conditions INTEGER NOT NULL REFERENCES dllm_conditions (id),
+    seconds DOUBLE NOT NULL, peak_memory BIGINT NOT NULL, whole_batch BOOLEAN NOT NULL, extras TEXT,
+    PRIMARY KEY (decode, conditions)
+) WITHOUT ROWID;
+INSERT INTO dllm_timings
+    SELECT d.id, setup, seconds, peak_memory, json_extract(description, '$.batch_size') = 1,
+        extras('draft_seconds', draft_seconds, 'verify_seconds', verify_seconds)
+    FROM dllm_decodes AS d JOIN dllm_setups AS s ON s.id = setup;
+UPDATE dllm_setups SET description =
+    json_remove(description, '$.device', '$.threads', '$.batch_size', '$.compiled');
+
+CREATE TABLE new_decodes (
+    id INTEGER NOT NULL PRIMARY KEY, setup INTEGER NOT NULL REFERENCES dllm_setups (id),
+    seed BIGINT NOT NULL, config TEXT NOT NULL,
+    prompt TEXT NOT NULL REFERENCES dllm_prompts ("key"), sample INTEGER NOT NULL,
+    tokens INTEGER NOT NULL, forward_passes INTEGER NOT NULL, global_passes INTEGER NOT NULL,
+    output TEXT NOT NULL, token_ids TEXT, passes TEXT, acceptance_lengths TEXT, extras TEXT,
+    UNIQUE (setup, seed, config, prompt, sample)
+);
+INSERT INTO new_decodes
+    SELECT id, setup, seed, config, prompt, sample, tokens, forward_passes, global_passes, output,
+        NULL, NULL, acceptance_lengths, extras('acceptance_length', acceptance_length)
+    FROM dllm_decodes;
+DROP TABLE dllm_decodes;
+ALTER TABLE new_decodes RENAME TO dllm_decodes;
+ALTER TABLE dllm_scores ADD COLUMN extras TEXT;
+
+CREATE TABLE new_trials (
+    study TEXT NOT NULL REFERENCES dllm_studies (name), number INTEGER NOT NULL,
+    label TEXT NOT NULL, sampler TEXT NOT NULL, parameters JSON NOT NULL, config TEXT NOT NULL,
+    state TEXT NOT NULL, error TEXT, PRIMARY KEY (study, number)
+);
+INSERT INTO new_trials
+    SELECT study, number, label, sampler, parameters, config, state, error FROM dllm_trials;
+DROP TABLE dllm_trials;
+ALTER TABLE new_trials RENAME TO dllm_trials
+"""
+
+
+def _to_format_2(database: sqlite3.Connection) -> None:
+    """Split timings from outputs, turn DFlash's columns into extras, and drop cached metrics."""
+
+    def extras(*pairs: str | float | None) -> str | None:  # SQLite's JSON would round the floats
+        given = {k: v for k, v in zip(pairs[::2], pairs[1::2], strict=True) if v is not None}
+        return json.dumps(given) if given else None
+
+    database.create_function("extras", -1, extras)
+    for statement in _FORMAT_2.split(";"):  # `executescript` would commit first
+        database.execute(statement)
+
+
+_STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _to_format_2}
+"""By the format that each starts from."""

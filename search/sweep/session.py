@@ -1,0 +1,71 @@
+"""What a sweep and an evaluation both start: the store, the workers and the progress display."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from dashboards.terms import Phase
+from runners.common.errors import InputError
+from runners.workers.capacity import Demand
+from runners.workers.messages import Setup
+from runners.workers.pool import Pool
+from search.space.workload import Workload
+from search.store.setups import check_setup, earlier_run
+from search.store.sqlite import writing
+from search.store.writer import Writer
+from search.sweep.progress import Progress, show_progress
+from search.sweep.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any]]]
+"""Opens a pool, as `open_pool` does."""
+
+
+def run_folder(out: str | Path) -> Path:
+    folder = Path(out).expanduser().resolve()
+    if "/runtime_resources/working_dir_files/" in folder.as_posix():
+        raise InputError(
+            f"{folder} is in Ray's temporary copy of the working folder, which Ray deletes or "
+            "replaces at will. Add --out with an absolute path on a disk that lasts."
+        )
+    return folder
+
+
+@contextmanager
+def open_session(
+    workload: Workload, folder: Path, open_pool: OpenPool
+) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
+    """Lock the folder, start the workers and record the launch; on exit, record how it ended."""
+    space = workload.space
+    with ExitStack() as stack:
+        engine = stack.enter_context(writing(folder))
+        stored = earlier_run(folder).setup
+        check_setup(stored, workload.setup, workload.optional_keys)
+        workload.model.checkpoint.fetch()
+        log.info("Starting workers.")
+        workers = open_pool(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
+        pool = stack.enter_context(workers)
+        conditions = pool.conditions
+        log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
+        check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
+        writer = Writer(engine, workload, asdict(conditions))
+        writer.note_host_cpus(pool.host_cpus)
+        scheduler = stack.enter_context(closing(Scheduler[Any](space, writer.decodes, pool)))
+        progress = stack.enter_context(
+            show_progress(workload.domain, space.objectives, lambda: pool.size)
+        )
+        try:
+            yield writer, scheduler, progress
+        except KeyboardInterrupt:
+            writer.set_phase(Phase.INTERRUPTED)
+            raise
+        except Exception as error:
+            with suppress(Exception):  # the store may be what failed
+                writer.add_error("run", str(error))
+                writer.set_phase(Phase.FAILED)
+            raise
+        writer.note_host_cpus(pool.host_cpus)  # nodes may have joined
+        writer.set_phase(Phase.FINISHED)
