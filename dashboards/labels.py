@@ -54,7 +54,7 @@ def counted(counts: Iterable[int], noun: str) -> str:
 
 
 def shortened(text: str, most: int = 44) -> str:
-    """On one line, and with its middle cut out if it is too long for a legend or an axis."""
+    """Put the text on one line, and cut out its middle if it is too long for a legend."""
     text = " ".join(printable(text).split())
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
 
@@ -70,5 +70,5 @@ def row_name(row: Mapping[Any, Any]) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name or an output could drive a terminal."""
+    """Remove the control characters by which a name or an output could drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

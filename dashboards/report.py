@@ -97,7 +97,7 @@ def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
 
 
 def _trial_columns(view: RunView) -> list[dict[str, Any]]:
-    """Column by column, for the page to sort and to show a page at a time."""
+    """The trials column by column, for the page to sort and to show a page at a time."""
     trials = view.trials
     if trials.empty:
         return []

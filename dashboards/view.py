@@ -105,7 +105,7 @@ class RunView:
 
     @property
     def scored(self) -> bool:
-        """False for prompts with no answers, which have no accuracy."""
+        """Whether the run has an accuracy. Prompts with no answers have none."""
         return "accuracy" in self.metrics
 
     @property
@@ -141,7 +141,7 @@ class RunView:
 
     @property
     def ranked_finalists(self) -> pd.DataFrame:
-        """The recommended one first, then by the first objective."""
+        """The finalists: the recommended one first, then by the first objective."""
         finalists = self.results[self.results["role"] == Role.FINALIST]
         return finalists.sort_values("recommended", ascending=False, kind="stable")
 

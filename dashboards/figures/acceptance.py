@@ -22,7 +22,7 @@ from dashboards.view import RunView
 
 
 def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
-    """It draws the leading trials. Its data has them all."""
+    """Draw the accepted lengths of the leading trials. The chart's data has every trial."""
     data = _by_position(decodes)
     if data.empty:
         raise CannotShow("It needs a trial of the dflash sampler.")

@@ -21,8 +21,9 @@ _END = Style("#D55E00", dashed=True)
 
 
 def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> Chart:
-    """`trace` has a row for each `pass` and `position`: its `state` and `confidence` going in.
+    """Draw each position's confidence over the passes of one decode.
 
+    `trace` has a row for each `pass` and `position`: its `state` and `confidence` going in.
     It also has the `kind` of the pass. The last is `result`, which is what the others left.
     """
     confidence, state = (

@@ -97,7 +97,7 @@ def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
 
 
 def _spare_trials(varied: Sequence[Factor]) -> int:
-    """Beyond those that an additive fit of these parameters would match exactly."""
+    """Count the trials beyond those that an additive fit of these parameters matches exactly."""
     return len(varied[0].levels) - 1 - sum(len(factor.names) - 1 for factor in varied)
 
 

@@ -9,7 +9,7 @@ _SHADES = (PALE, "#56B4E9", "#003f66")
 
 
 def independence(pairs: pd.DataFrame) -> pd.DataFrame:
-    """By unit: the pairs tried, and the share in which the later one stayed as it was."""
+    """Count, by unit, the pairs tried and the share in which the later one did not change."""
     by_example = pairs.groupby(["unit", "example"], sort=False)["changed"].mean().groupby("unit")
     changed = pairs.groupby("unit", sort=False)["changed"]
     columns = {
@@ -22,7 +22,10 @@ def independence(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def influence_chart(pairs: pd.DataFrame, caption: str) -> Chart:
-    """`pairs` has `unit` (token or block), `example`, `altered`, `later` and `changed`."""
+    """Draw how often altering one token or block changes each later one.
+
+    `pairs` has `unit` (token or block), `example`, `altered`, `later` and `changed`.
+    """
     data = pairs.groupby(["unit", "altered", "later"], sort=False, as_index=False).agg(
         examples=("changed", "size"), changed=("changed", "mean")
     )

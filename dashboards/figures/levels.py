@@ -31,7 +31,10 @@ class Factor:
 
 
 def factors(view: RunView) -> list[Factor]:
-    """Trials that decode alike all count: without them a grid would not be balanced."""
+    """Find the parameters that vary among each entry's measured trials.
+
+    Trials that decode alike all count: without them a grid would not be balanced.
+    """
     found = []
     for label, trials in view.measured_trials.groupby("label", sort=False):
         for name in view.searched[str(label)]:
@@ -74,13 +77,13 @@ def as_levels(values: "pd.Series") -> "pd.Series":
 
 
 def level_styles(names: Sequence[str]) -> dict[str, Style]:
-    """Each colour has its own marker, which keeps them apart in grey print."""
+    """A colour and a marker for each level. The markers keep them apart in grey print."""
     looks = zip(names, cycle(COLOURS), cycle(MARKERS), strict=False)
     return {name: Style(colour, marker, 5) for name, colour, marker in looks}
 
 
 def sample_of(rows: pd.DataFrame, most: int) -> pd.DataFrame:
-    """The same random rows every time."""
+    """Draw a random sample of the rows, the same one every time."""
     if len(rows) <= most:
         return rows
     return rows.iloc[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]

@@ -110,7 +110,7 @@ def _of_metric(metric: Quantity, values: "pd.Series[float]") -> _Coordinate:
 
 
 def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, str, pd.DataFrame]]:
-    """From the worst to the best, which is darkest and drawn on top."""
+    """Group the trials into colour bands, from the worst to the best, which is drawn on top."""
     ranks = trials[metric].rank(method="max", pct=True, ascending=metric in view.maximised)
     bands = []
     for band, rows in trials.groupby(np.ceil(ranks * len(_BAND_COLOURS)).astype(int)):

@@ -59,7 +59,10 @@ def pareto_chart(
     metrics: tuple[str, str] | None = None,
     colour: str | None = None,
 ) -> Chart:
-    """`runs` are by the names to show. `colour` is a parameter, `label`, `sampler` or `run`."""
+    """Draw the trade-off of one or more runs, with each frontier and its baselines.
+
+    `runs` are by the names to show. `colour` is a parameter, `label`, `sampler` or `run`.
+    """
     views = list(runs.values())
     x, y = (views[0].metrics[name] for name in metrics or views[0].trade_off)
     colour = colour or ("run" if len(runs) > 1 else _default_colour(views[0]))
@@ -146,7 +149,7 @@ def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
 
 
 def _thinned(points: pd.DataFrame, x: Quantity, y: Quantity) -> pd.DataFrame:
-    """Of trials that would cover one another, one each: a browser cannot draw them all."""
+    """Keep one of each group of overlapping trials, since a browser cannot draw them all."""
     drawn, cells = points, 128
     while len(drawn) > _MOST_POINTS and cells >= 8:
         places = {q.name: pd.cut(_evenly(q, points[q.name]), cells, labels=False) for q in (x, y)}

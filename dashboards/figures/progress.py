@@ -29,8 +29,9 @@ _CURVES = {
 
 
 def progress_chart(view: RunView, history: pd.DataFrame) -> Chart:
-    """`history` has a row for each example that a setting got, in the order of decoding.
+    """Draw how the frontier improved as the search went on.
 
+    `history` has a row for each example that a setting got, in the order of decoding.
     Its columns are `config`, `decodes`, and each objective's `_top` and `_bottom`.
     """
     if history.empty:
@@ -84,7 +85,7 @@ def _checkpoints(view: RunView, history: pd.DataFrame) -> Iterator[dict[str, flo
 def _estimates(
     view: RunView, history: pd.DataFrame, ends: Numbers
 ) -> Iterator[tuple[Numbers, Numbers]]:
-    """At each end: every setting's examples, and its objectives turned so that more is better."""
+    """Estimate every setting's objectives as gains, and count its examples, at each end."""
     configs, names = pd.factorize(history["config"])
     tops, bottoms = (
         history[[f"{name}_{part}" for name in view.objectives]].to_numpy(float)

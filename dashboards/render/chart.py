@@ -56,7 +56,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Bars:
-    """Horizontal, at y = 0, 1, ..."""
+    """Horizontal bars, at y = 0, 1, ..."""
 
     lengths: Numbers
     colours: Sequence[str]
@@ -64,7 +64,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Cells:
-    """`values[y, x]`, from 0 to 1 along `ramp`. NaN is left undrawn."""
+    """A heat map of `values[y, x]`, from 0 to 1 along `ramp`. NaN is left undrawn."""
 
     values: Numbers
     ramp: Sequence[str] = RAMP
@@ -151,7 +151,7 @@ def category_axis(label: str, names: Iterable[str], *, downwards: bool = False) 
 
 
 def index_axis(label: str, count: int, *, downwards: bool = False, most: int = 8) -> Axis:
-    """For cells 0 to `count` - 1, with at most `most` ticks, all on whole numbers."""
+    """An axis for cells 0 to `count` - 1, with at most `most` ticks, all on whole numbers."""
     step = 1 << ((count - 1) // most).bit_length()
     ends = (-0.5, count - 0.5)
     return Axis(

@@ -29,8 +29,9 @@ _USUAL_WIDTH = 900
 
 
 def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
-    """`in_card` is for a narrow box that sets its own height, as Optuna Dashboard's does.
+    """Draw the chart with plotly.
 
+    `in_card` is for a narrow box that sets its own height, as Optuna Dashboard's does.
     No trace needs WebGL, which remote desktops and headless browsers often lack.
     """
     caption = [
@@ -235,5 +236,5 @@ def _numbers(values: Numbers) -> Any:
 
 
 def _text(text: str) -> str:
-    """plotly reads labels as HTML, links included."""
+    """Escape a label, since plotly reads it as HTML, links included."""
     return html.escape(printable(text), quote=False).replace("\n", "<br>")

@@ -9,7 +9,10 @@ ENDINGS = (".pdf", ".svg", ".png", ".html")
 
 
 def save_chart(chart: Chart, path: Path, columns: int = 2) -> Path:
-    """`columns` is how many of a paper's columns it spans. Returns the path of the data."""
+    """Write the chart and its data, and return the path of the data.
+
+    `columns` is how many of a paper's columns the figure spans.
+    """
     if path.suffix.lower() == ".html":
         from dashboards.render.pages import render_page
 

@@ -12,7 +12,7 @@ class _Server(ThreadingMixIn, WSGIServer):
 
 class _QuietHandler(WSGIRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
-        """The page polls every few seconds, which is no news."""
+        """Log nothing, since the page polls every few seconds."""
 
 
 def loopback_server(app: WSGIApplication, port: int) -> WSGIServer:

@@ -94,7 +94,7 @@ def draw(chart: Chart, columns: int) -> Figure:
 
 
 def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> float:
-    """Returns the height that the figure then needs."""
+    """Add the legend, and return the height that the figure then needs."""
     if not chart.legend:
         return height
     labels = [shortened(label) for label in chart.legend]

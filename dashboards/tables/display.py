@@ -37,7 +37,10 @@ class Table:
 
 
 def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -> Table:
-    """`rows` of the results. `in_words` names parameters for a paper, and not as a space does."""
+    """Lay out `rows` of the results as a table.
+
+    `in_words` names parameters for a paper, and not as a space does.
+    """
     compared = [name for name in COMPARISONS if name in rows]
     bounded = dict.fromkeys([*view.objectives, *["accuracy"] * view.scored])
     plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
@@ -79,7 +82,7 @@ def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = Fa
 
 
 def _spelled(value: Any) -> str:
-    """As a space file would have it."""
+    """Spell a value as a space file would."""
     if value is None:
         return "null"
     return value if isinstance(value, str) else value_label(value).lower()

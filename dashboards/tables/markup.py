@@ -47,7 +47,10 @@ def markdown_table(table: Table) -> str:
 
 
 def latex_table(table: Table) -> str:
-    """Needs only booktabs. Intervals and parameters go under each row, so that it fits a page."""
+    """Write the table as LaTeX that needs only booktabs.
+
+    Intervals and parameters go under each row, so that it fits a page.
+    """
     count = len(table.titles)
     labels = "l" * table.labels if table.groups else r"p{0.22\linewidth}"
     columns = rf"@{{\extracolsep{{\fill}}}}{labels}{'r' * (count - table.labels)}@{{}}"
@@ -127,7 +130,7 @@ def _latex_character(character: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    """Brackets and inner underscores are left alone where they cannot be markup."""
+    """Escape text for Markdown, but for brackets and underscores that cannot be markup."""
     text = _one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*|~$]|^[#+-](?= )|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 

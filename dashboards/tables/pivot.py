@@ -22,7 +22,10 @@ def row_parameters(view: RunView, compared: str) -> list[str]:
 
 
 def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -> Table:
-    """Each run comes with its cells: `row`, `role`, the parameters, and the metrics' intervals."""
+    """Lay out the cells of one or more runs, with one parameter across the columns.
+
+    Each run comes with its cells: `row`, `role`, the parameters, and the metrics' intervals.
+    """
     views = [view for view, _ in runs]
     keys = list(dict.fromkeys(name for view in views for name in row_parameters(view, compared)))
     has_models = len({view.conditions.model for view in views}) > 1
@@ -75,7 +78,7 @@ def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
 
 
 def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
-    """Runs on one model and device name them once."""
+    """Caption the runs. Those on one model and device name them once."""
     tasks: dict[tuple[str, str], list[str]] = {}
     for view, cells in runs:
         on, examples = view.conditions, counted(cells["examples"], SPLITS[cells["split"].iloc[0]])

@@ -60,7 +60,7 @@ def status_text(view: RunView) -> str:
 
 
 def text_table(table: Table) -> str:
-    """A row's parameters go under it, which keeps the table narrow enough for a terminal."""
+    """Lay out a table for a terminal. A row's parameters go under it, to keep it narrow."""
     cells = [list(table.titles)] + [
         [c.text if n < table.labels else f"{c.text} {c.detail}".strip() for n, c in enumerate(row)]
         for row in table.rows
@@ -83,7 +83,7 @@ def text_table(table: Table) -> str:
 
 
 def _group_line(groups: Sequence[str], widths: list[int]) -> str:
-    """Also widens the columns of any group whose title would not fit."""
+    """The line of group titles. It widens the columns of a group whose title would not fit."""
     titles = []
     for title, members in groupby(range(len(groups)), key=groups.__getitem__):
         columns, text = list(members), _plain(title)
@@ -95,7 +95,7 @@ def _group_line(groups: Sequence[str], widths: list[int]) -> str:
 
 
 def _plain(text: str) -> str:
-    """On one line, and without our signs that a terminal's encoding may lack."""
+    """Put the text on one line, without the signs of ours that a terminal may lack."""
     for sign, spelled in {"\u00d7": "x", "\u0394 accuracy": "Accuracy diff", "\u2020": "~"}.items():
         text = text.replace(sign, spelled)
     return " ".join(text.split())

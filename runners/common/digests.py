@@ -16,7 +16,7 @@ def digest(value: Any) -> str:
 
 
 def decode_seed(seed: int, prompt_key: str, sample: int) -> int:
-    """From what is decoded alone, so that neither the worker nor the order of work matters."""
+    """Derive a seed from what is decoded alone, so that no worker or order of work alters it."""
     return int(digest([seed, prompt_key, sample])[:15], 16)
 
 

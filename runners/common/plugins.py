@@ -26,7 +26,7 @@ class Plugin:
 
     @classmethod
     def find(cls, name: str, folder: Path) -> "Plugin":
-        """`name` is a file, relative to `folder`, or the name of a module there or installed."""
+        """Read a plugin. `name` is a file relative to `folder`, or a module there or installed."""
         path = folder / Path(name).expanduser()
         installed = None
         if path.suffix != ".py":
@@ -41,7 +41,7 @@ class Plugin:
 
     @property
     def version(self) -> str:
-        """Changes with any edit, to the plugin or to a neighbour."""
+        """A digest that changes with any edit, to the plugin or to a neighbour."""
         return digest([self.source.hex(), {n: s.hex() for n, s in self.neighbours.items()}])
 
     def load(self) -> None:
@@ -69,7 +69,7 @@ class _NeighbourImporter(Loader):
         self._plugin = plugin
 
     def install(self) -> None:
-        """It stays in place, because a function may import when it is called."""
+        """Add the importer for good, because a function may import when it is called."""
         for name in self._plugin.neighbours.keys() & sys.modules.keys():
             earlier = sys.modules[name]
             is_same_file = getattr(earlier, "__file__", None) == self._plugin.neighbour_path(name)

@@ -19,7 +19,10 @@ def normalise(name: str) -> str:
 
 class Registry(Mapping[str, T], Generic[T]):
     def __init__(self, kind: str, reserved: str) -> None:
-        """No plugin may take the `reserved` names. Any that we add later are a plugin's to take."""
+        """Start an empty registry.
+
+        No plugin may take the `reserved` names. Any that we add later are a plugin's to take.
+        """
         self._kind, self._reserved = kind, reserved.split()
         self._entries: dict[str, T] = {}
         self._modules: dict[str, str] = {}

@@ -7,7 +7,7 @@ from runners.common.errors import InputError
 
 
 def decode_text(content: bytes, path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark. Every line end becomes LF."""
+    """Decode UTF-8 or UTF-16, with or without a byte-order mark, and end each line with LF."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in content[:2]:

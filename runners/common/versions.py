@@ -18,7 +18,7 @@ from runners.common.stored_keys import is_ours
 
 
 def code_version(code: Any, declared: int | str) -> str:
-    """For a function or class: its plugin's digest, its file's, its own, or else `declared`."""
+    """Version a function or class by its plugin, its file, its own code, or else `declared`."""
     if is_ours(code.__module__):
         return str(declared)
     module = sys.modules.get(code.__module__)
@@ -30,7 +30,7 @@ def code_version(code: Any, declared: int | str) -> str:
 
 
 def sampler_version(decode: Any, settings: type, declared: int | str) -> str:
-    """Covers the decode function and the settings class, which may come from different files."""
+    """Version a decode function and its settings class, which may be in different files."""
     version = code_version(decode, declared)
     if hasattr(sys.modules.get(decode.__module__), PLUGIN_STAMP):
         return version  # which covers every file beside the plugin that it imports

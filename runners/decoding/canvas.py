@@ -89,7 +89,7 @@ class Canvas:
         return self.keep_live(self.masked(columns).any(1))
 
     def keep_live(self, rows: Tensor | Sequence[bool]) -> bool:
-        """Only `rows` [B] take part in the next passes; the others' logits mean nothing."""
+        """Restrict the next passes to `rows` [B]. The logits of the others then mean nothing."""
         self._live.keep(rows.tolist() if isinstance(rows, Tensor) else rows)
         return bool(self._live.rows)
 
@@ -117,12 +117,12 @@ class Canvas:
         return self.model.network.logits(self.cached_hidden(feed, read, mask))
 
     def full_hidden(self, read: Columns, store: bool = False) -> Tensor:
-        """`full_pass`, as far as the hidden states [B, R, width] that the head reads."""
+        """Run `full_pass` as far as the hidden states [B, R, width] that the head reads."""
         rows = self._predicting(read)
         return self._live.run(self._tokens, self._positions, self._padding_mask, rows, cached=store)
 
     def cached_hidden(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
-        """`cached_pass`, as far as the hidden states."""
+        """Run `cached_pass` as far as the hidden states."""
         slots = _offset(feed, self._start)
         mask = self._padding_mask if mask is None else mask
         tokens, positions = self._tokens[:, slots], self._positions[slots]
@@ -130,7 +130,7 @@ class Canvas:
         return hidden.roll(1, 1) if self.model.info.shifted else hidden
 
     def attention_mask(self, sees: Tensor) -> Tensor:
-        """For `cached_pass`: each token fed sees the prompt, and its row of `sees` [T, G]."""
+        """A mask for `cached_pass`: each token fed sees the prompt and its row of `sees` [T, G]."""
         mask = F.pad(self._additive(sees), (self._start, 0))[None, None]
         return mask if self._padding_mask is None else mask + self._padding_mask
 

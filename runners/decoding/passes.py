@@ -12,7 +12,7 @@ class PassLog:
     """Runs and logs the passes of one batch."""
 
     def __init__(self, padding: Sequence[int] = (0,)) -> None:
-        """`padding` is how many slots before each row's prompt are not its own."""
+        """Start a log. `padding` is how many slots before each row's prompt are not its own."""
         self._padding = padding
         self._calls: list[tuple[Pass, Sequence[int], int]] = []
 
@@ -44,7 +44,7 @@ class PassLog:
         ]
 
     def counts(self, kind: PassKind) -> list[int]:
-        """For each row, its passes of one kind so far."""
+        """Count each row's passes of one kind so far."""
         taking_part = [rows for shape, rows, _ in self._calls if shape.kind is kind]
         return [sum(row in rows for rows in taking_part) for row in range(len(self._padding))]
 

@@ -14,7 +14,7 @@ Count = TypeVar("Count", int, Tensor)
 
 
 def ranks(scores: Tensor, eligible: Tensor) -> Tensor:
-    """0 for the highest eligible score, 1 for the next; the others come last."""
+    """Rank the eligible scores, from 0 for the highest. The others come last."""
     return _keys(scores, eligible).argsort(dim=-1, descending=True, stable=True).argsort(-1)
 
 
@@ -30,14 +30,17 @@ def top(scores: Tensor, masked: Tensor, count: int | Tensor) -> Tensor:
 
 
 def above_threshold(confidence: Tensor, masked: Tensor, threshold: float) -> Tensor:
-    """The most confident position, so that every pass makes progress, and all that pass."""
+    """Choose the positions that pass, and the most confident, so that each pass commits one."""
     confidence = torch.where(masked, confidence, -1.0)
     best = confidence.argmax(-1, keepdim=True)
     return (confidence >= threshold).scatter_(-1, best, True) & masked
 
 
 def within_factor(confidence: Tensor, masked: Tensor, factor: float) -> Tensor:
-    """Rank r, from 1, passes at confidence 1 - factor / (r + 1); as many commit as pass."""
+    """Choose positions by Fast-dLLM's factor rule.
+
+    Rank r, from 1, passes at confidence 1 - factor / (r + 1); as many commit as pass.
+    """
     rank = ranks(confidence, masked)
     passed = masked & ((rank == 0) | (confidence >= 1 - factor / (rank + 2)))
     return masked & (rank < passed.sum(-1, keepdim=True))

@@ -20,7 +20,7 @@ class Stopwatch:
         self._mark()
 
     def seconds(self) -> float:
-        """Call it once the device has been synchronised."""
+        """The total time. Read it once the device has been synchronised."""
         spans = zip(self._events[::2], self._events[1::2], strict=True)
         on_device = sum(start.elapsed_time(end) for start, end in spans) / 1000
         return on_device + sum(self._times[1::2]) - sum(self._times[::2])

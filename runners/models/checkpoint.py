@@ -138,7 +138,7 @@ class Checkpoint:
         self.adapter_files()
 
     def identity(self) -> str:
-        """Changes whenever the weights, config or tokenizer do, wherever the folder is kept."""
+        """A name that changes whenever the weights, config or tokenizer do, wherever they are."""
         if self.commit:
             own = f"{self.source}@{self.commit}" + "+adapter" * self.has_adapter
         else:

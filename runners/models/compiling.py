@@ -11,7 +11,10 @@ _GRAPHS_ALLOWED = 64
 
 
 def compile_layers(network: torch.nn.Module) -> None:
-    """All layers share the graphs. Attention and the cache, whose shapes vary most, stay out."""
+    """Compile the layers, all of which share the graphs.
+
+    Attention and the cache stay out, since their shapes vary most.
+    """
     from torch._dynamo import config
 
     assert isinstance(network, Network)
@@ -22,6 +25,6 @@ def compile_layers(network: torch.nn.Module) -> None:
 
 
 def compiled_graphs() -> int:
-    """How many this process has compiled so far, a plugin's included."""
+    """Count the graphs that this process has compiled so far, a plugin's included."""
     dynamo = sys.modules.get("torch._dynamo.utils")  # importing it takes seconds
     return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0

@@ -20,7 +20,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA where PyTorch can use it, and otherwise the CPU."""
+    """Resolve a device's name. `auto` is CUDA where PyTorch can use it, or else the CPU."""
     if name == "auto":
         if not has_gpu():
             return torch.device("cpu")

@@ -128,7 +128,7 @@ class Layer(nn.Module):
         return queries, keys, values.transpose(1, 2)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
-        """All that follows attention."""
+        """Apply all that follows attention: its output matrix, then the MLP."""
         x = _add(F.linear(attended, self.attention_out.weight), x)
         normed = rms_norm(x, self.mlp_norm, self.shape.norm_eps)
         gate, up = F.linear(normed, self.gate_up.weight).chunk(2, -1)

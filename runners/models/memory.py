@@ -14,7 +14,7 @@ _ROWS_VERIFIED = 16
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """In bytes."""
+    """The memory that a worker needs, in bytes."""
 
     weights: int
     working: int

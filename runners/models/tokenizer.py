@@ -29,7 +29,7 @@ class PromptFormat(NamedTuple):
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """It warns about model types and classes that it lacks, which we do not ask it for."""
+    """Silence its warnings about model types and classes that we do not ask it for."""
     from transformers import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -45,8 +45,9 @@ def quiet_transformers() -> Iterator[None]:
 
 class Tokenizer:
     def __init__(self, backend: Any, framed: bool = False, adds_bos: bool = False) -> None:
-        """`framed` is for a model that was trained on text between markers, as [CLS] and [SEP].
+        """Wrap a checkpoint's tokenizer.
 
+        `framed` is for a model that was trained on text between markers, as [CLS] and [SEP].
         `adds_bos` is the flag `add_bos_token` of tokenizer_config.json, which transformers drops.
         """
         self.backend, self.adds_bos = backend, adds_bos
@@ -102,7 +103,7 @@ class Tokenizer:
         add_bos_token: bool | None = None,
         thinking: bool = False,
     ) -> list[int]:
-        """`chat` makes the prompt one user turn. None leaves a choice to the tokenizer."""
+        """Tokenize a prompt. `chat` makes it one user turn. None leaves a choice to the model."""
         chat = self.chats_by_default if chat is None else chat
         if chat and not self.has_chat_template:
             raise InputError("A chat prompt was asked for, but the model has no chat template.")

@@ -48,13 +48,13 @@ def trained_parameters(options: type[Options]) -> dict[str, Trained]:
 
 
 def identity(path: Path) -> str:
-    """Changes whenever the content does, wherever it is kept."""
+    """A name that changes whenever the content does, wherever it is kept."""
     stats = {file: file.stat() for file in _files(path)}
     return digest([_file_digest(file, s.st_mtime_ns, s.st_size) for file, s in stats.items()])
 
 
 def pack_trained(source: str, path: Path) -> Artifact:
-    """`path` is where `source` is on this machine."""
+    """Make an artifact of a trained file. `path` is where `source` is on this machine."""
     files = _files(path) if path == Path(source) else []
     return Artifact.of(source, identity(path), files, path.name if path.is_file() else "")
 

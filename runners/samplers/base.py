@@ -112,7 +112,7 @@ class Sampler:
 
     @property
     def version(self) -> str:
-        """Taken anew each time, since a notebook may have redefined a function that it calls."""
+        """Hash the sampler's code anew, since a notebook may have redefined what it calls."""
         return sampler_version(self.decode, self.settings, self.declared_version)
 
     @property

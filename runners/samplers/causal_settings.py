@@ -14,7 +14,7 @@ from runners.samplers.base import Settings
 
 
 def _as_text(ids: Any) -> str:
-    """Tables and Optuna hold only scalars, so the list is kept as its JSON."""
+    """Write a list as JSON, since tables and Optuna hold only scalars."""
     if isinstance(ids, str):
         with suppress(ValueError):
             ids = json.loads(ids)

@@ -89,7 +89,10 @@ class NiSettings(BaseRuleSettings):
     def _check_fit(
         self, stored: IndicatorFile, model: ModelInfo, weights: list[float] | None, embedding: int
     ) -> None:
-        """Until the model is loaded, `weights` may be None and the `embedding` size 0."""
+        """Refuse an indicator that was trained for another model.
+
+        Until the model is loaded, `weights` may be None and the `embedding` size 0.
+        """
         sizes, origin = stored.network.sizes, stored.origin
         if sizes.hidden != (hidden := matching.hidden_size(model)):
             reason = f"it reads hidden states of size {sizes.hidden}, not {hidden}"
@@ -168,7 +171,7 @@ def _blocks(canvas: Canvas, settings: NiSettings) -> Iterator[tuple[slice, Tenso
 def _base_rule(
     settings: NiSettings, prediction: Prediction, masked: Tensor, masks: Tensor, step: int
 ) -> Tensor:
-    """The quota shares out the `masks` [B, 1] that the block began with."""
+    """Choose by the base sampler's rule. A quota shares out the block's `masks` [B, 1]."""
     confidence, steps = (
         prediction.confidence[:, : masked.shape[1]],
         settings.steps // settings.blocks,
@@ -188,7 +191,10 @@ def _scores(
 
 
 def _likeliest_at(where: Tensor, likeliest: Prediction, sampled: Prediction) -> Prediction:
-    """As published, the indicator judges the sampled token but commits the likeliest."""
+    """The likeliest token at the chosen positions.
+
+    As published, the indicator judges the sampled token but commits the likeliest.
+    """
     return Prediction(
         torch.where(where, likeliest.tokens, sampled.tokens),
         torch.where(where, likeliest.confidence, sampled.confidence),

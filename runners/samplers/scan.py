@@ -86,7 +86,10 @@ class ScanSettings(BlockSettings):
 
 @lru_cache(maxsize=4096)
 def _fingerprint(levels: tuple[Level, ...], merge_interval: int, remask_count: int) -> str:
-    """What a block sees matters only at levels that can make a local pass."""
+    """What tells one plan from another that decodes differently.
+
+    What a block sees matters only at levels that can make a local pass.
+    """
     described = []
     for level in levels:
         only_refines = all(level.redrafted)

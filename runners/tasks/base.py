@@ -35,7 +35,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Splits:
-    """A run takes the first so many of each, so raising a count only ever adds examples."""
+    """A task's examples, by their use.
+
+    A run takes the first so many of each, so raising a count only ever adds examples.
+    """
 
     search: Sequence[Example]
     confirm: Sequence[Example]
@@ -103,14 +106,14 @@ class Task(Options):
 
     @property
     def stops(self) -> tuple[str, ...]:
-        """The answer ends before the first of these."""
+        """The stop strings. The answer ends before the first of them."""
         return ()
 
     @abstractmethod
     def load(self) -> Splits: ...
 
     def load_for_tokenizer(self, tokenizer: Tokenizer) -> Splits:
-        """What a run calls. A task overrides it if its examples depend on the model's tokens."""
+        """Load the examples for a run. Override it if they depend on the model's tokens."""
         return self.load()
 
     @abstractmethod
@@ -122,7 +125,7 @@ class Task(Options):
         return {}
 
     def training_examples(self, count: int) -> list[Example]:
-        """Up to `count` that are never confirmed or tested on, and that a search comes to last."""
+        """Up to `count` examples that no evaluation uses, and that a search comes to last."""
         splits = self.load()
         # Prompts with no answers are seldom split, and have no accuracy to flatter.
         reserved = {e.key for e in (*splits.confirm, *(splits.test if splits.scored else ()))}

@@ -56,7 +56,7 @@ class Chain:
 
     @property
     def pool(self) -> Split:
-        """Decided by the problem's text alone, so no seed can leak one into training."""
+        """The pool of a problem, decided by its text alone so that no seed leaks it to training."""
         bucket = zlib.crc32(self.question.encode()) % 8
         return "search" if bucket == 0 else "test" if bucket == 1 else "train"
 

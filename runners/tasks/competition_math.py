@@ -80,6 +80,9 @@ def _all_subjects(split: str) -> list[DataRow]:
 
 
 def _answered(rows: SplitRows) -> SplitRows:
-    """A published training row with an empty box must not stop a run. A test row does."""
+    """Drop the training rows that have no answer.
+
+    A published training row with an empty box must not stop a run. A test row does.
+    """
     usable = [row for row in rows.train if row.has("answer") or last_box(row.text("solution"))]
     return replace(rows, train=usable)

@@ -25,7 +25,7 @@ def _plain(text: str) -> str:
 
 
 def _contains(output: str, reference: str) -> bool:
-    """As whole words and whole numbers: 5 is not in 15, 0.5, 5,000 or -5."""
+    """Look for whole words and whole numbers: 5 is not in 15, 0.5, 5,000 or -5."""
     before, after = r"(?<![^\W_])(?<!\d[.,])(?!(?<=[-.])\d)", r"(?![^\W_])(?!(?<=\d)[.,]\d)"
     return re.search(before + re.escape(_plain(reference)) + after, _plain(output)) is not None
 

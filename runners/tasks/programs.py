@@ -54,7 +54,10 @@ def _statements(text: str) -> list[ast.stmt]:
 
 
 def _parsable(text: str) -> Iterator[ast.stmt]:
-    """Text is cut only where a line is not indented, so no function is saved by losing its end."""
+    """Yield the statements of each stretch of the text that parses.
+
+    Text is cut only where a line is not indented, so no function is saved by losing its end.
+    """
     lines = text.split("\n")
     cuts = [n for n, line in enumerate(lines) if n == 0 or re.match(r"[^\s#]", line)]
     cuts.append(len(lines))
@@ -80,7 +83,7 @@ def _parse(text: str) -> ast.Module | int:
 
 
 def _is_aside(statement: ast.stmt) -> bool:
-    """The reply's own checks and printing, and prose that happens to parse: `Note: fast`."""
+    """Whether it is the reply's own check or printing, or prose that parses: `Note: fast`."""
     match statement:
         case ast.Expr(ast.Call(func=ast.Name("print"))) | ast.Assert() | ast.AnnAssign(value=None):
             return True

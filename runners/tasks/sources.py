@@ -35,8 +35,9 @@ def hub_split(dataset: str, config: str | None, split: str) -> list[DataRow]:
 def local_rows(
     data: Path, columns: Sequence[str], subfolders: Sequence[str] = (), whole: str = "test"
 ) -> SplitRows:
-    """A file is a test set. A folder holds `test` (or `whole`), and perhaps `train` and `fewshot`.
+    """Read a task's rows from a file or a folder.
 
+    A file is a test set. A folder holds `test` (or `whole`), and perhaps `train` and `fewshot`.
     `subfolders` are where a download of the hub's repository keeps those files.
     """
     if not data.is_dir():

@@ -43,7 +43,7 @@ class Slot:
 
 class Actors:
     def __init__(self, setup: Setup, demand: Demand, device: str | None) -> None:
-        """`device` is the one that the run's earlier results were timed on."""
+        """Start the workers. `device` is the one that the run's earlier results were timed on."""
         import ray
 
         self._ray, self._demand, self._wanted = ray, demand, device
@@ -139,7 +139,10 @@ class Actors:
         slot.conditions = replace(host.conditions, device=device)
 
     def _check_wait(self, now: float) -> None:
-        """Loading has no time limit, since a node may have to download the weights first."""
+        """Warn of a long wait for workers, or end one that cannot succeed.
+
+        Loading has no time limit, since a node may have to download the weights first.
+        """
         is_loading = any(slot.stage is Stage.LOADING for slot in self.slots)
         if self.ready:
             self._last_alive = self._reminded = now

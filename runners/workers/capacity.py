@@ -36,7 +36,7 @@ class Resources:
 
     @classmethod
     def plan(cls, setup: Setup, demand: Demand, nodes: Nodes) -> "Resources":
-        """A demand that `nodes` cannot meet is refused."""
+        """Work out what one worker takes, and refuse a demand that `nodes` cannot meet."""
         use_gpus = demand.use_gpus
         if use_gpus is None:
             has_gpus = any(node.get("GPU") for node in nodes.values())

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.5
 
 class _Client(JobSubmissionClient):
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        """Ray sets no time limit."""
+        """Send a request with a time limit, which Ray does not set."""
         return super()._do_request(method, endpoint, timeout=_TIMEOUTS, **options)
 
 
@@ -44,7 +44,7 @@ class Jobs:
             raise InputError(f"Cannot use the cluster at {address}: {error} {advice}") from None
 
     def start(self, arguments: Sequence[str], files: Path | None = None) -> str:
-        """Returns the job's id. The zip archive `files` becomes its working folder."""
+        """Submit a job and return its id. The zip archive `files` becomes its working folder."""
         command = shlex.join(["python", "-m", "_dllm_search", *arguments])
         # Ray masks these variables in its logs and its API. It does not mask a command line.
         variables = {JOB_SETTINGS: json.dumps(hub_settings())}

@@ -37,8 +37,9 @@ _HTTP2_SETTINGS = b"\x04"
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[bool]:
-    """With no `address`, and none in RAY_ADDRESS, Ray is started here and ended on exit.
+    """Connect to Ray for the length of the block.
 
+    With no `address`, and none in RAY_ADDRESS, Ray is started here and ended on exit.
     Yields whether the connection, and so every actor, ends with the session.
     """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
@@ -76,7 +77,7 @@ def _socket_folder() -> dict[str, str]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray would try for many minutes, and not heed Ctrl-C meanwhile."""
+    """Refuse an address that does not answer, which Ray would try for many minutes."""
     advice = (
         "Give the head's HOST:PORT (6379 by default), or its http:// address to `search submit`."
     )

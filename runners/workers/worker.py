@@ -71,7 +71,7 @@ class Worker:
         self._scratch.close()
 
     def decode(self, chunk: Chunk) -> Outcome:
-        """An error fails this chunk only; the worker stays usable."""
+        """Decode a chunk. An error fails this chunk only, and the worker stays usable."""
         try:
             return self._decode(chunk)
         except (Exception, SystemExit) as error:

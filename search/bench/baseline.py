@@ -37,7 +37,7 @@ class _Cache:
 
 class Baseline:
     def __init__(self, model: Model) -> None:
-        """The same weights as `model`, which must be in LLaDA's layout."""
+        """Take the weights of `model`, which must be in LLaDA's layout."""
         assert isinstance(model.network, Network)
         shape = model.network.shape
         config = LlamaConfig(

@@ -81,7 +81,7 @@ def against_baseline(
 
 
 def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparison:
-    """All the prompts at once, against one at a time."""
+    """Time all the prompts at once, against one at a time."""
     return _in_turn(
         lambda: case.tokens(model, prompts, len(prompts)),
         lambda: case.tokens(model, prompts),
@@ -109,7 +109,10 @@ def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:
 
 
 def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:
-    """Each goes first in every other round. Reading the tokens waits for a GPU."""
+    """Time two decoders, each of which goes first in every other round.
+
+    Reading the tokens waits for a GPU.
+    """
     ratios = []
     for turn in range(rounds):
         seconds, tokens = {}, {}
@@ -123,7 +126,7 @@ def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: i
 
 
 def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> float:
-    """Of the wall time, what is inside matrix products and attention."""
+    """The share of the wall time that is inside matrix products and attention."""
     with _kernel_times() if model.device.type == "cuda" else _call_times() as heavy:
         seconds = sum(generation.seconds for generation in case.decode(model, prompts, batch))
     return sum(heavy) / seconds
@@ -131,7 +134,10 @@ def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> f
 
 @contextmanager
 def _call_times() -> Iterator[list[float]]:
-    """A profiler would also time every small step, and so make those look dearer than they are."""
+    """Time the calls to matrix products and attention.
+
+    A profiler would also time every small step, and so make those look dearer than they are.
+    """
     seconds: list[float] = []
 
     def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -166,7 +172,10 @@ class PassCost:
 
 @torch.inference_mode()
 def cached_pass_costs(case: Case, model: Model, prompt: Sequence[int]) -> list[PassCost]:
-    """Each pass that feeds less than the whole sequence is run again bare, before the next."""
+    """Time each cached pass against the bare network.
+
+    Each pass that feeds less than the whole sequence is run again bare, before the next.
+    """
     network, costs = model.network, []
     whole = len(prompt) + case.settings["gen_length"]
     call: tuple[Any, ...] = ()

@@ -16,7 +16,10 @@ from search.bench.shapes import random_model
 
 
 def peak_over_weights(shape: Shape, device: str) -> float:
-    """The file is in bfloat16, as the released ones are. A new process loads it."""
+    """Peak memory while a new process loads a model, as a multiple of its weights.
+
+    The file is in bfloat16, as the released ones are.
+    """
     with TemporaryDirectory() as name:
         folder = Path(name)
         network = random_model(shape, folder, torch.device("cpu"), torch.bfloat16).network

@@ -54,7 +54,10 @@ class _Trainable(tune.Trainable):
 
 
 def run_tune(work: Workload, settings: Sequence[dict[str, Any]], gpus: int) -> Timing:
-    """Ray must be running. Tune is told to try just these `settings`, so the work is equal."""
+    """Time Ray Tune on just these `settings`, so that the work equals ours.
+
+    Ray must be running.
+    """
     started, setup = time.time(), replace(work.worker_setup(), device="cuda" if gpus else "cpu")
     trainable = tune.with_parameters(
         _Trainable, worker=setup, task=work.space.task, problems=work.problems["search"]

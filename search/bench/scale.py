@@ -42,7 +42,7 @@ class LongRun:
 
 
 def long_run(trials: int) -> LongRun:
-    """Decodes take no time, so all that is measured is the driver's."""
+    """Time the driver over a long run, on decodes that take no time."""
     with TemporaryDirectory() as folder:
         workers, workload = SimulatedWorkers(8, seconds=0), _workload(trials)
         # What is paid once, as for imports, must not flatter the longer of two runs.

@@ -26,7 +26,7 @@ EIGHTH = replace(LLADA_8B, width=512, heads=4, kv_heads=4, mlp_width=1536, vocab
 
 @torch.no_grad()
 def random_model(shape: Shape, folder: Path, device: torch.device, dtype: torch.dtype) -> Model:
-    """Only its config is written to `folder`."""
+    """Build a model with random weights. Only its config is written to `folder`."""
     config = {
         "model_type": LLADA.model_type,
         **{key: getattr(shape, field) for field, key in LLADA.shape_keys.items()},

@@ -18,7 +18,10 @@ _ACCURACY = (0.40, 0.63)
 
 
 def simulated_decodes(seed: int = 0, examples: int = 256) -> pd.DataFrame:
-    """Effects of single axes and of pairs, with slower settings tending to be more accurate."""
+    """Make up a table of decodes.
+
+    Axes act singly and in pairs, and slower settings tend to be more accurate.
+    """
     rng = np.random.default_rng(seed)
     sizes = [len(values) for values in _AXES.values()]
     grid = np.array(list(product(*map(range, sizes))))

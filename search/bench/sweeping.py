@@ -23,7 +23,7 @@ WORKERS = 2
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds since Ray was ready."""
+    """When a sweep's results arrived, in seconds since Ray was ready."""
 
     first_result: float
     finished: float
@@ -48,7 +48,7 @@ def workload(strategy: str, device: str, trials: int = 60) -> Workload:
 
 
 def run_ours(work: Workload) -> Swept:
-    """Ray must be running."""
+    """Time our own sweep. Ray must be running."""
     pools: list[_WatchedPool] = []
 
     @contextmanager

@@ -18,7 +18,10 @@ MAX_BYTES = 90 * 2**20  # the Jobs API takes 100 MiB
 
 
 def write_bundle(space: Space, target: Path) -> None:
-    """The space goes as one file, with what it extends and every override applied."""
+    """Write the archive that a job runs from.
+
+    The space goes as one file, with what it extends and every override applied.
+    """
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         bundle, described = _Bundle(archive), space.describe()
         described["plugins"] = [bundle.add_plugin(plugin) for plugin in space.plugins]
@@ -53,7 +56,7 @@ class _Bundle:
                 values[name] = [p and self.add(p) for p in given] if many else self.add(given)
 
     def add(self, source: str) -> str:
-        """Where the job will find this file or folder."""
+        """Add a file or folder, and return where the job will find it."""
         if not Path(source).is_absolute():  # a name, on the hub or in the package
             return source
         if source not in self._placed:
@@ -80,7 +83,7 @@ class _Bundle:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """Hidden ones, such as a clone's history, stay behind."""
+    """List a folder's files, but for hidden ones such as a clone's history."""
     if path.is_file():
         yield path
     for file in path.rglob("*"):

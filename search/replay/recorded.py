@@ -80,7 +80,7 @@ def _domain(points: list[Point]) -> Domain:
 
 
 def _settings_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Typed by value, so that 8, 8.0 and "8" are one setting, and a gap is None."""
+    """Type a column by value, so that 8, 8.0 and "8" are one setting, and a gap is None."""
     codes, distinct = pd.factorize(column)
     values = [_typed(value) for value in distinct.tolist()]
     if any(isinstance(value, float) for value in values):

@@ -28,12 +28,12 @@ class DecodeTable:
         return present
 
     def values(self, points: Sequence[Point]) -> np.ndarray:
-        """[point, objective], over the whole table."""
+        """The objectives [point, objective], over the whole table."""
         values = [[metric.value(self.rows_of(point)) for metric in OBJECTIVES] for point in points]
         return np.array(values).reshape(-1, len(OBJECTIVES))
 
     def share_found(self, points: Sequence[Point]) -> float:
-        """Their hypervolume from the origin, as a share of the whole table's."""
+        """The hypervolume of some points, from the origin, as a share of the whole table's."""
         return self._hypervolume(points) / self._whole if self._whole else 1.0
 
     @cached_property

@@ -18,7 +18,10 @@ LABEL = "sampler"
 
 
 class Distributions:
-    """With several labels, `sampler` picks one, and each axis is named `label.parameter`."""
+    """A domain as Optuna's distributions.
+
+    With several labels, `sampler` picks one, and each axis is named `label.parameter`.
+    """
 
     def __init__(self, domain: Domain) -> None:
         self.labels = CategoricalDistribution(list(domain.axes))

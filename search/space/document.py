@@ -40,7 +40,7 @@ class Item:
     """False for a path that only the machine which runs the space need have."""
 
     def for_cluster(self) -> "Item":
-        """The same, but with its absolute paths taken on trust."""
+        """A copy of the item whose absolute paths are taken on trust."""
         if isinstance(self.value, dict):
             return replace(self, value={k: item.for_cluster() for k, item in self.value.items()})
         if isinstance(self.value, list):
@@ -52,7 +52,7 @@ class Item:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Input errors raised inside are reported at this item."""
+        """Report at this item any input error that is raised inside the block."""
         try:
             yield
         except LocatedError:
@@ -130,7 +130,7 @@ class _YamlParser:
         return self._convert(node, key, node, depth=0)
 
     def _check_depth(self, text: str) -> None:
-        """Before composing, which recurses once for each level."""
+        """Refuse deep nesting before composing, which recurses once for each level."""
         depth = 0
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
@@ -214,7 +214,10 @@ def _joined_digits(first: yaml.Node, second: yaml.Node) -> bool:
 
 
 def _may_be_decimals(tight: list[tuple[yaml.Node, yaml.Node]], length: int) -> bool:
-    """[4,8,16] is fine; [0,5, 0,7], [1,5, 2,5] and [0,5,0,7] are not."""
+    """Whether a list's commas may be decimal commas.
+
+    [4,8,16] is fine; [0,5, 0,7], [1,5, 2,5] and [0,5,0,7] are not.
+    """
     zeros = sum(whole.value == "0" for whole, _ in tight)
     if len(tight) == length - 1:  # no comma has a space after it
         return zeros > 1
@@ -222,7 +225,10 @@ def _may_be_decimals(tight: list[tuple[yaml.Node, yaml.Node]], length: int) -> b
 
 
 def _scalar(node: yaml.Node) -> Any:
-    """By YAML 1.2's rules. PyYAML's older ones read 1e-1 as text, 010 as 8 and `no` as false."""
+    """Read a scalar by YAML 1.2's rules.
+
+    PyYAML's older ones read 1e-1 as text, 010 as 8 and `no` as false.
+    """
     text = node.value
     if getattr(node, "style", None):
         return text

@@ -70,7 +70,7 @@ class Entry:
         return Point(self.label, self.sampler.name, settings.model_dump(mode="json"), config)
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
-        """All of them, in the order written; or a fixed sample, if there are far over `wanted`."""
+        """List the combinations as written, or a fixed sample if there are far over `wanted`."""
         if self.size <= max(_ALWAYS_LISTED, min(2 * wanted, MAX_LISTED)):
             rows: Any = itertools.product(*(axis.values for axis in self.axes.values()))
         else:
@@ -164,7 +164,10 @@ def _read_range(settings: type[Settings], name: str, item: Item) -> Dimension:
 
 
 def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = None) -> Domain:
-    """Combinations that cannot run are left out and counted; an entry with none is an error."""
+    """Build the points to search from the entries.
+
+    Combinations that cannot run are left out and counted; an entry with none is an error.
+    """
     points: list[Point] = []
     left_out: Counter[str] = Counter()
     for entry in entries:

@@ -83,7 +83,7 @@ def _read_extending(path: Path, children: tuple[Path, ...]) -> Item:
 
 
 def _merge(base: Item, top: Item, depth: int) -> Item:
-    """Mappings merge key by key. Anything else, an empty mapping included, replaces."""
+    """Merge mappings key by key. Anything else, an empty mapping included, replaces."""
     base = expand(base)
     if not (isinstance(base.value, dict) and isinstance(top.value, dict)):
         return top
@@ -114,5 +114,5 @@ def _assign(parent: Item, keys: list[str], item: Item, depth: int) -> Item:
 
 
 def _removes(item: Item, depth: int) -> bool:
-    """Null drops an inherited section, or an entry of one. Deeper down it is a value."""
+    """Whether a null drops an inherited section or an entry of one. Deeper, it is a value."""
     return item.value is None and depth <= 2

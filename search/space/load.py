@@ -101,7 +101,10 @@ class Space(CommonSections):
 def load_space(
     source: str | Path | None, overrides: Sequence[str] = (), for_cluster: bool = False
 ) -> Space:
-    """`source` is a file or a shipped space's name; with None, `overrides` give everything."""
+    """Read a space, with what it extends and the overrides.
+
+    `source` is a file or a shipped space's name; with None, `overrides` give everything.
+    """
     path = None if source is None else find_space(source)
     root = read_layers(path, overrides)
     items = _sections(root.for_cluster() if for_cluster else root, REQUIRED_KEYS)

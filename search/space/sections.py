@@ -36,7 +36,7 @@ class SearchSection(Options):
 
     @property
     def trial_limit(self) -> int | None:
-        """A grid, or a search with another budget, has no limit unless one is given."""
+        """The most trials. A grid, or a search with another budget, has no limit by default."""
         if self.trials or self.strategy == "grid" or self.max_decodes or self.max_worker_hours:
             return self.trials
         return DEFAULT_TRIALS

@@ -85,7 +85,7 @@ class Workload:
 
     @property
     def study_key(self) -> str:
-        """Equal for launches whose trials Optuna can hold in one study, with the same values."""
+        """A key that launches share if one Optuna study can hold their trials and values."""
         space = self.space.describe()
         return digest(
             [
@@ -100,7 +100,7 @@ class Workload:
 
     @property
     def search_key(self) -> str:
-        """Equal, within a study, for launches that would search alike."""
+        """A key that launches in one study share if they would search alike."""
         search = self.space.search
         has_budget = (
             search.max_decodes or search.max_worker_hours

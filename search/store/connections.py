@@ -61,7 +61,10 @@ def _open(path: Path, options: str = "") -> sqlite3.Connection:
 
 
 def _open_copy(path: Path) -> sqlite3.Connection:
-    """Until the log starts over, it holds every page that the writer changes in the file."""
+    """Open a copy of the file and its log.
+
+    Until the log starts over, it holds every page that the writer changes in the file.
+    """
     for _ in range(_COPY_ATTEMPTS):
         with TemporaryDirectory() as scratch:
             copy, header = Path(scratch, path.name), _log_header(path)

@@ -61,7 +61,7 @@ class StoredDecodes:
     scored: Mapping[DecodeKey, tuple[float, ...]]
 
     def records(self, examples: Iterable[tuple[str, str]]) -> Records:
-        """For (prompt, scorer) pairs, up to the first that is not wholly decoded and scored."""
+        """The records of (prompt, scorer) pairs, up to the first not wholly decoded and scored."""
         rows, samples = [], range(self.scope.samples)
         for prompt, scorer in examples:
             row = [self.scored.get(DecodeKey(prompt, scorer, sample)) for sample in samples]

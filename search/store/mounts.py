@@ -19,7 +19,7 @@ class Mount:
 
     @property
     def is_network(self) -> bool:
-        """Anything under FUSE may be, as sshfs and gcsfuse are."""
+        """Whether it is a network disk. Any under FUSE may be, as sshfs and gcsfuse are."""
         return self.kind.split(".")[0] in _NETWORK
 
     @property

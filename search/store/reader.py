@@ -68,7 +68,7 @@ class Launch:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        """Those that were measured."""
+        """The metrics that were measured."""
         space = self.space
         first = [*space["objectives"], *space["constraints"]]
         return reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
@@ -168,7 +168,7 @@ class Snapshot:
         return pd.read_sql(query, self._connection)
 
     def records(self, split: str) -> SplitRecords:
-        """The one source of every metric that is shown or exported."""
+        """The records of one split, from which every metric that is shown or exported comes."""
         if split not in self._splits:
             self._splits[split] = self._read_records(split)
         return self._splits[split]

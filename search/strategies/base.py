@@ -22,7 +22,10 @@ class Request:
 
 class Strategy(ABC):
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
-        """`trials` is the search's own list, and grows. It starts with any that were restored."""
+        """Start a search.
+
+        `trials` is the search's own list, and grows. It starts with any that were restored.
+        """
         self.domain, self.goal, self.trials = domain, goal, trials
         self.rng = np.random.default_rng([goal.seed, len(trials)])
 
@@ -34,7 +37,7 @@ class Strategy(ABC):
         """
 
     def observe(self, trial: Trial) -> None:  # noqa: B027 (optional)
-        """Called when a request is back, or has failed."""
+        """Take note of a trial whose request is back, or has failed."""
 
     @abstractmethod
     def finalists(self) -> list[Trial]:
@@ -42,7 +45,7 @@ class Strategy(ABC):
 
 
 class WholeTrials(Strategy):
-    """Each trial gets all the examples at once, so only the choice of point differs."""
+    """A strategy that gives each trial all its examples at once, and only chooses points."""
 
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
         super().__init__(domain, goal, trials)

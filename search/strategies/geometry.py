@@ -12,7 +12,10 @@ from search.stats.metrics import Floats
 
 
 class Geometry:
-    """Column 0 is the label. Each other is one axis of one label, and NaN under the others."""
+    """Points as rows of numbers, between which distances are taken.
+
+    Column 0 is the label. Each other is one axis of one label, and NaN under the others.
+    """
 
     def __init__(self, domain: Domain) -> None:
         self._labels = list(domain.axes)
@@ -39,7 +42,7 @@ class Geometry:
         return codes
 
     def distances(self, first: Floats, second: Floats) -> Floats:
-        """[column, first, second], each in [0, 1]. Unequal words are 1 apart."""
+        """Distances [column, first, second], each in [0, 1]. Unequal words are 1 apart."""
         gaps = np.nan_to_num(np.abs(first.T[:, :, None] - second.T[:, None, :]))
         unordered = ~np.array(self._ordered)
         gaps[unordered] = gaps[unordered] > 0

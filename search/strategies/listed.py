@@ -22,7 +22,7 @@ class Grid(WholeTrials):
         return next(self._queue, None)
 
     def finalists(self) -> list[Trial]:
-        """A grid with no more points than finalists is an ablation, and every cell is wanted."""
+        """Choose as usual, but keep every cell of a grid that has no more points than finalists."""
         trials = self.contenders()
         return trials if len(self.domain.distinct) <= self.goal.finalists else super().finalists()
 

@@ -16,7 +16,7 @@ class Constraint:
     high: float = np.inf
 
     def excess(self, value: float) -> float:
-        """Above 0 where the constraint is broken."""
+        """How far a value is past the constraint: above 0 where it is broken."""
         return max(self.low - value, value - self.high)
 
 

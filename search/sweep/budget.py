@@ -11,7 +11,7 @@ from search.strategies.trial import Constraint, Goal
 
 @dataclass(frozen=True)
 class Budget:
-    """Upper bounds, counted in examples. Each costs `samples` decodes."""
+    """Upper bounds on a run's work, in examples. Each costs `samples` decodes."""
 
     goal: Goal
     samples: int

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """One that arrives inside is raised on the way out. A second does not wait."""
+    """Hold back Ctrl-C until the block ends. A second one does not wait."""
     held = False
 
     def hold(*_: object) -> None:

@@ -56,7 +56,7 @@ class IndicatorRequest:
 def train_indicator(
     request: IndicatorRequest, file: Path, address: str | None, report: Report
 ) -> Origin:
-    """Writes `file`, with its work in a folder beside it. The same call resumes."""
+    """Train into `file`, with the work in a folder beside it. The same call resumes."""
     sections, info = open_model(request.sections)
     if info.causal:
         raise InputError(f"An indicator is for a diffusion model, and '{info.name}' is causal.")

@@ -57,7 +57,7 @@ def is_speculators_format(config: Mapping[str, Any]) -> bool:
 
 
 def spread_layers(target_layers: int, count: int) -> list[int]:
-    """The released rule: evenly from the target's second layer to its third from last."""
+    """Choose target layers by the released rule: evenly from the second to the third last."""
     if count == 1:
         return [target_layers // 2]
     return [round(1 + i * (target_layers - 4) / (count - 1)) for i in range(count)]

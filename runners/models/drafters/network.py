@@ -23,7 +23,7 @@ class AttentionSpan:
     window: int | None = None
 
     def mask(self, start: int, end: int, device: torch.device) -> Tensor | None:
-        """[Q, S], for a block from `start` to `end` and all that comes before it."""
+        """The mask [Q, S] of a block from `start` to `end`, over it and all that comes before."""
         if not self.causal and self.window is None:
             return None
         positions = torch.arange(end, device=device)

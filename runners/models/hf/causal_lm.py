@@ -107,7 +107,7 @@ class CausalLM(nn.Module):
         return logits
 
     def new_cache(self, batch: int = 1, length: int = 0) -> Any:
-        """It grows as needed, and `crop(-n)` drops its last n entries."""
+        """An empty cache. It grows as needed, and `crop(-n)` drops its last n entries."""
         from transformers import DynamicCache
 
         with torch.device(self._head.weight.device):
@@ -121,7 +121,7 @@ class CausalLM(nn.Module):
     def continue_greedily(
         self, prompts: Sequence[Sequence[int]], length: int, end_ids: Sequence[int]
     ) -> list[list[int]]:
-        """A whole batch at once. Rows that end early are padded with the first of `end_ids`."""
+        """Decode a batch greedily. Rows that end early are padded with the first of `end_ids`."""
         start = max(map(len, prompts))
         rows = [F.pad(torch.tensor(p), (start - len(p), 0), value=-1) for p in prompts]
         tokens = torch.stack(rows).to(self._head.weight.device)

@@ -87,7 +87,7 @@ class MaskedLM(nn.Module):
         return logits.take_along_dim((read - (~real).sum(1, keepdim=True))[..., None], 1)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """Architectures share no way to call the head alone, so `forward` has applied it."""
+        """Return the input: `forward` has applied the head, which cannot be called alone."""
         return hidden
 
     def encode_positions(self, positions: Tensor) -> Rotary:

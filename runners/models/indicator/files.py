@@ -37,7 +37,10 @@ class IndicatorFile:
 
 
 def read_indicator(path: Path) -> IndicatorFile:
-    """`path` is a file, or a folder that holds one. It is read again only if it has changed."""
+    """Read an indicator, unless it is unchanged since the last call.
+
+    `path` is a file, or a folder that holds one.
+    """
     file = _only_file(path) if path.is_dir() else path
     return _read(file, identity(file))
 

@@ -24,17 +24,20 @@ def input_embedding(model: Model) -> Tensor:
 
 
 def hidden_size(info: ModelInfo) -> int:
-    """A masked LM's head cannot be called alone, so its logits stand in for hidden states."""
+    """The width of the states that an indicator reads. A masked LM gives its logits instead."""
     return info.shape.vocabulary if isinstance(info.shape, MaskedShape) else info.shape.width
 
 
 def fingerprint(model: Model) -> list[float]:
-    """Unlike a hash of the files, it survives copying, sharding and, nearly, a change of dtype."""
+    """Summarise a model's weights in a few numbers.
+
+    Unlike a hash of the files, it survives copying, sharding and, nearly, a change of dtype.
+    """
     return _sample(input_embedding(model), model.info)
 
 
 def fingerprint_on_disk(info: ModelInfo) -> list[float] | None:
-    """Without loading the model. None if its weights are not at hand."""
+    """Take the fingerprint without loading the model. None if its weights are not at hand."""
     checkpoint = info.checkpoint
     if (
         info.family is None
@@ -57,7 +60,7 @@ def _sample(embedding: Any, info: ModelInfo) -> list[float]:
 
 
 def same_weights(ours: list[float], theirs: list[float]) -> bool:
-    """To within the rounding of bfloat16 and float16."""
+    """Whether two fingerprints agree, to within the rounding of bfloat16 and float16."""
     return len(ours) == len(theirs) and all(
         abs(a - b) <= abs(a) / 128 + 1e-7 for a, b in zip(ours, theirs, strict=True)
     )

@@ -23,7 +23,7 @@ class Sizes:
 
 
 class Features(NamedTuple):
-    """Each is [..., size], in float32."""
+    """The indicator's inputs. Each is [..., size], in float32."""
 
     hidden: Tensor
     candidate: Tensor
@@ -73,7 +73,7 @@ class Indicator(nn.Module):
     def features(
         self, embedding: Tensor, hidden: Tensor, logits: Tensor, candidates: Tensor
     ) -> Features:
-        """From the model's input `embedding` table, and one pass's results at some positions."""
+        """Build the inputs from the model's `embedding` table and one pass at some positions."""
         sizes = self.sizes
         probabilities = logits.softmax(-1, dtype=torch.float32)
         largest, ranked = probabilities.topk(max(sizes.probabilities, sizes.tokens))

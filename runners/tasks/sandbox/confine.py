@@ -41,7 +41,7 @@ _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
 
 
 def _libc(function: str, *arguments: int | bytes | None) -> int:
-    """These calls are variadic, so each number must be passed at its full width."""
+    """Call the C library, with each number at its full width, since the calls are variadic."""
     words = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
     return int(getattr(ctypes.CDLL(None), function)(*words))
 
@@ -79,7 +79,7 @@ def _write_only_here() -> bool:
 
 
 def _confine() -> list[str]:
-    """Returns what this system gave no way to stop."""
+    """Confine this process, and return what the system gave no way to stop."""
     for kind, limit in _LIMITS.items():
         with suppress(ValueError, OSError):  # it is lower already, or this is macOS
             resource.setrlimit(kind, (limit, limit))

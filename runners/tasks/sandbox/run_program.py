@@ -6,7 +6,7 @@ from types import ModuleType
 
 
 def handle(*sources: str) -> bool:
-    """Any exception or exit ends the process before it can reply."""
+    """Run a program. Any exception or exit ends the process before it can reply."""
     random.seed(0)  # some tests draw their inputs
     # Not `__main__`, so a demonstration under that guard is skipped, as in the usual harness.
     module = sys.modules["solution"] = ModuleType("solution")

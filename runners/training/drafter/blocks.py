@@ -18,14 +18,17 @@ from runners.models.hf.causal_lm import CausalLM
 def draw_anchors(
     is_response: Tensor, count: int, generator: torch.Generator, stride: int = 1
 ) -> Tensor:
-    """Up to `count` of the response's positions that another follows, or of every `stride`th."""
+    """Draw the positions at which blocks start.
+
+    Up to `count` of the response's positions that another follows, or of every `stride`th.
+    """
     eligible = (is_response[:-1] & is_response[1:]).nonzero()[::stride, 0]
     return eligible[torch.randperm(len(eligible), generator=generator)[:count]]
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """Those of one sequence."""
+    """The training blocks of one sequence."""
 
     positions: Tensor
     """[N, K]; the first of each block is its anchor's."""

@@ -15,7 +15,7 @@ def collect(
     shards: Sequence[Shard],
     settings: BaseRuleSettings,
 ) -> Iterator[Shard]:
-    """Yields each shard once it is on disk."""
+    """Decode the trajectories of each shard, and yield the shard once it is on disk."""
     parameters = without_indicator(settings).model_dump(mode="json")
     waiting = deque(shards)
     while waiting or pool.busy:

@@ -24,7 +24,7 @@ class Labeller:
     def label(
         self, indicator: Indicator, shard: Shard, draw: random.Random
     ) -> Iterator[tuple[Features, Tensor]]:
-        """The masked positions of one state of each trajectory, a batch of states at a time."""
+        """Label the masked positions of one state of each trajectory, a batch at a time."""
         prompts, whole = shard.read()
         steps = [draw.choice(sorted(set(order))) for order in whole.order.tolist()]
         seeds = [draw.getrandbits(60) for _ in prompts]

@@ -12,9 +12,9 @@ from search.stats.metrics import Floats
 from search.stats.pareto import as_gains
 from search.strategies.geometry import Geometry
 from search.strategies.racing.surrogate import (
+    Design,
     Observation,
     Posterior,
-    Seen,
     Surrogate,
     from_latent,
     to_latent,
@@ -37,14 +37,14 @@ class Beliefs:
             Surrogate(m, self._geometry.columns, goal.population) for m in metrics.values()
         ]
         self._constrained = [list(metrics).index(c.metric.name) for c in goal.constraints]
-        self._seen: dict[int, list[Observation]] = {}
+        self._observed: dict[int, list[Observation]] = {}
         self._similarities: dict[int, Floats] = {}
         self._fitted_on = 0
         self.counts = np.zeros(len(points))
         """The examples measured for each candidate."""
 
     def record(self, row: int, trial: Trial) -> None:
-        self._seen[row] = [Observation.of(s.metric, trial.records) for s in self.surrogates]
+        self._observed[row] = [Observation.of(s.metric, trial.records) for s in self.surrogates]
         self.counts[row] = trial.examples
 
     def distances(
@@ -53,7 +53,11 @@ class Beliefs:
         return self._geometry.distances(self._codes[first], self._codes[second])
 
     def posteriors(self, expected: Floats) -> list[Posterior]:
-        """Variances anticipate the `expected` examples, so that work in flight is not doubled."""
+        """Each surrogate's posterior, with the variance that the `expected` counts will leave.
+
+        Work in flight is taken to return its posterior mean (the kriging believer), so that it is
+        not ordered twice.
+        """
         if self.counts.sum() > _REFIT_GROWTH * self._fitted_on:
             self._refit()
         known = self._observations()
@@ -69,16 +73,19 @@ class Beliefs:
         for index, (surrogate, similar) in enumerate(
             zip(self.surrogates, similarities, strict=True)
         ):
-            values = np.array([self._seen[row][index].after(n) for row, n in known])
-            now = surrogate.posterior(Seen(rows[past], counts[past], similar[past]), values)
+            values = np.array([self._observed[row][index].after(n) for row, n in known])
+            now = surrogate.posterior(Design(rows[past], counts[past], similar[past]), values)
             if pending:
-                soon = surrogate.posterior(Seen(rows, counts, similar), now.mean[rows])
+                soon = surrogate.posterior(Design(rows, counts, similar), now.mean[rows])
                 now = replace(soon, mean=now.mean)
             posteriors.append(now)
         return posteriors
 
     def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-        """From latent [surrogate, ...]: gains [..., objective], and the chance of feasibility."""
+        """Turn latent beliefs [surrogate, ...] into gains [..., objective] and P(feasible).
+
+        P(feasible) is the product over constraints of Phi((high - m) / s) - Phi((low - m) / s).
+        """
         objectives = self._goal.objectives
         values = np.stack([from_latent(m, means[i]) for i, m in enumerate(objectives)], -1)
         chance = np.ones(means.shape[1:])
@@ -92,7 +99,7 @@ class Beliefs:
         return as_gains(values, objectives), chance
 
     def draw_gains(self, rows: Sequence[int], count: int, rng: np.random.Generator) -> Floats:
-        """[count, rows, objective] joint draws, with nothing for one that breaks a constraint."""
+        """Draw gains [count, rows, objective] jointly. A draw that breaks a constraint is 0."""
         posteriors, gaps = self.posteriors(self.counts), self.distances(rows, rows)
         draws = [
             surrogate.draws(posterior, surrogate.similarity(gaps), rows, count, rng)
@@ -105,26 +112,29 @@ class Beliefs:
         return gains
 
     def _observations(self) -> list[tuple[int, int]]:
-        """(row, examples) pairs. A long trial also counts at the lengths where others stopped,
-        since how it did there tells how easy those first examples are."""
+        """List the (row, examples) pairs to condition on.
+
+        A long trial also counts at the lengths where others stopped, since how it did there tells
+        how easy those first examples are.
+        """
         latest = [(row, int(self.counts[row])) for row in self._best_measured(_MOST_OBSERVED)]
         stops = [n for n, trials in Counter(n for _, n in latest).items() if trials > 2]
         earlier = [(row, stop) for row, n in latest for stop in stops if stop < n]
         return latest + earlier[:_MOST_EARLIER]
 
     def _best_measured(self, limit: int) -> list[int]:
-        return sorted(self._seen, key=lambda row: -self.counts[row])[:limit]
+        return sorted(self._observed, key=lambda row: -self.counts[row])[:limit]
 
     def _refit(self) -> None:
         rows = self._best_measured(_MOST_FITTED)
         gaps = self.distances(rows, rows)
         for index, surrogate in enumerate(self.surrogates):
-            surrogate.fit(gaps, [self._seen[row][index] for row in rows])
+            surrogate.fit(gaps, [self._observed[row][index] for row in rows])
         self._fitted_on = int(self.counts.sum())
         self._similarities.clear()
 
     def _similarities_to(self, rows: Sequence[int]) -> Floats:
-        """[surrogate, rows, candidate]."""
+        """The kernel [surrogate, rows, candidate], cached until the next fit."""
         for row in rows:
             if row not in self._similarities:
                 gaps = self.distances([row])

@@ -1,6 +1,9 @@
 """Racing: each batch of examples goes where it is most likely to move the frontier.
 
-After a spread of short starts, new and paused settings compete for every batch on equal terms.
+The initial design is a maximin sample, with a few examples for each point. After it, new and
+paused settings compete for every batch by their knowledge gradient, and a count of examples grows
+from n to max(n + 8, 1.5 n), rounded up to whole batches.
+
 Nothing waits for work in flight, and nothing depends on the size of the budget.
 """
 
@@ -43,10 +46,10 @@ class Racing(Strategy):
         self._limits = np.array([goal.examples_for(point) for point in self._points], dtype=float)
         self._requested = np.zeros(len(points))
         self._is_new = np.ones(len(points), dtype=bool)
-        self._isolation = np.full(len(points), np.inf)
+        self._nearest_started = np.full(len(points), np.inf)
         self._measured: dict[int, Trial] = {}
         self._queue: deque[int] = deque()
-        self._awaits_news = False
+        self._awaits_result = False
         self._starts = _STARTS_PER_AXIS * sum(len(axes) + 1 for axes in domain.axes.values())
         if goal.trials:
             self._starts = min(self._starts, goal.trials // 2)
@@ -59,7 +62,7 @@ class Racing(Strategy):
         counts = self._beliefs.counts
         is_open = (self._requested == counts) & (counts < self._limits)
         is_open &= may_start | ~self._is_new
-        row = self._choose(is_open, is_thrifty=np.isinf(room)) if room >= 1 else None
+        row = self._choose(is_open, stops_early=np.isinf(room)) if room >= 1 else None
         if row is None:
             return None
         if np.isfinite(room) and room > self.goal.batch:
@@ -70,7 +73,7 @@ class Racing(Strategy):
 
     def observe(self, trial: Trial) -> None:
         row = self._rows[trial.point.config]
-        self._requested[row], self._awaits_news = trial.examples, False
+        self._requested[row], self._awaits_result = trial.examples, False
         if trial.error:
             self._limits[row] = 0
             self._measured.pop(row, None)
@@ -79,7 +82,7 @@ class Racing(Strategy):
             self._beliefs.record(row, trial)
 
     def finalists(self) -> list[Trial]:
-        """The set with the largest expected hypervolume, which hedges between near ties."""
+        """Choose greedily the set of largest expected hypervolume, which hedges near ties."""
         if not self._measured:
             return []
         rng = np.random.default_rng(self.goal.seed)
@@ -89,35 +92,38 @@ class Racing(Strategy):
         chosen = best_subset(coverage(draws, 16, rng), self.goal.finalists, self.goal.least_gain)
         return [self._measured[rows[i]] for i in chosen]
 
-    def _choose(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> int | None:
+    def _choose(self, is_open: NDArray[np.bool_], stops_early: bool) -> int | None:
         unmeasured = is_open & (self._beliefs.counts == 0)
         if (cut_short := unmeasured & ~self._is_new).any():  # started by an earlier launch
             return int(cut_short.argmax())
         if unmeasured.any() and (not self._measured or (~self._is_new).sum() < self._starts):
-            return int(np.where(unmeasured, self._isolation, -1).argmax())
+            return int(np.where(unmeasured, self._nearest_started, -1).argmax())
         while self._queue and not is_open[self._queue[0]]:
             self._queue.popleft()
-        if not self._queue and is_open.any() and self._measured and not self._awaits_news:
-            self._queue.extend(self._most_valuable(is_open, is_thrifty))
-            self._awaits_news = not self._queue
+        if not self._queue and is_open.any() and self._measured and not self._awaits_result:
+            self._queue.extend(self._most_valuable(is_open, stops_early))
+            self._awaits_result = not self._queue
         return self._queue.popleft() if self._queue else None
 
-    def _most_valuable(self, is_open: NDArray[np.bool_], is_thrifty: bool) -> list[int]:
-        """With no budget to end it, the search is thrifty: it stops when little is left to gain."""
+    def _most_valuable(self, is_open: NDArray[np.bool_], stops_early: bool) -> list[int]:
+        """Choose the next few candidates by their knowledge gradients.
+
+        `stops_early` is for a search with no budget, which drops those with little left to gain.
+        """
         counts = self._beliefs.counts
         step = self._next_counts(counts)
         plans = [step, np.minimum(counts + 3 * (step - counts), self._limits), self._limits]
-        is_held = (counts > 0) & (self._limits > 0)
-        worth = knowledge_gradients(
-            self._beliefs, self._requested, plans, is_open, is_held, self.rng
+        is_measured = (counts > 0) & (self._limits > 0)
+        gradients = knowledge_gradients(
+            self._beliefs, self._requested, plans, is_open, is_measured, self.rng
         )
-        if is_thrifty:
-            worth[(worth < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
+        if stops_early:
+            gradients[(gradients < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
         in_flight = int((self._requested > counts).sum())  # many workers need many at a time
         chosen: list[int] = []
-        while len(chosen) < max(_REQUESTS_PER_ROUND, in_flight // 3) and worth.max() >= 0:
-            chosen.append(int(worth.argmax()))
-            worth[self._beliefs.distances(chosen[-1:]).sum(0)[0] < _NEAR_COPY] = -1
+        while len(chosen) < max(_REQUESTS_PER_ROUND, in_flight // 3) and gradients.max() >= 0:
+            chosen.append(int(gradients.argmax()))
+            gradients[self._beliefs.distances(chosen[-1:]).sum(0)[0] < _NEAR_COPY] = -1
         return chosen
 
     def _next_counts(self, counts: Floats) -> Floats:
@@ -127,5 +133,7 @@ class Racing(Strategy):
 
     def _claim(self, row: int, examples: int) -> None:
         if self._is_new[row]:
-            self._isolation = np.minimum(self._isolation, self._beliefs.distances([row]).sum(0)[0])
+            self._nearest_started = np.minimum(
+                self._nearest_started, self._beliefs.distances([row]).sum(0)[0]
+            )
         self._is_new[row], self._requested[row] = False, examples

@@ -4,7 +4,20 @@ Every trial sees the same examples in the same order, so their errors are not in
 easy first dozen flatters all who stopped there, and near settings stumble on the same ones.
 Modelling that shared noise is what makes a score on 8 examples comparable with one on 100.
 
-Shapes: D columns of the geometry, O observed points, C candidate points.
+On the latent scale of `to_latent`, the mean of setting x over its first n examples is
+
+    y(x, n) = f(x) + e(x, n)
+
+    Cov[f(x), f(x')]       = signal * k(x, x') + nugget * [x = x'] + _MEAN_VARIANCE
+    k(x, x')               = exp(-sum_d rate_d * |x_d - x'_d|), or 0 under different labels
+    Cov[e(x, n), e(x', m)] = example_variance * rho(x, x') / n_eff(max(n, m))
+    rho(x, x')             = 1 if x = x', else common + near * k(x, x')
+    n_eff(n)               = n / (1 - n / population), the finite population correction
+
+The rates, signal and nugget are maximum a posteriori estimates under log-normal priors. `common`
+and `near` come from a weighted regression of the correlations of per-example residuals on k.
+
+Shapes: D columns of the geometry, O observations, C candidate points.
 """
 
 from collections.abc import Sequence
@@ -26,7 +39,7 @@ _LEAST_OWN_NOISE = 0.1
 
 
 def to_latent(metric: Metric, value: float) -> float:
-    """A scale on which noise is about equal everywhere: arcsine for shares, else logarithm."""
+    """Stabilise the variance: arcsin(sqrt(value)) for a share, and otherwise log(value)."""
     if metric.is_share:
         return float(np.arcsin(np.sqrt(np.clip(value, 0, 1))))
     return float(np.log(max(value, 1e-12)))
@@ -38,14 +51,16 @@ def from_latent(metric: Metric, latent: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Observation:
+    """One trial's value of one metric."""
+
     value: float
     """On the latent scale."""
-    pulls: Floats
-    """Each example's deviation from it."""
+    residuals: Floats
+    """Each example's influence on the value, by the delta method. They sum to 0."""
 
     def after(self, examples: int) -> float:
-        """What the value was after its first so many examples, to first order."""
-        return self.value + float(self.pulls[:examples].sum()) / examples
+        """Estimate the value on the first n examples, as value + mean(residuals[:n])."""
+        return self.value + float(self.residuals[:examples].sum()) / examples
 
     @classmethod
     def of(cls, metric: Metric, records: Records) -> "Observation":
@@ -62,45 +77,49 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Seen:
-    """Where the observations are."""
+class Design:
+    """The design of the experiment: which candidates were observed, on how many examples."""
 
     rows: Indices
     """The candidate that each is of."""
     counts: Floats
     similarity: Floats
-    """[O, C]."""
+    """[O, C]: the kernel k between each observation and each candidate."""
 
 
 @dataclass(frozen=True)
 class Posterior:
+    """The belief about f at every candidate."""
+
     mean: Floats
     variance: Floats
-    explained: Floats
-    """[O, C]: the prior covariance of two candidates, less the product of their columns."""
-    lower: Floats
-    """[O, O]: the Cholesky factor of the observations' covariance."""
-    seen: Seen
+    whitened: Floats
+    """[O, C]: V = inverse(L) Cov[y, f]. The posterior covariance is the prior's less V'V."""
+    factor: Floats
+    """[O, O]: L, the Cholesky factor of Cov[y, y]."""
+    design: Design
 
 
 class Surrogate:
+    """The Gaussian process of one metric."""
+
     def __init__(self, metric: Metric, columns: int, population: float) -> None:
-        """The target is the metric over `population` examples, which may be infinite."""
+        """Start from the prior. f is the metric over `population` examples, which may be inf."""
         self.metric, self._population = metric, population
-        # Logarithms of each axis's rate of decay, the signal's variance and each point's own.
+        # Logarithms of each axis's rate of decay, the signal's variance and the nugget.
         self._prior = np.log([*[0.25] * (columns - 1), 1.0, 0.01])
         self._hyper = self._prior.copy()
         self._scale = 1.0
         self._example_variance = 0.25
         self._noise_shares = (0.2, 0.3)  # common to all points, and to near ones
 
-    def fit(self, gaps: Floats, seen: Sequence[Observation]) -> None:
+    def fit(self, gaps: Floats, observed: Sequence[Observation]) -> None:
         """Learn the hyperparameters from observations that are `gaps` [D, O, O] apart."""
-        values = np.array([each.value for each in seen])
-        counts = np.array([len(each.pulls) for each in seen], dtype=float)
+        values = np.array([each.value for each in observed])
+        counts = np.array([len(each.residuals) for each in observed], dtype=float)
         self._scale = max(float(values.var()), 0.02)
-        self._fit_noise(self.similarity(gaps), seen)
-        noise = self._own_noise(self.similarity(gaps), range(len(seen)), counts)
+        self._fit_noise(self.similarity(gaps), observed)
+        noise = self._own_noise(self.similarity(gaps), range(len(observed)), counts)
         arguments = (gaps, noise, values - values.mean())
         bounds = [(centre - 6, centre + 4) for centre in self._prior]
         self._hyper = minimize(
@@ -108,22 +127,24 @@ class Surrogate:
         ).x
 
     def similarity(self, gaps: Floats, hyper: Floats | None = None) -> Floats:
+        """The kernel k, from distances [D, ...] whose first column is the label's."""
         rates = np.exp((self._hyper if hyper is None else hyper)[:-2])
         similar: Floats = np.exp(-np.tensordot(rates, gaps[1:], 1)) * (gaps[0] == 0)
         return similar
 
-    def posterior(self, seen: Seen, values: Floats) -> Posterior:
-        similarity, rows, counts = seen.similarity, seen.rows, seen.counts
-        signal, own = self._variances(self._hyper)
+    def posterior(self, design: Design, values: Floats) -> Posterior:
+        """Condition on the observed `values`, about their mean."""
+        similarity, rows, counts = design.similarity, design.rows, design.counts
+        signal, nugget = self._variances(self._hyper)
         cross = signal * similarity + _MEAN_VARIANCE
-        cross[np.arange(len(rows)), rows] += own
+        cross[np.arange(len(rows)), rows] += nugget
         covariance = cross[:, rows] + self._own_noise(similarity[:, rows], rows, counts)
-        lower = cholesky(covariance, lower=True, check_finite=False)
-        explained = solve_triangular(lower, cross, lower=True, check_finite=False)
+        factor = cholesky(covariance, lower=True, check_finite=False)
+        whitened = solve_triangular(factor, cross, lower=True, check_finite=False)
         centre = values.mean()
-        mean = centre + solve_triangular(lower, values - centre, lower=True) @ explained
-        variance = signal + _MEAN_VARIANCE + own - np.einsum("oc,oc->c", explained, explained)
-        return Posterior(mean, np.maximum(variance, _JITTER), explained, lower, seen)
+        mean = centre + solve_triangular(factor, values - centre, lower=True) @ whitened
+        variance = signal + _MEAN_VARIANCE + nugget - np.einsum("oc,oc->c", whitened, whitened)
+        return Posterior(mean, np.maximum(variance, _JITTER), whitened, factor, design)
 
     def draws(
         self,
@@ -133,32 +154,38 @@ class Surrogate:
         count: int,
         rng: np.random.Generator,
     ) -> Floats:
-        """[count, rows] joint draws of the metric. `similarity` is among those candidates."""
-        signal, own = self._variances(self._hyper)
-        explained = posterior.explained[:, rows]
-        covariance = signal * similarity + _MEAN_VARIANCE - explained.T @ explained
-        covariance[np.diag_indices(len(rows))] += own + _JITTER
+        """Draw the metric jointly, [count, rows]. `similarity` is among those candidates."""
+        signal, nugget = self._variances(self._hyper)
+        whitened = posterior.whitened[:, rows]
+        covariance = signal * similarity + _MEAN_VARIANCE - whitened.T @ whitened
+        covariance[np.diag_indices(len(rows))] += nugget + _JITTER
         noise = rng.standard_normal((count, len(rows))) @ cholesky(covariance)
         return from_latent(self.metric, posterior.mean[rows] + noise)
 
     def variance_removed(self, posterior: Posterior, rows: Indices, counts: Floats) -> Floats:
-        """Of each candidate's variance, were it alone measured up to its count of examples."""
-        seen = posterior.seen
+        """The fall in each candidate's variance, were it alone measured up to its count.
+
+        Given the data, let v = Var[f], c = -Cov[f, e] and s = Var[e] for the new observation
+        y = f + e. The fall is Cov[f, y]^2 / Var[y] = (v - c)^2 / (v - 2c + s).
+        """
+        design = posterior.design
         shared = self._noise(
-            seen.similarity[:, rows], np.equal.outer(seen.rows, rows), seen.counts, counts
+            design.similarity[:, rows], np.equal.outer(design.rows, rows), design.counts, counts
         )
         # Part of its noise is known already, from other trials on the same examples.
-        known = solve_triangular(posterior.lower, shared, lower=True, check_finite=False)
-        entangled = np.einsum("oc,oc->c", posterior.explained[:, rows], known)
-        noise = self._example_variance / self._worth(counts) - np.einsum("oc,oc->c", known, known)
+        known = solve_triangular(posterior.factor, shared, lower=True, check_finite=False)
+        overlap = np.einsum("oc,oc->c", posterior.whitened[:, rows], known)
+        noise = self._example_variance / self._effective_size(counts) - np.einsum(
+            "oc,oc->c", known, known
+        )
         variance = posterior.variance[rows]
-        surprise = np.maximum(variance - 2 * entangled + noise, 0) + _JITTER
-        return np.asarray(np.minimum((variance - entangled) ** 2 / surprise, variance))
+        predictive = np.maximum(variance - 2 * overlap + noise, 0) + _JITTER
+        return np.asarray(np.minimum((variance - overlap) ** 2 / predictive, variance))
 
-    def _worth(self, counts: Floats) -> Floats:
-        """As many independent examples. The last few of a finite set settle the matter."""
-        worth: Floats = counts / (1 - counts / (self._population + 0.01))
-        return worth
+    def _effective_size(self, counts: Floats) -> Floats:
+        """n_eff: the count of independent examples that would give the same variance."""
+        size: Floats = counts / (1 - counts / (self._population + 0.01))
+        return size
 
     def _variances(self, hyper: Floats) -> Floats:
         variances: Floats = self._scale * np.exp(hyper[-2:])
@@ -169,32 +196,34 @@ class Surrogate:
         common, near = self._noise_shares
         correlation = np.where(same, 1.0, common + near * similarity)
         # Two means over nested examples covary as the longer one varies.
-        longer = self._worth(np.maximum.outer(first, second))
+        longer = self._effective_size(np.maximum.outer(first, second))
         return np.asarray(self._example_variance * correlation / longer)
 
     def _own_noise(self, similarity: Floats, rows: Indices, counts: Floats) -> Floats:
         noise = self._noise(similarity, np.equal.outer(rows, rows), counts, counts)
         return noise + _JITTER * np.eye(len(counts))
 
-    def _fit_noise(self, similarity: Floats, seen: Sequence[Observation]) -> None:
-        """How much examples vary, and how much of that two points share, by their similarity."""
-        pulls = np.zeros((len(seen), max(len(each.pulls) for each in seen)))
-        for row, each in zip(pulls, seen, strict=True):
-            row[: len(each.pulls)] = each.pulls
-        counts = np.array([len(each.pulls) for each in seen])
+    def _fit_noise(self, similarity: Floats, observed: Sequence[Observation]) -> None:
+        """Estimate the variance of an example, and `common` and `near`, from the residuals."""
+        residuals = np.zeros((len(observed), max(len(each.residuals) for each in observed)))
+        for row, each in zip(residuals, observed, strict=True):
+            row[: len(each.residuals)] = each.residuals
+        counts = np.array([len(each.residuals) for each in observed])
         if not self.metric.is_share:  # the arcsine fixes a share's at a quarter
-            self._example_variance = float((pulls**2).sum() / max((counts - 1).sum(), 1))
-        varied = pulls.any(1)
+            self._example_variance = float((residuals**2).sum() / max((counts - 1).sum(), 1))
+        varied = residuals.any(1)
         if varied.sum() < 4:
             return
-        pulls, counts, similarity = (
-            pulls[varied],
+        residuals, counts, similarity = (
+            residuals[varied],
             counts[varied],
             similarity[np.ix_(varied, varied)],
         )
-        pairs = np.triu_indices(len(pulls), 1)
+        pairs = np.triu_indices(len(residuals), 1)
         shared = np.minimum.outer(counts, counts)[pairs]
-        correlation = (pulls @ pulls.T)[pairs] / shared / ((pulls**2).sum() / counts.sum())
+        correlation = (
+            (residuals @ residuals.T)[pairs] / shared / ((residuals**2).sum() / counts.sum())
+        )
         design = np.stack([np.ones(len(shared)), similarity[pairs]], 1) * np.sqrt(shared)[:, None]
         common, near = np.linalg.lstsq(design, correlation * np.sqrt(shared))[0]
         common = float(np.clip(common, 0, 1 - _LEAST_OWN_NOISE))
@@ -204,17 +233,17 @@ class Surrogate:
         self, hyper: Floats, gaps: Floats, noise: Floats, values: Floats
     ) -> tuple[float, Floats]:
         """The negative log posterior of the hyperparameters, and its gradient."""
-        signal, own = self._variances(hyper)
+        signal, nugget = self._variances(hyper)
         similar, identity = signal * self.similarity(gaps, hyper), np.eye(len(values))
-        lower = cholesky(similar + _MEAN_VARIANCE + own * identity + noise, lower=True)
-        inverse = cho_solve((lower, True), identity, check_finite=False)
+        factor = cholesky(similar + _MEAN_VARIANCE + nugget * identity + noise, lower=True)
+        inverse = cho_solve((factor, True), identity, check_finite=False)
         weights = inverse @ values
         slope = (inverse - np.outer(weights, weights)) / 2
         gradient = [
             *(-np.exp(hyper[:-2]) * np.tensordot(gaps[1:], slope * similar, 2)),
             (slope * similar).sum(),
-            own * slope.trace(),
+            nugget * slope.trace(),
         ]
-        surprise = (hyper - self._prior) / _PRIOR_WIDTH
-        loss = values @ weights / 2 + np.log(lower.diagonal()).sum() + surprise @ surprise / 2
-        return float(loss), np.array(gradient) + surprise / _PRIOR_WIDTH
+        z = (hyper - self._prior) / _PRIOR_WIDTH
+        loss = values @ weights / 2 + np.log(factor.diagonal()).sum() + z @ z / 2
+        return float(loss), np.array(gradient) + z / _PRIOR_WIDTH
