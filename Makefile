@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests of one file stay in one process, where they share its fixtures.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-faults lint
@@ -15,10 +17,10 @@ demo: install
 	$(BIN)/search launch spaces/prefix_scan.yaml
 
 test: install
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-faults: install
-	$(BIN)/python -m pytest tests/faults
+	$(PYTEST) tests/faults
 
 lint: install
 	$(BIN)/ruff check .

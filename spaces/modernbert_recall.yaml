@@ -24,5 +24,5 @@ baselines:
   one token per pass: {sampler: llada}
 
 objectives: [accuracy, tokens_per_second]
-search: {trials: 18, examples: 16, confirm: 48, finalists: 5}
+search: {trials: 16, examples: 16, confirm: 32, finalists: 4}
 select: {max_drop: 0.05}

@@ -13,7 +13,7 @@ from runners import InputError
 from runners.common.plugins import Plugin
 from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
-from search import load_run
+from search import launch, load_run
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
 from tests.support import DATA, IN_PROCESS, ROOT, environment, run_search
@@ -49,6 +49,21 @@ def test_the_examples_run_on_workers_and_an_edit_reuses_no_rows(tmp_path):
     edited, same_scan = launch(IN_PROCESS)
     assert list(edited["forward_passes"]) == [2] * len(bounded)
     assert sorted(same_scan["seconds"]) == sorted(scan["seconds"])
+
+
+def test_the_example_of_extras_reports_both(tmp_path):
+    space = """
+    plugins: [lengths.py]
+    model: builtin
+    task: terse
+    samplers: {at_once: {gen_length: [8, 16]}}
+    search: {examples: 2, confirm: 0}
+    """
+    (write_examples(tmp_path) / "extras.yaml").write_text(space)
+    overrides = [IN_PROCESS.removeprefix("--set="), "constraints={extra.length: {max: 200}}"]
+    decodes = launch(tmp_path / "extras.yaml", overrides=overrides, out=tmp_path / "run").decodes()
+    assert list(decodes["extra.length"]) == list(decodes.output.str.len())
+    assert decodes["extra.confidence"].between(0, 1, inclusive="right").all()
 
 
 @pytest.mark.parametrize("gamma", [0.0, 1.0, 4.0, 1000.0])
