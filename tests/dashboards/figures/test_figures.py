@@ -23,6 +23,7 @@ from dashboards.render.interactive import plotly_figure
 from runners import InputError
 from search.probes.tracing import plan_chart, traced_chart
 from search.results.charts import results_chart
+from search.results.run import snapshot_of
 from search.results.view import search_history, view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, needs, plotted
@@ -176,7 +177,8 @@ def test_progress_follows_a_search_that_goes_back_to_an_earlier_trial(planted):
 
 
 def test_history_is_in_the_order_of_decoding(planted):
-    history = search_history(planted)
+    with snapshot_of(planted) as snapshot:
+        history = search_history(snapshot)
     assert len(history) == 40 * 32 + 19 * 4
     by_trial = history.groupby("config", sort=False)["accuracy_top"].mean()
     assert list(by_trial) == list(planted.trials()["accuracy"].dropna())

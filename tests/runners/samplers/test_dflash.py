@@ -175,7 +175,7 @@ def test_config_keys_that_the_reference_files_leave_out(tmp_path):
         ({"dflash_config": {"mask_token_id": 1, "target_layer_ids": [8]}}, "do not fit a target"),
         ({"hidden_size": "wide"}, "hidden_size: Input should be a valid integer"),
         ({"num_target_layers": 36}, "is for a model with 36 layers"),
-        ({"intermediate_size": 48}, r"down_proj.weight is \[32, 64\]"),
+        ({"intermediate_size": 48}, r"down_proj.weight in .* has shape \[32, 64\]"),
         ({"layer_types": ["sliding_attention"] * 3}, "no sliding_window"),
     ],
 )
