@@ -48,6 +48,11 @@ class Rotary:
     def __getitem__(self, columns: Columns) -> "Rotary":
         return Rotary(self.cos[:, columns], self.sin[:, columns])
 
+    def at(self, slots: Tensor) -> "Rotary":
+        """The positions of each row's own `slots` [B, T]."""
+        index = slots[..., None, None]
+        return Rotary(self.cos.take_along_dim(index, 1), self.sin.take_along_dim(index, 1))
+
     def of_rows(self, rows: Tensor) -> "Rotary":
         return self if len(self.cos) == 1 else Rotary(self.cos[rows], self.sin[rows])
 
@@ -58,6 +63,9 @@ class Rotary:
         # The tables are float32, so a bfloat16 input is turned in float32, as LLaDA does.
         turned = (x * self.cos).addcmul_(x.roll(x.shape[-1] // 2, -1), self.sin)
         return turned if turned.dtype == x.dtype else turned.to(x.dtype)
+
+    def turn_(self, x: Tensor) -> None:
+        torch.addcmul(x * self.cos, x.roll(x.shape[-1] // 2, -1), self.sin, out=x)
 
 
 class Layer(nn.Module):
@@ -91,11 +99,12 @@ class Layer(nn.Module):
 
         `context` gives further keys and values, ahead of those of `x`, with no norm.
         """
-        queries, keys, values = self.project(x, positions, context)
-        if cache is not None:
-            all_keys, all_values = cache.unbind()
-            all_keys[:, :, slots], all_values[:, :, slots] = keys, values
-            keys, values = all_keys, all_values
+        queries, pairs = self.project(x, positions, context)
+        if cache is not None and isinstance(slots, Tensor) and slots.ndim == 2:
+            cache.scatter_(3, slots[:, None, :, None].expand_as(pairs), pairs)
+        elif cache is not None:
+            cache[:, :, :, slots] = pairs
+        keys, values = (pairs if cache is None else cache).unbind()
         if rows is not ALL:
             x, queries = x[:, rows], queries[:, :, rows]
             if mask is not None and mask.shape[2] > 1:
@@ -105,8 +114,8 @@ class Layer(nn.Module):
 
     def project(
         self, x: Tensor, positions: Rotary, context: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries [B, H, T, h], keys and values [B, K, T, h]."""
+    ) -> tuple[Tensor, Tensor]:
+        """Queries [B, H, T, h], and keys and values together [2, B, K, T, h]."""
         shape, qkv = self.shape, self.qkv
         heads, kv_heads = shape.heads, shape.kv_heads
         normed = rms_norm(x, self.attention_norm, shape.norm_eps)
@@ -121,11 +130,14 @@ class Layer(nn.Module):
                 strict=True,
             )
             unturned = torch.cat([rms_norm(half, norm, shape.norm_eps) for half, norm in halves], 2)
-        turned = positions.turn(unturned).transpose(1, 2)
-        queries, keys = turned.split_with_sizes([heads, kv_heads], 1)
+        if shape.qk_norm or not _is_plain_inference():
+            joined = torch.cat([positions.turn(unturned), values], 2)
+        else:  # in place, so that one copy takes keys and values to the cache
+            positions.turn_(unturned)
+        queries, pairs = joined.transpose(1, 2).split_with_sizes([heads, 2 * kv_heads], 1)
         if context is not None:
             queries = queries[:, :, context.shape[1] :]
-        return queries, keys, values.transpose(1, 2)
+        return queries, pairs.unflatten(1, (2, kv_heads)).transpose(0, 1)
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         """Apply all that follows attention: its output matrix, then the MLP."""
