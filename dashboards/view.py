@@ -1,6 +1,6 @@
 """A run, as plain values and DataFrames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -68,6 +68,8 @@ class RunView:
     """Those that were measured, by name."""
     searched: Mapping[str, Sequence[str]]
     """The searched parameters under each label."""
+    unused: Mapping[int | str, Collection[str]]
+    """By trial number or baseline's label: the parameters of its entry that it ignores."""
     parameters: Sequence[str]
     """Those of trials and baselines alike, searched or not."""
     trials: pd.DataFrame

@@ -63,17 +63,18 @@ def decode_batch(
         settings.prepare(model)
         if isinstance(settings, CausalSettings):
             return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
-        started = clock(model.device)
-        canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer)
+        limit, started = settings.limit_on_passes(), clock(model.device)
+        canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer, limit)
         sampler.decode(canvas, settings)
         seconds = (clock(model.device) - started) / len(prompts)
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
+    declared = sampler.extras_for(dict(settings))
     for row, ids in enumerate(canvas.answer.tolist()):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
         text, tokens = _answer(model, ids, info.end_ids, stops)
-        extras = by_column(sampler.extras, reported[row])
+        extras = by_column(declared, reported[row])
         generations.append(
             Generation(ids, text, tokens, canvas.passes.of_row(row), seconds, extras)
         )

@@ -69,11 +69,13 @@ def hub(tmp_path):
 @pytest.fixture(autouse=True)
 def forget_plugins():
     """Registries last as long as the process, and other tests list them."""
+    from runners.decoding.pieces import CACHES, ORDERS, RULES
     from runners.decoding.topologies import TOPOLOGIES
     from runners.samplers import SAMPLERS
     from runners.tasks import TASKS
 
-    tables = [t for r in (SAMPLERS, TOPOLOGIES, TASKS) for t in (r._entries, r._modules)]
+    registries = SAMPLERS, TOPOLOGIES, TASKS, RULES, CACHES, ORDERS
+    tables = [t for r in registries for t in (r._entries, r._modules)]
     before = [dict(table) for table in tables]
     yield
     for table, entries in zip(tables, before, strict=True):

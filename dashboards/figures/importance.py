@@ -36,7 +36,7 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         own
         for own in by_label.values()
         if all(_spare_trials([f]) > 0 for f in own)
-        and view.trials.loc[own[0].levels.index, list(metrics)].notna().all(axis=None)
+        and view.trials.loc[own[0].trials, list(metrics)].notna().all(axis=None)
     ]
     if not usable:
         raise CannotShow("There are too few trials to tell an effect from noise.")
@@ -74,10 +74,13 @@ def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
     shares = np.zeros(len(levels))
     if not np.ptp(values):
         return shares
-    blocks = [pd.get_dummies(own, drop_first=True).to_numpy(float) for own in levels]
+    blocks = [pd.get_dummies(own, drop_first=True).to_numpy(float, copy=True) for own in levels]
+    for block, own in zip(blocks, levels, strict=True):
+        # Centred where it counts, so that a parameter takes no credit for its piece being chosen.
+        counts = own.notna().to_numpy()
+        block[counts] -= block[counts].mean(0)
     owner = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
-    design = np.hstack(blocks)
-    design, target = design - design.mean(0), values - values.mean()
+    design, target = np.hstack(blocks), values - values.mean()
     gram, moments = design.T @ design, design.T @ target
 
     @cache
@@ -98,11 +101,11 @@ def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
 
 def _spare_trials(varied: Sequence[Factor]) -> int:
     """Count the trials beyond those that an additive fit of these parameters matches exactly."""
-    return len(varied[0].levels) - 1 - sum(len(factor.names) - 1 for factor in varied)
+    return len(varied[0].trials) - 1 - sum(len(factor.names) - 1 for factor in varied)
 
 
 def _shares(varied: Sequence[Factor], values: Numbers) -> Numbers:
-    levels = [factor.levels for factor in varied]
+    levels = [factor.levels.reindex(factor.trials) for factor in varied]
     if _spare_trials(varied) > len(varied):
         shares = variance_shares(levels, values)
     else:  # a joint fit would explain anything, so each parameter is fitted alone
@@ -111,7 +114,7 @@ def _shares(varied: Sequence[Factor], values: Numbers) -> Numbers:
 
 
 def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> pd.DataFrame:
-    trials = view.trials.loc[varied[0].levels.index]
+    trials = view.trials.loc[varied[0].trials]
     table = pd.DataFrame({name: _shares(varied, trials[name]) for name in metrics})
     rest = {name: max(1 - table[name].sum(), 0) * (trials[name].nunique() > 1) for name in metrics}
     table = table.assign(parameter=[f.parameter for f in varied], title=[f.title for f in varied])

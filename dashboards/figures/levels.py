@@ -24,6 +24,9 @@ class Factor:
     parameter: str
     title: str
     levels: "pd.Series"
+    """Of the trials in which it counts."""
+    trials: "pd.Index[Any]"
+    """All the entry's trials."""
 
     @property
     def names(self) -> list[str]:
@@ -40,7 +43,10 @@ def factors(view: RunView) -> list[Factor]:
         for name in view.searched[str(label)]:
             title = parameter_label(name)
             title = f"{value_label(label)}: {title.lower()}" if len(view.searched) > 1 else title
-            found.append(Factor(str(label), name, title, as_levels(trials[name])))
+            used = [name not in view.unused.get(number, ()) for number in trials["trial"]]
+            if any(used):
+                levels = as_levels(trials.loc[used, name])
+                found.append(Factor(str(label), name, title, levels, trials.index))
     if varied := [factor for factor in found if len(factor.names) > 1]:
         return varied
     raise CannotShow("No parameter varies among the measured trials.")

@@ -71,8 +71,11 @@ def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = Fa
     """The parameters that were searched; for a baseline or a fixed entry, those that were given."""
     section = "baselines" if row.get("role") in (Role.BASELINE, Role.BOUND) else "samplers"
     names = view.searched.get(row["label"]) if section == "samplers" else None
+    unused = view.unused.get(row["label"] if section == "baselines" else row.get("trial", ""), ())
     values = {
-        n: None if pd.isna(row[n]) else row[n] for n in names or view.space[section][row["label"]]
+        name: None if pd.isna(row[name]) else row[name]
+        for name in names or view.space[section][row["label"]]
+        if name in row and name not in unused
     }
     if in_words:
         return ", ".join(

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from runners.common.records import Pass, PassKind
-from runners.decoding.live_rows import LiveRows
+from runners.common.errors import RunError
+from runners.common.records import PassKind
+from runners.decoding.feeder import Feeder
 from runners.decoding.passes import PassLog
 from runners.decoding.sampling import draw, tempered
 from runners.models.device import widest_float
-from runners.models.layers import ALL, Columns, count_columns
+from runners.models.layers import Columns, count_columns
 from runners.models.model import Model
 from runners.models.tokenizer import answer_length
 
@@ -43,12 +44,15 @@ class Canvas:
         seeds: Sequence[int],
         stops: Sequence[str] = (),
         observer: Observer | None = None,
+        pass_limit: int | None = None,
     ) -> None:
         self.model, self.gen_length, self.device = model, gen_length, model.device
         self.mask_id = model.info.mask_id
         self._mask_index = torch.tensor([self.mask_id], device=self.device)
         self.reported: dict[str, Tensor | Sequence[float] | float] = {}
-        self._seeds, self._stops, self._observer = seeds, stops, observer
+        self._seeds, self._stops, self.observer = seeds, stops, observer
+        self.finished = [False] * len(prompts)
+        """The rows whose decode was ended ahead of its schedule."""
 
         self._start = max(map(len, prompts))
         padding = [self._start - len(prompt) for prompt in prompts]
@@ -58,16 +62,9 @@ class Canvas:
         ]
         self._tokens = torch.tensor(rows, device=self.device)  # [B, P + G]
         self.answer = self._tokens[:, self._start :]  # [B, G], a view
-        self.passes = PassLog(padding)
-        # Only these count a pass or draw random numbers,
-        # so that a row's result does not depend on its neighbours in the batch.
-        self._live = LiveRows(model, self.passes, *self._tokens.shape)
-        positions = torch.arange(self._tokens.shape[1], device=self.device)[None]
-        self._padding_mask: Tensor | None = None
-        if any(padding):
-            positions = positions - torch.tensor(padding, device=self.device)[:, None]
-            self._padding_mask = self._additive(positions >= 0)[:, None, None]
-        self._positions = model.network.encode_positions(positions.clamp(min=0))
+        self.passes = PassLog(padding, pass_limit)
+        self._feeder = Feeder(model, self._tokens, padding, self.passes)
+        self._live, self._shift = self._feeder.live, int(model.info.shifted)
 
     @property
     def full_passes(self) -> list[int]:
@@ -76,6 +73,24 @@ class Canvas:
     @property
     def cached_passes(self) -> list[int]:
         return self.passes.counts(PassKind.CACHED)
+
+    @property
+    def live(self) -> Tensor:
+        """[B, 1]: the rows that take part in passes."""
+        return self._live.flags
+
+    @property
+    def all_live(self) -> bool:
+        return len(self._live.rows) == len(self._seeds)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether a pass over the cache can be made."""
+        return self._feeder.is_stored
+
+    @property
+    def drops_positions(self) -> bool:
+        return self._feeder.kept is not None
 
     def report(self, extra: str, values: Tensor | Sequence[float] | float) -> None:
         """Give a declared extra its value: one for each row, or one for all."""
@@ -98,15 +113,40 @@ class Canvas:
         for start in range(0, self.gen_length, size):
             block = slice(start, start + size)
             if early_stop and start:
-                self._pad_complete_answers(start)
+                self.pad_complete_answers([start] * len(self._seeds))
             if self.has_masks(block):
                 yield block
 
+    def pad_complete_answers(self, decoded: Sequence[int]) -> None:
+        """Finish each row whose answer ends within its first `decoded` positions."""
+        info = self.model.info
+        for row, (ids, count) in enumerate(zip(self.answer.tolist(), decoded, strict=True)):
+            if info.tokenizer and self._stops:
+                length = info.tokenizer.answer(ids[:count], info.end_ids, self._stops).tokens
+            else:
+                length = answer_length(ids[:count], info.end_ids)
+            if length < count and self.mask_id not in ids[:count]:
+                self.answer[row, count:], self.finished[row] = info.eos_id, True
+
+    def keep_only(self, kept: Tensor) -> None:
+        """Hide all but the `kept` [B, G] from the next passes, which neither feed nor see them."""
+        self._feeder.keep_only(F.pad(kept, (self._start, 0), value=True))
+
     def full_pass(self, read: Columns, store: bool = False, guidance: float = 0.0) -> Tensor:
         """Logits [B, R, V] from the whole sequence. `store` also rewrites the whole cache."""
+        if guidance and store:
+            raise RunError("A pass under guidance cannot store the cache. Leave out one of them.")
         if guidance:
-            return self._guided_logits(read, guidance)
+            prompt = slice(0, self._start)
+            return self._feeder.guided_logits(self._predicting(read), prompt, guidance)
         return self.model.network.logits(self.full_hidden(read, store))
+
+    def partial_pass(self, read: slice, feed: slice | Tensor | None = None) -> Tensor:
+        """Logits [B, R, V] for the answer positions `read`, over the cache.
+
+        It feeds what predicts `read`, and `feed`: more answer positions, as a slice or [B, G].
+        """
+        return self.model.network.logits(self.partial_hidden(read, feed))
 
     def cached_pass(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
         """Logits from feeding only `feed` over the cache. `read` indexes the tokens fed.
@@ -118,28 +158,71 @@ class Canvas:
 
     def full_hidden(self, read: Columns, store: bool = False) -> Tensor:
         """Run `full_pass` as far as the hidden states [B, R, width] that the head reads."""
-        rows = self._predicting(read)
-        return self._live.run(self._tokens, self._positions, self._padding_mask, rows, cached=store)
+        return self._feeder.whole(self._predicting(read), store)
+
+    def partial_hidden(self, read: slice, feed: slice | Tensor | None = None) -> Tensor:
+        """Run `partial_pass` as far as the hidden states."""
+        read = self._bounded(read)
+        feed = read if feed is None else feed
+        if isinstance(feed, Tensor) or self.drops_positions:
+            return self.scattered_hidden(read, self.flags(feed), self.flags(read))[0]
+        feed, first = self._bounded(feed), read.start - self._shift
+        start, stop = min(feed.start, first), max(feed.stop, read.stop - self._shift)
+        among_fed = slice(first - start, read.stop - self._shift - start)
+        return self._feeder.part(slice(self._start + start, self._start + stop), among_fed)
+
+    def scattered_hidden(self, read: slice, feed: Tensor, needed: Tensor) -> tuple[Tensor, Tensor]:
+        """Feed each row's own positions `feed` [B, G], and what predicts its `needed` [B, G].
+
+        Returns the hidden states of `read`, and which of them [B, R] this pass computed.
+        """
+        predictors = F.pad(needed, (self._start - self._shift, self._shift))
+        fed = F.pad(feed, (self._start, 0)) | predictors
+        rows = slice(self._start - self._shift + read.start, self._start - self._shift + read.stop)
+        return self._feeder.scattered(fed, rows), fed[:, rows]
 
     def cached_hidden(self, feed: Columns, read: slice, mask: Tensor | None = None) -> Tensor:
         """Run `cached_pass` as far as the hidden states."""
-        slots = _offset(feed, self._start)
-        mask = self._padding_mask if mask is None else mask
-        tokens, positions = self._tokens[:, slots], self._positions[slots]
-        hidden = self._live.run(tokens, positions, mask, read, slots, cached=True)
-        return hidden.roll(1, 1) if self.model.info.shifted else hidden
+        fed = count_columns(feed, self.gen_length)
+        if (read.start or 0) > 0 and max(read.start + 1, read.stop or 0) > fed:
+            raise RunError(
+                f"cached_pass was to read {read.start}:{read.stop} of only {fed} tokens fed. Its "
+                "`read` counts from the first of them; partial_pass takes answer positions."
+            )
+        hidden = self._feeder.part(_offset(feed, self._start), read, mask)
+        return hidden.roll(1, 1) if self._shift else hidden
+
+    def shadow_hidden(self, read: slice, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Run `full_hidden`, and also predict each position of `read` as if it were masked.
+
+        The second states come from extra mask tokens, of which a row has those in `own` [B, R].
+        """
+        twins = slice(self._start + read.start, self._start + read.stop)
+        rows = slice(twins.start - self._shift, twins.stop - self._shift)
+        return self._feeder.shadowed(rows, twins, own)
+
+    def flags(self, positions: slice | Tensor) -> Tensor:
+        """Answer positions as [B, G] flags."""
+        if isinstance(positions, Tensor) and positions.dtype == torch.bool:
+            return positions.expand_as(self.answer)
+        flags = torch.zeros_like(self.answer, dtype=torch.bool)
+        flags[:, positions] = True
+        return flags
 
     def attention_mask(self, sees: Tensor) -> Tensor:
         """A mask for `cached_pass`: each token fed sees the prompt and its row of `sees` [T, G]."""
-        mask = F.pad(self._additive(sees), (self._start, 0))[None, None]
-        return mask if self._padding_mask is None else mask + self._padding_mask
+        mask = F.pad(self._feeder.additive(sees), (self._start, 0))[None, None]
+        return mask if self._feeder.key_mask is None else mask + self._feeder.key_mask
 
-    def predict(self, logits: Tensor, temperature: float = 0.0) -> Prediction:
+    def predict(
+        self, logits: Tensor, temperature: float = 0.0, uniforms: Tensor | None = None
+    ) -> Prediction:
         """Candidates, never the mask token, and their untempered probabilities."""
         probabilities = logits.softmax(-1, dtype=torch.float32)
         allowed = self.ban_mask(logits)
         if temperature:
-            tokens = draw(tempered(allowed, temperature), self.uniform(logits.shape[1]))[..., None]
+            uniforms = self.uniform(logits.shape[1]) if uniforms is None else uniforms
+            tokens = draw(tempered(allowed, temperature), uniforms)[..., None]
         else:
             tokens = allowed.max(-1, keepdim=True).indices  # quicker than argmax
         return Prediction(tokens.squeeze(-1), probabilities.gather(-1, tokens).squeeze(-1))
@@ -149,8 +232,8 @@ class Canvas:
 
     def commit(self, columns: Columns, chosen: Tensor, prediction: Prediction) -> None:
         """Write the candidates at the `chosen` [B, R] of `columns`."""
-        if self._observer:
-            self._observer(self, columns, chosen, prediction)
+        if self.observer:
+            self.observer(self, columns, chosen, prediction)
         self.write(columns, chosen, prediction.tokens)
 
     def write(self, columns: Columns, where: Tensor, tokens: Tensor | int) -> None:
@@ -167,37 +250,14 @@ class Canvas:
     def _generators(self) -> list[torch.Generator]:
         return [torch.Generator("cpu").manual_seed(seed) for seed in self._seeds]
 
-    def _additive(self, visible: Tensor) -> Tensor:
-        # Attention would otherwise convert a boolean mask again in every layer.
-        return torch.where(visible, 0.0, -torch.inf).to(self.model.dtype)
-
     def _predicting(self, columns: Columns) -> Columns:
-        return _offset(columns, self._start - self.model.info.shifted)
+        return _offset(columns, self._start - self._shift)
 
-    def _guided_logits(self, read: Columns, scale: float) -> Tensor:
-        """Classifier-free guidance: one call that also runs a copy whose prompt is masked."""
-        rows = self._predicting(read)
-        network, positions, mask = self.model.network, self._positions, self._padding_mask
-        blind = self._tokens.clone()
-        blind[:, : self._start] = self.mask_id
-        if mask is not None:
-            positions, mask = positions.twice(), torch.cat([mask, mask])
-        length = blind.shape[1]
-        shape = Pass(PassKind.FULL, length, length, count_columns(rows, length), writes_cache=False)
-        inputs = torch.cat([self._tokens, blind]), positions, None, ALL, mask, rows
-        hidden = self.passes.run(network, inputs, shape, self._live.rows, copies=2)
-        prompted, unprompted = network.logits(hidden).chunk(2)
-        return unprompted + (scale + 1) * (prompted - unprompted)
-
-    def _pad_complete_answers(self, decoded: int) -> None:
-        info = self.model.info
-        for row, ids in enumerate(self.answer[:, :decoded].tolist()):
-            if info.tokenizer and self._stops:
-                length = info.tokenizer.answer(ids, info.end_ids, self._stops).tokens
-            else:
-                length = answer_length(ids, info.end_ids)
-            if length < decoded:
-                self.answer[row, decoded:] = info.eos_id
+    def _bounded(self, positions: slice) -> slice:
+        start, stop, stride = positions.indices(self.gen_length)
+        if start >= stop or stride != 1:
+            raise RunError(f"{positions} is not a run of the {self.gen_length} answer positions.")
+        return slice(start, stop)
 
 
 def _offset(columns: Columns, by: int) -> Columns:

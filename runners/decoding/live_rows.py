@@ -24,9 +24,19 @@ class LiveRows:
         self._index: Tensor | None = None
         """The rows that are fed; None for all of them, in order."""
         self._cache: Tensor | None = None
+        self._flags: Tensor | None = None
 
     def keep(self, flags: Sequence[bool]) -> None:
-        self.rows = [row for row, live in enumerate(flags) if live]
+        if (rows := [row for row, live in enumerate(flags) if live]) != self.rows:
+            self.rows, self._flags = rows, None
+
+    @property
+    def flags(self) -> Tensor:
+        """[B, 1]: whether each row is live."""
+        if self._flags is None:
+            listed = [[row in self.rows] for row in range(self._batch)]
+            self._flags = torch.tensor(listed, device=self._model.device)
+        return self._flags
 
     def run(
         self,
@@ -36,8 +46,12 @@ class LiveRows:
         read: Columns,
         slots: Columns = ALL,
         cached: bool = False,
+        kind: PassKind = PassKind.FULL,
     ) -> Tensor:
-        """The network's hidden states, with zeros for the rows that sit out."""
+        """The network's hidden states, with zeros for the rows that sit out.
+
+        `slots` are where the keys and values go: the same for all rows, or [B, T].
+        """
         network = self._model.network
         if cached and self._cache is None:
             self._cache = network.new_cache(self._batch, self._length)
@@ -48,8 +62,10 @@ class LiveRows:
             tokens, positions = tokens[index], positions.of_rows(index)
             mask = mask if mask is None or len(mask) == 1 else mask[index]
             cache = None if cache is None else cache[:, :, : len(index)]
-        kind, fed = PassKind.FULL if slots is ALL else PassKind.CACHED, tokens.shape[1]
-        shape = Pass(kind, fed, self._length, count_columns(read, fed), writes_cache=cached)
+            slots = slots[index] if isinstance(slots, Tensor) and slots.ndim == 2 else slots
+        fed = tokens.shape[1]
+        attended = self._length if cached else fed
+        shape = Pass(kind, fed, attended, count_columns(read, fed), writes_cache=cached)
         inputs = tokens, positions, cache, slots, mask, read
         hidden: Tensor = self._log.run(network, inputs, shape, self.rows)
         if index is None:

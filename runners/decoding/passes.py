@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from torch import Tensor
+
+from runners.common.errors import RunError
 from runners.common.records import Pass, PassKind
 
 T = TypeVar("T")
@@ -11,10 +14,14 @@ T = TypeVar("T")
 class PassLog:
     """Runs and logs the passes of one batch."""
 
-    def __init__(self, padding: Sequence[int] = (0,)) -> None:
-        """Start a log. `padding` is how many slots before each row's prompt are not its own."""
-        self._padding = padding
+    def __init__(self, padding: Sequence[int] = (0,), limit: int | None = None) -> None:
+        """Start a log. `padding` is how many slots before each row's prompt are not its own.
+
+        A row that wants more than `limit` passes is taken to be looping for ever.
+        """
+        self._padding, self._limit = padding, limit
         self._calls: list[tuple[Pass, Sequence[int], int]] = []
+        self._amended: dict[int, dict[str, Any]] = {}
 
     def run(
         self,
@@ -25,23 +32,24 @@ class PassLog:
         copies: int = 1,
     ) -> T:
         """Call `network` for `rows`, each fed as so many `copies`. `shape` includes the padding."""
+        if self._limit and len(self._calls) >= self._limit:
+            self._check_limit(self._limit, rows)
         self._calls.append((shape, rows, copies))
         return network(*inputs)
 
+    def amend(self, **sizes: Tensor) -> None:
+        """Give each row its own sizes [B] in the last pass, where a batch evened them out."""
+        self._amended.setdefault(len(self._calls) - 1, {}).update(sizes)
+
     def of_row(self, row: int) -> list[Pass]:
         """The passes that one row took part in, as they would be were it decoded alone."""
-        pad = self._padding[row]
-        return [
-            Pass(
-                kind,
-                copies * (fed - pad * (kind is PassKind.FULL)),
-                seen - pad,
-                copies * read,
-                writes,
-            )
-            for (kind, fed, seen, read, writes), rows, copies in self._calls
-            if row in rows
-        ]
+        pad, passes = self._padding[row], []
+        for number, (shape, rows, copies) in enumerate(self._calls):
+            if row in rows:
+                kind, fed, attended, read, writes = self._own_shape(number, shape, row)
+                fed -= pad * (kind is PassKind.FULL)
+                passes.append(Pass(kind, copies * fed, attended - pad, copies * read, writes))
+        return passes
 
     def counts(self, kind: PassKind) -> list[int]:
         """Count each row's passes of one kind so far."""
@@ -50,3 +58,17 @@ class PassLog:
 
     def clear(self) -> None:
         self._calls.clear()
+        self._amended.clear()
+
+    def _own_shape(self, number: int, shape: Pass, row: int) -> Pass:
+        if not (sizes := self._amended.get(number)):
+            return shape
+        own: dict[str, Any] = {name: int(by_row[row]) for name, by_row in sizes.items()}
+        return shape._replace(**own)
+
+    def _check_limit(self, limit: int, rows: Sequence[int]) -> None:
+        if any(sum(row in earlier for _, earlier, _ in self._calls) >= limit for row in rows):
+            raise RunError(
+                f"The decode was stopped at its cap of {limit:,} passes. A sampler that masks "
+                "tokens again must, over time, commit more than it revokes."
+            )

@@ -71,6 +71,11 @@ class Model:
     dtype: torch.dtype
 
 
+def require_cache(model: ModelInfo, what: str) -> None:
+    if not model.has_cache:
+        raise InputError(f"{what} needs a key/value cache, which model '{model.name}' lacks.")
+
+
 def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) -> ModelInfo:
     checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.find(source, revision)
     source, config = checkpoint.source, checkpoint.read_json("config.json")

@@ -4,17 +4,26 @@ import sys
 
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas
+from runners.decoding.pieces import Cache, Order, Rule, cache, order, rule
+from runners.decoding.step import Step
 from runners.decoding.topologies import topology
 from runners.models.trained import Trained
-from runners.samplers import dflash, dream, fast_dllm, llada, ni, oracle, scan  # noqa: F401
+from runners.samplers import dflash, dream, fast_dllm, llada, ni, oracle, published, scan  # noqa: F401
 from runners.samplers.base import SAMPLERS, BlockSettings, Settings, sampler
 
 __all__ = [
     "SAMPLERS",
     "BlockSettings",
+    "Cache",
     "Canvas",
+    "Order",
+    "Rule",
     "Settings",
+    "Step",
     "Trained",
+    "cache",
+    "order",
+    "rule",
     "rules",
     "sampler",
     "topology",

@@ -1,7 +1,6 @@
 """What a sampler is: a class of settings, and a function that fills a canvas."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -14,17 +13,11 @@ from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from runners.common.registry import Registry, normalise
 from runners.common.stored_keys import is_ours, stored_form
 from runners.common.versions import sampler_version
+from runners.decoding.lengths import check_blocks, same_as_gen_length
+from runners.decoding.orders import Blocks
+from runners.decoding.pieces import Piece
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import identity, trained_parameters
-
-
-def same_as_gen_length(values: dict[str, Any]) -> Any:
-    return values["gen_length"]
-
-
-def blocks_of(size: int) -> Callable[[dict[str, Any]], int]:
-    """A default block size: `size`, or its largest divisor that divides gen_length."""
-    return lambda values: math.gcd(values["gen_length"], size)
 
 
 class Settings(Options):
@@ -37,6 +30,21 @@ class Settings(Options):
     """Such a sampler gets a `Continuation`, not a canvas."""
     list_parameters: ClassVar[frozenset[str]] = frozenset()
     """Parameters for which a flat list in a space is one value, not a list of choices."""
+    _passes_per_count: ClassVar[int] = 64  # a loop of its own may decode the answer many times
+
+    @classmethod
+    def pieces_for(cls, values: Mapping[str, Any]) -> Sequence[type[Piece]]:
+        """The pieces that these parameters choose, if the sampler is made of pieces."""
+        return ()
+
+    def unused_parameters(self) -> set[str]:
+        """Those that the others make void. A search leaves them out of a setting."""
+        return set()
+
+    def limit_on_passes(self) -> int:
+        """A cap far above what gen_length, steps or any other count could call for."""
+        counts = [value for value in dict(self).values() if type(value) is int]
+        return self._passes_per_count * max(*counts, 64)
 
     def check_model(self, model: ModelInfo) -> None:
         """Raise InputError if these settings cannot run on `model`."""
@@ -67,11 +75,12 @@ class BlockSettings(Settings):
 
     @model_validator(mode="after")
     def _blocks_tile_the_answer(self) -> Self:
-        if self.gen_length % self.block_size:
-            raise ValueError(
-                f"block_size {self.block_size} does not divide gen_length {self.gen_length}."
-            )
+        check_blocks(self.block_size, self.gen_length)
         return self
+
+
+def blocks_for(settings: BlockSettings) -> Blocks:
+    return Blocks(gen_length=settings.gen_length, block_size=settings.block_size)
 
 
 def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None:
@@ -92,16 +101,6 @@ def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None
     settings.check_model(model)
 
 
-def check_steps(steps: int, blocks: int) -> None:
-    if steps % blocks:
-        raise ValueError(f"steps {steps} cannot be shared equally among {blocks} blocks.")
-
-
-def require_cache(model: ModelInfo, what: str) -> None:
-    if not model.has_cache:
-        raise InputError(f"{what} needs a key/value cache, which model '{model.name}' lacks.")
-
-
 @dataclass(frozen=True)
 class Sampler:
     name: str
@@ -114,6 +113,11 @@ class Sampler:
     def version(self) -> str:
         """Hash the sampler's code anew, since a notebook may have redefined what it calls."""
         return sampler_version(self.decode, self.settings, self.declared_version)
+
+    def extras_for(self, values: Mapping[str, Any]) -> list[Extra]:
+        """Its own extras, and those of the pieces that these parameters choose."""
+        pieces = self.settings.pieces_for(values)
+        return [*self.extras, *(extra for piece in pieces for extra in piece.declared_extras)]
 
     @property
     def summary(self) -> str:

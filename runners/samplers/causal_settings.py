@@ -1,26 +1,19 @@
 """The settings that every sampler for a causal model has."""
 
 import json
-from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
-from pydantic_core import PydanticCustomError
 
 from runners.common.errors import InputError
 from runners.decoding.speculative import Sampling
+from runners.decoding.token_ids import read_ids
 from runners.models.model import ModelInfo
 from runners.samplers.base import Settings
 
 
 def _as_text(ids: Any) -> str:
-    """Write a list as JSON, since tables and Optuna hold only scalars."""
-    if isinstance(ids, str):
-        with suppress(ValueError):
-            ids = json.loads(ids)
-    if not isinstance(ids, list | tuple) or not all(type(i) is int and i >= 0 for i in ids):
-        raise PydanticCustomError("token_ids", "a list of token ids")
-    return json.dumps(sorted(set(ids)))
+    return json.dumps(sorted(set(read_ids(ids))))
 
 
 class CausalSettings(Settings):

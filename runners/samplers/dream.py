@@ -8,7 +8,8 @@ from torch import Tensor
 
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
-from runners.samplers.base import Settings, same_as_gen_length, sampler
+from runners.decoding.lengths import same_as_gen_length
+from runners.samplers.base import Settings, sampler
 
 
 class DreamSettings(Settings):
@@ -22,6 +23,9 @@ class DreamSettings(Settings):
     """Keep the most likely tokens that reach this mass."""
     top_k: NonNegativeInt = 0
     """Keep this many of the most likely tokens; 0 keeps all."""
+
+    def unused_parameters(self) -> set[str]:
+        return {"alg_temp"} if self.alg == "origin" and self.alg_temp else set()
 
 
 @sampler("dream", DreamSettings)

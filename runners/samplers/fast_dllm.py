@@ -3,15 +3,21 @@
 from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SkipValidation, model_validator
 from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.common.options import Fraction
 from runners.decoding import rules
-from runners.decoding.canvas import Canvas, Prediction
-from runners.models.model import ModelInfo
-from runners.samplers.base import BlockSettings, blocks_of, check_steps, require_cache, sampler
+from runners.decoding.caches import AS_PUBLISHED
+from runners.decoding.canvas import Canvas
+from runners.decoding.lengths import blocks_of, check_steps
+from runners.decoding.orders import Blocks
+from runners.decoding.pieces import Rule
+from runners.decoding.step import Step
+from runners.decoding.unmask import unmask
+from runners.models.model import ModelInfo, require_cache
+from runners.samplers.base import BlockSettings, sampler
 
 
 def _default_threshold(values: dict[str, Any]) -> float | None:
@@ -50,6 +56,14 @@ class FastDllmSettings(BlockSettings):
             check_steps(self.steps, self.blocks)
         return self
 
+    def unused_parameters(self) -> set[str]:
+        unused = {"schedule": {"factor", "threshold"}, "factor": {"threshold"}}.get(
+            self.rule, set()
+        )
+        if self.cache != "none" and self.rule in ("factor", "threshold"):
+            unused.add("steps")  # with no cache, it sets the budget on Dream
+        return {name for name in unused if getattr(self, name) is not None}
+
     def check_model(self, model: ModelInfo) -> None:
         if self.cache != "none":
             require_cache(model, f"fast_dllm with cache: {self.cache}")
@@ -61,56 +75,49 @@ class FastDllmSettings(BlockSettings):
             raise InputError(f"steps {self.steps} does not divide gen_length {self.gen_length}.")
 
 
+class _FastDllmRule(Rule):
+    settings: SkipValidation[FastDllmSettings]
+
+    def apply(self, step: Step) -> None:
+        step.canvas.commit(
+            step.columns, self.choose(step), step.prediction
+        )  # it chooses only masks
+
+    def choose(self, step: Step) -> Tensor:
+        if not step.canvas.model.info.shifted:
+            return self._among(step, step.masked)
+        if self.settings.cache == "none":
+            return self._among(step, self._within_budget(step))
+        if step.index == 0:  # no cached pass can predict the block's first position
+            places = torch.arange(self.settings.block_size, device=step.canvas.device)
+            return step.masked & (places == 0)
+        return self._among(step, step.masked)
+
+    def _within_budget(self, step: Step) -> Tensor:
+        """On Dream with no cache there are no blocks: any position may commit, within a budget."""
+        settings = self.settings
+        per_step = settings.gen_length // settings.steps if settings.steps else settings.block_size
+        budget = (step.index + 1) * per_step - (~step.masked).sum(-1, keepdim=True)
+        return rules.top(step.confidence, step.masked, budget)
+
+    def _among(self, step: Step, masked: Tensor) -> Tensor:
+        settings, confidence = self.settings, step.confidence
+        if settings.alg == "entropy":
+            scores = rules.negative_entropy(step.logits)
+            return rules.on_schedule(scores, masked, settings.steps_per_block, step.index)
+        if settings.factor:
+            return rules.within_factor(confidence, masked, settings.factor)
+        if settings.threshold is not None:
+            return rules.above_threshold(confidence, masked, settings.threshold)
+        count = rules.quota(settings.block_size, settings.steps_per_block, step.index)
+        return rules.top(confidence, masked, count)
+
+
 @sampler("fast_dllm", FastDllmSettings)
 def decode(canvas: Canvas, settings: FastDllmSettings) -> None:
     """Fast-dLLM: each pass commits every token that is confident enough, block by block."""
-    shifted, cached = canvas.model.info.shifted, settings.cache != "none"
-    if shifted and not cached:
-        _decode_without_blocks(canvas, settings)
-        return
-    size = settings.block_size
-    for block in canvas.blocks(size, settings.early_stop):
-        window = block if settings.cache == "dual" else slice(block.start, settings.gen_length)
-        step = 0
-        while step == 0 or canvas.has_masks(block):
-            if cached and step:
-                logits = canvas.cached_pass(window, read=slice(0, size))
-            else:
-                logits = canvas.full_pass(block, store=cached)
-            prediction = canvas.predict(logits, settings.temperature)
-            masked = canvas.masked(block)
-            if shifted and step == 0:
-                # No cached pass can predict the block's first position, so the refresh must.
-                chosen = masked & (torch.arange(size, device=canvas.device) == 0)
-            else:
-                chosen = _choose(settings, logits, prediction, masked, step)
-            canvas.commit(block, chosen, prediction)
-            step += 1
-
-
-def _decode_without_blocks(canvas: Canvas, settings: FastDllmSettings) -> None:
-    """Fast-dLLM on Dream with no cache: any position may commit, within a growing budget."""
-    answer = slice(0, settings.gen_length)
-    per_step = settings.gen_length // settings.steps if settings.steps else settings.block_size
-    step = 0
-    while canvas.has_masks(answer):
-        logits = canvas.full_pass(answer)
-        prediction = canvas.predict(logits, settings.temperature)
-        masked = canvas.masked(answer)
-        budget = (step + 1) * per_step - (~masked).sum(-1, keepdim=True)
-        allowed = rules.top(prediction.confidence, masked, budget)
-        canvas.commit(answer, _choose(settings, logits, prediction, allowed, step), prediction)
-        step += 1
-
-
-def _choose(
-    settings: FastDllmSettings, logits: Tensor, prediction: Prediction, masked: Tensor, step: int
-) -> Tensor:
-    confidence, steps = prediction.confidence, settings.steps_per_block
-    if settings.alg == "entropy":
-        return rules.on_schedule(rules.negative_entropy(logits), masked, steps, step)
-    if settings.factor:
-        return rules.within_factor(confidence, masked, settings.factor)
-    if settings.threshold is not None:
-        return rules.above_threshold(confidence, masked, settings.threshold)
-    return rules.top(confidence, masked, rules.quota(settings.block_size, steps, step))
+    length = settings.gen_length
+    has_blocks = settings.cache != "none" or not canvas.model.info.shifted
+    order = Blocks(gen_length=length, block_size=settings.block_size if has_blocks else length)
+    cache, rule = AS_PUBLISHED[settings.cache](gen_length=length), _FastDllmRule(settings=settings)
+    unmask(canvas, order, cache, rule, settings.temperature, settings.early_stop)

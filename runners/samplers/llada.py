@@ -3,12 +3,18 @@
 from typing import Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, SkipValidation, model_validator
 from torch import Tensor
 
 from runners.decoding import rules
+from runners.decoding.caches import NoCache
 from runners.decoding.canvas import Canvas, Prediction
-from runners.samplers.base import BlockSettings, check_steps, same_as_gen_length, sampler
+from runners.decoding.commits.plain import Quota
+from runners.decoding.lengths import check_steps, same_as_gen_length
+from runners.decoding.pieces import Cache
+from runners.decoding.step import Step
+from runners.decoding.unmask import unmask
+from runners.samplers.base import BlockSettings, blocks_for, sampler
 
 
 class LladaSettings(BlockSettings):
@@ -31,18 +37,30 @@ class LladaSettings(BlockSettings):
         return self
 
 
+class _LladaRule(Quota):
+    settings: SkipValidation[LladaSettings]
+
+    def goes_on(self, step: Step) -> bool:
+        """A block takes all its passes, so only its first has to wait for the device."""
+        return (
+            step.index < self.steps // self.settings.blocks if step.index else super().goes_on(step)
+        )
+
+    def run_pass(self, step: Step, cache: Cache) -> None:
+        step.logits = step.canvas.full_pass(step.columns, guidance=self.settings.cfg_scale)
+
+    def apply(self, step: Step) -> None:
+        prediction = _predict(step.canvas, step.logits, self.settings)
+        scores = step.uniform() if self.settings.remasking == "random" else prediction.confidence
+        chosen = rules.top(scores, step.masked, self.quota(step, step.window.size))
+        step.canvas.commit(step.columns, chosen, prediction)
+
+
 @sampler("llada", LladaSettings)
 def decode(canvas: Canvas, settings: LladaSettings) -> None:
     """LLaDA's sampler: each pass commits a fixed number of the most confident tokens."""
-    steps = settings.steps // settings.blocks
-    for block in canvas.blocks(settings.block_size, settings.early_stop):
-        for step in range(steps):
-            logits = canvas.full_pass(block, guidance=settings.cfg_scale)
-            prediction = _predict(canvas, logits, settings)
-            at_random = settings.remasking == "random"
-            scores = canvas.uniform(settings.block_size) if at_random else prediction.confidence
-            count = rules.quota(settings.block_size, steps, step)
-            canvas.commit(block, rules.top(scores, canvas.masked(block), count), prediction)
+    rule = _LladaRule(gen_length=settings.gen_length, steps=settings.steps, settings=settings)
+    unmask(canvas, blocks_for(settings), NoCache(), rule, settings.temperature, settings.early_stop)
 
 
 def _predict(canvas: Canvas, logits: Tensor, settings: LladaSettings) -> Prediction:

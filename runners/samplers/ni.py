@@ -1,33 +1,22 @@
-"""NI Sampling: a trained indicator commits tokens that a confidence threshold would hold back.
+"""NI Sampling, as its authors' code has it."""
 
-Shapes: B rows, R positions read, which start at the current block.
-"""
-
-import copy
-from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-import torch
-from pydantic import Field, PositiveInt, PrivateAttr, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
-from runners.common.errors import InputError
 from runners.common.options import Fraction
-from runners.decoding import rules
-from runners.decoding.canvas import Canvas, Prediction
-from runners.models.indicator import matching
-from runners.models.indicator.files import BUILTIN_INDICATOR, IndicatorFile, read_indicator
-from runners.models.indicator.network import Indicator
-from runners.models.model import Model, ModelInfo
+from runners.decoding.caches import AS_PUBLISHED
+from runners.decoding.canvas import Canvas
+from runners.decoding.commits.ni import Ni
+from runners.decoding.lengths import blocks_of, check_steps, same_as_gen_length
+from runners.decoding.step import Step
+from runners.decoding.unmask import unmask
+from runners.models.indicator.files import BUILTIN_INDICATOR
+from runners.models.model import Model, ModelInfo, require_cache
 from runners.models.trained import BUILTIN, Trained
-from runners.samplers.base import (
-    BlockSettings,
-    blocks_of,
-    check_steps,
-    require_cache,
-    same_as_gen_length,
-    sampler,
-)
+from runners.samplers.base import BlockSettings, blocks_for, sampler
 
 
 class BaseRuleSettings(BlockSettings):
@@ -58,144 +47,44 @@ class NiSettings(BaseRuleSettings):
     early_stop: bool = False
     """Skip the blocks that are already full, and those after the one that completes the answer."""
 
-    # On the model's device. It is freed with these settings, and adds to no other's peak memory.
-    _network: Indicator | None = PrivateAttr(None)
-
-    @property
-    def network(self) -> Indicator:
-        assert self._network is not None, "prepare() loads it"
-        return self._network
+    @cached_property
+    def _rule(self) -> "_PublishedNi":
+        return _PublishedNi(**self.model_dump(include=set(_PublishedNi.model_fields)))
 
     def check_model(self, model: ModelInfo) -> None:
         if self.cache != "none":
             require_cache(model, f"ni with cache: {self.cache}")
-        if self.indicator_threshold is not None:
-            stored = read_indicator(self.file("indicator"))
-            weights = matching.fingerprint_on_disk(model) if stored.origin else None
-            self._check_fit(
-                stored, model, weights, matching.hidden_size(model) if model.family else 0
-            )
+        self._rule.check_model(model)
 
     def prepare(self, model: Model) -> None:
-        if self.indicator_threshold is None:
-            return
-        stored, embedding = read_indicator(self.file("indicator")), matching.input_embedding(model)
-        self._check_fit(stored, model.info, matching.fingerprint(model), embedding.shape[1])
-        if model.device.type == "cpu":
-            self._network = stored.network
-        elif not self._network or self._network.logits_proj.weight.device != embedding.device:
-            self._network = copy.deepcopy(stored.network).to(model.device)
+        self._rule.prepare(model)
 
-    def _check_fit(
-        self, stored: IndicatorFile, model: ModelInfo, weights: list[float] | None, embedding: int
-    ) -> None:
-        """Refuse an indicator that was trained for another model.
 
-        Until the model is loaded, `weights` may be None and the `embedding` size 0.
-        """
-        sizes, origin = stored.network.sizes, stored.origin
-        if sizes.hidden != (hidden := matching.hidden_size(model)):
-            reason = f"it reads hidden states of size {sizes.hidden}, not {hidden}"
-        elif embedding not in (0, sizes.embedding):
-            reason = f"it reads embeddings of size {sizes.embedding}, not {embedding}"
-        elif (read := max(sizes.probabilities, sizes.tokens)) > model.shape.vocabulary:
-            reason = f"it reads the likeliest {read} tokens, of only {model.shape.vocabulary}"
-        elif origin and weights and not matching.same_weights(origin.fingerprint, weights):
-            reason = "their weights differ"
-        else:
-            return
-        theirs = f"model '{origin.model}'" if origin else "another model"
-        raise InputError(
-            f"Indicator '{self.indicator}' was made for {theirs}, not for '{model.name}': {reason}."
-            " Set indicator to this model's own, which `search train indicator` makes."
-        )
+class _PublishedNi(Ni):
+    cache: str
+    early_stop: bool
+
+    def goes_on(self, step: Step) -> bool:
+        if step.index or self.early_stop:
+            return super().goes_on(step)
+        # A block that the indicator has already filled still gets a pass.
+        return step.canvas.keep_live([True] * len(step.canvas.answer))
+
+    def base_choice(self, step: Step, confidence: Tensor) -> Tensor:
+        chosen = super().base_choice(step, confidence)
+        if self.cache != "none" and step.index == 0 and step.canvas.model.info.shifted:
+            chosen[:, 0] = True  # no cached pass can predict a block's first position
+        return chosen
 
 
 @sampler("ni", NiSettings)
 def decode(canvas: Canvas, settings: NiSettings) -> None:
     """NI Sampling: each pass also commits every token that a trained indicator finds safe."""
-    for commit in commits(canvas, settings):
-        canvas.commit(*commit)
+    cache = AS_PUBLISHED[settings.cache](gen_length=settings.gen_length)
+    order, rule = blocks_for(settings), settings._rule.model_copy()
+    unmask(canvas, order, cache, rule, settings.temperature, settings.early_stop)
 
 
 def without_indicator(settings: BaseRuleSettings) -> NiSettings:
     shared: dict[str, Any] = settings.model_dump(include=set(BaseRuleSettings.model_fields))
     return NiSettings(**shared, indicator_threshold=None)
-
-
-def commits(canvas: Canvas, settings: NiSettings) -> Iterator[tuple[slice, Tensor, Prediction]]:
-    """What each pass would commit. The caller writes it before asking for the next."""
-    size, bar, cached = settings.block_size, settings.indicator_threshold, settings.cache != "none"
-    for block, busy in _blocks(canvas, settings):
-        rest = slice(block.start, settings.gen_length)
-        fed = block if settings.cache == "dual" else rest
-        masks, step = canvas.masked(block).sum(-1, keepdim=True), 0
-        while step == 0 or canvas.keep_live(busy := canvas.masked(block).any(1)):
-            read = block if bar is None else fed if step else rest
-            if cached and step:
-                hidden = canvas.cached_hidden(fed, slice(0, read.stop - read.start))
-            else:
-                hidden = canvas.full_hidden(read, store=cached)
-            logits = canvas.model.network.logits(hidden)
-            prediction = canvas.predict(logits, settings.temperature)
-            masked = canvas.masked(read) & busy[:, None]
-            chosen = torch.zeros_like(masked)
-            chosen[:, :size] = _base_rule(settings, prediction, masked[:, :size], masks, step)
-            if cached and step == 0 and canvas.model.info.shifted:
-                chosen[:, 0] = masked[:, 0]  # no cached pass can predict a block's first position
-            if bar is not None:
-                safe = masked & (
-                    _scores(canvas, settings.network, hidden, logits, prediction) > bar
-                )
-                chosen |= safe
-                if settings.temperature:
-                    prediction = _likeliest_at(safe, canvas.predict(logits), prediction)
-            yield read, chosen, prediction
-            step += 1
-
-
-def _blocks(canvas: Canvas, settings: NiSettings) -> Iterator[tuple[slice, Tensor]]:
-    """Each block, with the rows [B] that take part in its first pass."""
-    if settings.early_stop:
-        for block in canvas.blocks(settings.block_size, early_stop=True):
-            yield block, canvas.masked(block).any(1)
-        return
-    # As published, a block that the indicator has already filled still gets a pass.
-    rows = len(canvas.answer)
-    for start in range(0, settings.gen_length, settings.block_size):
-        canvas.keep_live([True] * rows)
-        everyone = torch.ones(rows, dtype=torch.bool, device=canvas.device)
-        yield slice(start, start + settings.block_size), everyone
-
-
-def _base_rule(
-    settings: NiSettings, prediction: Prediction, masked: Tensor, masks: Tensor, step: int
-) -> Tensor:
-    """Choose by the base sampler's rule. A quota shares out the block's `masks` [B, 1]."""
-    confidence, steps = (
-        prediction.confidence[:, : masked.shape[1]],
-        settings.steps // settings.blocks,
-    )
-    quota = 1 if steps >= settings.block_size else rules.quota(masks, steps, step)
-    chosen = rules.top(confidence, masked, quota)
-    if settings.threshold is None:
-        return chosen
-    return chosen | (masked & (confidence >= settings.threshold))
-
-
-def _scores(
-    canvas: Canvas, indicator: Indicator, hidden: Tensor, logits: Tensor, prediction: Prediction
-) -> Tensor:
-    embedding = matching.input_embedding(canvas.model)
-    return indicator.score(indicator.features(embedding, hidden, logits, prediction.tokens))
-
-
-def _likeliest_at(where: Tensor, likeliest: Prediction, sampled: Prediction) -> Prediction:
-    """The likeliest token at the chosen positions.
-
-    As published, the indicator judges the sampled token but commits the likeliest.
-    """
-    return Prediction(
-        torch.where(where, likeliest.tokens, sampled.tokens),
-        torch.where(where, likeliest.confidence, sampled.confidence),
-    )

@@ -6,7 +6,8 @@ from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.trajectory import OrderRecorder, Trajectories
 from runners.samplers.base import sampler
-from runners.samplers.ni import BaseRuleSettings, commits, without_indicator
+from runners.samplers.ni import BaseRuleSettings, without_indicator
+from runners.samplers.ni import decode as decode_by_ni
 
 
 class OracleSettings(BaseRuleSettings):
@@ -31,10 +32,10 @@ def decode(canvas: Canvas, settings: OracleSettings) -> None:
 
 def _reference_run(canvas: Canvas, settings: OracleSettings) -> Trajectories:
     """Decode once for the answer and its order, then mask the canvas and forget the passes."""
-    recorder = OrderRecorder()
-    for columns, chosen, prediction in commits(canvas, without_indicator(settings)):
-        recorder(canvas, columns, chosen, prediction)
-        canvas.write(columns, chosen, prediction.tokens)
+    observer, recorder = canvas.observer, OrderRecorder()
+    canvas.observer = recorder
+    decode_by_ni(canvas, without_indicator(settings))
+    canvas.observer = observer
     reference = Trajectories(canvas.answer.clone(), recorder.order)
     canvas.answer.fill_(canvas.mask_id)
     canvas.passes.clear()

@@ -18,11 +18,12 @@ from runners.common.options import Fraction
 from runners.common.stored_keys import stored_form
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
+from runners.decoding.lengths import blocks_of
 from runners.decoding.scan_plan import Level, plan
 from runners.decoding.topologies import TOPOLOGIES
 from runners.models.layers import ALL
-from runners.models.model import ModelInfo
-from runners.samplers.base import BlockSettings, blocks_of, require_cache, sampler
+from runners.models.model import ModelInfo, require_cache
+from runners.samplers.base import BlockSettings, sampler
 
 
 class ScanSettings(BlockSettings):

@@ -64,7 +64,7 @@ class Worker:
             compile_layers(self._model.network)
         self._scratch = ExitStack()
         self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
-        self._warm_samplers: set[str] = set()
+        self._warm_methods: set[tuple[object, ...]] = set()
         self._warm_up_passes()
 
     def close(self) -> None:
@@ -89,7 +89,8 @@ class Worker:
 
     def _decode(self, chunk: Chunk) -> list[Generation]:
         sampler = SAMPLERS.find(chunk.sampler)
-        sources = {name: chunk.settings[name] for name in trained_parameters(sampler.settings)}
+        trained = trained_parameters(sampler.settings)
+        sources = {name: value for name, value in chunk.settings.items() if name in trained}
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
         settings = sampler.settings.combine(chunk.settings | local)
         model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
@@ -105,9 +106,10 @@ class Worker:
             # A new kind of shape was compiled while the clock ran, so that timing is void.
             return done if compiled_graphs() == graphs else run(start)
 
-        if sampler.name not in self._warm_samplers:
+        method = (sampler.name, *sampler.settings.pieces_for(chunk.settings))
+        if method not in self._warm_methods:
             run(0)
-            self._warm_samplers.add(sampler.name)
+            self._warm_methods.add(method)
         with torch.inference_mode():
             settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []

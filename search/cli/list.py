@@ -17,6 +17,7 @@ def command(
     """List the samplers and their parameters, the tasks, the metrics and the shipped spaces."""
     from runners.common.plugins import Plugin
     from runners.samplers import SAMPLERS
+    from runners.samplers.unmask import REGISTRIES
     from runners.tasks import TASKS
     from search.space.layers import shipped_spaces
     from search.stats.metrics import METRICS
@@ -26,13 +27,17 @@ def command(
     lines = ["SAMPLERS"]
     for name, sampler in SAMPLERS.items():
         lines += ["", f"{name}: {sampler.summary}", *_describe(sampler.settings)]
+    lines += ["", "PIECES OF UNMASK"]
+    for kind, registry in REGISTRIES.items():
+        for name, piece in registry.items():
+            lines += ["", f"{kind} {name}: {_summary(piece)}", *_describe(piece, "gen_length")]
     lines += ["", "TASKS"]
     for name, task in TASKS.items():
-        summary = inspect.cleandoc(task.__doc__ or "").split("\n")[0]
-        lines += ["", f"{name}: {summary}", *_describe(task)]
+        lines += ["", f"{name}: {_summary(task)}", *_describe(task)]
     declared = [
         *(s.extras for s in SAMPLERS.values()),
         *(t.declared_extras for t in TASKS.values()),
+        *(p.declared_extras for registry in REGISTRIES.values() for p in registry.values()),
     ]
     extras = dict.fromkeys(extra.column for own in declared for extra in own)
     lines += ["", "METRICS", "", ", ".join([*METRICS, "pass@k", *extras]), "", "SPACES", ""]
@@ -41,8 +46,14 @@ def command(
     show("\n".join(lines))
 
 
-def _describe(options: type[Options]) -> Iterator[str]:
+def _summary(options: type[Options]) -> str:
+    return inspect.cleandoc(options.__doc__ or "").split("\n")[0]
+
+
+def _describe(options: type[Options], hidden: str = "") -> Iterator[str]:
     for name, field in options.model_fields.items():
+        if name == hidden:
+            continue
         stated = not (field.is_required() or field.default_factory or field.default is None)
         default = str(field.default).lower() if isinstance(field.default, bool) else field.default
         heading = f"{name} = {default}" if stated else name

@@ -40,6 +40,16 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
         objectives=space["objectives"],
         metrics=launch.metrics,
         searched=launch.description["searched"],
+        unused={
+            s.label if s.number is None else s.number: ignored
+            for section, own in (("samplers", snapshot.trials), ("baselines", snapshot.baselines))
+            for s in own
+            if (
+                ignored := space[section].get(s.label, {}).keys()
+                - s.parameters.keys()
+                - {"sampler"}
+            )
+        },
         parameters=list(dict.fromkeys(name for s in subjects for name in s.parameters)),
         trials=trials_table(snapshot),
         results=results,

@@ -39,8 +39,9 @@ class Distributions:
 
     def add_running_trial(self, study: Study, point: Point, attributes: dict[str, Any]) -> None:
         label = point.label
-        distributions = {self.name(label, name): d for name, d in self.of(label).items()}
-        params = {self.name(label, name): point.parameters[name] for name in self.of(label)}
+        values = point.among(self.of(label))
+        distributions = {self.name(label, name): self.of(label)[name] for name in values}
+        params = {self.name(label, name): value for name, value in values.items()}
         if self.is_conditional:
             distributions[LABEL], params[LABEL] = self.labels, label
         study.add_trial(

@@ -1,6 +1,6 @@
 """The configurations that a search may try. It knows nothing of samplers, so replay shares it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,9 +17,13 @@ class Point:
     label: str
     sampler: str
     parameters: dict[str, Any]
-    """Every parameter, defaults included."""
+    """Every parameter, defaults included, but for those that the others make void."""
     config: str
     """Where its decodes are stored. Points that provably decode alike share one."""
+
+    def among(self, names: Iterable[str]) -> dict[str, Any]:
+        """The values of those of `names` that count at this point."""
+        return {name: self.parameters[name] for name in names if name in self.parameters}
 
     @cached_property
     def key(self) -> str:

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,11 @@ from pydantic import FiniteFloat, PositiveFloat
 from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.options import Options
+from runners.common.records import Extra
+from runners.decoding.pieces import Piece
 from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS, Sampler, Settings
+from runners.samplers.unmask import REGISTRIES, PieceSettings
 from search.space.axes import Choices, Dimension, Range
 from search.space.document import Item
 from search.space.domain import Domain, Point
@@ -43,45 +46,83 @@ class Entry:
     fixed: Mapping[str, Any]
     axes: Mapping[str, Dimension]
     item: Item
+    stored: Collection[str] = frozenset()
+    """The configurations that the run's folder holds decodes of."""
 
     @cached_property
     def version(self) -> str:
         return self.sampler.version
 
+    @cached_property
+    def branches(self) -> list["Entry"]:
+        """One entry for each choice of pieces, with only the axes that those pieces have."""
+        settings = self.sampler.settings
+        if not settings.pieces_for(self.fixed) or "rule" not in settings.model_fields:
+            return [self]
+        choosing = {name: axis.values for name, axis in self.axes.items() if name in REGISTRIES}
+        branches = []
+        for chosen in itertools.product(*choosing.values()):
+            fixed = {**self.fixed, **dict(zip(choosing, chosen, strict=True))}
+            used = {name for piece in settings.pieces_for(fixed) for name in piece.parameters()}
+            used |= set(PieceSettings.model_fields)
+            axes = {name: axis for name, axis in self.axes.items() if name in used}
+            branches.append(replace(self, fixed=fixed, axes=axes))
+        return branches
+
+    @property
+    def pieces(self) -> list[type[Piece]]:
+        return [
+            p for branch in self.branches for p in self.sampler.settings.pieces_for(branch.fixed)
+        ]
+
+    @property
+    def extras(self) -> list[list[Extra]]:
+        """What each of its branches reports."""
+        return [self.sampler.extras_for(branch.fixed) for branch in self.branches]
+
     @property
     def size(self) -> float:
-        return math.prod(float(axis.size) for axis in self.axes.values())
-
-    def choices(self, name: str) -> Sequence[Any]:
-        """The values that a parameter takes, if it is not a range."""
-        if name in self.axes:
-            return self.axes[name].values
-        return [self.fixed.get(name, self.sampler.settings.model_fields[name].default)]
+        return sum(math.prod(float(a.size) for a in own.axes.values()) for own in self.branches)
 
     def point(self, values: Mapping[str, Any], check: Check | None = None) -> Point:
-        settings = self.sampler.settings.combine({**self.fixed, **values})
+        """Build the point that these values of its axes give, less the parameters it ignores."""
+        given = {**self.fixed, **values}
+        settings = self.sampler.settings.combine(given)
         if check:
             check(settings)
+        config, unused = self._config(settings, check), settings.unused_parameters()
+        # Format 1 keyed a decode by its void parameters too. Such rows stay in use.
+        if unused and config in self.stored and not settings.pieces_for(given):
+            unused = set()
+        elif unused & given.keys():
+            settings = settings.combine({n: v for n, v in given.items() if n not in unused})
+            config = self._config(settings, check)
+        parameters = settings.model_dump(mode="json", exclude=unused)
+        return Point(self.label, self.sampler.name, parameters, config)
+
+    def _config(self, settings: Settings, check: Check | None) -> str:
         trained = trained_parameters(type(settings)).items()
         # Without a model to check against, points are only counted, and nothing is downloaded.
-        by_name = not check and any(kind.is_name(getattr(settings, n)) for n, kind in trained)
+        by_name = not check and any(kind.is_name(getattr(settings, n) or "") for n, kind in trained)
         content = settings.model_dump(mode="json") if by_name else settings.canonical()
-        config = digest([self.sampler.name, self.version, content])
-        return Point(self.label, self.sampler.name, settings.model_dump(mode="json"), config)
+        return digest([self.sampler.name, self.version, content])
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
         """List the combinations as written, or a fixed sample if there are far over `wanted`."""
-        if self.size <= max(_ALWAYS_LISTED, min(2 * wanted, MAX_LISTED)):
-            rows: Any = itertools.product(*(axis.values for axis in self.axes.values()))
-        else:
-            count = max(_SAMPLED, 2 * wanted)
-            shares = np.random.default_rng(0).random((count, len(self.axes))).tolist()
-            axes = self.axes.values()
-            rows = dict.fromkeys(
-                tuple(axis.at(share) for axis, share in zip(axes, row, strict=True))
-                for row in shares
-            )
-        return (dict(zip(self.axes, row, strict=True)) for row in rows)
+        is_small = self.size <= max(_ALWAYS_LISTED, min(2 * wanted, MAX_LISTED))
+        count = math.ceil(max(_SAMPLED, 2 * wanted) / len(self.branches))
+        for branch in self.branches:
+            axes = branch.axes.values()
+            if is_small or branch.size <= count:
+                rows: Any = itertools.product(*(axis.values for axis in axes))
+            else:
+                shares = np.random.default_rng(0).random((count, len(axes))).tolist()
+                rows = dict.fromkeys(
+                    tuple(axis.at(share) for axis, share in zip(axes, row, strict=True))
+                    for row in shares
+                )
+            chosen = {name: value for name, value in branch.fixed.items() if name in self.axes}
+            yield from (chosen | dict(zip(branch.axes, row, strict=True)) for row in rows)
 
     def describe(self) -> dict[str, Any]:
         axes = {name: axis.describe() for name, axis in self.axes.items()}
@@ -168,13 +209,14 @@ def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = No
 
     Combinations that cannot run are left out and counted; an entry with none is an error.
     """
-    points: list[Point] = []
+    points: dict[str, Point] = {}
     left_out: Counter[str] = Counter()
     for entry in entries:
         before, reason = len(points), ""
         for values in entry.combinations(wanted):
             try:
-                points.append(entry.point(values, check))
+                point = entry.point(values, check)
+                points.setdefault(point.key, point)
             except InputError as error:
                 reason = str(error)
                 left_out[reason] += 1
@@ -184,11 +226,14 @@ def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = No
 
     def locate(label: str, values: Mapping[str, Any]) -> Point | None:
         entry = by_label.get(label)
-        if entry is None or any(values.get(n) not in axis for n, axis in entry.axes.items()):
+        if entry is None:
             return None
         try:
-            return entry.point({name: values[name] for name in entry.axes}, check)
+            point = entry.point({n: values[n] for n in entry.axes if n in values}, check)
         except InputError:
             return None
+        used = entry.axes.keys() & point.parameters.keys()
+        return point if all(n in values and values[n] in entry.axes[n] for n in used) else None
 
-    return Domain({entry.label: entry.axes for entry in entries}, points, left_out, locate)
+    axes = {entry.label: entry.axes for entry in entries}
+    return Domain(axes, list(points.values()), left_out, locate)

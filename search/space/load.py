@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -235,7 +236,7 @@ def _read_entries(item: Item, task: Task) -> list[Entry]:
 def _declared_extras(entries: Sequence[Entry], task: Task) -> list[Extra]:
     extras = {extra.column: extra for extra in task.declared_extras}
     for entry in entries:
-        for extra in entry.sampler.extras:
+        for extra in chain.from_iterable(entry.extras):
             if extra in task.declared_extras or extras.setdefault(extra.column, extra) != extra:
                 raise entry.item.error(f"The extra '{extra.name}' has two meanings. Rename one.")
     return list(extras.values())
@@ -247,7 +248,7 @@ def _check_reported_by_all(
     for extra in extras:
         if extra.column == metric.name and extra not in task.declared_extras:
             for entry in samplers:
-                if extra not in entry.sampler.extras:
+                if not all(extra in reported for reported in entry.extras):
                     raise InputError(f"'{entry.label}' does not report {metric.name}.")
 
 

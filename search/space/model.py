@@ -25,6 +25,8 @@ class EarlierRun:
     setup: Mapping[str, Any] = field(default_factory=dict)
     revision: str | None = None
     """The `model.revision` that its latest launch asked for."""
+    configs: frozenset[str] = frozenset()
+    """The configurations that it has decodes of."""
 
 
 def open_model(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sections, ModelInfo]:

@@ -14,9 +14,10 @@ from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.records import SPECULATIVE_EXTRAS
 from runners.common.stored_keys import later_options, stored_form
+from runners.common.versions import code_version
 from runners.models.model import ModelInfo
 from runners.models.trained import BUILTIN, identity, trained_parameters
-from runners.samplers.base import check_can_run
+from runners.samplers.base import SAMPLERS, check_can_run
 from runners.tasks import Splits
 from runners.tasks.prompts import Problem, check_lengths, first_problems, tokenized
 from runners.workers.capacity import Demand
@@ -49,13 +50,13 @@ class Workload:
     @cached_property
     def trained(self) -> list[tuple[str, Path]]:
         """The trained files that its samplers name, and where they are on this machine."""
-        entries = [*self.space.samplers, *self.space.baselines]
-        return [
-            (source, parameter.locate(source))
-            for entry in entries
-            for name, parameter in trained_parameters(entry.sampler.settings).items()
-            for source in entry.choices(name)
-        ]
+        named = {
+            (point.parameters[name], parameter): None
+            for point in [*self.domain.points, *self.baselines]
+            for name, parameter in trained_parameters(SAMPLERS[point.sampler].settings).items()
+            if name in point.parameters
+        }
+        return [(source, parameter.locate(source)) for source, parameter in named]
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -67,7 +68,8 @@ class Workload:
         """What its workers load. A sampler that they could not import is refused."""
         space = self.space
         for entry in [*space.samplers, *space.baselines] if space.workers.ray else ():
-            if "__main__" in (entry.sampler.decode.__module__, entry.sampler.settings.__module__):
+            parts = [entry.sampler.decode, entry.sampler.settings, *entry.pieces]
+            if any(part.__module__ == "__main__" for part in parts):
                 raise entry.item.error(
                     f"Sampler '{entry.sampler.name}' is defined in this program, where Ray's "
                     "workers cannot see it. Set workers.ray: false, or put it in a plugin's file."
@@ -87,10 +89,12 @@ class Workload:
     def study_key(self) -> str:
         """A key that launches share if one Optuna study can hold their trials and values."""
         space = self.space.describe()
+        pieces = [piece for entry in self.space.samplers for piece in entry.pieces]
         return digest(
             [
                 [space[key] for key in ("samplers", "objectives", "constraints")],
                 [[entry.version, *entry.axes] for entry in self.space.samplers],
+                *sorted({p.registered_as + code_version(p, p.declared_version) for p in pieces}),
                 [plugin.version for plugin in self.space.plugins],
                 sorted({identity(path) for _, path in self.trained}),
                 [(p.example.key, p.scorer) for p in self.problems.get("search", ())],
@@ -162,6 +166,12 @@ def prepare_evaluation(
 
 def _inspect(space: Space, earlier: EarlierRun | None) -> tuple[Space, ModelInfo, Splits]:
     space, model = open_model(space, earlier)
+    if earlier:
+        samplers, baselines = (
+            [replace(entry, stored=earlier.configs) for entry in entries]
+            for entries in (space.samplers, space.baselines)
+        )
+        space = replace(space, samplers=samplers, baselines=baselines)
     splits = space.task.load_for_tokenizer(require_tokenizer(model))
     if not splits.scored:
         _refuse_accuracy(space)
@@ -187,6 +197,11 @@ def _prepare(
     domain, baselines = space.domain(check), space.baseline_points(check)
     for reason, count in domain.left_out.items():
         log.info("Left out %d combinations: %s", count, reason)
+    for entry in [*space.samplers, *space.baselines]:
+        own = [p.parameters for p in [*domain.points, *baselines] if p.label == entry.label]
+        given = {**entry.fixed, **entry.axes}
+        if idle := [n for n, v in given.items() if v is not None and not any(n in p for p in own)]:
+            log.warning("'%s' has no setting that uses %s.", entry.label, ", ".join(idle))
     gen_length = max(point.parameters["gen_length"] for point in [*domain.points, *baselines])
     check_lengths(model, [p for split in problems.values() for p in split], gen_length)
     setup = {

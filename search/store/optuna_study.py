@@ -97,7 +97,8 @@ class StudyMirror:
 
     def _parameters(self, point: Point) -> list[dict[str, Any]]:
         space, label = self._distributions, point.label
-        drawn = [(space.name(label, n), d, point.parameters[n]) for n, d in space.of(label).items()]
+        axes = space.of(label)
+        drawn = [(space.name(label, n), axes[n], value) for n, value in point.among(axes).items()]
         if space.is_conditional:
             drawn.append((LABEL, space.labels, label))
         return [

@@ -34,11 +34,10 @@ def earlier_run(folder: Path) -> EarlierRun:
     with reading(folder) as connection:
         newest = select(schema.launches.c.description).order_by(schema.launches.c.id.desc())
         setup, launch = stored_setup(connection), connection.scalar(newest)
-    return (
-        EarlierRun(setup, launch["space"]["model"].get("revision"))
-        if setup and launch
-        else EarlierRun()
-    )
+        configs = frozenset(connection.scalars(select(schema.decodes.c.config).distinct()))
+    if not setup or not launch:
+        return EarlierRun()
+    return EarlierRun(setup, launch["space"]["model"].get("revision"), configs)
 
 
 def check_setup(

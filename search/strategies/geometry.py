@@ -15,6 +15,8 @@ class Geometry:
     """Points as rows of numbers, between which distances are taken.
 
     Column 0 is the label. Each other is one axis of one label, and NaN under the others.
+    Where its piece is not chosen, an axis has one fixed value: its middle, or a word of its own.
+    Were it near to every value, no covariance could be built on these distances.
     """
 
     def __init__(self, domain: Domain) -> None:
@@ -37,7 +39,9 @@ class Geometry:
         codes = np.full((len(settings), self.columns), np.nan)
         codes[:, 0] = [self._labels.index(label) for label, _ in settings]
         for column, (owner, name, axis) in enumerate(self._axes, 1):
-            rows = [row for row, (label, _) in enumerate(settings) if label == owner]
+            own = [row for row, (label, _) in enumerate(settings) if label == owner]
+            rows = [row for row in own if name in settings[row][1]]
+            codes[own, column] = 0.5 if self._ordered[column] else -1
             codes[rows, column] = _coordinates(axis, [settings[row][1][name] for row in rows])
         return codes
 

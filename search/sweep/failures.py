@@ -40,7 +40,7 @@ class FailureWatch:
 
     def _one_of_several(self, label: str, name: str, tried: Sequence[dict[str, object]]) -> bool:
         def differs(parameters: dict[str, object]) -> bool:
-            return parameters[name] != tried[0][name]
+            return parameters.get(name) != tried[0].get(name)
 
         others = (point.parameters for point in self._domain.distinct if point.label == label)
         return not any(map(differs, tried)) and any(map(differs, others))

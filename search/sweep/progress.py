@@ -105,7 +105,7 @@ class Progress:
         table.add_column("Settings", overflow="fold")
         for trial in frontier:
             point = trial.point
-            values = [str(point.parameters[name]) for name in self._domain.axes[point.label]]
+            values = [str(value) for value in point.among(self._domain.axes[point.label]).values()]
             settings = Text(printable(" ".join([point.label, *values])))
             table.add_row(str(trial.number), *self._values(trial), str(trial.examples), settings)
         return table

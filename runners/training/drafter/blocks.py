@@ -27,7 +27,7 @@ def draw_anchors(
 
 
 @dataclass(frozen=True)
-class Blocks:
+class TrainingBlocks:
     """The training blocks of one sequence."""
 
     positions: Tensor
@@ -40,7 +40,7 @@ class Blocks:
     @classmethod
     def at(
         cls, anchors: Tensor, tokens: Tensor, is_response: Tensor, size: int, gamma: float | None
-    ) -> "Blocks":
+    ) -> "TrainingBlocks":
         slots = torch.arange(size)
         positions = anchors[:, None] + slots
         decay = (-(slots - 1).clamp(min=0) / gamma).exp() if gamma else torch.ones(size)
@@ -49,7 +49,7 @@ class Blocks:
 
 
 def block_loss(
-    drafter: Drafter, target: CausalLM, features: Sequence[Tensor], blocks: Sequence[Blocks]
+    drafter: Drafter, target: CausalLM, features: Sequence[Tensor], blocks: Sequence[TrainingBlocks]
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of cross-entropies, and whether each counted slot's best guess is right."""
     device = drafter.fc.weight.device

@@ -17,7 +17,7 @@ from runners.models.drafters.files import save_drafter, spread_layers
 from runners.models.drafters.network import AttentionSpan, Drafter, DrafterShape
 from runners.models.hf.causal_lm import CausalLM, CausalShape
 from runners.models.model import Model, ModelInfo
-from runners.training.drafter.blocks import Blocks, block_loss, draw_anchors
+from runners.training.drafter.blocks import TrainingBlocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
 from runners.training.folder import is_finished, training_folder
 from runners.training.loop import Report, Training, seeded
@@ -209,7 +209,9 @@ def _from_format_1(shape: DrafterShape, state: Mapping[str, Any]) -> dict[str, A
     return {"step": state["step"], "network": weights, "optimisers": [optimiser]}
 
 
-def _batch(corpus: _Corpus, recipe: DrafterRecipe, step: int) -> tuple[list[int], list[Blocks]]:
+def _batch(
+    corpus: _Corpus, recipe: DrafterRecipe, step: int
+) -> tuple[list[int], list[TrainingBlocks]]:
     """One step's sequences and blocks, from the seed and the step alone."""
     numbers, blocks = [], []
     generator = torch.Generator().manual_seed(int(digest([recipe.seed, step])[:15], 16))
@@ -219,7 +221,9 @@ def _batch(corpus: _Corpus, recipe: DrafterRecipe, step: int) -> tuple[list[int]
         numbers.append(_order(len(corpus), recipe.seed, epoch)[place])
         tokens, is_response = corpus.sequence(numbers[-1])
         anchors = draw_anchors(is_response, recipe.anchors, generator, stride)
-        blocks.append(Blocks.at(anchors, tokens, is_response, recipe.block_size, recipe.gamma))
+        blocks.append(
+            TrainingBlocks.at(anchors, tokens, is_response, recipe.block_size, recipe.gamma)
+        )
     return numbers, blocks
 
 

@@ -18,7 +18,7 @@ from runners.samplers.dflash import BUILTIN_DRAFTER
 from runners.tasks.chains import chains
 from runners.training import loop
 from runners.training.builtin.causal import CausalRecipe
-from runners.training.drafter.blocks import Blocks, block_loss, draw_anchors
+from runners.training.drafter.blocks import TrainingBlocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
 from search.cli import app
 from search.training.progress import TrainingProgress
@@ -193,7 +193,7 @@ def test_padding_a_batch_does_not_change_its_loss(qwen3):
     for length, anchors in [(9, [4, 7]), (20, [5, 6, 11, 18])]:
         tokens, is_response = torch.randint(30, (length,)), torch.arange(length) >= 4
         features.append(qwen3.network(tokens, None, 1, drafter.shape.feature_layers)[1])
-        blocks.append(Blocks.at(torch.tensor(anchors), tokens, is_response, 4, 2.0))
+        blocks.append(TrainingBlocks.at(torch.tensor(anchors), tokens, is_response, 4, 2.0))
     alone = [block_loss(drafter, qwen3.network, [features[n]], [blocks[n]])[0] for n in (0, 1)]
     torch.testing.assert_close(block_loss(drafter, qwen3.network, features, blocks)[0], sum(alone))
 

@@ -40,7 +40,7 @@ def test_check_then_launch_through_a_failed_download_and_a_moved_commit(hub, tmp
     assert splits == {("search", "train"), ("confirm", "test")}
 
     hub.push(LLADA, {"README.md": b"A new model card."})
-    assert "Keeping commit" in command("launch", "search.confirm=2").stderr
+    assert "Keeping commit" in command("launch", "search.confirm=2", "workers.ray=false").stderr
     assert view_of(run).weights == f"{LLADA}@{commit}"
     assert set(first.seconds) < set(run.decodes().seconds)
     assert hub.downloads.count(SHARD) == 1

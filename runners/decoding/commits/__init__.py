@@ -1,0 +1,1 @@
+"""Commit rules, as pieces. `rules` has the functions that they are built from."""
