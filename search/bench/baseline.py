@@ -19,7 +19,7 @@ from runners.models.network import Network
 
 
 @dataclass
-class _Cache:
+class _StoredLayers:
     """Holds a whole pass's keys and values, and puts those of the tokens fed in their place."""
 
     layers: list[tuple[Tensor, Tensor]] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Baseline:
         length, steps = tokens.shape[1], (steps or gen_length) // (gen_length // block_size)
         for start in range(len(prompt), length, block_size):
             end, step = start + block_size, 0
-            stored = None if cache == "none" else _Cache()
+            stored = None if cache == "none" else _StoredLayers()
             while (tokens[:, start:end] == mask_id).any():
                 fed = slice(0, length)
                 if stored and step:
@@ -94,7 +94,7 @@ class Baseline:
                 step += 1
         return tokens[0, len(prompt) :].tolist()
 
-    def _logits(self, tokens: Tensor, fed: slice, cache: _Cache | None) -> Tensor:
+    def _logits(self, tokens: Tensor, fed: slice, cache: _StoredLayers | None) -> Tensor:
         model = self._model
         positions = torch.arange(fed.start, fed.stop, device=model.device)[None]
         shape = (1, 1, positions.shape[1], tokens.shape[1])

@@ -1,5 +1,6 @@
 """The tables of `search bench decode` and `search bench sweep`."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import torch
 
 from dashboards.labels import counted
+from runners.decoding.pieces import RULES
 from runners.models.device import choose_device, choose_dtype, device_name
 from runners.models.model import Model, load_model
+from runners.models.network import Network
 from runners.workers.ray_session import ray_session
-from search.bench import decoding, sweeping
+from search.bench import decoding, pieces, sweeping
 from search.bench.baseline import Baseline
 from search.bench.decoding import Case, Comparison, Prompts, Spread
 from search.bench.loading import peak_over_weights
@@ -19,6 +22,7 @@ from search.console import notice, show
 
 _BLOCKS = {"gen_length": 64, "block_size": 32}
 _SCAN = Case("scan", {"gen_length": 64, "block_size": 16, "merge_steps": 0.5})
+_ONE_BLOCK = Case("fast_dllm", {"gen_length": 32, "cache": "dual", "steps": 16})
 _BATCH = 16
 
 
@@ -29,6 +33,7 @@ def decode_tables(device: str) -> None:
     show(f"{device_name(place)}, {str(dtype).removeprefix('torch.')}, 1 thread.")
     show("Ratios are medians, with their range.")
     _builtin_tables(load_model("builtin", device), device)
+    _rules_table(place, dtype)
     shape = LLADA_8B if place.type == "cuda" else EIGHTH
     show(f"\nRANDOM weights, {shape.width:,} wide, with a prompt of 512 tokens")
     with TemporaryDirectory() as folder:
@@ -38,9 +43,9 @@ def decode_tables(device: str) -> None:
     cases = _baseline_cases(None if place.type == "cuda" else 4)
     _against_baseline(model, cases, prompts, rounds=3)
     _local_pass(model, prompts)
-    _unseen_lengths(model, {"fast_dllm, prefix": cases["fast_dllm, prefix"]}, 513, rounds=2)
-    _compiled(model, cases["fast_dllm, dual"], prompts, rounds=3)
-    costs = decoding.cached_pass_costs(cases["fast_dllm, dual"], model, prompts[0])
+    _unseen_lengths(model, {"fast_dllm, dual": _ONE_BLOCK}, 513, rounds=2)
+    _compiled(model, _ONE_BLOCK, prompts, rounds=3)
+    costs = decoding.cached_pass_costs(_ONE_BLOCK, model, prompts[0])
     floor = decoding.bandwidth_floor(model)
     ratios = Spread([cost.seconds / floor for cost in costs])
     show(f"A dual-cache pass, over the {floor * 1000:.1f} ms of reading the weights: {ratios}")
@@ -66,6 +71,9 @@ def _builtin_tables(model: Model, device: str) -> None:
     show("\nThe built-in model")
     _against_baseline(model, cases, prompts[:8], rounds=7)
     _local_pass(model, prompts)
+    show("Time in the shared loop, over that in a loop of the method's own")
+    for name, case in cases.items():
+        show(f"{name:<18}{pieces.loop_cost(case, model, prompts[:8], rounds=15).text(3):>28}")
     cases |= {"dream": Case("dream", {"gen_length": 64}), "scan": _SCAN}
     _unseen_lengths(model, cases, 100, rounds=7)
     for threads in (2, 1) if device == "cpu" else (1,):  # one example is too little work to share
@@ -75,6 +83,22 @@ def _builtin_tables(model: Model, device: str) -> None:
             comparison = decoding.batched(case, model, prompts, rounds=5)
             _row(name, comparison, decoding.heavy_share(case, model, prompts, _BATCH))
     _compiled(model, cases["fast_dllm, dual"], prompts[:8], rounds=5)
+
+
+def _rules_table(place: torch.device, dtype: torch.dtype) -> None:
+    shape = replace(LLADA_8B, layers=1, width=64, heads=1, kv_heads=1, mlp_width=64)
+    with TemporaryDirectory() as folder:
+        model = random_model(shape, Path(folder), place, dtype)
+        narrow = random_model(replace(shape, vocabulary=64), Path(folder), place, torch.bfloat16)
+    show(f"\nEach rule's own work, in ms a pass, on 32 positions of {shape.vocabulary:,} tokens")
+    for name in RULES:
+        if name != "ni":  # whose work is that of its indicator, which fits only one model
+            case = Case("unmask", {"rule": name, "gen_length": 32, "anchor_ids": None})
+            times = Spread([1000 * pieces.own_work(case, model, [1] * 8) for _ in range(3)])
+            show(f"{name:<18}{times!s:>28}")
+    assert isinstance(narrow.network, Network)
+    count = pieces.operators_per_layer(narrow.network)
+    show(f"Operators for each layer of a cached pass, in bfloat16: {count}")
 
 
 def _unseen_lengths(model: Model, cases: dict[str, Case], shortest: int, rounds: int) -> None:

@@ -1,9 +1,13 @@
 """The benchmarks compare like with like. Nothing here asserts a speed."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from search.bench import decoding
+from runners.generation import decode_batch
+from runners.samplers import SAMPLERS
+from search.bench import decoding, pieces
 from search.bench.baseline import Baseline
 from search.bench.decoding import Case
 from search.bench.shapes import LLADA_8B, random_model
@@ -26,6 +30,15 @@ BLOCKS = {"gen_length": 16, "block_size": 8}
 def test_the_baseline_gives_our_tokens(llada, case):
     comparison = decoding.against_baseline(case, llada, Baseline(llada), PROMPTS, rounds=1)
     assert comparison.same_tokens == 1
+    sampler = SAMPLERS[case.sampler]
+    own, settings = replace(sampler, decode=pieces._own_loop), sampler.settings.parse(case.settings)
+    ours, theirs = (decode_batch(llada, PROMPTS[:1], s, settings, [0])[0] for s in (sampler, own))
+    assert (ours.token_ids, ours.passes) == (theirs.token_ids, theirs.passes)
+
+
+def test_a_cached_pass_keeps_to_its_count_of_operators(llada, tmp_path):
+    model = random_model(llada.info.shape, tmp_path, torch.device("cpu"), torch.bfloat16)
+    assert pieces.operators_per_layer(model.network) == 17
 
 
 def test_a_baseline_with_other_weights_is_noticed(llada, tmp_path):
