@@ -44,11 +44,38 @@ def test_the_examples_run_on_workers_and_an_edit_reuses_no_rows(tmp_path):
     assert all(re.fullmatch("[a-z]{5}", name) for name in bounded["example"])
     assert bounded["forward_passes"].min() > 2
 
+    pieces = load_run(tmp_path / "runs" / "mine").trials().query("sampler == 'unmask'")
+    assert list(pieces["extra.stable"].notna()) == [True, False]
+
     plugin = tmp_path / "entropy_bounded.py"
     plugin.write_text(plugin.read_text().replace("count = 1 +", "count = 8 +"))
     edited, same_scan = launch(IN_PROCESS)
     assert list(edited["forward_passes"]) == [2] * len(bounded)
     assert sorted(same_scan["seconds"]) == sorted(scan["seconds"])
+
+
+@pytest.mark.parametrize("family", ["llada", "dream"])
+def test_the_example_of_a_cache_by_hand_equals_the_piece(tmp_path, family, request):
+    Plugin.find("by_hand.py", write_examples(tmp_path)).load()
+    model, shared = request.getfixturevalue(family), {"gen_length": 16, "block_size": 4}
+    mine = runners.generate(model, [5, 9, 33], "my_prefix", **shared)
+    piece = runners.generate(model, [5, 9, 33], "unmask", rule="quota", cache="prefix", **shared)
+    assert (mine.token_ids, mine.passes) == (piece.token_ids, piece.passes)
+
+
+@pytest.mark.parametrize("family", ["llada", "dream"])
+def test_the_example_pieces_work_together_in_a_batch(tmp_path, family, request):
+    Plugin.find("my_pieces.py", write_examples(tmp_path)).load()
+    model, unmask = request.getfixturevalue(family), SAMPLERS["unmask"]
+    pieces = {"rule": "stable", "cache": "nearby", "order": "backwards", "floor": 0.2, "reach": 2}
+    settings, prompts = unmask.settings.parse(pieces | {"gen_length": 24}), [[5, 9, 33], [7]]
+    for prompt, out in zip(
+        prompts, decode_batch(model, prompts, unmask, settings, [0, 0]), strict=True
+    ):
+        (alone,) = decode_batch(model, [prompt], unmask, settings, [0])
+        assert (out.token_ids, out.extras) == (alone.token_ids, alone.extras)
+        assert out.global_passes == 3
+        assert out.extras["extra.stable"] > 0
 
 
 def test_the_example_of_extras_reports_both(tmp_path):
