@@ -87,13 +87,12 @@ def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
         "speedup": "Speed-up",
         **{name: view.metrics[name].label for name in ("tokens_per_second", "seconds_per_example")},
     }
-    cells = {
+    # The first baseline's comparisons with itself are exact, and say nothing.
+    return {
         title: interval_cell(row, view.quantity(name))
         for name, title in titles.items()
-        if name in row
+        if pd.notna(row.get(name)) and row[f"{name}_low"] != row[f"{name}_high"]
     }
-    # The first baseline's comparisons with itself have no interval, and say nothing.
-    return {title: cell for title, cell in cells.items() if cell.detail}
 
 
 def _trial_columns(view: RunView) -> list[dict[str, Any]]:

@@ -104,6 +104,10 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
         f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
         _scores(row, is_compared),
     ]
+    if math.isnan(row["tokens_per_second_low"]):
+        sentences.append("Too few batches were timed to give its speed an interval.")
+    elif is_compared and math.isfinite(row["speedup"]) and math.isnan(row["speedup_low"]):
+        sentences.append("Too few batches were timed to give its speed-up an interval.")
     if row["split"] == "search":  # intervals do not allow for having picked the best of many
         sentences.append("It is unconfirmed: the best of many search scores is too high.")
     else:
@@ -193,7 +197,7 @@ def _scores(row: dict[Any, Any], is_compared: bool) -> str:
 def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
     span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
     if math.isnan(span.low):
-        return "One example cannot say whether the rule holds."
+        return "Whether the rule on speed holds is undecided."
     quantity = COMPARISONS.get(column) or METRICS[column]
     bounds = f"{quantity.format(span.low)} to {quantity.format(span.high)}"
     stated = _STATEMENTS[column].format(bounds)

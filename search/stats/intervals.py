@@ -1,10 +1,14 @@
-"""95% intervals over examples, for one configuration and for a pair that saw the same ones."""
+"""95% intervals, for one configuration and for a pair that saw the same examples.
+
+They are over examples or, for a quantity that was timed, over the batches that were timed.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from search.stats.batches import Groups, effective_count, timed_groups, variance
 from search.stats.metrics import Floats, Metric, Records
 
 _Z = float(ndtri(0.975))
@@ -15,6 +19,7 @@ class Interval:
     value: float
     low: float
     high: float
+    """The bounds are NaN where there is too little to say."""
 
 
 def interval(metric: Metric, records: Records) -> Interval:
@@ -23,7 +28,8 @@ def interval(metric: Metric, records: Records) -> Interval:
         return Interval(value, value, value)
     if metric.is_share:
         return _wilson(value, len(records))
-    return _around_ratio(value, _log_influence(metric, records))
+    groups = _groups(metric, records)
+    return _around_ratio(value, _log_influence(metric, records), groups, groups)
 
 
 def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interval:
@@ -32,7 +38,8 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
     if not reference:
         return Interval(np.nan, np.nan, np.nan)
     influence = _log_influence(metric, records) - _log_influence(metric, baseline)
-    return _around_ratio(metric.value(records) / reference, influence)
+    groups = _groups(metric, records), _groups(metric, baseline)
+    return _around_ratio(metric.value(records) / reference, influence, *groups)
 
 
 def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
@@ -78,9 +85,14 @@ def _log_influence(metric: Metric, records: Records) -> Floats:
     return influence
 
 
-def _around_ratio(value: float, influence: Floats) -> Interval:
-    count = len(influence)
+def _groups(metric: Metric, records: Records) -> Groups:
+    return timed_groups(records) if metric.timed else np.arange(len(records))
+
+
+def _around_ratio(value: float, influence: Floats, first: Groups, second: Groups) -> Interval:
+    count = min(effective_count(first), effective_count(second))
     if count < 2:
         return Interval(value, np.nan, np.nan)
-    factor = float(np.exp(stdtrit(count - 1, 0.975) * influence.std(ddof=1) / np.sqrt(count)))
+    error = np.sqrt(variance(influence, first, second))
+    factor = float(np.exp(stdtrit(count - 1, 0.975) * error))
     return Interval(value, value / factor, value * factor)

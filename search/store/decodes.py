@@ -17,6 +17,9 @@ NUMBERS = [
     scores.c.correct,
     *(decodes.c[name] if name in decodes.c else timings.c[name] for name in DECODE_NUMBERS),
 ]
+"""Those that are exported."""
+FIELDS = [*NUMBERS, timings.c.batch]
+"""Those that records have."""
 EXTRAS = [decodes.c.extras, timings.c.extras, scores.c.extras]
 _LAST_ID = select(func.max(decodes.c.id))
 _ADD_DECODE, _ADD_TIMING = insert(decodes), insert(timings)
@@ -43,10 +46,10 @@ class Scope:
 
     @property
     def fields(self) -> list[str]:
-        return [*(column.name for column in NUMBERS), *(extra.column for extra in self.extras)]
+        return [*(column.name for column in FIELDS), *(extra.column for extra in self.extras)]
 
     def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
-        """One decode's `fields`, from its `NUMBERS` and `EXTRAS`. An unreported extra is NaN."""
+        """One decode's `fields`, from its `FIELDS` and `EXTRAS`. An unreported extra is NaN."""
         found = {k: v for text in extras if text for k, v in json.loads(text).items()}
         return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))
 
@@ -75,15 +78,15 @@ class StoredDecodes:
 class DecodeStore:
     """The writer's access to the decodes of one launch."""
 
-    def __init__(self, engine: Engine, scope: Scope) -> None:
-        self._engine, self.scope = engine, scope
+    def __init__(self, engine: Engine, scope: Scope, batch_size: int) -> None:
+        self._engine, self.scope, self._batch_size = engine, scope, batch_size
         self._timed = {extra.column for extra in scope.extras if extra.timed}
         timed_here = and_(
             timings.c.decode == decodes.c.id, timings.c.conditions == scope.conditions
         )
         self._of_config = (
             select(decodes.c.id, decodes.c.prompt, scores.c.scorer, decodes.c.sample)
-            .add_columns(*NUMBERS, *EXTRAS)
+            .add_columns(*FIELDS, *EXTRAS)
             .join_from(decodes, timings, timed_here)
             .outerjoin(scores, scores.c.decode == decodes.c.id)
             .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
@@ -97,7 +100,7 @@ class DecodeStore:
         for decode, prompt, scorer, sample, *rest in rows:
             ids[prompt, sample] = decode
             if scorer is not None:
-                values = self.scope.values(rest[: len(NUMBERS)], rest[len(NUMBERS) :])
+                values = self.scope.values(rest[: len(FIELDS)], rest[len(FIELDS) :])
                 scored[DecodeKey(prompt, scorer, sample)] = values
         return StoredDecodes(self.scope, ids, scored)
 
@@ -106,7 +109,10 @@ class DecodeStore:
             return str(connection.scalar(select(decodes.c.output).where(decodes.c.id == decode)))
 
     def add(self, config: str, keys: Sequence[DecodeKey], results: Sequence[Generation]) -> range:
-        """Store each output with its timing, and return their ids."""
+        """Store one chunk's outputs with their timings, and return their ids.
+
+        `results` are in the worker's order, so each run of `batch_size` was timed together.
+        """
         scope, outputs, times = self.scope, [], []
         with self._engine.begin() as connection:
             # With one writer the ids are known in advance, so the rows go in one statement.
@@ -115,6 +121,7 @@ class DecodeStore:
                 output, timing = self._split(result)
                 output |= {"id": decode, "setup": scope.setup, "seed": scope.seed, "config": config}
                 outputs.append(output | {"prompt": key.prompt, "sample": key.sample})
+                timing["batch"] = decode - (decode - first) % self._batch_size
                 times.append(timing | {"decode": decode, "conditions": scope.conditions})
             connection.execute(_ADD_DECODE, outputs)
             connection.execute(_ADD_TIMING, times)

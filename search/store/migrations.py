@@ -35,11 +35,14 @@ UPDATE dllm_launches SET conditions = setup;
 CREATE TABLE dllm_timings (
     decode INTEGER NOT NULL REFERENCES dllm_decodes (id),
     conditions INTEGER NOT NULL REFERENCES dllm_conditions (id),
-    seconds DOUBLE NOT NULL, peak_memory BIGINT NOT NULL, whole_batch BOOLEAN NOT NULL, extras TEXT,
-    PRIMARY KEY (decode, conditions)
+    seconds DOUBLE NOT NULL, peak_memory BIGINT NOT NULL, batch INTEGER NOT NULL,
+    whole_batch BOOLEAN NOT NULL, extras TEXT, PRIMARY KEY (decode, conditions)
 ) WITHOUT ROWID;
 INSERT INTO dllm_timings
-    SELECT d.id, setup, seconds, peak_memory, json_extract(description, '$.batch_size') = 1,
+    SELECT d.id, setup, seconds, peak_memory,
+        CASE json_extract(description, '$.batch_size') WHEN 1 THEN d.id
+            ELSE min(d.id) OVER (PARTITION BY setup, seed, config, seconds) END,
+        json_extract(description, '$.batch_size') = 1,
         extras('draft_seconds', draft_seconds, 'verify_seconds', verify_seconds)
     FROM dllm_decodes AS d JOIN dllm_setups AS s ON s.id = setup;
 UPDATE dllm_setups SET description =
@@ -74,7 +77,10 @@ ALTER TABLE new_trials RENAME TO dllm_trials
 
 
 def _to_format_2(database: sqlite3.Connection) -> None:
-    """Split timings from outputs, turn DFlash's columns into extras, and drop cached metrics."""
+    """Split timings from outputs, turn DFlash's columns into extras, and drop cached metrics.
+
+    Format 1 did not record batches. They are found by their rows' exactly equal seconds.
+    """
 
     def extras(*pairs: str | float | None) -> str | None:  # SQLite's JSON would round the floats
         given = {k: v for k, v in zip(pairs[::2], pairs[1::2], strict=True) if v is not None}

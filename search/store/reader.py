@@ -16,7 +16,7 @@ from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from search.space.domain import ORACLE, Point
 from search.stats.metrics import Metric, Records, find_metric, reported_metrics
 from search.store import schema
-from search.store.decodes import EXTRAS, NUMBERS, Scope
+from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
 from search.store.sqlite import is_being_written
 
@@ -212,7 +212,7 @@ class Snapshot:
             decodes.c.config,
             place,
             decodes.c.id,
-            *NUMBERS,
+            *FIELDS,
             *(EXTRAS if scope.extras else ()),
         ]
         result = self._connection.execute(self._scored(*columns).where(examples.c.split == split))

@@ -69,6 +69,7 @@ timings = Table(
     Column("conditions", ForeignKey(conditions.c.id), primary_key=True),
     Column("seconds", Double, nullable=False),
     Column("peak_memory", BigInteger, nullable=False),
+    Column("batch", Integer, nullable=False),  # the first decode of those timed together
     Column("whole_batch", Boolean, nullable=False),  # format 1 did not fill a short batch
     Column("extras", Text),
     sqlite_with_rowid=False,

@@ -61,7 +61,7 @@ class Writer:
             connection.execute(left_by_a_kill.values(state=State.PRUNED))
         space = workload.space
         scope = Scope(setup, timed_under, space.search.seed, space.task.samples, space.extras)
-        self.decodes = DecodeStore(engine, scope)
+        self.decodes = DecodeStore(engine, scope, conditions["batch_size"])
 
     def earlier_points(self) -> list[tuple[Point, bool]]:
         """Every point ever tried here, and whether in this study. Those come first, in order."""

@@ -30,6 +30,7 @@ def run_evaluation(space: Space, limit: int | None, out: Path | None, address: s
         writer.save_trials([(trial, State.RUNNING) for trial in trials])
         writer.freeze_finalists([trial.number for trial in trials])
         writer.set_phase(Phase.EVALUATING)
+        scheduler.take_turns_by_batch()
         for point in [*workload.domain.points, *workload.baselines]:
             scheduler.order(point, point, workload.problems["test"])
         while scheduler.busy:

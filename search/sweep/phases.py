@@ -139,6 +139,7 @@ class Sweep:
         """Measure the finalists and the baselines, in turns, on unseen examples."""
         self._phase = Phase.CONFIRMING
         self._writer.set_phase(self._phase)
+        self._scheduler.take_turns_by_batch()
         named = [Fixed(f"trial {trial.number}", trial.point) for trial in finalists]
         for fixed in [*named, *self._baselines()]:
             self._scheduler.order(fixed, fixed.point, self._workload.problems["confirm"])

@@ -65,6 +65,7 @@ class Scheduler(Generic[Requester]):
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
         self._shuffler = random.Random(0)
+        self._single_batches = False
         self.decodes = 0
         """Made by this launch."""
         self.seconds = 0.0
@@ -77,6 +78,13 @@ class Scheduler(Generic[Requester]):
         """Send the workers what is ordered, and say whether one would still run dry."""
         self._dispatch()
         return self._pool.has_room and not self._done
+
+    def take_turns_by_batch(self) -> None:
+        """From now on send one batch at a time, for speeds that will be reported.
+
+        The batches of a longer turn would share a busy spell, yet count as independent.
+        """
+        self._single_batches = True
 
     def outstanding(self) -> tuple[int, float]:
         """Decodes that are ordered but not back, and the worker-seconds that they should take."""
@@ -154,6 +162,8 @@ class Scheduler(Generic[Requester]):
 
     def _chunk_size(self, work: _Work) -> int:
         batch = self._space.workers.batch_size
+        if self._single_batches:
+            return batch
         usual = self.seconds / self.decodes if self.decodes else _CHUNK_SECONDS
         fitting = min(_CHUNK_SECONDS / self._pace.get(work.point.config, usual), _MAX_CHUNK)
         return max(1, int(fitting // batch)) * batch
