@@ -17,12 +17,14 @@ from dashboards.view import RunView
 from runners.common.errors import InputError
 from search.results.tables import results_table
 from search.space.sections import SelectSection
-from search.stats.intervals import Interval, examples_to_settle
+from search.stats import planning
+from search.stats.intervals import Interval
 from search.stats.metrics import METRICS, Metric
 from search.stats.pareto import as_gains
+from search.stats.planning import DEFAULT_MAX_DROP
 from search.store.reader import Launch, Snapshot, Subject
 
-_DEFAULT_MAX_DROP = 0.02
+
 _STATEMENTS = {
     "accuracy": "Its accuracy lies in {}",
     "accuracy_difference": "Its paired accuracy difference lies in {} points",
@@ -68,7 +70,7 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
     if not rule.model_dump(exclude_none=True):
         even = dict.fromkeys(space["objectives"], 1.0)
         rule = (
-            SelectSection(max_drop=_DEFAULT_MAX_DROP)
+            SelectSection(max_drop=DEFAULT_MAX_DROP)
             if has_baseline
             else SelectSection(weights=even)
         )
@@ -112,11 +114,11 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
         sentences.append("It is unconfirmed: the best of many search scores is too high.")
     else:
         if rule.max_drop is not None and is_compared:
-            sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop))
+            sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop, launch))
         if rule.min_accuracy is not None:
-            sentences.append(_certainty(row, "accuracy", rule.min_accuracy))
+            sentences.append(_certainty(row, "accuracy", rule.min_accuracy, launch))
         if rule.min_speed is not None:
-            sentences.append(_certainty(row, "tokens_per_second", rule.min_speed))
+            sentences.append(_certainty(row, "tokens_per_second", rule.min_speed, launch))
     if "accuracy" in results and not results["accuracy"].any():
         sentences.append("No setting got any example right, so check the model and the task.")
     if row["role"] == Role.BASELINE and (results["role"] == Role.FINALIST).any():
@@ -194,7 +196,7 @@ def _scores(row: dict[Any, Any], is_compared: bool) -> str:
     return f"It has {METRICS['accuracy'].format(row['accuracy'])} accuracy at {speed}."
 
 
-def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
+def _certainty(row: dict[Any, Any], column: str, bar: float, launch: Launch) -> str:
     span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
     if math.isnan(span.low):
         return "Whether the rule on speed holds is undecided."
@@ -203,11 +205,20 @@ def _certainty(row: dict[Any, Any], column: str, bar: float) -> str:
     stated = _STATEMENTS[column].format(bounds)
     if span.low >= bar:
         return f"{stated}, so the rule holds at 95% confidence."
-    needed = examples_to_settle(span, bar, row["examples"])
-    settle = (
-        f"about {needed:,} examples would settle it" if needed else "it sits right on the limit"
-    )
+    low = _lower_bound(column, span, row["examples"], launch)
+    settle = "it sits right on the limit"
+    if needed := planning.examples_to_settle(low, bar, row["examples"]):
+        settle = f"about {needed:,} examples would settle it, if the estimate held"
     return f"{stated}, so whether the rule holds is undecided: {settle}."
+
+
+def _lower_bound(column: str, span: Interval, examples: int, launch: Launch) -> planning.LowerBound:
+    if column == "accuracy":
+        return planning.share_bound(span.value)
+    if column == "accuracy_difference":
+        return planning.difference_bound(span.value, planning.disagreement_behind(span, examples))
+    size, samples = launch.setup["batch_size"], launch.space["task"]["samples"]
+    return planning.rate_bound(span, examples, together=size // math.gcd(size, samples))
 
 
 def rule_from_flags(

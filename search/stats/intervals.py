@@ -11,7 +11,7 @@ from scipy.special import ndtri, stdtrit
 from search.stats.batches import Groups, effective_count, timed_groups, variance
 from search.stats.metrics import Floats, Metric, Records
 
-_Z = float(ndtri(0.975))
+Z = float(ndtri(0.975))
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def interval(metric: Metric, records: Records) -> Interval:
     if metric.is_peak:
         return Interval(value, value, value)
     if metric.is_share:
-        return _wilson(value, len(records))
+        return wilson(value, len(records))
     groups = _groups(metric, records)
     return _around_ratio(value, _log_influence(metric, records), groups, groups)
 
@@ -43,35 +43,27 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
 
 
 def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """A share minus the baseline's, by Bonett and Price's adjustment of the Wald interval.
+    """A share minus the baseline's."""
+    differences = metric.terms(records)[0] - metric.terms(baseline)[0]
+    return adjusted_wald(float(differences.mean()), float((differences**2).mean()), len(records))
+
+
+def adjusted_wald(difference: float, disagreement: float, count: int) -> Interval:
+    """Bonett and Price's interval, from the mean and mean square of paired differences.
 
     It adds one example won and one lost, so that few disagreements do not pass for certainty.
     """
-    differences = metric.terms(records)[0] - metric.terms(baseline)[0]
-    adjusted = np.append(differences, [1.0, -1.0])
-    margin = _Z * adjusted.std() / np.sqrt(len(adjusted))
-    value, centre = float(differences.mean()), float(adjusted.mean())
-    low, high = min(centre - margin, value), max(centre + margin, value)
-    return Interval(value, max(low, -1.0), min(high, 1.0))
+    padded = count + 2
+    centre = difference * count / padded
+    margin = Z * float(np.sqrt(((disagreement * count + 2) / padded - centre**2) / padded))
+    low, high = min(centre - margin, difference), max(centre + margin, difference)
+    return Interval(difference, max(low, -1.0), min(high, 1.0))
 
 
-def examples_to_settle(difference: Interval, bar: float, examples: int) -> int | None:
-    """How many examples would bring the interval clear of `bar`, if the estimate held."""
-    gap = abs(difference.value - bar)
-    if gap < 1e-9:
-        return None
-    reach = (
-        difference.value - difference.low
-        if difference.value > bar
-        else difference.high - difference.value
-    )
-    return max(examples + 1, int(np.ceil(examples * (reach / gap) ** 2)))
-
-
-def _wilson(share: float, count: int) -> Interval:
-    pull = _Z**2 / count
+def wilson(share: float, count: int) -> Interval:
+    pull = Z**2 / count
     centre = (share + pull / 2) / (1 + pull)
-    margin = _Z * float(np.sqrt(share * (1 - share) / count + pull / (4 * count))) / (1 + pull)
+    margin = Z * float(np.sqrt(share * (1 - share) / count + pull / (4 * count))) / (1 + pull)
     low, high = max(centre - margin, 0.0), min(centre + margin, 1.0)
     return Interval(share, min(low, share), max(high, share))
 

@@ -4,9 +4,17 @@ import math
 from dataclasses import dataclass
 
 from runners.common.errors import InputError
-from search.space.domain import Domain
+from search.space.domain import ORACLE, Domain
 from search.space.load import Space
+from search.stats.planning import (
+    DEFAULT_MAX_DROP,
+    difference_bound,
+    examples_to_settle,
+    share_bound,
+)
 from search.strategies.trial import Constraint, Goal
+
+_ASSUMED_DISAGREEMENT = 0.1
 
 
 @dataclass(frozen=True)
@@ -98,4 +106,27 @@ def describe_cost(space: Space) -> str:
         f"Baselines:     {budget.baselines * per:,} decodes ({len(space.baselines)} on both sets)",
         f"Total:         at most {budget.decodes:,} decodes",
     ]
-    return "\n".join(lines)
+    first, *rest = _resolution(space)
+    return "\n".join([*lines, f"Resolves:      {first}", *(" " * 15 + line for line in rest)])
+
+
+def _resolution(space: Space) -> list[str]:
+    """Lines that say what accuracy gap confirmation can resolve, and on what assumption."""
+    confirm, rule = space.search.confirm, space.select
+    if not confirm:
+        return ["no accuracy gap, since search.confirm is 0"]
+    if all(entry.sampler.name == ORACLE for entry in space.baselines):
+        gap = 0.5 - share_bound(0.5)(confirm)
+        return [f"accuracy to {gap * 100:.1f} points either way (95%), assuming it is near 50%"]
+    low = difference_bound(0.0, _ASSUMED_DISAGREEMENT)
+    lines = [
+        f"an accuracy gap of about {-low(confirm) * 100:.1f} points from the first baseline (95%),",
+        f"assuming that on {_ASSUMED_DISAGREEMENT:.0%} of examples only one of the two is right",
+    ]
+    drop = rule.max_drop if rule.model_dump(exclude_none=True) else DEFAULT_MAX_DROP
+    if drop and (needed := examples_to_settle(low, -drop)) and needed > confirm:
+        lines[-1] += ";"
+        lines.append(
+            f"max_drop {drop:g} needs search.confirm of about {needed:,}, if nothing is lost"
+        )
+    return lines

@@ -2,13 +2,7 @@ import moocore
 import numpy as np
 import pytest
 
-from search.stats.intervals import (
-    Interval,
-    examples_to_settle,
-    interval,
-    paired_difference,
-    paired_ratio,
-)
+from search.stats.intervals import interval, paired_difference, paired_ratio
 from search.stats.metrics import METRICS, find_metric, make_records
 from search.stats.pareto import best_subset, coverage, on_frontier
 
@@ -67,11 +61,6 @@ def test_intervals_cover_the_truth_at_least_93_percent_of_the_time(
         ]
         covered.append([s.low <= truth <= s.high for s, truth in zip(spans, truths, strict=True)])
     assert np.mean(covered, 0).min() >= 0.93
-
-
-def test_halving_an_interval_takes_four_times_the_examples():
-    assert examples_to_settle(Interval(0.0, -0.25, 0.25), bar=-0.125, examples=128) == 512
-    assert examples_to_settle(Interval(0.0, -0.25, 0.25), bar=0.0, examples=128) is None
 
 
 def test_the_frontier_keeps_ties_and_drops_the_beaten():
