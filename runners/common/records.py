@@ -115,6 +115,11 @@ class Generation:
         return sum(shape.kind is PassKind.FULL for shape in self.passes)
 
     @property
+    def tokens_fed(self) -> int:
+        """The tokens that the model was fed, over all its passes. A drafter's do not count."""
+        return sum(shape.fed for shape in self.passes if shape.kind is not PassKind.DRAFT)
+
+    @property
     def draft_seconds(self) -> float | None:
         return self.extras.get("draft_seconds")
 

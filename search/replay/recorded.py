@@ -12,7 +12,7 @@ from runners.common.tables import read_rows
 from search.replay.simulation import DecodeTable
 from search.space.axes import Choices
 from search.space.domain import Domain, Point
-from search.stats.metrics import is_parameter, make_records
+from search.stats.metrics import TOKENS_FED, is_parameter, make_records
 
 _MEASURED = ("correct", "tokens", "seconds")
 _REQUIRED = ("sampler", "example", *_MEASURED)
@@ -34,7 +34,7 @@ def read_decodes(path: Path) -> pd.DataFrame:
 
 def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = None) -> DecodeTable:
     """A table whose space is the settings that have rows, or `only` some of them."""
-    names = ["sampler", *(str(name) for name in frame.columns if is_parameter(str(name)))]
+    names = _parameters(frame)
     settings = pd.DataFrame({name: _settings_column(frame[name]) for name in names})
     for name, wanted in (only or {}).items():
         if name not in names:
@@ -65,6 +65,23 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
     return DecodeTable(
         _domain(points), {point.config: records[n] for n, point in enumerate(points)}
     )
+
+
+def _parameters(frame: pd.DataFrame) -> list[str]:
+    """`sampler`, and the columns that are its parameters."""
+    columns = [str(name) for name in frame.columns]
+    names = ["sampler", *filter(is_parameter, columns)]
+    # Exports put a plugin's parameter of this name before `example`, and the metric after it.
+    if TOKENS_FED not in columns[: columns.index("example")]:
+        return names
+    decode = [*names, *(name for name in ("example", "sample") if name in frame)]
+    by_setting, by_decode = (
+        frame.groupby(keys, dropna=False)[TOKENS_FED].nunique(dropna=False).max() > 1
+        for keys in (names, decode)
+    )
+    if by_setting and not by_decode:  # it follows the example, so it was measured
+        return names
+    return ["sampler", *(name for name in columns if is_parameter(name) or name == TOKENS_FED)]
 
 
 def _domain(points: list[Point]) -> Domain:

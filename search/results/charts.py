@@ -14,6 +14,7 @@ from runners.common.errors import InputError, suggest
 from search.results.run import Run, snapshot_of
 from search.results.tables import decodes_table
 from search.results.view import build_view, search_history, view_of
+from search.stats.metrics import TOKENS_FED
 
 
 def results_chart(
@@ -48,6 +49,8 @@ def _metrics(views: Sequence[RunView], x: str | None, y: str | None) -> tuple[st
                 raise InputError(
                     f"{view.name} has no metric '{name}'. {suggest(name, view.metrics)}"
                 )
+            if name == TOKENS_FED and view.measured_trials[name].isna().any():
+                raise InputError(f"{view.name} has decodes from before {name} was recorded.")
     if x == y:
         raise InputError(f"--x and --y are both {x}.")
     return x, y

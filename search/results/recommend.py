@@ -19,7 +19,7 @@ from search.results.tables import results_table
 from search.space.sections import SelectSection
 from search.stats import planning
 from search.stats.intervals import Interval
-from search.stats.metrics import METRICS, Metric
+from search.stats.metrics import METRICS, TOKENS_FED, Metric
 from search.stats.pareto import as_gains
 from search.stats.planning import DEFAULT_MAX_DROP
 from search.store.reader import Launch, Snapshot, Subject
@@ -50,6 +50,8 @@ def recommended_results(
     if not launch.scored and (needs_answers or any(metric.is_share for metric in weighed)):
         raise InputError("This run's prompts have no answers, so no rule can use accuracy.")
     results = results_table(snapshot, weighed)
+    if METRICS[TOKENS_FED] in weighed and len(results) and results[TOKENS_FED].isna().any():
+        raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
     choice = recommend(results, rule, launch)
     return results.assign(recommended=results.index == choice.row), choice.verdict
 

@@ -20,7 +20,8 @@ Records = NDArray[np.void]
 """One configuration's decodes, [example, sample], with a named field for each number."""
 Terms = Callable[[Records], tuple[Floats, Floats]]
 
-DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory")
+TOKENS_FED = "tokens_fed"
+DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
 
 
@@ -107,6 +108,13 @@ METRICS = {
             timed=True,
             superlative="smallest",
         ),
+        Metric(
+            TOKENS_FED,
+            "Tokens fed",
+            maximise=False,
+            terms=_ratio(TOKENS_FED),
+            superlative="cheapest",
+        ),
     )
 }
 
@@ -167,6 +175,8 @@ _DECODE_COLUMNS = {
     *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths"),
 }
 _ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
+# Released plugins were free to use these names, so a parameter that has one keeps it.
+_YIELDED = {TOKENS_FED, f"{TOKENS_FED}_low", f"{TOKENS_FED}_high", f"search_{TOKENS_FED}"}
 RESERVED_COLUMNS = frozenset(
     {
         *_DECODE_COLUMNS,
@@ -183,8 +193,22 @@ RESERVED_COLUMNS = frozenset(
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
         *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),
     }
+    - _YIELDED
 )
 """The names that exported tables use for their own columns, beside the samplers' parameters."""
+
+
+def is_hidden(metric: str, parameters: Iterable[str]) -> bool:
+    """Whether one of a run's `parameters` has taken a column of the metric's."""
+    return metric == TOKENS_FED and not _YIELDED.isdisjoint(parameters)
+
+
+def check_not_hidden(metric: str, parameters: Iterable[str]) -> None:
+    if is_hidden(metric, parameters):
+        raise InputError(
+            f"A sampler's parameter has taken the name of the metric {metric}. "
+            "Rename the parameter to use the metric."
+        )
 
 
 def is_parameter(column: str) -> bool:

@@ -53,12 +53,12 @@ CREATE TABLE new_decodes (
     seed BIGINT NOT NULL, config TEXT NOT NULL,
     prompt TEXT NOT NULL REFERENCES dllm_prompts ("key"), sample INTEGER NOT NULL,
     tokens INTEGER NOT NULL, forward_passes INTEGER NOT NULL, global_passes INTEGER NOT NULL,
-    output TEXT NOT NULL, token_ids TEXT, passes TEXT, acceptance_lengths TEXT, extras TEXT,
-    UNIQUE (setup, seed, config, prompt, sample)
+    tokens_fed BIGINT, output TEXT NOT NULL, token_ids TEXT, passes TEXT, acceptance_lengths TEXT,
+    extras TEXT, UNIQUE (setup, seed, config, prompt, sample)
 );
 INSERT INTO new_decodes
-    SELECT id, setup, seed, config, prompt, sample, tokens, forward_passes, global_passes, output,
-        NULL, NULL, acceptance_lengths, extras('acceptance_length', acceptance_length)
+    SELECT id, setup, seed, config, prompt, sample, tokens, forward_passes, global_passes, NULL,
+        output, NULL, NULL, acceptance_lengths, extras('acceptance_length', acceptance_length)
     FROM dllm_decodes;
 DROP TABLE dllm_decodes;
 ALTER TABLE new_decodes RENAME TO dllm_decodes;

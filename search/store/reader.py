@@ -14,7 +14,15 @@ from dashboards.terms import LIVE_PHASES, Phase, Role, State
 from runners.common.errors import InputError
 from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from search.space.domain import ORACLE, Point
-from search.stats.metrics import Metric, Records, find_metric, reported_metrics
+from search.stats.metrics import (
+    TOKENS_FED,
+    Metric,
+    Records,
+    check_not_hidden,
+    find_metric,
+    is_hidden,
+    reported_metrics,
+)
 from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
@@ -44,6 +52,8 @@ class Launch:
     errors: dict[str, str]
     setup: dict[str, Any]
     """The model and protocol, with the conditions of its timings."""
+    parameters: frozenset[str]
+    """The names of its trials' and baselines' parameters."""
 
     @property
     def space(self) -> dict[str, Any]:
@@ -71,13 +81,15 @@ class Launch:
         """The metrics that were measured."""
         space = self.space
         first = [*space["objectives"], *space["constraints"]]
-        return reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
+        metrics = reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
+        return {name: m for name, m in metrics.items() if not is_hidden(name, self.parameters)}
 
     @property
     def objectives(self) -> list[Metric]:
         return [self.metrics[name] for name in self.space["objectives"]]
 
     def metric(self, name: str) -> Metric:
+        check_not_hidden(name, self.parameters)
         return find_metric(name, self.space["task"]["samples"], self.extras)
 
 
@@ -106,6 +118,11 @@ class Snapshot:
         phase = Phase(row.phase)
         if phase in LIVE_PHASES and not is_being_written(folder):
             phase = Phase.KILLED
+        one_of_each = select(trials.c.parameters).where(trials.c.study == row.study)
+        settings = [
+            *connection.scalars(one_of_each.group_by(trials.c.sampler)),
+            *(point["parameters"] for point in row.description["baselines"]),
+        ]
         self.launch = Launch(
             row.id,
             row.started,
@@ -115,6 +132,7 @@ class Snapshot:
             row.finalists,
             row.errors,
             row[-2] | row[-1],
+            frozenset(name for parameters in settings for name in parameters),
         )
         space = self.launch.space
         self._scope = Scope(
@@ -195,7 +213,9 @@ class Snapshot:
         ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
-        table = pd.read_sql(query, self._connection)
+        table = pd.read_sql(query, self._connection).astype({TOKENS_FED: "Int64"})
+        if TOKENS_FED not in self.launch.metrics:
+            del table[TOKENS_FED]
         stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
         if self._scope.extras:
             values = np.reshape(

@@ -53,6 +53,7 @@ decodes = Table(
     Column("tokens", Integer, nullable=False),
     Column("forward_passes", Integer, nullable=False),
     Column("global_passes", Integer, nullable=False),
+    Column("tokens_fed", BigInteger),  # null in rows from format 1
     Column("output", Text, nullable=False),
     # JSON text, and null in rows from format 1. Equal passes in a row are one entry, with a count.
     Column("token_ids", Text),

@@ -25,6 +25,7 @@ from search.space.workload import Workload, prepare_sweep
 from search.store.setups import check_setup, earlier_run
 from search.sweep.budget import Budget, plan_budget
 from search.sweep.session import run_folder
+from search.sweep.usable import check_metrics
 
 log = logging.getLogger(__name__)
 Finding = tuple[str, str]
@@ -34,7 +35,9 @@ _LARGEST_FOR_A_CPU = 10**9  # parameters; a larger model would take minutes for 
 
 def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     """Yield each finding as it is made, and raise at the first thing that would stop the sweep."""
-    earlier = earlier_run(run_folder(out or Path("runs") / space.name))
+    folder = run_folder(out or Path("runs") / space.name)
+    earlier = earlier_run(folder)
+    check_metrics(space, folder)
     workload = prepare_sweep(space, earlier)
     budget = plan_budget(workload.space, workload.domain)
     check_setup(earlier.setup, workload.setup, workload.optional_keys)

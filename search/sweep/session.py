@@ -18,6 +18,7 @@ from search.store.sqlite import writing
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
 from search.sweep.scheduler import Scheduler
+from search.sweep.usable import check_metrics
 
 log = logging.getLogger(__name__)
 OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any]]]
@@ -44,6 +45,7 @@ def open_session(
         engine = stack.enter_context(writing(folder))
         stored = earlier_run(folder).setup
         check_setup(stored, workload.setup, workload.optional_keys)
+        check_metrics(space, folder)
         workload.model.checkpoint.fetch()
         log.info("Starting workers.")
         workers = open_pool(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
