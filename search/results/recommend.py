@@ -24,7 +24,6 @@ from search.stats.pareto import as_gains
 from search.stats.planning import DEFAULT_MAX_DROP
 from search.store.reader import Launch, Snapshot, Subject
 
-
 _STATEMENTS = {
     "accuracy": "Its accuracy lies in {}",
     "accuracy_difference": "Its paired accuracy difference lies in {} points",

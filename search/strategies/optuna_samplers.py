@@ -6,12 +6,14 @@ in memory, which holds only what was really measured and never makes them wait f
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.samplers import BaseGASampler, BaseSampler, GPSampler, NSGAIISampler, TPESampler
+from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState
 
 from search.space.axes import Range
@@ -26,7 +28,9 @@ class OptunaSampler(WholeTrials):
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
         super().__init__(domain, goal, trials)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._storage, self._numbers = InMemoryStorage(), count()
         self._study = optuna.create_study(
+            storage=self._storage,
             directions=["maximize" if m.maximise else "minimize" for m in goal.objectives],
             sampler=self.sampler(seed=int(self.rng.integers(2**31))),
         )
@@ -43,6 +47,7 @@ class OptunaSampler(WholeTrials):
 
     def new_point(self) -> Point | None:
         asked = self._study.ask()
+        self._numbers = count(asked.number + 1)
         label, values = self._suggest(asked)
         point = self.domain.locate(label, values)
         if point is None or point.config in self.tried:
@@ -90,7 +95,8 @@ class OptunaSampler(WholeTrials):
     def _add(self, point: Point) -> optuna.Trial:
         study = self._study
         self._distributions.add_running_trial(study, point, {})
-        added = study.get_trials(deepcopy=False)[-1]
+        # Counted, since listing the trials for each one restored would be quadratic.
+        added = self._storage.get_trial(next(self._numbers))
         if isinstance(study.sampler, BaseGASampler):  # or it would never be a parent
             study.sampler.get_trial_generation(study, added)
         return optuna.Trial(study, added.number)  # in a lone study in memory, ids are numbers

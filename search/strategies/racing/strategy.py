@@ -47,6 +47,7 @@ class Racing(Strategy):
         self._requested = np.zeros(len(points))
         self._is_new = np.ones(len(points), dtype=bool)
         self._nearest_started = np.full(len(points), np.inf)
+        self._newly_started: list[int] = []
         self._measured: dict[int, Trial] = {}
         self._queue: deque[int] = deque()
         self._awaits_result = False
@@ -97,13 +98,21 @@ class Racing(Strategy):
         if (cut_short := unmeasured & ~self._is_new).any():  # started by an earlier launch
             return int(cut_short.argmax())
         if unmeasured.any() and (not self._measured or (~self._is_new).sum() < self._starts):
-            return int(np.where(unmeasured, self._nearest_started, -1).argmax())
+            return self._furthest(unmeasured)
         while self._queue and not is_open[self._queue[0]]:
             self._queue.popleft()
         if not self._queue and is_open.any() and self._measured and not self._awaits_result:
             self._queue.extend(self._most_valuable(is_open, stops_early))
             self._awaits_result = not self._queue
         return self._queue.popleft() if self._queue else None
+
+    def _furthest(self, among: NDArray[np.bool_]) -> int:
+        """Choose the candidate that is furthest from every one started."""
+        # Only the initial design needs these distances, so a long run resumes without them.
+        while self._newly_started:
+            gaps = self._beliefs.distances([self._newly_started.pop()]).sum(0)[0]
+            self._nearest_started = np.minimum(self._nearest_started, gaps)
+        return int(np.where(among, self._nearest_started, -1).argmax())
 
     def _most_valuable(self, is_open: NDArray[np.bool_], stops_early: bool) -> list[int]:
         """Choose the next few candidates by their knowledge gradients.
@@ -133,7 +142,5 @@ class Racing(Strategy):
 
     def _claim(self, row: int, examples: int) -> None:
         if self._is_new[row]:
-            self._nearest_started = np.minimum(
-                self._nearest_started, self._beliefs.distances([row]).sum(0)[0]
-            )
+            self._newly_started.append(row)
         self._is_new[row], self._requested[row] = False, examples

@@ -1,6 +1,8 @@
 """Every strategy, driven by hand with work in flight, on made-up decodes."""
 
-from collections import deque
+import cProfile
+import pstats
+from collections import Counter, deque
 from dataclasses import replace
 
 import numpy as np
@@ -156,3 +158,17 @@ def test_constraints_steer_racing(constraint):
     (steered, all_feasible), (free, _) = feasible_share([constraint]), feasible_share([])
     assert all_feasible
     assert steered > free + 0.1
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random", "tpe"])
+def test_restoring_never_goes_over_all_trials_for_each_one(strategy):
+    domain = load_space(None, ["model=builtin", "task=arithmetic", *CONDITIONAL]).domain()
+    restored = [(point, decodes(point, 32)) for point in domain.distinct[:200]]
+    with cProfile.Profile() as profile:
+        searcher = searcher_for(strategy, CONDITIONAL, "search.trials=201", restored=restored)
+    calls = Counter()
+    for (_, _, function), (times, *_) in pstats.Stats(profile).stats.items():
+        calls[function] += times
+    assert calls["_receive"] == 200
+    assert calls["distances"] + calls["get_all_trials"] < 10
+    assert searcher.ask().number == 200
