@@ -32,7 +32,7 @@ Requester = TypeVar("Requester")
 
 
 @dataclass(eq=False)
-class _Order:
+class _PendingOrder:
     requester: Any
     problems: Sequence[Problem]
     awaited: set[DecodeKey]
@@ -43,7 +43,7 @@ class _Work:
     """What is outstanding for one configuration, whoever asked for it."""
 
     point: Point
-    orders: list[_Order] = field(default_factory=list)
+    orders: list[_PendingOrder] = field(default_factory=list)
     queued: deque[DecodeKey] = field(default_factory=deque)
     claimed: dict[DecodeKey, Problem] = field(default_factory=dict)
     """Queued, on a worker, or being scored."""
@@ -110,7 +110,7 @@ class Scheduler(Generic[Requester]):
             )
             return
         work = self._work.setdefault(point.config, _Work(point))
-        work.orders.append(_Order(requester, problems, set(missing)))
+        work.orders.append(_PendingOrder(requester, problems, set(missing)))
         unscored = []
         for key, problem in missing.items():
             if key in work.claimed:
