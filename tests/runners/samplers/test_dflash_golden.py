@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import runners
 from runners.models.drafters.files import load_drafter
-from runners.training.drafter.blocks import Blocks, block_loss
+from runners.training.drafter.blocks import TrainingBlocks, block_loss
 from tests.support import DATA
 
 FOLDER = DATA / "dflash"
@@ -64,7 +64,7 @@ def test_training_loss(qwen3, case):
     drafter = load_drafter(FOLDER / "drafter", qwen3.device, qwen3.dtype)
     tokens, is_response = torch.tensor(case["input_ids"]), torch.tensor(case["loss_mask"]).bool()
     anchors = torch.tensor(case["anchors"])
-    blocks = Blocks.at(anchors, tokens, is_response, case["block_size"], case["gamma"])
+    blocks = TrainingBlocks.at(anchors, tokens, is_response, case["block_size"], case["gamma"])
     features = qwen3.network(tokens, None, 1, drafter.shape.feature_layers)[1]
     summed, right = block_loss(drafter, qwen3.network, [features], [blocks])
     assert (summed / blocks.weights.sum()).item() == pytest.approx(case["loss"], abs=1e-4)
