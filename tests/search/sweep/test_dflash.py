@@ -79,7 +79,8 @@ def test_it_shares_a_figure_with_a_diffusion_run(run, finished_run, tmp_path):
 )
 def test_a_flat_list_of_stop_tokens_is_one_value(given, choices):
     (entry,) = load_space("dflash", [f"samplers.dflash.stop_token_ids={given}"]).samplers
-    assert list(entry.choices("stop_token_ids")) == choices
+    given = entry.describe()["stop_token_ids"]
+    assert (given if isinstance(given, list) else [given]) == choices
 
 
 @pytest.mark.parametrize(
