@@ -70,13 +70,15 @@ def decode_batch(
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))
+    used_seed = canvas.has_drawn or settings.temperature > 0
     for row, ids in enumerate(canvas.answer.tolist()):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
         text, tokens = _answer(model, ids, info.end_ids, stops)
         extras = by_column(declared, reported[row])
+        passes = canvas.passes.of_row(row)
         generations.append(
-            Generation(ids, text, tokens, canvas.passes.of_row(row), seconds, extras)
+            Generation(ids, text, tokens, passes, seconds, extras, used_seed=used_seed)
         )
     return generations
 
@@ -114,6 +116,7 @@ def _continue(
         seconds,
         by_column(sampler.extras, state.extras()),
         state.acceptance_lengths,
+        used_seed=settings.temperature > 0,
     )
 
 

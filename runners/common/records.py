@@ -104,6 +104,8 @@ class Generation:
     """On a worker, in bytes: allocated on a GPU, or resident on a CPU. Weights are included."""
     order: list[int] | None = None
     """The step that committed each position, if a chunk asked for it."""
+    used_seed: bool = True
+    """False if it drew no random number, so that every seed gives the same output."""
 
     @property
     def forward_passes(self) -> int:

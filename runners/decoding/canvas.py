@@ -246,6 +246,10 @@ class Canvas:
             draws[row].uniform_(generator=self._generators[row])
         return draws.to(self.device, widest_float(self.device), non_blocking=True)
 
+    @property
+    def has_drawn(self) -> bool:
+        return "_generators" in vars(self)
+
     @cached_property
     def _generators(self) -> list[torch.Generator]:
         return [torch.Generator("cpu").manual_seed(seed) for seed in self._seeds]

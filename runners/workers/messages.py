@@ -62,6 +62,8 @@ class Chunk:
     prompts: Sequence[Sequence[int]]
     seeds: Sequence[int]
     records_order: bool = False
+    stops: tuple[str, ...] | None = None
+    """In place of the setup's, on a worker that serves several tasks."""
 
 
 @dataclass(frozen=True)

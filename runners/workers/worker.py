@@ -94,7 +94,8 @@ class Worker:
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
         settings = sampler.settings.combine(chunk.settings | local)
         model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
-        stops, recorder = self._setup.stops, OrderRecorder() if chunk.records_order else None
+        stops = self._setup.stops if chunk.stops is None else chunk.stops
+        recorder = OrderRecorder() if chunk.records_order else None
 
         def run(start: int) -> list[Generation]:
             # Repeats fill a short batch, so that every timing is of the batch size that it claims.

@@ -150,6 +150,7 @@ class DecodeStore:
             "passes": _as_json([[*shape, len(list(run))] for shape, run in groupby(result.passes)]),
             "acceptance_lengths": _as_json(result.acceptance_lengths, spaced=True),
             "extras": _as_json(untimed or None),
+            "used_seed": result.used_seed,
         }
         return output, timing | {"whole_batch": True, "extras": _as_json(timed or None)}
 

@@ -91,5 +91,15 @@ def _to_format_2(database: sqlite3.Connection) -> None:
         database.execute(statement)
 
 
-_STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _to_format_2}
+_FORMAT_3 = """
+ALTER TABLE dllm_decodes ADD COLUMN used_seed BOOLEAN
+"""
+
+
+def _to_format_3(database: sqlite3.Connection) -> None:
+    for statement in _FORMAT_3.split(";"):
+        database.execute(statement)
+
+
+_STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _to_format_2, 2: _to_format_3}
 """By the format that each starts from."""

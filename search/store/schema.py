@@ -14,7 +14,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 metadata = MetaData()
 
 # What an output depends on besides its settings and prompt: the weights, protocol and dtype.
@@ -60,6 +60,7 @@ decodes = Table(
     Column("passes", Text),
     Column("acceptance_lengths", Text),  # JSON text, on a causal model
     Column("extras", Text),
+    Column("used_seed", Boolean),  # null in rows from before format 3
     UniqueConstraint("setup", "seed", "config", "prompt", "sample"),
 )
 
