@@ -106,6 +106,17 @@ class RunView:
         return results[shown | results["role"].ne(Role.FINALIST)]
 
     @property
+    def has_own_frontiers(self) -> bool:
+        return has_own_frontiers(self.space)
+
+    @property
+    def missing_frontiers(self) -> str:
+        """A sentence on the entries that should have a frontier and lack one, if any do."""
+        present = set(self.results.loc[self.results["on_frontier"].astype(bool), "label"])
+        names = [f"'{label}'" for label in self.searched if label not in present]
+        return f"No frontier for {', '.join(names)}." if names and self.has_own_frontiers else ""
+
+    @property
     def scored(self) -> bool:
         """Whether the run has an accuracy. Prompts with no answers have none."""
         return "accuracy" in self.metrics
@@ -174,6 +185,11 @@ class RunView:
         if counts.empty:
             return self.conditions.caption("no examples yet")
         return self.conditions.caption(f"{counted(counts, 'search example')} per trial")
+
+
+def has_own_frontiers(space: Mapping[str, Any]) -> bool:
+    """Whether each entry of a described space has a frontier of its own."""
+    return space["search"].get("frontiers") == "each" and len(space["samplers"]) > 1
 
 
 def enough_to_lead(examples: Sequence[int], finalists: int) -> int:

@@ -1,4 +1,4 @@
-# Scan, LLaDA, Fast-dLLM and NI on one frontier, on the built-in model. It runs on a laptop.
+# Scan, LLaDA, Fast-dLLM and NI, each with its own frontier, on the built-in model. It runs on a laptop.
 name: all_samplers
 model: builtin
 task: arithmetic
@@ -30,5 +30,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada}
 
 objectives: [accuracy, tokens_per_second]
-search: {trials: 60, examples: 32, confirm: 128, finalists: 6}
+search: {trials: 60, examples: 32, confirm: 128, finalists: 6, frontiers: each}
 select: {max_drop: 0.02}

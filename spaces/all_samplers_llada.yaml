@@ -1,4 +1,4 @@
-# Scan, LLaDA, Fast-dLLM and NI on one frontier, for LLaDA-8B-Instruct on 5-shot GSM8K.
+# Scan, LLaDA, Fast-dLLM and NI, each with its own frontier, for LLaDA-8B-Instruct on 5-shot GSM8K.
 extends: all_samplers.yaml
 name: all_samplers_llada
 model: GSAI-ML/LLaDA-8B-Instruct

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import as_levels, level_styles
-from dashboards.labels import count_range, parameter_label
+from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import (
     GREY,
     INK,
     Axis,
+    AxisChoice,
     CannotShow,
     Chart,
     Line,
@@ -22,7 +23,6 @@ from dashboards.render.chart import (
     Panel,
     Points,
     Style,
-    number_axis,
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
 from dashboards.terms import Quantity, Role, State
@@ -31,6 +31,7 @@ from dashboards.view import RunView
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
 _MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
 _BASELINE, _BOUND, _FRONTIER = "Baseline", "Bound", "Frontier of the search"
+_OWN_FRONTIER = "Each entry's frontier"
 _BY_ROLE = {Role.BASELINE: _BASELINE, Role.BOUND: _BOUND}
 _BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
 _BY_STATE = {State.COMPLETE: _MEASURED, State.PRUNED: _STOPPED, State.RUNNING: _UNFINISHED}
@@ -58,6 +59,8 @@ def pareto_chart(
     runs: Mapping[str, RunView],
     metrics: tuple[str, str] | None = None,
     colour: str | None = None,
+    axes: tuple[AxisChoice, AxisChoice] = (AxisChoice(), AxisChoice()),
+    confirmed_only: bool = False,
 ) -> Chart:
     """Draw the trade-off of one or more runs, with each frontier and its baselines.
 
@@ -70,14 +73,22 @@ def pareto_chart(
         [_points(view, x, y).assign(run=name) for name, view in runs.items()], ignore_index=True
     )
     if points.empty:
-        raise CannotShow("Nothing has been measured yet.")
+        is_empty = all(view.results.empty for view in views)
+        raise CannotShow(views[0].verdict if is_empty else "No setting has both metrics.")
+    if confirmed_only:
+        points = _confirmed(points, runs)
+    across, up = _axis(points, x, axes[0]), _axis(points, y, axes[1])
+    inside = across.holds(points[x.name] * x.scale) & up.holds(points[y.name] * y.scale)
+    if not inside.any():
+        spans = [f"'{q.axis_label}' runs from {_extent(points[q.name] * q.scale)}" for q in (x, y)]
+        raise CannotShow(f"No point lies within the limits: {' and '.join(spans)}.")
     searched = points[~points["kind"].isin(_BY_ROLE.values())]
     groups = as_levels(searched[colour] if colour in searched else searched["kind"].map({}))
     groups = groups.cat.rename_categories(lambda name: _group_name(colour, name))
     points["group"] = groups.astype(object)
     styles = level_styles(list(groups.cat.categories))
 
-    drawn = _thinned(points, x, y)
+    drawn = _thinned(points[inside], x, y)
     drawn = drawn.assign(hover=[_hover(runs, row, x, y) for row in drawn.to_dict("records")])
     by_run = styles if colour == "run" else {}
     layers = [
@@ -85,16 +96,16 @@ def pareto_chart(
         *_baseline_layers(drawn, x, y, by_run),
         *_star_layer(drawn, x, y),
     ]
-    frontiers = list(_frontiers(points, x, y, by_run))
+    frontiers = list(_frontiers(points, runs, x, y, styles))
     legend = styles | _kind_keys(searched)
-    legend |= {_FRONTIER: Style()} if frontiers else {}
+    legend |= {line.key: Style() for line in frontiers}
     legend |= {m.key: replace(m.style, colour=INK) for m in layers if m.key not in legend}
     if "Recommended" in legend:
         legend["Recommended"] = replace(_STAR, size=8)
     marks: list[Mark] = [*frontiers, *layers]
     return Chart(
         title=f"{y.label} against {x.label.lower()}",
-        rows=[[Panel(_axis(points, x), _axis(points, y), marks)]],
+        rows=[[Panel(across, up, marks)]],
         height=3.3,
         narrow_height=2.4,
         data=points.drop(columns="group").dropna(axis="columns", how="all"),
@@ -102,7 +113,7 @@ def pareto_chart(
             f"{name}: {view.caption}" if len(runs) > 1 else view.caption
             for name, view in runs.items()
         ),
-        note=_note(views, len(drawn), len(points), _BOUND in set(points["kind"])),
+        note=_note(views, len(drawn), inside, _BOUND in set(points["kind"])),
         legend=legend,
         legend_beside=True,
     )
@@ -138,14 +149,32 @@ def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     )
     table = points.reindex(columns=list(dict.fromkeys(kept)))
     table["on_frontier"] = False
-    if contends.any():  # on these two metrics, which need not be the objectives
-        table.loc[contends, "on_frontier"] = moocore.is_nondominated(
-            table.loc[contends, [x.name, y.name]].to_numpy(float),
+    for rivals in _curves(table[contends], view):  # on these two metrics, not on the objectives
+        table.loc[rivals.index, "on_frontier"] = moocore.is_nondominated(
+            rivals[[x.name, y.name]].to_numpy(float),
             maximise=[x.maximise, y.maximise],
             keep_weakly=True,
         )
     table["recommended"] = points["recommended"].eq(True)
     return view.labelled(table.dropna(subset=[x.name, y.name]))
+
+
+def _curves(points: pd.DataFrame, view: RunView) -> list[pd.DataFrame]:
+    """A run's points, by the frontier that they compete for."""
+    if view.has_own_frontiers:
+        return [rows for _, rows in points.groupby("label", sort=False)]
+    return [points] if len(points) else []
+
+
+def _confirmed(points: pd.DataFrame, runs: Mapping[str, RunView]) -> pd.DataFrame:
+    for name, view in runs.items():
+        if view.results.empty or view.is_unconfirmed:
+            raise CannotShow(f"{name} has no confirmed point.")
+    return points[points["role"].notna()]
+
+
+def _extent(values: "pd.Series[float]") -> str:
+    return f"{values.min():.4g} to {values.max():.4g}"
 
 
 def _thinned(points: pd.DataFrame, x: Quantity, y: Quantity) -> pd.DataFrame:
@@ -166,13 +195,13 @@ def _evenly(metric: Quantity, values: "pd.Series[float]") -> "pd.Series[float]":
     return values.apply(np.log) if _wants_log(metric, values) else values
 
 
-def _axis(points: pd.DataFrame, metric: Quantity) -> Axis:
+def _axis(points: pd.DataFrame, metric: Quantity, choice: AxisChoice) -> Axis:
     values = points[metric.name].astype(float)
     ends = points[[f"{metric.name}_low", f"{metric.name}_high"]].astype(float)
     if not metric.is_share:  # the interval from two or three examples would dwarf the data
         ends = ends.clip(values.min() / 1.5, values.max() * 1.5)
     extent = np.append(values, ends) * metric.scale
-    return number_axis(
+    return choice.axis(
         metric.axis_label, extent, share=metric.is_share, log=_wants_log(metric, values)
     )
 
@@ -225,12 +254,23 @@ def _star_layer(points: pd.DataFrame, x: Quantity, y: Quantity) -> Iterator[Poin
 
 
 def _frontiers(
-    points: pd.DataFrame, x: Quantity, y: Quantity, by_run: Mapping[str, Style]
+    points: pd.DataFrame,
+    runs: Mapping[str, RunView],
+    x: Quantity,
+    y: Quantity,
+    styles: Mapping[str, Style],
 ) -> Iterator[Line]:
-    for run, rows in points[points["on_frontier"]].sort_values(x.name).groupby("run"):
+    """A line for each frontier. Where there are several, each takes its points' colour."""
+    leading = points[points["on_frontier"]].sort_values(x.name)
+    curves = [
+        c for run, view in runs.items() for c in _curves(leading[leading["run"] == run], view)
+    ]
+    key = _OWN_FRONTIER if any(view.has_own_frontiers for view in runs.values()) else _FRONTIER
+    for rows in curves:
+        is_coloured = len(curves) > 1 and rows["group"].nunique() == 1
+        style = Style(styles[rows["group"].iloc[0]].colour if is_coloured else INK)
         if len(rows) > 1:
-            style = Style(by_run.get(str(run), Style(INK)).colour)
-            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, _FRONTIER)
+            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, key)
 
 
 def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
@@ -243,8 +283,11 @@ def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
     return keys
 
 
-def _note(views: list[RunView], drawn: int, total: int, shows_bounds: bool) -> str:
+def _note(views: list[RunView], drawn: int, inside: "pd.Series[bool]", shows_bounds: bool) -> str:
     sentences = ["Bars are 95% intervals; n counts examples."]
+    sentences += filter(None, (view.missing_frontiers for view in views))
+    if (total := int(inside.sum())) < len(inside):
+        sentences.append(f"Beyond the axes: {counted([len(inside) - total], 'point')}.")
     if len({view.conditions.hardware for view in views}) > 1:
         sentences.append("The runs were timed under different conditions.")
     if any(view.results["role"].eq(Role.BOUND).any() for view in views):

@@ -9,6 +9,7 @@ import pandas as pd
 from dashboards.render.chart import (
     COLOURS,
     GREY,
+    AxisChoice,
     CannotShow,
     Chart,
     Line,
@@ -17,18 +18,22 @@ from dashboards.render.chart import (
     Panel,
     Points,
     Style,
-    number_axis,
 )
 from dashboards.view import RunView, enough_to_lead
 
 _CHECKPOINTS = 100
+_LABELS = ("Decodes spent on the search", "Hypervolume (% of final)")
 _CURVES = {
     "hypervolume_then": ("As it looked at the time", Style(GREY, dashed=True)),
     "hypervolume": ("Judged by the whole search", Style(COLOURS[0], size=1.5)),
 }
 
 
-def progress_chart(view: RunView, history: pd.DataFrame) -> Chart:
+def progress_chart(
+    view: RunView,
+    history: pd.DataFrame,
+    axes: tuple[AxisChoice, AxisChoice] = (AxisChoice(), AxisChoice()),
+) -> Chart:
     """Draw how the frontier improved as the search went on.
 
     `history` has a row for each example that a setting got, in the order of decoding.
@@ -49,10 +54,13 @@ def progress_chart(view: RunView, history: pd.DataFrame) -> Chart:
         Line(data["decodes"], data[column] * 100, style, name)
         for column, (name, style) in _CURVES.items()
     ]
-    dots = Style(COLOURS[0], "circle", 1.5)
-    marks.append(Points(data["decodes"], data["hypervolume"] * 100, dots, hover=hover))
-    x = number_axis("Decodes spent on the search", [0, data["decodes"].iloc[-1]])
-    y = number_axis("Hypervolume (% of final)", [0, 100 * data[list(_CURVES)].max().max()])
+    spent, volumes = data["decodes"], data[list(_CURVES)].to_numpy().ravel() * 100
+    x, y = (
+        choice.axis(label, values if choice.log else [0, values.max()])
+        for choice, label, values in zip(axes, _LABELS, (spent, volumes), strict=True)
+    )
+    heights = (data["hypervolume"] * 100).where(lambda up: x.holds(spent) & y.holds(up))
+    marks.append(Points(spent, heights, Style(COLOURS[0], "circle", 1.5), hover=hover))
     return Chart(
         title="Progress of the search",
         rows=[[Panel(x, y, marks)]],

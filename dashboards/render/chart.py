@@ -1,7 +1,7 @@
 """A figure as plain data, so that matplotlib and plotly draw the same thing."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -94,6 +94,9 @@ class Axis:
     log: bool = False
     grid: bool = False
 
+    def holds(self, values: Numbers) -> Numbers:
+        return (values >= min(self.limits)) & (values <= max(self.limits))
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -128,13 +131,34 @@ class Chart:
         return max(map(len, self.rows))
 
 
+@dataclass(frozen=True)
+class AxisChoice:
+    """What a user asks of an axis. None leaves it to the figure."""
+
+    limits: tuple[float, float] | None = None
+    """In the axis's own unit, so a share is in percent."""
+    log: bool | None = None
+
+    def axis(self, label: str, values: Numbers, *, share: bool = False, log: bool = False) -> Axis:
+        """The `number_axis` of the values, with these choices in place of the figure's."""
+        shown = np.asarray(self.limits or values, dtype=float)
+        if self.limits and not (np.isfinite(shown).all() and shown[0] < shown[1]):
+            raise CannotShow(f"The limits of '{label}' must be two numbers, the lower one first.")
+        is_positive = not (shown <= 0).any()
+        if self.log and not is_positive:
+            raise CannotShow(f"'{label}' reaches 0, so a log axis needs limits above 0.")
+        log = log and is_positive if self.log is None else self.log
+        axis = number_axis(label, shown, share=share, log=log)
+        return replace(axis, limits=self.limits or axis.limits)
+
+
 def number_axis(label: str, values: Numbers, *, share: bool = False, log: bool = False) -> Axis:
     """An axis with a margin around `values`. A share is in percent."""
     values = np.asarray(values, dtype=float)
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
     if log:
-        factor = (high / low) ** 0.04
+        factor = max((high / low) ** 0.04, 1.01)
         return Axis(
             label, (low / factor, high * factor), _log_ticks(low, high), log=True, grid=True
         )
@@ -165,7 +189,9 @@ def joined(paths: Numbers) -> Numbers:
     return np.pad(paths, ((0, 0), (0, 1)), constant_values=np.nan).ravel() if paths.size else []
 
 
-def _log_ticks(low: float, high: float) -> dict[float, str]:
+def _log_ticks(low: float, high: float) -> dict[float, str] | None:
+    if high / low < 5:  # too few of 1, 2 and 5 would fall on it
+        return None
     powers = range(int(np.floor(np.log10(low))), int(np.ceil(np.log10(high))) + 1)
     steps = (1, 2, 5) if high / low < 200 else (1,)
     ticks = [step * 10.0**power for power in powers for step in steps]

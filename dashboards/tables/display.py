@@ -59,7 +59,7 @@ def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -
 
 def interval_cell(row: Mapping[Any, Any], quantity: Quantity) -> Cell:
     column = quantity.name
-    if math.isnan(row[column]):
+    if math.isnan(row.get(column, math.nan)):
         return Cell("-")
     value, low, high = (quantity.format(row[column + end]) for end in ("", "_low", "_high"))
     is_exact = low == high  # the baseline against itself, a peak, or too few examples to say
@@ -116,5 +116,8 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} Recommended.")
     if (rows["role"].eq(Role.FINALIST) & ~rows["on_frontier"].astype(bool)).any():
-        sentences.append(f"{OFF_FRONTIER} Not on the frontier.")
+        whose = "its entry's" if view.has_own_frontiers else "the"
+        sentences.append(f"{OFF_FRONTIER} Not on {whose} frontier.")
+    if view.has_own_frontiers:
+        sentences.append(f"Each entry has its own frontier. {view.missing_frontiers}".strip())
     return " ".join(sentences)

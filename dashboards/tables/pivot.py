@@ -71,10 +71,14 @@ def _named(row: PivotRow, parameter: str) -> str:
 
 
 def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
-    if row is None or metric.name not in row:
+    if row is None:
         return Cell("-")
     cell = interval_cell(row, metric)
     return Cell(cell.text) if metric.name == "tokens_per_second" else cell
+
+
+def _lacks_a_control(cells: pd.DataFrame) -> bool:
+    return "accuracy_difference" not in cells or bool(cells["accuracy_difference"].isna().any())
 
 
 def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
@@ -92,6 +96,8 @@ def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: 
         sentences.append("Brackets are 95% intervals.")
         if choices[1:]:
             sentences.append(f"\u0394 accuracy (in points) is paired, against '{choices[0]}'.")
+            if any(_lacks_a_control(cells) for _, cells in runs):
+                sentences.append(f"A row without '{choices[0]}' has none.")
     names = [
         name for _, cells in runs for name in cells.loc[cells["role"] == Role.BASELINE, "label"]
     ]

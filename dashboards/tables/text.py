@@ -23,9 +23,9 @@ _PHASES = {
 
 def frontier_text(view: RunView, everything: bool = False) -> str:
     if view.results.empty:
-        return "Nothing has been measured yet."
+        return _wrap(view.verdict)
     table = results_display(view, view.results if everything else view.frontier_and_baselines)
-    title = "Finalists" if everything else "Frontier"
+    title = "Finalists" if everything else "Frontiers" if view.has_own_frontiers else "Frontier"
     return f"{title}: {text_table(table)}\n\n{_wrap(view.verdict)}"
 
 

@@ -1,33 +1,19 @@
 """`search plot`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
-from runners.common.errors import InputError
 from search.cli.arguments import FigureFile, Width
 from search.cli.output import check_figure_file, write_figure
+from search.results.figures import FigureRequest, Kind
 
-Kind = Literal[
-    "pareto",
-    "sensitivity",
-    "importance",
-    "parallel",
-    "progress",
-    "acceptance",
-    "network",
-    "attention",
-    "confidence",
+Limits = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="LOW HIGH", help="The axis's limits, in its unit: accuracy is in percent."),
 ]
-_KINDS_TAKING = {
-    "--x": ("pareto", "sensitivity", "importance", "parallel"),
-    "--y": ("pareto", "sensitivity", "importance", "parallel"),
-    "--color": ("pareto",),
-    "more than one run": ("pareto",),
-    "--trial": ("network", "attention", "confidence"),
-    "--example": ("confidence",),
-}
+Logarithmic = Annotated[bool | None, Option(help="A log axis. Default: for a wide range.")]
 
 
 def command(
@@ -39,6 +25,13 @@ def command(
     color: Annotated[
         str | None, Option(metavar="PARAMETER", help="Or sampler, or run. Default: topology.")
     ] = None,
+    xlim: Limits = None,
+    ylim: Limits = None,
+    logx: Logarithmic = None,
+    logy: Logarithmic = None,
+    confirmed_only: Annotated[
+        bool, Option("--confirmed-only", help="Hide the points that have only a search score.")
+    ] = False,
     trial: Annotated[
         int | None, Option(min=0, help="Whose decoding to draw. Default: the best one's.")
     ] = None,
@@ -48,29 +41,11 @@ def command(
     width: Width = 2,
 ) -> None:
     """Draw a figure, by default as KIND.pdf in the first run's folder."""
-    given = {"--x": x, "--y": y, "--color": color, "--trial": trial, "--example": example}
-    given["more than one run"] = len(folders) if folders[1:] else None
-    for option, value in given.items():
-        if value is not None and kind not in _KINDS_TAKING[option]:
-            raise InputError(f"--kind {kind} does not take {option}.")
+    request = FigureRequest(
+        kind, x, y, color, xlim, ylim, logx, logy, confirmed_only or None, trial, example
+    )
     check_figure_file(output)
-    from dashboards.render.chart import CannotShow
-    from search.results.charts import results_chart
     from search.results.run import load_run
 
     runs = [load_run(folder) for folder in folders]
-    try:
-        if kind in _KINDS_TAKING["--trial"]:
-            from search.probes.tracing import plan_chart, traced_chart
-
-            is_traced = kind == "confidence"
-            chart = (
-                traced_chart(runs[0], trial, example)
-                if is_traced
-                else plan_chart(runs[0], kind, trial)
-            )
-        else:
-            chart = results_chart(runs, kind, x, y, color)
-    except CannotShow as reason:
-        raise InputError(f"Cannot draw {kind}. {reason}") from None
-    write_figure(chart, output or runs[0].folder / f"{kind}.pdf", width)
+    write_figure(request.draw(runs), output or runs[0].folder / f"{kind}.pdf", width)

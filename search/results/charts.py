@@ -8,7 +8,7 @@ from dashboards.figures.parallel import parallel_chart
 from dashboards.figures.pareto import pareto_chart
 from dashboards.figures.progress import progress_chart
 from dashboards.figures.sensitivity import sensitivity_chart
-from dashboards.render.chart import Chart
+from dashboards.render.chart import AxisChoice, Chart
 from dashboards.view import RunView
 from runners.common.errors import InputError, suggest
 from search.results.run import Run, snapshot_of
@@ -18,19 +18,25 @@ from search.stats.metrics import TOKENS_FED
 
 
 def results_chart(
-    runs: Sequence[Run], kind: str, x: str | None, y: str | None, color: str | None
+    runs: Sequence[Run],
+    kind: str,
+    x: str | None,
+    y: str | None,
+    color: str | None,
+    axes: tuple[AxisChoice, AxisChoice] = (AxisChoice(), AxisChoice()),
+    confirmed_only: bool = False,
 ) -> Chart:
     """Draw `kind`. Only the Pareto figure takes more than one run."""
     with snapshot_of(runs[0]) as snapshot:
         views = [build_view(snapshot), *map(view_of, runs[1:])]
         if kind == "progress":
-            return progress_chart(views[0], search_history(snapshot))
+            return progress_chart(views[0], search_history(snapshot), axes)
         if kind == "acceptance":
             return acceptance_chart(views[0], decodes_table(snapshot))
     x, y = _metrics(views, x, y)
     if kind == "pareto":
         named = dict(zip(_run_names(runs), views, strict=True))
-        return pareto_chart(named, (x, y), color and _colour(views, color))
+        return pareto_chart(named, (x, y), color and _colour(views, color), axes, confirmed_only)
     draw = {
         "sensitivity": sensitivity_chart,
         "importance": importance_chart,

@@ -15,7 +15,7 @@ from dashboards.labels import row_name, shortened
 from dashboards.terms import COMPARISONS, Role
 from dashboards.view import RunView
 from runners.common.errors import InputError
-from search.results.tables import results_table
+from search.results.tables import results_table, why_no_results
 from search.space.sections import SelectSection
 from search.stats import planning
 from search.stats.intervals import Interval
@@ -51,6 +51,8 @@ def recommended_results(
     results = results_table(snapshot, weighed)
     if METRICS[TOKENS_FED] in weighed and len(results) and results[TOKENS_FED].isna().any():
         raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
+    if results.empty:
+        return results.assign(recommended=False), why_no_results(snapshot)
     choice = recommend(results, rule, launch)
     return results.assign(recommended=results.index == choice.row), choice.verdict
 
@@ -58,8 +60,6 @@ def recommended_results(
 def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Recommendation:
     """Apply the rule. Baselines compete too: if one is the best answer, that is the result."""
     space = launch.space
-    if results.empty:
-        return Recommendation(None, "Nothing has been measured yet.")
     results = results[
         results["role"] != Role.BOUND
     ]  # they come last, so the others keep their places

@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from search.results.figures import FigureRequest
 from search.results.recommend import recommended_results
 from search.results.tables import decodes_table, trials_table
 from search.store.reader import Snapshot
 from search.store.sqlite import FILE_NAME, reading
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 class Run:
@@ -40,6 +45,14 @@ class Run:
         """A row for each decode of each trial and baseline."""
         with snapshot_of(self) as snapshot:
             return decodes_table(snapshot)
+
+    def plot(self, kind: str = "pareto", **options: Any) -> "Figure":
+        """A figure of `search plot`, for plotly. The options are its flags, as in `logx=True`."""
+        from plotly.graph_objects import Figure
+
+        from dashboards.render.interactive import plotly_figure
+
+        return Figure(plotly_figure(FigureRequest(kind, **options).draw([self])))
 
 
 def load_run(folder: str | Path) -> Run:

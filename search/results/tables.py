@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dashboards.labels import counted
 from dashboards.terms import Phase, Role
-from dashboards.view import enough_to_lead
+from dashboards.view import enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
 from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
 from search.stats.metrics import METRICS, Metric, Records
 from search.stats.pareto import as_gains, on_frontier
-from search.store.reader import Snapshot, Subject
+from search.store.reader import Launch, Snapshot, Subject
 
 Row = dict[str, Any]
 
@@ -78,19 +79,45 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
         )
     table["feasible"] = [_within(row, space["constraints"]) for row in rows]
     is_finalist = table["role"] == Role.FINALIST
-    eligible = table[is_finalist & table["feasible"]]
-    gains = as_gains(eligible[space["objectives"]].to_numpy(float), objectives)
-    table["on_frontier"] = table.index.isin(eligible.index[on_frontier(gains)])
     ranked = table[is_finalist].sort_values(
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
-    return pd.concat([ranked, table[~is_finalist]], ignore_index=True)
+    groups = _rivals(ranked, launch)
+    unbeaten = [n for rows in groups for n in _unbeaten(rows[rows["feasible"]], objectives)]
+    table = pd.concat([*groups, table[~is_finalist]], ignore_index=True)
+    return table.assign(on_frontier=table["trial"].isin(unbeaten).astype(bool))
 
 
-def ablation_table(snapshot: Snapshot, compared: str, keys: Sequence[str]) -> pd.DataFrame:
+def why_no_results(snapshot: Snapshot) -> str:
+    """Why the results table has no row."""
+    launch, trials = snapshot.launch, trials_table(snapshot)
+    measured = trials[trials["error"].isna() & trials["examples"].gt(0)]
+    if len(trials) and trials["error"].notna().all():
+        return "Every trial failed. `search status` says why."
+    if measured.empty:
+        return "Nothing has been measured yet."
+    if launch.finalists:
+        return "No finalist could be confirmed. `search status` says why."
+    if not launch.space["constraints"]:
+        return "The search ended with no finalist."
+    spans = [
+        f"{name} ran from {metric.format(values.min())} to {metric.format(values.max())}"
+        for name in launch.space["constraints"]
+        for metric, values in [(launch.metrics[name], measured[name])]
+    ]
+    return (
+        f"No recommendation: of the {counted([len(measured)], 'setting')} measured, none was "
+        f"found to be within the constraints. In the search, {' and '.join(spans)}."
+    )
+
+
+def ablation_table(
+    snapshot: Snapshot, compared: str, keys: Sequence[str], first: str | None = None
+) -> tuple[pd.DataFrame, str]:
     """Every trial, and for each `row` (those that share `keys`) the first baseline of its length.
 
-    Comparisons are against the first value of `compared`. All cells come from one split.
+    Comparisons are against the value `first` of `compared`, by default the first trial's, which is
+    also returned. A row without that value has none. All cells come from one split.
     """
     launch = snapshot.launch
     trials = [trial for trial in snapshot.trials if not trial.error]
@@ -100,15 +127,16 @@ def ablation_table(snapshot: Snapshot, compared: str, keys: Sequence[str]) -> pd
         split, measured = "search", _records(snapshot, [*trials, *baselines], "search", 1)
     trials = [trial for trial in trials if trial.config in measured]
     if not trials:
-        raise InputError(f"Nothing has been measured yet in {launch.space['name']}.")
+        raise InputError(f"{launch.space['name']}: {why_no_results(snapshot)}")
 
     def value(subject: Subject, name: str) -> str:
         return repr(subject.label if name == "label" else subject.parameters.get(name))
 
+    first = first or value(trials[0], compared)
     rows: dict[tuple[str, ...], list[Subject]] = {}
     for trial in trials:
         rows.setdefault(tuple(value(trial, key) for key in keys), []).append(trial)
-    subjects, cells, first = [], [], value(trials[0], compared)
+    subjects, cells = [], []
     for number, members in enumerate(rows.values()):
         control = next((measured[t.config] for t in members if value(t, compared) == first), None)
         lengths = {value(trial, "gen_length") for trial in members}
@@ -119,7 +147,7 @@ def ablation_table(snapshot: Snapshot, compared: str, keys: Sequence[str]) -> pd
             found = _measures(measured[subject.config], launch.metrics.values(), control)
             subjects.append(subject)
             cells.append({"row": number, "role": str(subject.role), "split": split, **found})
-    return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1)
+    return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1), first
 
 
 def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
@@ -153,13 +181,26 @@ def _column(values: list[Any]) -> Any:
 def _leading_trials(snapshot: Snapshot) -> list[int]:
     """The frontier of an unfinished search, among the trials that have enough examples."""
     space, trials = snapshot.launch.space, trials_table(snapshot)
-    working = trials[trials["error"].isna()]
-    least = enough_to_lead(working["examples"].tolist(), space["search"]["finalists"])
-    solid = working[working["examples"].ge(least) & working["same_as"].isna()]
-    for name, bounds in space["constraints"].items():
-        solid = solid[solid[name].between(bounds.get("min", -np.inf), bounds.get("max", np.inf))]
-    gains = as_gains(solid[space["objectives"]].to_numpy(float), snapshot.launch.objectives)
-    return [int(number) for number in solid["trial"][on_frontier(gains)]]
+    leaders = []
+    for rows in _rivals(trials[trials["error"].isna()], snapshot.launch):
+        least = enough_to_lead(rows["examples"].tolist(), space["search"]["finalists"])
+        solid = rows[rows["examples"].ge(least) & ~rows["same_as"].isin(rows["trial"])]
+        for name, limit in space["constraints"].items():
+            solid = solid[solid[name].between(limit.get("min", -np.inf), limit.get("max", np.inf))]
+        leaders += _unbeaten(solid, snapshot.launch.objectives)
+    return leaders
+
+
+def _rivals(trials: pd.DataFrame, launch: Launch) -> list[pd.DataFrame]:
+    """The trials that compete for each frontier: all of them, or each entry's."""
+    if not has_own_frontiers(launch.space):
+        return [trials]
+    return [trials[trials["label"] == label] for label in launch.space["samplers"]] or [trials]
+
+
+def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
+    gains = as_gains(trials[[metric.name for metric in objectives]].to_numpy(float), objectives)
+    return [int(number) for number in trials["trial"][on_frontier(gains)]]
 
 
 def _measure(snapshot: Snapshot, subjects: Iterable[Subject]) -> tuple[str, dict[str, Records]]:

@@ -106,8 +106,11 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
 def ablations(
     runs: Sequence[Run], compared: str | None
 ) -> tuple[list[tuple[RunView, pd.DataFrame]], str]:
-    """Each run with its cells, and the parameter compared: by default the last one searched."""
-    tables = []
+    """Each run with its cells, and the parameter compared: by default the last one searched.
+
+    Every run's differences are against the first run's first value.
+    """
+    tables, first = [], None
     for run in runs:
         with snapshot_of(run) as snapshot:
             view = build_view(snapshot)
@@ -117,8 +120,7 @@ def ablations(
                 raise InputError(
                     f"{view.name} did not vary '{compared}'. {suggest(compared, valid)}"
                 )
-            tables.append(
-                (view, ablation_table(snapshot, compared, row_parameters(view, compared)))
-            )
+            cells, first = ablation_table(snapshot, compared, row_parameters(view, compared), first)
+            tables.append((view, cells))
     assert compared is not None
     return tables, compared

@@ -1,0 +1,101 @@
+"""A frontier for each entry, the figure's options, and what a run with no results says."""
+
+import json
+
+import pytest
+
+from dashboards.figures.pareto import pareto_chart
+from dashboards.render.chart import Line, Points
+from runners import InputError
+from search.results.figures import FigureRequest
+from search.results.view import view_of
+from tests.dashboards.planted import plant_run
+from tests.dashboards.support import command, plotted
+
+GRID = ["search.strategy=grid", "search.examples=64", "search.confirm=64", "search.finalists=9"]
+ENTRIES = {
+    name: {"sampler": "fast_dllm", "block_size": size, "threshold": [0.2, 0.55, 0.9]}
+    for name, size in [("quick", 4), ("slow", 64)]
+}
+EACH = [*GRID, f"samplers={json.dumps(ENTRIES)}", "search.frontiers=each"]
+
+
+@pytest.fixture(scope="module")
+def each(tmp_path_factory):
+    return plant_run(tmp_path_factory.mktemp("each"), EACH, finalists=6)
+
+
+def test_an_entry_that_another_beats_keeps_its_own_frontier(each, tmp_path):
+    assert list(each.pareto()["label"]) == ["quick"] * 3 + ["slow"] * 3
+    assert list(plotted(tmp_path, each.folder).query("on_frontier")["trial"].sort_values()) == [
+        *range(6)
+    ]
+    chart = pareto_chart({"run": view_of(each)})
+    lines = [mark for mark in chart.rows[0][0].marks if isinstance(mark, Line)]
+    assert {line.style.colour for line in lines} == {chart.legend[n].colour for n in ENTRIES}
+    one = plant_run(tmp_path / "one", [*EACH, "search.frontiers=one"], finalists=6)
+    assert list(one.pareto()["label"]).count("slow") < 3
+
+
+def test_an_unfinished_search_leads_with_each_entry_and_names_one_without_trials(tmp_path):
+    run = plant_run(tmp_path / "all", EACH, phase="searching", stopped={3, 4, 5})
+    assert set(run.pareto()["label"]) == set(ENTRIES)
+    run = plant_run(tmp_path / "half", EACH, phase="searching", trials=3)
+    assert "No frontier for 'slow'" in " ".join(command("pareto", run.folder).split())
+    assert "No frontier for 'slow'" in pareto_chart({"run": view_of(run)}).note
+
+
+def test_limits_log_axes_and_confirmed_points(planted, tmp_path):
+    assert set(plotted(tmp_path, planted.folder, "--confirmed-only")["kind"]) == {
+        "Confirmed",
+        "Baseline",
+    }
+    chart = FigureRequest(ylim=(80, 100), logx=True).draw([planted])
+    panel = chart.rows[0][0]
+    assert (panel.y.limits, panel.x.log) == ((80, 100), True)
+    assert min(y for mark in panel.marks if isinstance(mark, Points) for y in mark.y) >= 80
+    assert f"Beyond the axes: {(chart.data['accuracy'] < 0.8).sum()} points" in chart.note
+    assert planted.plot("progress", logx=True).layout.xaxis.type == "log"
+    assert planted.plot(xlim=(0, 300)).layout.xaxis.range == (0, 300)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ylim": (0.8, 1)}, r"No point lies within the limits.*Accuracy \(%\)"),
+        ({"xlim": (5, 1)}, "the lower one first"),
+        ({"xlim": (0, 500), "logx": True}, "limits above 0"),
+        ({"kind": "importance", "logx": True}, "does not take --logx"),
+        ({"kind": "paretto"}, "Did you mean 'pareto'"),
+    ],
+)
+def test_a_bad_option_is_named(planted, options, message):
+    with pytest.raises(InputError, match=message):
+        planted.plot(**options)
+
+
+def test_a_finished_run_without_results_says_why(tmp_path):
+    impossible = ["baselines={}", "select=null", "constraints.tokens_per_second.min=1e6"]
+    run = plant_run(tmp_path / "run", impossible, trials=5, finalists=0)
+    command("report", run.folder)
+    for text in (command("pareto", run.folder), (run.folder / "report.html").read_text()):
+        assert "of the 5 settings measured, none was found to be" in " ".join(text.split())
+        assert "measured yet" not in text
+    failed = plant_run(tmp_path / "failed", impossible, trials=2, failed={0, 1})
+    assert "Every trial failed" in command("pareto", failed.folder)
+
+
+@pytest.mark.parametrize("metric", ["acceptance_length", "draft_seconds", "extra.x", "pass@2"])
+def test_a_metric_that_the_run_lacks_is_refused_by_name(planted, metric):
+    for arguments in (["pareto", "--weight", f"{metric}=1"], ["plot", "--x", metric]):
+        with pytest.raises(InputError, match=metric):
+            command(*arguments, planted.folder)
+
+
+def test_a_row_without_the_first_column_has_no_difference(each, tmp_path):
+    others = {"other": ENTRIES["quick"], "slow": ENTRIES["slow"]}
+    second = plant_run(tmp_path, [*GRID, f"samplers={json.dumps(others)}"], finalists=6)
+    arguments = ["table", each.folder, second.folder, "--columns", "label"]
+    cells = json.loads(command(*arguments, "--format", "json"))
+    assert [c["accuracy_difference"] is None for c in cells] == [False] * 9 + [True] * 9
+    assert "A row without 'quick' has none" in " ".join(command(*arguments).split())
