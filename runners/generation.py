@@ -1,6 +1,7 @@
 """Runs a sampler on prompts, and times it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ import torch
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, by_column
 from runners.decoding.canvas import Canvas, Observer
+from runners.decoding.sharing import SharedPasses, Sharing
 from runners.decoding.speculative import Continuation
-from runners.models.device import clock
+from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
@@ -51,8 +53,9 @@ def decode_batch(
     seeds: Sequence[int],
     stops: Sequence[str] = (),
     observer: Observer | None = None,
+    shared: SharedPasses | None = None,
 ) -> list[Generation]:
-    """Decode `prompts` together, timing only the sampler."""
+    """Decode `prompts` together, timing only the sampler. Passes in `shared` are not run again."""
     info = model.info
     check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
@@ -63,10 +66,11 @@ def decode_batch(
         settings.prepare(model)
         if isinstance(settings, CausalSettings):
             return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
-        limit, started = settings.limit_on_passes(), clock(model.device)
-        canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer, limit)
+        limit, clock = settings.limit_on_passes(), BatchClock(model.device, len(prompts))
+        sharing = Sharing(shared, len(prompts), max(map(len, prompts))) if shared else None
+        canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer, limit, sharing)
         sampler.decode(canvas, settings)
-        seconds = (clock(model.device) - started) / len(prompts)
+        seconds, preempted = clock.read()
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))
@@ -77,9 +81,9 @@ def decode_batch(
         text, tokens = _answer(model, ids, info.end_ids, stops)
         extras = by_column(declared, reported[row])
         passes = canvas.passes.of_row(row)
-        generations.append(
-            Generation(ids, text, tokens, passes, seconds, extras, used_seed=used_seed)
-        )
+        done = Generation(ids, text, tokens, passes, seconds, extras, used_seed=used_seed)
+        spared = max(done.forward_passes - sharing.computed[row], 0) if sharing else 0
+        generations.append(replace(done, passes_shared=spared, preempted_seconds=preempted))
     return generations
 
 
@@ -104,10 +108,10 @@ def _continue(
     seed: int,
     stops: Sequence[str],
 ) -> Generation:
-    started = clock(model.device)
+    clock = BatchClock(model.device, 1)
     state = Continuation(model, prompt, settings.sampling(model.info), seed, stops)
     sampler.decode(state, settings)
-    seconds = clock(model.device) - started
+    seconds, preempted = clock.read()
     ends = model.info.end_ids | settings.stop_ids(model.info)
     return Generation(
         state.tokens,
@@ -117,6 +121,7 @@ def _continue(
         by_column(sampler.extras, state.extras()),
         state.acceptance_lengths,
         used_seed=settings.temperature > 0,
+        preempted_seconds=preempted,
     )
 
 

@@ -106,10 +106,25 @@ class Generation:
     """The step that committed each position, if a chunk asked for it."""
     used_seed: bool = True
     """False if it drew no random number, so that every seed gives the same output."""
+    passes_shared: int = 0
+    """The passes that were taken from other decodes, and not computed."""
+    filler_seconds: float = 0.0
+    """Its part of the time of the repeats that filled a short batch."""
+    preempted_seconds: float = 0.0
+    """The part of `seconds` in which its worker waited for a processor."""
 
     @property
     def forward_passes(self) -> int:
         return sum(shape.kind is not PassKind.DRAFT for shape in self.passes)
+
+    @property
+    def passes_run(self) -> int:
+        return self.forward_passes - self.passes_shared
+
+    @property
+    def seconds_spent(self) -> float:
+        """The worker time that it took."""
+        return self.seconds + self.filler_seconds
 
     @property
     def global_passes(self) -> int:

@@ -17,6 +17,7 @@ from runners.common.records import PassKind
 from runners.decoding.feeder import Feeder
 from runners.decoding.passes import PassLog
 from runners.decoding.sampling import draw, tempered
+from runners.decoding.sharing import Sharing
 from runners.models.device import widest_float
 from runners.models.layers import Columns, count_columns
 from runners.models.model import Model
@@ -45,6 +46,7 @@ class Canvas:
         stops: Sequence[str] = (),
         observer: Observer | None = None,
         pass_limit: int | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         self.model, self.gen_length, self.device = model, gen_length, model.device
         self.mask_id = model.info.mask_id
@@ -62,7 +64,7 @@ class Canvas:
         ]
         self._tokens = torch.tensor(rows, device=self.device)  # [B, P + G]
         self.answer = self._tokens[:, self._start :]  # [B, G], a view
-        self.passes = PassLog(padding, pass_limit)
+        self.passes = PassLog(padding, pass_limit, sharing)
         self._feeder = Feeder(model, self._tokens, padding, self.passes)
         self._live, self._shift = self._feeder.live, int(model.info.shifted)
 

@@ -84,7 +84,8 @@ class Feeder:
         length = blind.shape[1]
         shape = Pass(PassKind.FULL, length, length, count_columns(read, length), writes_cache=False)
         inputs = torch.cat([self._tokens, blind]), positions, None, ALL, mask, read
-        hidden = self._log.run(network, inputs, shape, self.live.rows, copies=2)
+        places = [*range(len(blind))] * 2
+        hidden = self._log.run(network, inputs, shape, self.live.rows, copies=2, fed=places)
         prompted, unprompted = network.logits(hidden).chunk(2)
         return unprompted + (scale + 1) * (prompted - unprompted)
 

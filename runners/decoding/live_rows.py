@@ -67,7 +67,8 @@ class LiveRows:
         attended = self._length if cached else fed
         shape = Pass(kind, fed, attended, count_columns(read, fed), writes_cache=cached)
         inputs = tokens, positions, cache, slots, mask, read
-        hidden: Tensor = self._log.run(network, inputs, shape, self.rows)
+        places = self._rows_by_place[: len(tokens)]
+        hidden: Tensor = self._log.run(network, inputs, shape, self.rows, fed=places)
         if index is None:
             return hidden
         return hidden.new_zeros(self._batch, *hidden.shape[1:]).index_copy_(0, index, hidden)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from runners.common.errors import RunError
 from runners.common.records import Pass, PassKind
+from runners.decoding.sharing import Sharing
 
 T = TypeVar("T")
 
@@ -14,12 +15,17 @@ T = TypeVar("T")
 class PassLog:
     """Runs and logs the passes of one batch."""
 
-    def __init__(self, padding: Sequence[int] = (0,), limit: int | None = None) -> None:
+    def __init__(
+        self,
+        padding: Sequence[int] = (0,),
+        limit: int | None = None,
+        sharing: Sharing | None = None,
+    ) -> None:
         """Start a log. `padding` is how many slots before each row's prompt are not its own.
 
         A row that wants more than `limit` passes is taken to be looping for ever.
         """
-        self._padding, self._limit = padding, limit
+        self._padding, self._limit, self._sharing = padding, limit, sharing
         self._calls: list[tuple[Pass, Sequence[int], int]] = []
         self._amended: dict[int, dict[str, Any]] = {}
 
@@ -30,11 +36,17 @@ class PassLog:
         shape: Pass,
         rows: Sequence[int] = (0,),
         copies: int = 1,
+        fed: Sequence[int] = (),
     ) -> T:
-        """Call `network` for `rows`, each fed as so many `copies`. `shape` includes the padding."""
+        """Call `network` for `rows`, each fed as so many `copies`. `shape` includes the padding.
+
+        `fed` is the row at each place of the inputs. Only a call that gives it can be shared.
+        """
         if self._limit and len(self._calls) >= self._limit:
             self._check_limit(self._limit, rows)
         self._calls.append((shape, rows, copies))
+        if self._sharing and fed:
+            return self._sharing.run(network, inputs, fed)  # type: ignore[arg-type,return-value]
         return network(*inputs)
 
     def amend(self, **sizes: Tensor) -> None:

@@ -1,12 +1,28 @@
-"""Times parts of a decode without waiting for the device."""
+"""Times a decode, and parts of it."""
 
 import time
 
 import torch
 
+from runners.models.device import clock, preempted_seconds
+
+
+class BatchClock:
+    """Times a whole batch, from now."""
+
+    def __init__(self, device: torch.device, rows: int) -> None:
+        self._device, self._rows = device, rows
+        self._preempted, self._started = preempted_seconds(), clock(device)
+
+    def read(self) -> tuple[float, float]:
+        """Each row's seconds so far, and the part of them spent waiting for a processor."""
+        seconds = clock(self._device) - self._started
+        preempted = min(preempted_seconds() - self._preempted, seconds)
+        return seconds / self._rows, preempted / self._rows
+
 
 class Stopwatch:
-    """Adds up the time spent inside its `with` blocks."""
+    """Adds up the time spent inside its `with` blocks, without waiting for the device."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

@@ -1,5 +1,6 @@
 """Devices: choosing one and its dtype, naming it, and reading its clock and memory."""
 
+import ctypes
 import logging
 import os
 import platform
@@ -109,6 +110,29 @@ def peak_memory(device: torch.device) -> int:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that one worker could still take. Each core of a host may have a worker."""
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
+    return int(psutil.virtual_memory().available) // (psutil.cpu_count() or 1)
+
+
+def release_memory(device: torch.device) -> None:
+    """Hand freed memory back, so that it counts in no later peak."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def preempted_seconds() -> float:
+    """How long this thread has waited for a processor that others held. Only Linux says."""
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return 0.0
 
 
 def clock(device: torch.device) -> float:

@@ -119,6 +119,11 @@ class Sampler:
         pieces = self.settings.pieces_for(values)
         return [*self.extras, *(extra for piece in pieces for extra in piece.declared_extras)]
 
+    def is_known_to_batch(self, values: Mapping[str, Any]) -> bool:
+        """Whether it takes any batch. A plugin may have been written for one row alone."""
+        parts = [self.decode, self.settings, *self.settings.pieces_for(values)]
+        return not self.settings.for_causal_models and all(is_ours(p.__module__) for p in parts)
+
     @property
     def summary(self) -> str:
         return (self.decode.__doc__ or "").strip().split("\n")[0]

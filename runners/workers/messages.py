@@ -64,6 +64,8 @@ class Chunk:
     records_order: bool = False
     stops: tuple[str, ...] | None = None
     """In place of the setup's, on a worker that serves several tasks."""
+    is_timed: bool = True
+    """If not, its passes are shared and its examples may be decoded in a larger batch."""
 
 
 @dataclass(frozen=True)

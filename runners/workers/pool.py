@@ -1,7 +1,7 @@
 """The interface of a pool of workers, the pool of one that needs no Ray, and how to open either."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Generic, Protocol
@@ -36,6 +36,10 @@ class Pool(Protocol[Ticket]):
     @property
     def has_room(self) -> bool: ...
 
+    @property
+    def next_worker(self) -> Hashable:
+        """Names the worker that the next chunk goes to. Read it only while `has_room`."""
+
     def submit(self, ticket: Ticket, chunk: Chunk) -> None:
         """Queue a chunk. Call it only while `has_room`."""
 
@@ -49,7 +53,7 @@ class Pool(Protocol[Ticket]):
 class InProcessPool(Generic[Ticket]):
     """One worker in this process. It decodes in `poll`, where Ctrl-C and debuggers reach it."""
 
-    size = 1
+    size, next_worker = 1, 0
 
     def __init__(self, setup: Setup, demand: Demand) -> None:
         uses_gpu = has_gpu() if demand.use_gpus is None else demand.use_gpus

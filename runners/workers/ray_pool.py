@@ -87,8 +87,12 @@ class RayPool(Generic[Ticket]):
     def has_room(self) -> bool:
         return any(map(self._takes_work, self._actors.ready))
 
+    @property
+    def next_worker(self) -> Slot:
+        return min(filter(self._takes_work, self._actors.ready), key=self._queue_length)
+
     def submit(self, ticket: Ticket, chunk: Chunk) -> None:
-        self._send(_Job(ticket, chunk), list(filter(self._takes_work, self._actors.ready)))
+        self._send(_Job(ticket, chunk), [self.next_worker])
 
     def poll(self) -> None:
         self._regain_working_folder()
@@ -132,8 +136,11 @@ class RayPool(Generic[Ticket]):
         activity = self._activity[slot]
         return len(activity.jobs) < _QUEUE_DEPTH and not activity.under_retry
 
+    def _queue_length(self, slot: Slot) -> int:
+        return len(self._activity[slot].jobs)
+
     def _send(self, job: _Job[Ticket], slots: list[Slot]) -> None:
-        slot = min(slots, key=lambda slot: len(self._activity[slot].jobs))
+        slot = min(slots, key=self._queue_length)
         activity = self._activity[slot]
         if not activity.jobs:
             activity.busy_since = time.monotonic()

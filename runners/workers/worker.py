@@ -1,14 +1,17 @@
 """What a worker does: load the model once, then decode the chunks that it is sent."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
+from typing import Any
 
 import torch
 
 from runners.common.errors import InputError, describe_error
 from runners.common.records import Generation
+from runners.decoding.sharing import SharedPasses
 from runners.decoding.trajectory import OrderRecorder
 from runners.generation import decode_batch
 from runners.models.artifacts import unpack_model
@@ -18,17 +21,22 @@ from runners.models.device import (
     choose_dtype,
     cuda_problem,
     device_name,
+    free_memory,
     host_cpu,
     peak_memory,
+    release_memory,
     reset_peak_memory,
 )
 from runners.models.layers import ALL
+from runners.models.memory import estimate_memory
 from runners.models.model import inspect_model, load_weights
 from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
+from runners.samplers.base import Sampler, Settings
 from runners.workers.messages import Chunk, Conditions, Failure, Host, Outcome, Setup
 
 _DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
+_MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
 
 
 def inspect_host(setup: Setup) -> Host:
@@ -65,6 +73,8 @@ class Worker:
         self._scratch = ExitStack()
         self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
         self._warm_methods: set[tuple[object, ...]] = set()
+        self._shared: SharedPasses | None = None
+        self._working_room = 0
         self._warm_up_passes()
 
     def close(self) -> None:
@@ -72,8 +82,20 @@ class Worker:
 
     def decode(self, chunk: Chunk) -> Outcome:
         """Decode a chunk. An error fails this chunk only, and the worker stays usable."""
+        if not chunk.is_timed and not self._model.info.causal:
+            outcome = self._guarded(self._decode_shared, chunk)
+            # A larger batch or the shared passes may have filled the device, through no fault of
+            # the setting's.
+            if isinstance(outcome, list) or not outcome.of_the_device or outcome.broke_the_device:
+                return outcome
+        if self._shared:
+            self._shared = None
+            release_memory(self._model.device)
+        return self._guarded(self._decode_timed, chunk)
+
+    def _guarded(self, decode: Callable[[Chunk], list[Generation]], chunk: Chunk) -> Outcome:
         try:
-            return self._decode(chunk)
+            return decode(chunk)
         except (Exception, SystemExit) as error:
             reason = describe_error(error)
             of_the_device = isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
@@ -87,15 +109,43 @@ class Worker:
                 return Failure(reason, of_the_device=True, broke_the_device=True)
         return Failure(reason, of_the_device)
 
-    def _decode(self, chunk: Chunk) -> list[Generation]:
-        sampler = SAMPLERS.find(chunk.sampler)
+    def _stops(self, chunk: Chunk) -> tuple[str, ...]:
+        return self._setup.stops if chunk.stops is None else chunk.stops
+
+    def _settings(self, sampler: Sampler, chunk: Chunk) -> Settings:
         trained = trained_parameters(sampler.settings)
         sources = {name: value for name, value in chunk.settings.items() if name in trained}
         local = {name: self._trained.get(source, source) for name, source in sources.items()}
-        settings = sampler.settings.combine(chunk.settings | local)
+        return sampler.settings.combine(chunk.settings | local)
+
+    def _decode_shared(self, chunk: Chunk) -> list[Generation]:
+        model, sampler = self._model, SAMPLERS.find(chunk.sampler)
+        settings, size = self._settings(sampler, chunk), self._setup.batch_size
+        if self._shared is None:
+            self._working_room = room = free_memory(model.device) // 2
+            room = min(room, _MOST_SHARED_ON_A_CPU) if model.device.type == "cpu" else room
+            self._shared = SharedPasses(room, model.info.has_cache)
+        if sampler.is_known_to_batch(chunk.settings):
+            lengths = max(map(len, chunk.prompts)), settings.gen_length
+            for_a_row = estimate_memory(model.info, model.dtype, 1, *lengths).working
+            size = max(size, self._working_room // (2 * for_a_row))
+        decoded = []
+        for start in range(0, len(chunk.prompts), size):
+            prompts, seeds = chunk.prompts[start : start + size], chunk.seeds[start : start + size]
+            decoded += decode_batch(
+                model, prompts, sampler, settings, seeds, self._stops(chunk), shared=self._shared
+            )
+        timed = {extra.column for extra in sampler.extras_for(chunk.settings) if extra.timed}
+        return [
+            replace(g, extras={name: v for name, v in g.extras.items() if name not in timed})
+            for g in decoded
+        ]
+
+    def _decode_timed(self, chunk: Chunk) -> list[Generation]:
+        sampler = SAMPLERS.find(chunk.sampler)
+        settings = self._settings(sampler, chunk)
         model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
-        stops = self._setup.stops if chunk.stops is None else chunk.stops
-        recorder = OrderRecorder() if chunk.records_order else None
+        stops, recorder = self._stops(chunk), OrderRecorder() if chunk.records_order else None
 
         def run(start: int) -> list[Generation]:
             # Repeats fill a short batch, so that every timing is of the batch size that it claims.
@@ -115,12 +165,14 @@ class Worker:
             settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []
         for start in range(0, count, size):
-            generations = run(start)
-            peak = peak_memory(model.device)
+            generations, real = run(start), min(size, count - start)
+            costs: dict[str, Any] = {
+                "peak_memory": peak_memory(model.device),
+                "filler_seconds": generations[0].seconds * (size - real) / real,
+            }
             orders = recorder.order.tolist() if recorder else [None] * size
             decoded += [
-                replace(g, peak_memory=peak, order=o)
-                for g, o in zip(generations, orders, strict=True)
+                replace(g, order=o, **costs) for g, o in zip(generations, orders, strict=True)
             ]
         return decoded[:count]
 
