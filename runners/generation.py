@@ -8,14 +8,17 @@ import torch
 
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, by_column
+from runners.decoding.block_canvas import BlockCanvas, NoiseCanvas
 from runners.decoding.canvas import Canvas, Observer
 from runners.decoding.sharing import SharedPasses, Sharing
 from runners.decoding.speculative import Continuation
 from runners.decoding.stopwatch import BatchClock
-from runners.models.model import Model
+from runners.models.model import Model, ModelKind
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
 from runners.samplers.causal_settings import CausalSettings
+
+_BLOCK_CANVASES = {ModelKind.BLOCK_CAUSAL: BlockCanvas, ModelKind.UNIFORM_NOISE: NoiseCanvas}
 
 
 def generate(
@@ -59,7 +62,7 @@ def decode_batch(
     info = model.info
     check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
-    if info.shifted and not all(prompts):
+    if (info.shifted or info.kind is ModelKind.UNIFORM_NOISE) and not all(prompts):
         raise InputError(f"Model '{info.name}' needs a prompt of at least one token.")
 
     with torch.inference_mode():
@@ -67,18 +70,23 @@ def decode_batch(
         if isinstance(settings, CausalSettings):
             return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
         limit, clock = settings.limit_on_passes(), BatchClock(model.device, len(prompts))
+        shared = shared if info.can_share_passes else None
         sharing = Sharing(shared, len(prompts), max(map(len, prompts))) if shared else None
-        canvas = Canvas(model, prompts, settings.gen_length, seeds, stops, observer, limit, sharing)
+        common = model, prompts, settings.gen_length, seeds, stops, observer, limit, sharing
+        if kind := _BLOCK_CANVASES.get(info.kind):
+            canvas: Canvas = kind(*common, layout=settings.block_layout(info))
+        else:
+            canvas = Canvas(*common)
         sampler.decode(canvas, settings)
         seconds, preempted = clock.read()
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))
     used_seed = canvas.has_drawn or settings.temperature > 0
-    for row, ids in enumerate(canvas.answer.tolist()):
+    for row, ids in enumerate(canvas.outputs()):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
-        text, tokens = _answer(model, ids, info.end_ids, stops)
+        text, tokens = _answer(model, ids[: settings.gen_length], canvas.end_ids, stops)
         extras = by_column(declared, reported[row])
         passes = canvas.passes.of_row(row)
         done = Generation(ids, text, tokens, passes, seconds, extras, used_seed=used_seed)

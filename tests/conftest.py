@@ -34,6 +34,21 @@ def dream():
 
 
 @pytest.fixture(scope="session")
+def sdar():
+    return runners.load_model(DATA / "sdar", device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def llada2():
+    return runners.load_model(DATA / "llada2", device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def diffusion_gemma():
+    return runners.load_model(DATA / "diffusion_gemma", device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
 def qwen3():
     return runners.load_model(DATA / "dflash" / "target", device="cpu", dtype="float32")
 

@@ -55,6 +55,9 @@ class Canvas:
         self._seeds, self._stops, self.observer = seeds, stops, observer
         self.finished = [False] * len(prompts)
         """The rows whose decode was ended ahead of its schedule."""
+        self.spans = [slice(0, gen_length)] * len(prompts)
+        """The part of `answer` that is each row's output."""
+        self.end_ids = model.info.end_ids
 
         self._start = max(map(len, prompts))
         padding = [self._start - len(prompt) for prompt in prompts]
@@ -65,8 +68,14 @@ class Canvas:
         self._tokens = torch.tensor(rows, device=self.device)  # [B, P + G]
         self.answer = self._tokens[:, self._start :]  # [B, G], a view
         self.passes = PassLog(padding, pass_limit, sharing)
-        self._feeder = Feeder(model, self._tokens, padding, self.passes)
+        self._feeder = self._new_feeder(padding)
         self._live, self._shift = self._feeder.live, int(model.info.shifted)
+
+    def _new_feeder(self, padding: Sequence[int]) -> Feeder:
+        return Feeder(self.model, self._tokens, padding, self.passes)
+
+    def outputs(self) -> list[list[int]]:
+        return [ids[span] for ids, span in zip(self.answer.tolist(), self.spans, strict=True)]
 
     @property
     def full_passes(self) -> list[int]:

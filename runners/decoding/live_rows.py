@@ -47,10 +47,14 @@ class LiveRows:
         slots: Columns = ALL,
         cached: bool = False,
         kind: PassKind = PassKind.FULL,
+        attended: int | None = None,
+        lasting: bool = True,
     ) -> Tensor:
         """The network's hidden states, with zeros for the rows that sit out.
 
         `slots` are where the keys and values go: the same for all rows, or [B, T].
+        Only the first `attended` slots of the cache are seen, if that is given. Unless it is
+        `lasting`, what the pass writes there is written again by the next, and so does not count.
         """
         network = self._model.network
         if cached and self._cache is None:
@@ -64,8 +68,11 @@ class LiveRows:
             cache = None if cache is None else cache[:, :, : len(index)]
             slots = slots[index] if isinstance(slots, Tensor) and slots.ndim == 2 else slots
         fed = tokens.shape[1]
-        attended = self._length if cached else fed
-        shape = Pass(kind, fed, attended, count_columns(read, fed), writes_cache=cached)
+        if attended is None:
+            attended = self._length if cached else fed
+        elif cache is not None:
+            cache = cache[..., :attended, :]
+        shape = Pass(kind, fed, attended, count_columns(read, fed), cached and lasting)
         inputs = tokens, positions, cache, slots, mask, read
         places = self._rows_by_place[: len(tokens)]
         hidden: Tensor = self._log.run(network, inputs, shape, self.rows, fed=places)

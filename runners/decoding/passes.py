@@ -46,7 +46,7 @@ class PassLog:
             self._check_limit(self._limit, rows)
         self._calls.append((shape, rows, copies))
         if self._sharing and fed:
-            return self._sharing.run(network, inputs, fed)  # type: ignore[arg-type,return-value]
+            return self._sharing.run(network, inputs, fed, shape.writes_cache)  # type: ignore[arg-type,return-value]
         return network(*inputs)
 
     def amend(self, **sizes: Tensor) -> None:

@@ -112,6 +112,8 @@ class Rule(Piece):
 
     needs_whole_passes: ClassVar[bool] = False
     """Such a rule takes no cache, and no order that drops positions."""
+    needs_later_blocks: ClassVar[bool] = False
+    """Such a rule is refused on a block-causal model, which never feeds them."""
 
     def choose(self, step: Step) -> Tensor:
         """The positions [B, R] to commit."""

@@ -11,6 +11,22 @@ def tempered(logits: Tensor, temperature: float) -> Tensor:
     return logits.to(widest_float(logits.device)) / temperature
 
 
+def sharpened(
+    logits: Tensor, temperature: float = 0.0, top_p: float = 1.0, top_k: int = 0
+) -> Tensor:
+    """The logits over the temperature, if it is not 0, with -inf outside top-p, then top-k."""
+    if temperature:
+        logits = logits.float() / temperature
+    if top_p < 1:
+        probabilities, order = logits.softmax(-1, dtype=torch.float32).sort(descending=True)
+        beyond = probabilities.cumsum(-1) - probabilities > top_p
+        logits = logits.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf)
+    if top_k:
+        cutoff = logits.topk(min(top_k, logits.shape[-1])).values[..., -1:]
+        logits = logits.masked_fill(logits < cutoff, -torch.inf)
+    return logits
+
+
 def draw(logits: Tensor, uniforms: Tensor) -> Tensor:
     """Tokens [...] from the softmax of `logits` [..., V], by inverting its CDF at `uniforms`."""
     cumulative = logits.softmax(-1).cumsum(-1)

@@ -88,9 +88,16 @@ class Sharing:
         """For each row, the passes that were really run."""
 
     def run(
-        self, network: Callable[..., Tensor], given: Sequence[Any], fed: Sequence[int]
+        self,
+        network: Callable[..., Tensor],
+        given: Sequence[Any],
+        fed: Sequence[int],
+        lasting: bool,
     ) -> Tensor:
-        """Give what `network(*given)` would. `fed` is the row at each place of the batch."""
+        """Give what `network(*given)` would. `fed` is the row at each place of the batch.
+
+        A pass is `lasting` if later ones may read what it writes to the cache.
+        """
         inputs = _Inputs(*given)
         is_whole = inputs.slots is ALL
         first = self._first_read if is_whole and _starts_at(inputs.read) >= self._first_read else 0
@@ -101,14 +108,15 @@ class Sharing:
         missing = [place for place, found in enumerate(states) if found is None]
         for row in {fed[place] for place in missing}:
             self.computed[row] += 1
-        if inputs.cache is not None:
+        if lasting:
             self._defer_writes(inputs, rows, keys, missing)
+        if inputs.cache is not None:
             for place in missing:
                 self.computed[fed[place]] += self._catch_up(
                     network, rows[place], inputs.cache, place
                 )
         if missing:
-            computed = self._compute(network, inputs, keys, missing)
+            computed = self._compute(network, inputs, keys, missing, lasting)
             for place, state in zip(missing, computed, strict=True):
                 states[place] = state
         hidden = computed if len(missing) == len(fed) else torch.stack(states)  # type: ignore[arg-type]
@@ -136,7 +144,9 @@ class Sharing:
             if (written := self._shared.written.get(key)) is not None:
                 own[..., slots, :] = written
                 continue
-            network(*inputs.of_places([place], own)._replace(read=slice(0, 1)))
+            assert inputs.cache is not None
+            seen = own[..., : inputs.cache.shape[-2], :]  # a block-causal model's grows
+            network(*inputs.of_places([place], seen)._replace(read=slice(0, 1)))
             self._shared.written.put(key, own[..., slots, :])
             passes += 1
         row.unwritten.clear()
@@ -148,6 +158,7 @@ class Sharing:
         inputs: _Inputs,
         keys: Sequence[bytes],
         places: Sequence[int],
+        lasting: bool,
     ) -> Tensor:
         """Run the rows at `places`, and remember what they gave."""
         cache = inputs.cache
@@ -161,7 +172,7 @@ class Sharing:
             cache[:, :, places] = some.cache  # type: ignore[assignment]
         for place, state in zip(places, hidden, strict=True):
             self._shared.states.put(keys[place], state)
-            if cache is not None:
+            if cache is not None and lasting:
                 written = cache[:, :, place : place + 1][..., inputs.slots_of(place), :]
                 self._shared.written.put(keys[place], written)
         return hidden

@@ -145,10 +145,7 @@ class Continuation:
         if not self._stops:
             return False
         assert self.model.info.tokenizer is not None
-        # A token is at least a byte. One more is read, since the first may lose its leading space.
-        reach = max(len(stop.encode()) for stop in self._stops) + 1
-        text = self.model.info.tokenizer.decode([*self.tokens[-reach:], *tokens])
-        return any(stop in text for stop in self._stops)
+        return self.model.info.tokenizer.completes_stop(self.tokens, tokens, self._stops)
 
 
 def _filters(settings: Sampling) -> list[Any]:

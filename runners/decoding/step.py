@@ -27,6 +27,8 @@ class Window:
     """[B, G]: each row's positions, if rows may differ."""
     bounds: Sequence[tuple[int, int]] = ()
     """Where those start and stop."""
+    is_aligned: bool = False
+    """Whether `columns` would be the same for each row alone, although `own` differs."""
 
     @classmethod
     def by_row(cls, canvas: Canvas, bounds: Sequence[tuple[int, int]]) -> "Window":
@@ -74,7 +76,7 @@ class Step:
         self.reads_ahead = False
         """Whether `read` holds for every row, beyond its own window too."""
         # A row's random numbers must not depend on how wide its neighbours make a pass.
-        self.draws_by_position = window.own is not None
+        self.draws_by_position = window.own is not None and not window.is_aligned
         self._pass: Step | None = None  # of which this is a view
 
     @_lazy

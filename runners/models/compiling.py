@@ -4,6 +4,7 @@ import sys
 
 import torch
 
+from runners.models.experts import RoutedLayer
 from runners.models.network import Network
 
 # Sizes are symbolic, but a size of 1 and each way of slicing still get a graph of their own.
@@ -13,14 +14,14 @@ _GRAPHS_ALLOWED = 64
 def compile_layers(network: torch.nn.Module) -> None:
     """Compile the layers, all of which share the graphs.
 
-    Attention and the cache stay out, since their shapes vary most.
+    Attention, the cache and routed experts stay out, since their shapes vary most.
     """
     from torch._dynamo import config
 
     assert isinstance(network, Network)
     config.recompile_limit = max(config.recompile_limit, _GRAPHS_ALLOWED)
     for layer in network.blocks():
-        for name in ("project", "mix"):
+        for name in ("project",) if isinstance(layer, RoutedLayer) else ("project", "mix"):
             setattr(layer, name, torch.compile(getattr(layer, name), dynamic=True, fullgraph=True))
 
 

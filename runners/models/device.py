@@ -91,6 +91,16 @@ def host_cpu() -> str:
     return name.split(":")[-1].strip()
 
 
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(psutil.virtual_memory().total)
+
+
+def in_gib(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB"
+
+
 def reset_peak_memory(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)

@@ -1,18 +1,20 @@
-"""What differs between LLaDA and Dream: config keys, tensor names and a few traits."""
+"""What differs between the families on our network: config keys, tensor names and traits."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.models.experts import ExpertShape
 from runners.models.network import Network, Shape
 
 
-def with_plain_rope(config: Mapping[str, Any]) -> dict[str, Any]:
+def with_plain_rope(config: Mapping[str, Any], partial: bool = False) -> dict[str, Any]:
     """The config with `rope_theta` at its top. Any scaling of the positions is refused.
 
+    So is `partial_rotary_factor`, unless `partial`, which brings it to the top too.
     transformers 4 saves scaling under `rope_scaling`, and 5 all of it under `rope_parameters`.
     """
     flat = dict(config)
@@ -20,14 +22,14 @@ def with_plain_rope(config: Mapping[str, Any]) -> dict[str, Any]:
     for section in ("rope_scaling", "rope_parameters"):
         given = config.get(section) or {}
         for key, value in given.items() if isinstance(given, dict) else [("type", given)]:
-            if key == "rope_theta":
+            if key == "rope_theta" or (partial and key == "partial_rotary_factor"):
                 flat[key] = value
             elif value not in (None, plain.get(key)):
                 raise InputError(
                     f"config.json sets {section} to {given}; only plain rotary positions are "
                     "implemented."
                 )
-    if config.get("partial_rotary_factor") not in (None, 1):
+    if not partial and config.get("partial_rotary_factor") not in (None, 1):
         raise InputError("config.json sets partial_rotary_factor, which is not implemented.")
     return flat
 
@@ -46,28 +48,47 @@ class Family:
     mask_token: str
     end_of_turn: str
     qkv_bias: bool = False
+    qk_norm: bool = False
     shifted: bool = False
+    expert_keys: Mapping[str, str] = field(default_factory=dict)
+    """The config key of each field of `ExpertShape`. Empty for a dense network."""
+    other_versions: Mapping[str, str] = field(default_factory=dict)
+    """Config keys that give away another model with the same tensors, and its name."""
+    trained_block: int | None = None
+    """Set if attention is block-causal: the usual block, for a config that gives none."""
+    marks_no_thinking: bool = True
+    """Whether its chat template is told when thinking is off."""
 
     def shape(self, config: Mapping[str, Any]) -> Shape:
-        if config.get("num_experts") or "moe" in str(config.get("architectures")).lower():
+        is_routed = config.get("num_experts") or "moe" in str(config.get("architectures")).lower()
+        if is_routed and not self.expert_keys:
             raise InputError(
                 "it is a mixture of experts (MoE), as LLaDA-MoE is. Only the dense "
                 f"{self.model_type} network is implemented."
             )
-        config = with_plain_rope(config)
+        for key, name in self.other_versions.items():
+            if config.get(key) is not None:
+                raise InputError(
+                    f"config.json sets {key}, so it is {name}, which is not implemented. Its "
+                    "weights would load, and give wrong answers."
+                )
+        config = with_plain_rope(config, partial="rotary_share" in self.shape_keys)
         for flag, assumed in self.assumed_flags.items():
             if config.get(flag) not in (None, assumed):
                 raise InputError(
                     f"config.json sets {flag} to {config[flag]!r}; only {assumed!r} is implemented."
                 )
-        sizes: dict[str, Any] = {field: config.get(key) for field, key in self.shape_keys.items()}
+        sizes: dict[str, Any] = {name: config.get(key) for name, key in self.shape_keys.items()}
+        routing: dict[str, Any] = {name: config.get(key) for name, key in self.expert_keys.items()}
         sizes["kv_heads"] = sizes["kv_heads"] or sizes["heads"]
         sizes["vocabulary"] = sizes["vocabulary"] or config.get("vocab_size")
         sizes["tied_head"] = bool(sizes["tied_head"])
-        for field, size in sizes.items():
-            if not isinstance(size, int | float):
-                raise InputError(f"config.json has no number for {self.shape_keys[field]}.")
-        return Shape(**sizes, qkv_bias=self.qkv_bias)
+        for keys, found in ((self.shape_keys, sizes), (self.expert_keys, routing)):
+            for name, size in found.items():
+                if not isinstance(size, int | float):
+                    raise InputError(f"config.json has no number for {keys[name]}.")
+        experts = ExpertShape(**routing) if routing else None
+        return Shape(**sizes, qkv_bias=self.qkv_bias, qk_norm=self.qk_norm, experts=experts)
 
     def tensors(self, network: Network) -> Iterator[tuple[str, Tensor]]:
         """Each tensor's name in a checkpoint, with the view of `network` that holds it."""
@@ -176,4 +197,63 @@ DREAM = Family(
     shifted=True,
 )
 
-FAMILIES = {family.model_type: family for family in (LLADA, DREAM)}
+SDAR = Family(
+    model_type="sdar",
+    shape_keys={**DREAM.shape_keys, "own_head_size": "head_dim"},
+    max_length_key="max_position_embeddings",
+    assumed_flags={"hidden_act": "silu", "use_sliding_window": False, "attention_bias": False},
+    layer_prefix="model.layers",
+    tensor_names=DREAM.tensor_names,
+    tokenizer_class="Qwen2Tokenizer",
+    mask_token="<|MASK|>",
+    end_of_turn="<|im_end|>",
+    qk_norm=True,
+    trained_block=4,
+    marks_no_thinking=False,  # Qwen3's template would add a block that its authors do not have
+)
+
+LLADA2 = Family(
+    model_type="llada2_moe",
+    shape_keys={**SDAR.shape_keys, "rotary_share": "partial_rotary_factor"},
+    max_length_key="max_position_embeddings",
+    assumed_flags={
+        "hidden_act": "silu",
+        "use_sliding_window": False,
+        "use_bias": False,
+        "use_qkv_bias": False,
+        "use_qk_norm": True,
+    },
+    layer_prefix="model.layers",
+    tensor_names={
+        **DREAM.tensor_names,
+        "embedding": "model.word_embeddings",
+        "qkv": "attention.query_key_value",
+        "q_norm": "attention.query_layernorm",
+        "k_norm": "attention.key_layernorm",
+        "attention_out": "attention.dense",
+        "router": "mlp.gate",
+        "router_bias": "mlp.gate.expert_bias",
+        **{f"shared_{role}": f"mlp.shared_experts.{role}_proj" for role in ("gate", "up", "down")},
+        **{f"expert_{role}": f"mlp.experts.{{}}.{role}_proj" for role in ("gate", "up", "down")},
+    },
+    tokenizer_class="PreTrainedTokenizerFast",
+    mask_token="<|mask|>",
+    end_of_turn="<|role_end|>",
+    qk_norm=True,
+    expert_keys={
+        "count": "num_experts",
+        "per_token": "num_experts_per_tok",
+        "groups": "n_group",
+        "groups_kept": "topk_group",
+        "scale": "routed_scaling_factor",
+        "width": "moe_intermediate_size",
+        "shared": "num_shared_experts",
+        "dense_layers": "first_k_dense_replace",
+    },
+    other_versions=dict.fromkeys(
+        ("expert_capacity", "delete_token_id", "split_token_id"), "LLaDA2.2"
+    ),
+    trained_block=32,
+)
+
+FAMILIES = {family.model_type: family for family in (LLADA, DREAM, SDAR, LLADA2)}

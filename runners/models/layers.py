@@ -33,7 +33,10 @@ class LayerShape:
 
 @dataclass(frozen=True)
 class Rotary:
-    """Positions, as the cosines and signed sines that turn queries and keys: [B, T, 1, h]."""
+    """Positions, as the cosines and signed sines that turn queries and keys: [B, T, 1, r].
+
+    Only the first r of a head's h components are turned.
+    """
 
     cos: Tensor
     sin: Tensor
@@ -44,6 +47,12 @@ class Rotary:
         angles = positions[:, :, None, None] * (1.0 / theta**exponents)
         cos, sin = angles.cos(), angles.sin()
         return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
+
+    @classmethod
+    def unused(cls, positions: Tensor) -> "Rotary":
+        """Empty tables, for a network that encodes positions itself."""
+        empty = positions.new_empty(*positions.shape, 1, 0)
+        return cls(empty, empty)
 
     def __getitem__(self, columns: Columns) -> "Rotary":
         return Rotary(self.cos[:, columns], self.sin[:, columns])
@@ -60,11 +69,15 @@ class Rotary:
         return Rotary(self.cos.repeat(2, 1, 1, 1), self.sin.repeat(2, 1, 1, 1))
 
     def turn(self, x: Tensor) -> Tensor:
+        if (size := self.cos.shape[-1]) < x.shape[-1]:
+            return torch.cat([self.turn(x[..., :size]), x[..., size:]], -1)
         # The tables are float32, so a bfloat16 input is turned in float32, as LLaDA does.
         turned = (x * self.cos).addcmul_(x.roll(x.shape[-1] // 2, -1), self.sin)
         return turned if turned.dtype == x.dtype else turned.to(x.dtype)
 
     def turn_(self, x: Tensor) -> None:
+        if (size := self.cos.shape[-1]) < x.shape[-1]:
+            x = x[..., :size]
         torch.addcmul(x * self.cos, x.roll(x.shape[-1] // 2, -1), self.sin, out=x)
 
 
@@ -123,14 +136,13 @@ class Layer(nn.Module):
             normed = torch.cat([context, normed], 1)
         joined = F.linear(normed, qkv.weight, qkv.bias).view(*normed.shape[:2], -1, shape.head_size)
         unturned, values = joined.split_with_sizes([heads + kv_heads, kv_heads], 2)
+        in_place = _is_plain_inference()
         if shape.qk_norm:
-            halves = zip(
-                unturned.split_with_sizes([heads, kv_heads], 2),
-                (self.q_norm, self.k_norm),
-                strict=True,
-            )
-            unturned = torch.cat([rms_norm(half, norm, shape.norm_eps) for half, norm in halves], 2)
-        if shape.qk_norm or not _is_plain_inference():
+            by_head = torch.cat([self.q_norm.expand(heads, -1), self.k_norm.expand(kv_heads, -1)])
+            scaled = rms_norm(unturned, by_head, shape.norm_eps)
+            in_place = in_place and scaled.dtype == unturned.dtype  # autocast may widen it
+            unturned = unturned.copy_(scaled) if in_place else scaled
+        if not in_place:
             joined = torch.cat([positions.turn(unturned), values], 2)
         else:  # in place, so that one copy takes keys and values to the cache
             positions.turn_(unturned)
@@ -142,17 +154,20 @@ class Layer(nn.Module):
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         """Apply all that follows attention: its output matrix, then the MLP."""
         x = _add(F.linear(attended, self.attention_out.weight), x)
-        normed = rms_norm(x, self.mlp_norm, self.shape.norm_eps)
+        return _add(self.mlp(rms_norm(x, self.mlp_norm, self.shape.norm_eps)), x)
+
+    def mlp(self, normed: Tensor) -> Tensor:
         gate, up = F.linear(normed, self.gate_up.weight).chunk(2, -1)
-        return _add(F.linear(F.silu(gate).mul_(up), self.down.weight), x)
+        return F.linear(F.silu(gate).mul_(up), self.down.weight)
 
     def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
         """Each tensor's name in a checkpoint, with the view that holds it. `names` are by role."""
         shape = self.shape
         sizes = [n * shape.head_size for n in (shape.heads, shape.kv_heads, shape.kv_heads)]
+        apart = dict(zip("qkv", self.qkv.weight.split(sizes), strict=True))
         weights = {
             "attention_norm": self.attention_norm,
-            **dict(zip("qkv", self.qkv.weight.split(sizes), strict=True)),
+            **({"qkv": self.qkv.weight} if "qkv" in names else apart),
             "attention_out": self.attention_out.weight,
             **({"q_norm": self.q_norm, "k_norm": self.k_norm} if shape.qk_norm else {}),
             "mlp_norm": self.mlp_norm,
@@ -191,7 +206,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
         scale = torch.addcmul(_constant(eps), length, length, value=1 / x.shape[-1]).rsqrt_()
         return (x * scale).mul_(weight)
     # The weight comes after the cast back to the model's dtype, as in the published networks.
-    return F.rms_norm(x, weight.shape, eps=eps) * weight
+    return F.rms_norm(x, x.shape[-1:], eps=eps) * weight
 
 
 def _is_plain_inference() -> bool:

@@ -1,7 +1,9 @@
 """A model as samplers see it: what it can do, and the network that does it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,28 @@ import torch
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
-from runners.models.device import choose_device, choose_dtype
+from runners.models.device import choose_device, choose_dtype, device_name, in_gib, total_memory
 from runners.models.drafters.files import is_speculators_format
 from runners.models.families import FAMILIES, Family
 from runners.models.hf.causal_lm import CausalLM, CausalShape, is_causal_lm
+from runners.models.hf.diffusion_gemma import GEMMA_TYPE, DiffusionGemma, GemmaShape
 from runners.models.hf.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.lora import check_adapter, merge_adapter
 from runners.models.network import Network, Shape
 from runners.models.tokenizer import Tokenizer
 from runners.models.weights import load_network, open_weights
+
+AnyShape = Shape | MaskedShape | CausalShape | GemmaShape
+AnyNetwork = Network | MaskedLM | CausalLM | DiffusionGemma
+
+
+class ModelKind(Enum):
+    """How a model attends and what it denoises, which decide the samplers that it takes."""
+
+    BIDIRECTIONAL = "a bidirectional diffusion model"
+    BLOCK_CAUSAL = "a block-causal diffusion model"
+    UNIFORM_NOISE = "a diffusion model with no mask token"
+    CAUSAL = "a causal model"
 
 
 @dataclass(frozen=True)
@@ -26,11 +41,11 @@ class ModelInfo:
 
     checkpoint: Checkpoint
     family: Family | None
-    """None for a masked or causal LM, which transformers runs."""
-    shape: Shape | MaskedShape | CausalShape
+    """None for a model that transformers runs."""
+    shape: AnyShape
     tokenizer: Tokenizer | None
     mask_id: int
-    """-1 for a causal model, which has no mask."""
+    """-1 for a model that has no mask."""
     eos_id: int
     end_ids: frozenset[int]
     """End of text and, where the model has one, end of turn."""
@@ -38,7 +53,18 @@ class ModelInfo:
     shifted: bool
     """Whether the row at position p predicts position p + 1."""
     has_cache: bool = True
-    causal: bool = False
+    kind: ModelKind = ModelKind.BIDIRECTIONAL
+    trained_block: int | None = None
+    """The block size that a block-causal model was trained with."""
+
+    @property
+    def causal(self) -> bool:
+        return self.kind is ModelKind.CAUSAL
+
+    @property
+    def can_share_passes(self) -> bool:
+        """False where the cache is transformers', of which one row's part cannot be restored."""
+        return self.kind not in (ModelKind.CAUSAL, ModelKind.UNIFORM_NOISE)
 
     @property
     def name(self) -> str:
@@ -66,7 +92,7 @@ class ModelInfo:
 @dataclass(frozen=True)
 class Model:
     info: ModelInfo
-    network: Network | MaskedLM | CausalLM
+    network: AnyNetwork
     device: torch.device
     dtype: torch.dtype
 
@@ -76,24 +102,40 @@ def require_cache(model: ModelInfo, what: str) -> None:
         raise InputError(f"{what} needs a key/value cache, which model '{model.name}' lacks.")
 
 
+def require_bidirectional(model: ModelInfo, what: str) -> None:
+    if model.kind is not ModelKind.BIDIRECTIONAL:
+        raise InputError(
+            f"{what} is for {ModelKind.BIDIRECTIONAL.value}, such as LLaDA, and '{model.name}' is "
+            f"{model.kind.value}."
+        )
+
+
 def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) -> ModelInfo:
     checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.find(source, revision)
     source, config = checkpoint.source, checkpoint.read_json("config.json")
     if is_speculators_format(config):
         raise InputError(f"'{source}' is a drafter in the speculators format, and not a model.")
     family = FAMILIES.get(str(config.get("model_type")))
-    if family is None and not is_masked_lm(config) and not is_causal_lm(config):
+    is_gemma = config.get("model_type") == GEMMA_TYPE
+    if not (family or is_gemma or is_masked_lm(config) or is_causal_lm(config)):
         raise InputError(
             f"Model '{source}' is of type '{config.get('model_type')}'. The types that can be run "
-            f"are: {', '.join(FAMILIES)}, and the masked and causal LMs of transformers."
+            f"are: {', '.join(FAMILIES)}, {GEMMA_TYPE}, and the masked and causal LMs of "
+            "transformers."
         )
-    tokenizer_class = family.tokenizer_class if family else "AutoTokenizer"
-    tokenizer = Tokenizer.load(checkpoint, tokenizer_class, framed=family is None)
+    if family:
+        tokenizer = Tokenizer.load(
+            checkpoint, family.tokenizer_class, marks_no_thinking=family.marks_no_thinking
+        )
+    else:
+        tokenizer = Tokenizer.load(checkpoint, "AutoTokenizer", framed=True)
     try:
         if config.get("quantization_config"):
             raise InputError("config.json sets quantization_config, which is not implemented.")
         if checkpoint.has_adapter:
             check_adapter(checkpoint)
+        if is_gemma:
+            return _gemma_info(checkpoint, tokenizer)
         if family is None:
             describe = _masked_lm_info if is_masked_lm(config) else _causal_lm_info
             return describe(checkpoint, config, tokenizer)
@@ -121,14 +163,24 @@ def _family_info(
         frozenset(ends),
         length,
         family.shifted,
+        kind=ModelKind.BLOCK_CAUSAL if family.trained_block else ModelKind.BIDIRECTIONAL,
+        trained_block=family.trained_block and _trained_block(checkpoint, config, family),
     )
+
+
+def _trained_block(checkpoint: Checkpoint, config: Mapping[str, Any], family: Family) -> int | None:
+    """SDAR's hub files may say it only in their name, as in `SDAR-4B-Chat-b16`."""
+    if named := re.search(r"-b(\d+)$", Path(checkpoint.source).name):
+        return int(named[1])
+    given = config.get("block_size")
+    return given if isinstance(given, int) else family.trained_block
 
 
 def _token_ids(
     key: str,
     checkpoint: Checkpoint,
     tokenizer: Tokenizer | None,
-    shape: Shape | MaskedShape | CausalShape,
+    shape: AnyShape,
     usual: str = "",
     required: bool = True,
 ) -> list[int]:
@@ -190,7 +242,24 @@ def _causal_lm_info(
         end_ids=frozenset(ends),
         max_length=shape.max_length,
         shifted=True,
-        causal=True,
+        kind=ModelKind.CAUSAL,
+    )
+
+
+def _gemma_info(checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> ModelInfo:
+    shape = GemmaShape.inspect(checkpoint)
+    ends = _token_ids("eos_token_id", checkpoint, tokenizer, shape)
+    return ModelInfo(
+        checkpoint,
+        None,
+        shape,
+        tokenizer,
+        mask_id=-1,
+        eos_id=ends[0],
+        end_ids=frozenset(ends),
+        max_length=shape.max_length,
+        shifted=False,
+        kind=ModelKind.UNIFORM_NOISE,
     )
 
 
@@ -217,12 +286,26 @@ def check_weights(info: ModelInfo) -> None:
             pass
 
 
+def check_room(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> None:
+    """Refuse a model whose weights alone are more than `device` has. No weights are read."""
+    parameters = info.shape.parameters
+    if device.type != "meta" and (need := parameters * dtype.itemsize) > total_memory(device):
+        narrower = "set model.dtype: bfloat16, or " * (dtype.itemsize > 2)
+        raise InputError(
+            f"Model '{info.name}' is too large: its {parameters:,} parameters take {in_gib(need)} "
+            f"in {str(dtype).removeprefix('torch.')}, and {device_name(device)} has "
+            f"{in_gib(total_memory(device))}. A worker holds the whole model on one device, so "
+            f"{narrower}use a smaller model or a larger device."
+        )
+
+
 def load_weights(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Model:
     """Build the network that `info` describes, with its adapter merged."""
+    check_room(info, device, dtype)
     # cuDNN's attention builds a plan for each new shape, which would be timed as decoding.
     torch.backends.cuda.enable_cudnn_sdp(False)
     checkpoint, shape = info.checkpoint, info.shape
-    network: Network | MaskedLM | CausalLM
+    network: AnyNetwork
     if isinstance(shape, Shape):
         assert info.family is not None
         network = load_network(info.family, shape, checkpoint.weight_files(), device, dtype)
@@ -232,6 +315,8 @@ def load_weights(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> M
     else:
         if isinstance(shape, CausalShape):
             network = CausalLM.load(checkpoint, device, dtype)
+        elif isinstance(shape, GemmaShape):
+            network = DiffusionGemma.load(checkpoint, device, dtype)
         else:
             network = MaskedLM.load(checkpoint, shape, device, dtype)
         weights = dict(network.model.named_parameters(remove_duplicate=False))

@@ -1,4 +1,4 @@
-"""The bidirectional transformer behind every diffusion sampler.
+"""The transformer behind every masked diffusion model. It attends as the mask that it is given.
 
 Shapes: B rows, T tokens fed, S cache slots, R rows read, K key/value heads, h a head's size.
 """
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from runners.models.experts import ExpertShape, RoutedLayer
 from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
 
 
@@ -26,15 +27,26 @@ class Shape:
     norm_eps: float
     qkv_bias: bool = False
     tied_head: bool = False
+    qk_norm: bool = False
+    own_head_size: int | None = None
+    """None if the heads share the width."""
+    rotary_share: float = 1.0
+    """The share of a head's components that positions turn."""
+    experts: ExpertShape | None = None
 
     @property
     def head_size(self) -> int:
-        return self.width // self.heads
+        return self.own_head_size or self.width // self.heads
 
     @property
     def layer(self) -> LayerShape:
         sizes = self.width, self.heads, self.kv_heads, self.head_size, self.mlp_width
-        return LayerShape(*sizes, self.norm_eps, qkv_bias=self.qkv_bias)
+        return LayerShape(*sizes, self.norm_eps, self.qkv_bias, self.qk_norm)
+
+    def new_layer(self, depth: int) -> Layer:
+        if self.experts and depth >= self.experts.dense_layers:
+            return RoutedLayer(self.layer, self.experts)
+        return Layer(self.layer)
 
     @property
     def parameters(self) -> int:
@@ -47,7 +59,7 @@ class Network(nn.Module):
         super().__init__()
         self.shape = shape
         self.embedding = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
-        self.layers = nn.ModuleList(Layer(shape.layer) for _ in range(shape.layers))
+        self.layers = nn.ModuleList(map(shape.new_layer, range(shape.layers)))
         self.final_norm = nn.Parameter(torch.ones(shape.width))
         self.head = None if shape.tied_head else nn.Parameter(torch.empty_like(self.embedding))
 
@@ -83,7 +95,8 @@ class Network(nn.Module):
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         """Rotary tables for `positions` [B or 1, T]. Build them once for a whole decode."""
-        return Rotary.of(positions, self.shape.head_size, self.shape.rope_theta)
+        shape = self.shape
+        return Rotary.of(positions, int(shape.head_size * shape.rotary_share), shape.rope_theta)
 
     def new_cache(self, batch: int, length: int) -> Tensor:
         """Room for every layer's keys and values: [layers, 2, B, K, S, h]."""

@@ -44,13 +44,21 @@ def quiet_transformers() -> Iterator[None]:
 
 
 class Tokenizer:
-    def __init__(self, backend: Any, framed: bool = False, adds_bos: bool = False) -> None:
+    def __init__(
+        self,
+        backend: Any,
+        framed: bool = False,
+        adds_bos: bool = False,
+        marks_no_thinking: bool = True,
+    ) -> None:
         """Wrap a checkpoint's tokenizer.
 
         `framed` is for a model that was trained on text between markers, as [CLS] and [SEP].
         `adds_bos` is the flag `add_bos_token` of tokenizer_config.json, which transformers drops.
+        Without `marks_no_thinking`, the template gets `enable_thinking` only when it is true.
         """
         self.backend, self.adds_bos = backend, adds_bos
+        self.marks_no_thinking = marks_no_thinking
         self.opening: tuple[int, ...] = ()
         self.closing: tuple[int, ...] = ()
         if framed:
@@ -62,7 +70,11 @@ class Tokenizer:
 
     @classmethod
     def load(
-        cls, checkpoint: Checkpoint, class_name: str, framed: bool = False
+        cls,
+        checkpoint: Checkpoint,
+        class_name: str,
+        framed: bool = False,
+        marks_no_thinking: bool = True,
     ) -> "Tokenizer | None":
         if not any(map(checkpoint.has, VOCABULARY_FILES)):
             return None
@@ -74,7 +86,7 @@ class Tokenizer:
             with quiet_transformers():
                 loader = getattr(transformers, class_name)
                 backend = loader.from_pretrained(folder, trust_remote_code=False)
-                return cls(backend, framed, adds_bos=config.get("add_bos_token") is True)
+                return cls(backend, framed, config.get("add_bos_token") is True, marks_no_thinking)
         except Exception as error:  # the Rust library raises plain Exception
             raise InputError(
                 f"Cannot read the tokenizer of '{checkpoint.source}': {error}"
@@ -143,12 +155,23 @@ class Tokenizer:
 
     def _as_user_turn(self, prompt: str, thinking: bool) -> str:
         turn = {"role": "user", "content": prompt}
-        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": thinking}
+        options = {"tokenize": False, "add_generation_prompt": True}
+        if thinking or self.marks_no_thinking:
+            options["enable_thinking"] = thinking
         return str(self.backend.apply_chat_template([turn], **options))
 
     def decode(self, ids: Sequence[int]) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return str(self.backend.decode(ids, **options))
+
+    def completes_stop(
+        self, earlier: Sequence[int], new: Sequence[int], stops: Sequence[str]
+    ) -> bool:
+        """Whether the tokens `new` complete a stop string. It reads only the end of `earlier`."""
+        # A token is at least a byte. One more is read, since the first may lose its leading space.
+        reach = max(len(stop.encode()) for stop in stops) + 1
+        text = self.decode([*earlier[-reach:], *new])
+        return any(stop in text for stop in stops)
 
     def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
         ids = ids[: answer_length(ids, end_ids)]

@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.models.experts import RoutedLayer
 from runners.models.families import Family
 from runners.models.network import Network, Shape
 
@@ -29,6 +30,9 @@ def open_weights(path: Path) -> Iterator[Any]:
 def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Network:
     with torch.device("meta"):
         network = Network(shape).to(dtype)
+    for layer in network.blocks():
+        if isinstance(layer, RoutedLayer):  # rounding it would choose other experts
+            layer.router_bias.data = layer.router_bias.float()
     if device.type == "cpu" and dtype == torch.float32:
         for linear in network.modules():
             if isinstance(linear, torch.nn.Linear):  # laid out [in, out], CPU products are faster

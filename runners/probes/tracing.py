@@ -38,17 +38,19 @@ def trace(
     if model.info.causal:
         raise InputError("A causal model has no masks to trace. Try --kind acceptance.")
     with torch.inference_mode():
-        recorder = _Recorder(settings.gen_length, model)
+        recorder = _Recorder()
         (result,) = decode_batch(
             model, [prompt], sampler, settings, [seed], stops, recorder.observe
         )
-        recorder.add_frame("result", torch.tensor(result.token_ids, device=model.device))
-    return result, recorder.frames
+        return result, recorder.finish(len(result.token_ids))
 
 
 class _Recorder:
-    def __init__(self, length: int, model: Model) -> None:
-        self.frames: list[Frame] = []
+    def __init__(self) -> None:
+        self._frames: list[Frame] = []
+
+    def _start(self, canvas: Canvas) -> None:
+        self._canvas, model, length = canvas, canvas.model, canvas.gen_length
         self._mask_id, self._global_passes = model.info.mask_id, 0
         unknown = torch.full((length,), torch.nan, device=model.device)
         masks = torch.full((length,), self._mask_id, device=model.device)
@@ -58,15 +60,25 @@ class _Recorder:
         self._awaits_guess = torch.ones(length, dtype=torch.bool, device=model.device)
 
     def observe(self, canvas: Canvas, columns: Columns, chosen: Tensor, guess: Prediction) -> None:
+        if not self._frames:
+            self._start(canvas)
         is_global = canvas.full_passes[0] > self._global_passes
         self._global_passes = canvas.full_passes[0]
-        self.add_frame("global" if is_global else "local", canvas.answer[0])
+        self._add_frame("global" if is_global else "local", canvas.answer[0])
         masked = canvas.masked(columns)[0]
         _keep(self._first_guess, columns, masked & self._awaits_guess[columns], guess)
         _keep(self._committed, columns, chosen[0], guess)
         self._awaits_guess[columns] = chosen[0] | ~masked
 
-    def add_frame(self, kind: str, answer: Tensor) -> None:
+    def finish(self, length: int) -> list[Frame]:
+        """All the frames and the result, cut to the `length` positions of the output."""
+        if not self._frames:  # a sampler may write without `commit`
+            return [Frame("result", ["decoded"] * length, [torch.nan] * length)]
+        self._add_frame("result", self._canvas.answer[0])
+        (span,) = self._canvas.spans
+        return [Frame(f.kind, f.states[span], f.confidence[span]) for f in self._frames]
+
+    def _add_frame(self, kind: str, answer: Tensor) -> None:
         confidence = torch.full_like(self._committed.confidence, torch.nan)
         for source in (self._first_guess, self._committed):
             confidence = torch.where(answer == source.tokens, source.confidence, confidence)
@@ -75,7 +87,7 @@ class _Recorder:
             ("remasked" if again else "masked") if hidden else "decoded"
             for hidden, again in zip(masked.tolist(), was_decoded.tolist(), strict=True)
         ]
-        self.frames.append(Frame(kind, states, confidence.masked_fill(masked, torch.nan).tolist()))
+        self._frames.append(Frame(kind, states, confidence.masked_fill(masked, torch.nan).tolist()))
 
 
 def _keep(kept: Prediction, columns: Columns, where: Tensor, guess: Prediction) -> None:

@@ -8,7 +8,18 @@ from runners.decoding.pieces import Cache, Order, Rule, cache, order, rule
 from runners.decoding.step import Step
 from runners.decoding.topologies import topology
 from runners.models.trained import Trained
-from runners.samplers import dflash, dream, fast_dllm, llada, ni, oracle, published, scan  # noqa: F401
+from runners.samplers import (  # noqa: F401
+    block_diffusion,
+    dflash,
+    diffusion_gemma,
+    dream,
+    fast_dllm,
+    llada,
+    ni,
+    oracle,
+    published,
+    scan,
+)
 from runners.samplers.base import SAMPLERS, BlockSettings, Settings, sampler
 
 __all__ = [

@@ -1,7 +1,9 @@
 """What a sampler is: a class of settings, and a function that fills a canvas."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -13,11 +15,14 @@ from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from runners.common.registry import Registry, normalise
 from runners.common.stored_keys import is_ours, stored_form
 from runners.common.versions import sampler_version
+from runners.decoding.block_canvas import BlockLayout
 from runners.decoding.lengths import check_blocks, same_as_gen_length
 from runners.decoding.orders import Blocks
 from runners.decoding.pieces import Piece
-from runners.models.model import Model, ModelInfo
+from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
+
+log = logging.getLogger(__name__)
 
 
 class Settings(Options):
@@ -26,8 +31,8 @@ class Settings(Options):
     temperature: NonNegativeFloat = 0.0
     """0 takes the most likely token."""
 
-    for_causal_models: ClassVar[bool] = False
-    """Such a sampler gets a `Continuation`, not a canvas."""
+    model_kinds: ClassVar[frozenset[ModelKind]] = frozenset({ModelKind.BIDIRECTIONAL})
+    """What it runs on. For a causal model, it gets a `Continuation` and not a canvas."""
     list_parameters: ClassVar[frozenset[str]] = frozenset()
     """Parameters for which a flat list in a space is one value, not a list of choices."""
     _passes_per_count: ClassVar[int] = 64  # a loop of its own may decode the answer many times
@@ -51,6 +56,10 @@ class Settings(Options):
 
     def prepare(self, model: Model) -> None:
         """Load what the decode needs. It is called before each decode's clock starts."""
+
+    def block_layout(self, model: ModelInfo) -> BlockLayout:
+        """Its blocks, on a model that writes one at a time."""
+        raise NotImplementedError
 
     def file(self, name: str) -> Path:
         """Where a `Trained` parameter's file or folder is, on this machine."""
@@ -84,21 +93,33 @@ def blocks_for(settings: BlockSettings) -> Blocks:
 
 
 def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None:
-    if settings.for_causal_models and not model.causal:
+    if model.kind not in settings.model_kinds:
+        names = [f"'{name}'" for name, s in SAMPLERS.items() if s.settings is type(settings)]
+        needs = " or ".join(kind.value for kind in ModelKind if kind in settings.model_kinds)
+        others = [name for name, s in SAMPLERS.items() if model.kind in s.settings.model_kinds]
         raise InputError(
-            f"This sampler needs a causal model, such as builtin_causal, and '{model.name}' "
-            "is not one."
+            f"Sampler {' or '.join(names) or type(settings).__name__} needs {needs}. Model "
+            f"'{model.name}' is {'causal' if model.causal else model.kind.value}, so its samplers "
+            f"are: {', '.join(sorted(others))}."
         )
-    if model.causal and not settings.for_causal_models:
-        raise InputError(
-            f"Model '{model.name}' is causal, so its samplers are autoregressive and dflash."
-        )
-    if settings.for_causal_models and batch_size > 1:
+    if model.causal and batch_size > 1:
         raise InputError(
             f"This sampler decodes one prompt at a time, so workers.batch_size must be 1, "
             f"not {batch_size}."
         )
     settings.check_model(model)
+
+
+def check_block_size(settings: Settings, size: int, model: ModelInfo) -> None:
+    """Warn if a default, and not the user, gave a block-causal model blocks of another size."""
+    if "block_size" not in settings.model_fields_set and size != model.trained_block:
+        _warn_of_block_size(model.name, model.trained_block, size)
+
+
+@cache
+def _warn_of_block_size(model: str, trained: int, size: int) -> None:
+    text = "Model '%s' was trained with blocks of %d, but block_size is left at its default of %d."
+    log.warning(text, model, trained, size)
 
 
 @dataclass(frozen=True)
@@ -122,7 +143,9 @@ class Sampler:
     def is_known_to_batch(self, values: Mapping[str, Any]) -> bool:
         """Whether it takes any batch. A plugin may have been written for one row alone."""
         parts = [self.decode, self.settings, *self.settings.pieces_for(values)]
-        return not self.settings.for_causal_models and all(is_ours(p.__module__) for p in parts)
+        return ModelKind.CAUSAL not in self.settings.model_kinds and all(
+            is_ours(p.__module__) for p in parts
+        )
 
     @property
     def summary(self) -> str:
@@ -143,7 +166,8 @@ def sampler(
     def register(decode: Decode) -> Decode:
         # One of our functions under another name follows our changes to it.
         ours = [s.declared_version for s in SAMPLERS.values() if s.decode is decode]
-        declared = (*extras, *(SPECULATIVE_EXTRAS if settings.for_causal_models else ()))
+        is_causal = ModelKind.CAUSAL in settings.model_kinds
+        declared = (*extras, *(SPECULATIVE_EXTRAS if is_causal else ()))
         entry = Sampler(normalise(name), settings, decode, max([version, *ours]), declared)
         owner = settings if is_ours(decode.__module__) else decode
         SAMPLERS.add(name, entry, owner.__module__)

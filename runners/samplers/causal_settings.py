@@ -1,4 +1,4 @@
-"""The settings that every sampler for a causal model has."""
+"""The settings that the samplers which write from left to right share."""
 
 import json
 from typing import Annotated, Any
@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 from runners.common.errors import InputError
 from runners.decoding.speculative import Sampling
 from runners.decoding.token_ids import read_ids
-from runners.models.model import ModelInfo
+from runners.models.model import ModelInfo, ModelKind
 from runners.samplers.base import Settings
 
 
@@ -16,15 +16,10 @@ def _as_text(ids: Any) -> str:
     return json.dumps(sorted(set(read_ids(ids))))
 
 
-class CausalSettings(Settings):
-    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Keep the most likely tokens that reach this mass."""
-    top_k: NonNegativeInt = 0
-    """Keep this many of the most likely tokens; 0 keeps all."""
+class StoppingSettings(Settings):
     stop_token_ids: Annotated[str, BeforeValidator(_as_text)] | None = None
     """A list of the tokens that end the decode; [] for none. Default: the model's."""
 
-    for_causal_models = True
     list_parameters = frozenset({"stop_token_ids"})
 
     def stop_ids(self, model: ModelInfo) -> frozenset[int]:
@@ -32,15 +27,24 @@ class CausalSettings(Settings):
             return model.end_ids
         return frozenset(json.loads(self.stop_token_ids))
 
-    def sampling(self, model: ModelInfo) -> Sampling:
-        return Sampling(
-            self.gen_length, self.temperature, self.top_k, self.top_p, self.stop_ids(model)
-        )
-
     def check_model(self, model: ModelInfo) -> None:
         vocabulary = model.shape.vocabulary
         if self.stop_token_ids and (last := max(self.stop_ids(model), default=0)) >= vocabulary:
             raise InputError(f"Stop token {last} is outside the vocabulary of {vocabulary}.")
+
+
+class CausalSettings(StoppingSettings):
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Keep the most likely tokens that reach this mass."""
+    top_k: NonNegativeInt = 0
+    """Keep this many of the most likely tokens; 0 keeps all."""
+
+    model_kinds = frozenset({ModelKind.CAUSAL})
+
+    def sampling(self, model: ModelInfo) -> Sampling:
+        return Sampling(
+            self.gen_length, self.temperature, self.top_k, self.top_p, self.stop_ids(model)
+        )
 
     def canonical(self) -> dict[str, Any]:
         unused = {} if self.temperature else {"top_p": 1.0, "top_k": 0}

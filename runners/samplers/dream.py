@@ -9,6 +9,7 @@ from torch import Tensor
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.lengths import same_as_gen_length
+from runners.decoding.sampling import sharpened
 from runners.samplers.base import Settings, sampler
 
 
@@ -50,18 +51,9 @@ def decode(canvas: Canvas, settings: DreamSettings) -> None:
 
 
 def _sharpen(canvas: Canvas, logits: Tensor, settings: DreamSettings) -> Tensor:
-    if settings.temperature:
-        logits = logits.float() / settings.temperature
     if settings.top_p < 1 or settings.top_k:
         logits = canvas.ban_mask(logits)  # or the filters might leave nothing else
-    if settings.top_p < 1:
-        probabilities, order = logits.softmax(-1, dtype=torch.float32).sort(descending=True)
-        beyond = probabilities.cumsum(-1) - probabilities > settings.top_p
-        logits = logits.masked_fill(beyond.scatter(-1, order, beyond), -torch.inf)
-    if settings.top_k:
-        cutoff = logits.topk(min(settings.top_k, logits.shape[-1])).values[..., -1:]
-        logits = logits.masked_fill(logits < cutoff, -torch.inf)
-    return logits
+    return sharpened(logits, settings.temperature, settings.top_p, settings.top_k)
 
 
 def _scores(logits: Tensor, prediction: Prediction, alg: str) -> Tensor:

@@ -9,6 +9,7 @@ from runners.common.options import Fraction
 from runners.decoding.canvas import Canvas
 from runners.decoding.lengths import blocks_of, same_as_gen_length
 from runners.decoding.pieces import Piece
+from runners.models.model import ModelKind
 from runners.samplers import unmask
 from runners.samplers.base import sampler
 from runners.samplers.unmask import REGISTRIES, PieceSettings
@@ -38,9 +39,13 @@ def _publish(
     name: str,
     block_size: int | None = None,
     base: type[PieceSettings] = PieceSettings,
+    in_blocks: bool = True,
     **others: str,
 ) -> None:
-    """Register the piece `name` as a sampler. A `block_size` of 0 is the whole answer."""
+    """Register the piece `name` as a sampler. A `block_size` of 0 is the whole answer.
+
+    A rule also runs on block-causal models, if it works `in_blocks`.
+    """
     chosen = {kind: name, **others}
     fields: dict[str, Any] = {
         parameter: (piece.model_fields[parameter].annotation, piece.model_fields[parameter])
@@ -60,6 +65,8 @@ def _publish(
     title = f"{name.title().replace('_', '')}Settings"
     settings = create_model(title, __base__=base, __module__=__name__, **fields)
     settings.fixed_pieces = chosen
+    if kind != "rule" or not in_blocks:
+        settings.model_kinds = frozenset({ModelKind.BIDIRECTIONAL})
 
     def decode(canvas: Canvas, settings: PieceSettings) -> None:
         unmask.decode(canvas, settings)
@@ -73,7 +80,7 @@ _publish("rule", "hierarchical", 64)
 _publish("rule", "credit", 64)
 _publish("rule", "entropy_bound", 0)
 _publish("rule", "wino", 128)
-_publish("rule", "prophet")
+_publish("rule", "prophet", in_blocks=False)
 _publish("order", "adablock", base=_WithCache)
 _publish("cache", "dkv_cache", rule="quota")
 _publish("order", "dpad", base=_DPadSettings)

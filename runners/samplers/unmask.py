@@ -10,14 +10,15 @@ from pydantic import Field, PrivateAttr, create_model, model_validator
 from runners.common.errors import InputError
 from runners.common.stored_keys import stored_form
 from runners.common.versions import code_version
-from runners.decoding import caches, orders  # noqa: F401
+from runners.decoding import caches, orders
+from runners.decoding.block_canvas import BlockCanvas, BlockLayout, unmask_blocks
 from runners.decoding.canvas import Canvas
 from runners.decoding.commits import history, ni, plain, prophet, wino  # noqa: F401
 from runners.decoding.pieces import CACHES, ON_REGISTER, ORDERS, RULES, Cache, Order, Piece, Rule
 from runners.decoding.unmask import unmask
-from runners.models.model import Model, ModelInfo
+from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
-from runners.samplers.base import SAMPLERS, Settings, sampler
+from runners.samplers.base import SAMPLERS, Settings, check_block_size, sampler
 
 REGISTRIES: Mapping[str, Any] = {"order": ORDERS, "cache": CACHES, "rule": RULES}
 _USUAL = {"order": "blocks", "cache": "none", "rule": "threshold"}
@@ -29,6 +30,7 @@ class PieceSettings(Settings):
     early_stop: bool = False
     """Skip the windows after the one that completes the answer."""
 
+    model_kinds = frozenset({ModelKind.BIDIRECTIONAL, ModelKind.BLOCK_CAUSAL})
     list_parameters = frozenset({"delimiter_ids", "anchor_ids"})
     fixed_pieces: ClassVar[Mapping[str, str]] = {}
     _passes_per_count: ClassVar[int] = 16
@@ -61,8 +63,24 @@ class PieceSettings(Settings):
         return set(type(self).model_fields) - used - {*PieceSettings.model_fields, *REGISTRIES}
 
     def check_model(self, model: ModelInfo) -> None:
+        if model.kind is ModelKind.BLOCK_CAUSAL:
+            check_block_size(self, self.block_layout(model).size, model)
         for piece in self._pieces:
             piece.check_model(model)
+
+    def block_layout(self, model: ModelInfo) -> BlockLayout:
+        """Pieces that a block-causal model cannot take are refused here."""
+        order, cache, rule = self._pieces
+        if rule.needs_later_blocks or rule.reads() == "answer":
+            piece, reason = f"rule: {rule.registered_as}", "it never feeds the later blocks"
+        elif type(cache) is not caches.NoCache:
+            piece = f"cache: {cache.registered_as}"
+            reason = "its own cache is exact and always on. Leave cache at none"
+        elif type(order) is not orders.Blocks:
+            piece, reason = f"order: {order.registered_as}", "its blocks are on a fixed grid"
+        else:
+            return BlockLayout(order.block_size, model.end_ids)
+        raise InputError(f"{piece} cannot run on '{model.name}', {model.kind.value}: {reason}.")
 
     def prepare(self, model: Model) -> None:
         for piece in self._pieces:
@@ -100,6 +118,9 @@ class _AnyPieces(PieceSettings):
 def decode(canvas: Canvas, settings: PieceSettings) -> None:
     """Any commit rule, cache and order together. A parameter counts where its piece is chosen."""
     order, cache, rule = settings._pieces
+    if isinstance(canvas, BlockCanvas):
+        unmask_blocks(canvas, rule.model_copy(), settings.temperature, settings.early_stop)
+        return
     pieces = order.model_copy(), cache.model_copy(), rule.model_copy()
     unmask(canvas, *pieces, settings.temperature, settings.early_stop)
 

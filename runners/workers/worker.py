@@ -29,7 +29,7 @@ from runners.models.device import (
 )
 from runners.models.layers import ALL
 from runners.models.memory import estimate_memory
-from runners.models.model import inspect_model, load_weights
+from runners.models.model import ModelKind, inspect_model, load_weights
 from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
 from runners.samplers.base import Sampler, Settings
@@ -180,7 +180,7 @@ class Worker:
     def _warm_up_passes(self) -> None:
         """Make each kind of pass once, since a sampler's own warm-up decode may not."""
         info, block = self._model.info, slice(0, 8)
-        if info.causal:
+        if info.kind is not ModelKind.BIDIRECTIONAL:
             return
         canvas = Canvas(self._model, [[info.eos_id] * 8], gen_length=8, seeds=[0])
         canvas.full_pass(block, store=info.has_cache)

@@ -38,7 +38,9 @@ def open_model(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sect
     if (commit := model.checkpoint.commit) and commit in pinned and commit != source.revision:
         log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source.path)
     if space.workers.compile and not isinstance(model.shape, Shape):
-        raise InputError(f"workers.compile is for LLaDA and Dream, which '{model.name}' is not.")
+        raise InputError(
+            f"workers.compile is for our own network, and transformers runs '{model.name}'."
+        )
     task = _settle_prompts(space.task, require_tokenizer(model), earlier.setup.get("task"))
     return replace(space, task=task), model
 

@@ -15,7 +15,7 @@ from runners.common.files import replacing
 from runners.models.device import choose_device, choose_dtype
 from runners.models.indicator.files import Origin, indicator_bytes, read_indicator
 from runners.models.indicator.matching import fingerprint
-from runners.models.model import ModelInfo, load_weights
+from runners.models.model import ModelInfo, load_weights, require_bidirectional
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
 from runners.tasks.prompts import Problem
@@ -58,8 +58,7 @@ def train_indicator(
 ) -> Origin:
     """Train into `file`, with the work in a folder beside it. The same call resumes."""
     sections, info = open_model(request.sections)
-    if info.causal:
-        raise InputError(f"An indicator is for a diffusion model, and '{info.name}' is causal.")
+    require_bidirectional(info, "An indicator")
     problems = training_problems(sections.task, info, request.trajectories, least=2)
     # Format 1 keyed a training on the task as it was given, before `chat` was settled.
     task = {"name": sections.task_name, **request.sections.task.protocol()}

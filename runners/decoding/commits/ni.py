@@ -1,7 +1,7 @@
 """NI Sampling's rule: a trained indicator commits tokens that a threshold would hold back."""
 
 import copy
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import PrivateAttr
@@ -33,6 +33,7 @@ class Ni(Quota):
     indicator_threshold: Fraction | None = 0.89
     """A score above it commits a token, in any block. With null, no indicator is run."""
 
+    needs_later_blocks: ClassVar[bool] = True
     # On the model's device. It is freed with its settings, and adds to no other's peak memory.
     _network: Indicator | None = PrivateAttr(None)
 

@@ -91,9 +91,7 @@ class MaskedLM(nn.Module):
         return hidden
 
     def encode_positions(self, positions: Tensor) -> Rotary:
-        """Empty tables: the model encodes positions itself."""
-        empty = positions.new_empty(*positions.shape, 1, 0)
-        return Rotary(empty, empty)
+        return Rotary.unused(positions)
 
     def new_cache(self, batch: int, length: int) -> Tensor:
         raise InputError("This sampler needs a key/value cache, which a masked LM lacks.")

@@ -1,0 +1,111 @@
+"""A layer whose MLP is a mixture of routed experts, as in LLaDA2.
+
+Shapes: N tokens, E experts, k experts for each token.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from runners.common.errors import InputError
+from runners.models.layers import Layer, LayerShape
+
+_MLP_ROLES = ("gate", "up", "down")
+
+
+@dataclass(frozen=True)
+class ExpertShape:
+    count: int
+    per_token: int
+    groups: int
+    groups_kept: int
+    scale: float
+    width: int
+    shared: int
+    """The experts that every token goes through."""
+    dense_layers: int
+    """The first layers, which have a plain MLP."""
+
+    def __post_init__(self) -> None:
+        size, rest = divmod(self.count, max(self.groups, 1))
+        if rest or size < 2 or not 0 < self.groups_kept <= self.groups:
+            raise InputError(
+                f"config.json has {self.count} experts, of which it cannot keep "
+                f"{self.groups_kept} of {self.groups} equal groups of two or more."
+            )
+        if not 0 < self.per_token <= size * self.groups_kept or self.shared < 1:
+            raise InputError(
+                f"config.json gives a token {self.per_token} routed and {self.shared} shared "
+                f"experts; only 1 to {size * self.groups_kept}, and at least 1, are implemented."
+            )
+
+
+class RoutedLayer(Layer):
+    """The MLP that it inherits is the shared expert."""
+
+    def __init__(self, shape: LayerShape, experts: ExpertShape) -> None:
+        super().__init__(replace(shape, mlp_width=experts.shared * experts.width))
+        self.experts = experts
+        count, width = experts.count, experts.width
+        self.router = nn.Parameter(torch.empty(count, shape.width))
+        self.router_bias = nn.Parameter(torch.empty(count))
+        self.experts_gate_up = nn.Parameter(torch.empty(count, 2 * width, shape.width))
+        self.experts_down = nn.Parameter(torch.empty(count, shape.width, width))
+
+    def mlp(self, normed: Tensor) -> Tensor:
+        tokens = normed.flatten(0, 1)
+        chosen, weights = self.route(tokens)
+        # Sorted by expert, the tokens of each are one run of rows.
+        owners, order = chosen.flatten().sort()
+        numbers = torch.arange(self.experts.count, device=owners.device)
+        ends = torch.searchsorted(owners, numbers, right=True, out_int32=True)
+        inputs = tokens[order // self.experts.per_token]
+        gate, up = _grouped_linear(inputs, self.experts_gate_up, ends).chunk(2, -1)
+        outputs = _grouped_linear(F.silu(gate).mul_(up), self.experts_down, ends)
+        # Back in the tokens' order, since index_add would sum in another order on each GPU run.
+        outputs = torch.empty_like(outputs).index_copy_(0, order, outputs)
+        routed = (outputs.view(*chosen.shape, -1) * weights[..., None]).sum(1)
+        return super().mlp(normed) + routed.to(normed.dtype).view_as(normed)
+
+    def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's experts [N, k], and their weights in float32."""
+        experts = self.experts
+        scores = F.linear(tokens.float(), self.router.float()).sigmoid()
+        biased = (scores + self.router_bias).unflatten(1, (experts.groups, -1))
+        kept = biased.topk(2).values.sum(-1).topk(experts.groups_kept).indices
+        closed = torch.full_like(biased[..., 0], -torch.inf).scatter_(1, kept, 0.0)
+        chosen = (biased + closed[..., None]).flatten(1).topk(experts.per_token).indices
+        weights = scores.gather(1, chosen)
+        if experts.per_token > 1:
+            weights = weights / (weights.sum(1, keepdim=True) + 1e-20)
+        return chosen, weights * experts.scale
+
+    def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
+        shared = {role: names[f"shared_{role}"] for role in _MLP_ROLES}
+        yield from super().tensors(prefix, {**names, **shared})
+        yield f"{prefix}.{names['router']}.weight", self.router
+        yield f"{prefix}.{names['router_bias']}", self.router_bias
+        stacks = (*self.experts_gate_up.chunk(2, 1), self.experts_down)
+        for role, stack in zip(_MLP_ROLES, stacks, strict=True):
+            for number, weight in enumerate(stack):
+                yield f"{prefix}.{names[f'expert_{role}'].format(number)}.weight", weight
+
+
+def _grouped_linear(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """Multiply each run of `x`, which stops at its one of `ends` [E], by its own of `weights`."""
+    is_aligned = all(size * x.itemsize % 16 == 0 for size in weights.shape[1:])
+    if is_aligned and _has_grouped_kernel(x.device):
+        return F.grouped_mm(x, weights.mT, offs=ends)
+    runs = zip(x.tensor_split(ends[:-1].tolist()), weights, strict=True)
+    return torch.cat([F.linear(run, weight) for run, weight in runs if len(run)])
+
+
+@cache
+def _has_grouped_kernel(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type in ("cpu", "meta")
