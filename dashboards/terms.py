@@ -1,8 +1,17 @@
 """The roles, states and quantities that tables and figures speak of."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from enum import StrEnum
+
+OURS = "run."
+"""Starts the name of a column of ours that must not be taken for a sampler's parameter."""
+
+
+def free_name(name: str, parameters: Container[str]) -> str:
+    """What a column of ours is called. A parameter of the same name keeps it."""
+    return OURS + name if name in parameters else name
 
 
 class Role(StrEnum):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import counted, value_label
-from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State
+from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name
 
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
 
@@ -51,9 +51,9 @@ class MeasuredOn:
         return " · ".join([self.model_name, self.task_name, examples, self.hardware])
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(
-            model=self.model, task=self.task["name"], device=self.device, dtype=self.dtype
-        )
+        labels = {"model": self.model, "task": self.task["name"]}
+        labels |= {"device": self.device, "dtype": self.dtype}
+        return table.assign(**{free_name(name, table): text for name, text in labels.items()})
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,10 @@ from dashboards.render.chart import (
     Style,
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
-from dashboards.terms import Quantity, Role, State
+from dashboards.terms import OURS, Quantity, Role, State, free_name
 from dashboards.view import RunView
 
+_KIND, _RUN, _GROUP, _HOVER = (OURS + name for name in ("kind", "run", "group", "hover"))
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
 _MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
 _BASELINE, _BOUND, _FRONTIER = "Baseline", "Bound", "Frontier of the search"
@@ -68,9 +69,12 @@ def pareto_chart(
     """
     views = list(runs.values())
     x, y = (views[0].metrics[name] for name in metrics or views[0].trade_off)
-    colour = colour or ("run" if len(runs) > 1 else _default_colour(views[0]))
+    parameters = {name for view in views for name in view.parameters}
+    colour = colour or (_RUN if len(runs) > 1 else _default_colour(views[0]))
+    colour = _RUN if colour == free_name("run", parameters) else colour
     points = pd.concat(
-        [_points(view, x, y).assign(run=name) for name, view in runs.items()], ignore_index=True
+        [_points(view, x, y).assign(**{_RUN: name}) for name, view in runs.items()],
+        ignore_index=True,
     )
     if points.empty:
         is_empty = all(view.results.empty for view in views)
@@ -82,15 +86,15 @@ def pareto_chart(
     if not inside.any():
         spans = [f"'{q.axis_label}' runs from {_extent(points[q.name] * q.scale)}" for q in (x, y)]
         raise CannotShow(f"No point lies within the limits: {' and '.join(spans)}.")
-    searched = points[~points["kind"].isin(_BY_ROLE.values())]
-    groups = as_levels(searched[colour] if colour in searched else searched["kind"].map({}))
+    searched = points[~points[_KIND].isin(_BY_ROLE.values())]
+    groups = as_levels(searched[colour] if colour in searched else searched[_KIND].map({}))
     groups = groups.cat.rename_categories(lambda name: _group_name(colour, name))
-    points["group"] = groups.astype(object)
+    points[_GROUP] = groups.astype(object)
     styles = level_styles(list(groups.cat.categories))
 
     drawn = _thinned(points[inside], x, y)
-    drawn = drawn.assign(hover=[_hover(runs, row, x, y) for row in drawn.to_dict("records")])
-    by_run = styles if colour == "run" else {}
+    drawn = drawn.assign(**{_HOVER: [_hover(runs, row, x, y) for row in drawn.to_dict("records")]})
+    by_run = styles if colour == _RUN else {}
     layers = [
         *_trial_layers(drawn, x, y, styles),
         *_baseline_layers(drawn, x, y, by_run),
@@ -103,17 +107,18 @@ def pareto_chart(
     if "Recommended" in legend:
         legend["Recommended"] = replace(_STAR, size=8)
     marks: list[Mark] = [*frontiers, *layers]
+    exported = {OURS + name: free_name(name, parameters) for name in ("kind", "run")}
     return Chart(
         title=f"{y.label} against {x.label.lower()}",
         rows=[[Panel(across, up, marks)]],
         height=3.3,
         narrow_height=2.4,
-        data=points.drop(columns="group").dropna(axis="columns", how="all"),
+        data=points.drop(columns=_GROUP).rename(columns=exported).dropna(axis=1, how="all"),
         caption="\n".join(
             f"{name}: {view.caption}" if len(runs) > 1 else view.caption
             for name, view in runs.items()
         ),
-        note=_note(views, len(drawn), inside, _BOUND in set(points["kind"])),
+        note=_note(views, len(drawn), inside, _BOUND in set(points[_KIND])),
         legend=legend,
         legend_beside=True,
     )
@@ -127,7 +132,7 @@ def _default_colour(view: RunView) -> str:
 
 
 def _group_name(colour: str, level: str) -> str:
-    speaks_for_itself = colour in ("run", "label", "sampler", "topology")
+    speaks_for_itself = colour in (_RUN, "label", "sampler", "topology")
     return level if speaks_for_itself else f"{parameter_label(colour)} {level}"
 
 
@@ -137,11 +142,14 @@ def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
     kinds = results["role"].map(_BY_ROLE).fillna(results["split"].map(_BY_SPLIT))
     points = pd.concat(
-        [results.assign(kind=kinds), trials.assign(kind=trials["state"].map(_BY_STATE))],
+        [
+            results.assign(**{_KIND: kinds}),
+            trials.assign(**{_KIND: trials["state"].map(_BY_STATE)}),
+        ],
         ignore_index=True,
     )
     measures = [q.name + end for q in (x, y) for end in ("", "_low", "_high")]
-    kept = ["kind", "role", "trial", "label", "sampler", *view.parameters, "examples", *measures]
+    kept = [_KIND, "role", "trial", "label", "sampler", *view.parameters, "examples", *measures]
     contends = (
         points["role"].eq(Role.FINALIST)
         & points["feasible"].eq(True)
@@ -209,11 +217,11 @@ def _axis(points: pd.DataFrame, metric: Quantity, choice: AxisChoice) -> Axis:
 def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: Quantity, y: Quantity) -> str:
     name = row["label"] if pd.isna(row["trial"]) else f"Trial {row['trial']} ({row['label']})"
     lines = [
-        f"{row['run']}: {name}" if len(runs) > 1 else name,
-        f"{row['kind']}, {row['examples']} examples",
+        f"{row[_RUN]}: {name}" if len(runs) > 1 else name,
+        f"{row[_KIND]}, {row['examples']} examples",
         *(f"{metric.label}: {metric.format(row[metric.name])}" for metric in (y, x)),
     ]
-    return "\n".join([*lines, *describe_settings(runs[row["run"]], row).split(", ")])
+    return "\n".join([*lines, *describe_settings(runs[row[_RUN]], row).split(", ")])
 
 
 def _mark(rows: pd.DataFrame, x: Quantity, y: Quantity, style: Style, key: str) -> Points:
@@ -224,14 +232,14 @@ def _mark(rows: pd.DataFrame, x: Quantity, y: Quantity, style: Style, key: str) 
         (scaled(name, "_low"), scaled(name, "_high")) if rows["role"].notna().any() else None
         for name in (x, y)
     )
-    return Points(scaled(x), scaled(y), style, key, list(rows["hover"]), x_span, y_span)
+    return Points(scaled(x), scaled(y), style, key, list(rows[_HOVER]), x_span, y_span)
 
 
 def _trial_layers(
     points: pd.DataFrame, x: Quantity, y: Quantity, styles: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, look in _LOOKS.items():
-        for group, rows in points[points["kind"] == kind].groupby("group"):
+        for group, rows in points[points[_KIND] == kind].groupby(_GROUP):
             own = styles[str(group)]
             yield _mark(rows, x, y, replace(look, colour=own.colour, marker=own.marker), str(group))
 
@@ -240,9 +248,9 @@ def _baseline_layers(
     points: pd.DataFrame, x: Quantity, y: Quantity, by_run: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, (markers, look) in _FIXED_LOOKS.items():
-        entries = points[points["kind"] == kind].groupby("label", sort=False)
+        entries = points[points[_KIND] == kind].groupby("label", sort=False)
         for (label, rows), marker in zip(entries, cycle(markers), strict=False):
-            for run, own in rows.groupby("run"):
+            for run, own in rows.groupby(_RUN):
                 style = replace(look, colour=by_run.get(str(run), look).colour, marker=marker)
                 yield _mark(own, x, y, style, f"{kind}: {label}")
 
@@ -262,13 +270,11 @@ def _frontiers(
 ) -> Iterator[Line]:
     """A line for each frontier. Where there are several, each takes its points' colour."""
     leading = points[points["on_frontier"]].sort_values(x.name)
-    curves = [
-        c for run, view in runs.items() for c in _curves(leading[leading["run"] == run], view)
-    ]
+    curves = [c for run, view in runs.items() for c in _curves(leading[leading[_RUN] == run], view)]
     key = _OWN_FRONTIER if any(view.has_own_frontiers for view in runs.values()) else _FRONTIER
     for rows in curves:
-        is_coloured = len(curves) > 1 and rows["group"].nunique() == 1
-        style = Style(styles[rows["group"].iloc[0]].colour if is_coloured else INK)
+        is_coloured = len(curves) > 1 and rows[_GROUP].nunique() == 1
+        style = Style(styles[rows[_GROUP].iloc[0]].colour if is_coloured else INK)
         if len(rows) > 1:
             yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, key)
 
@@ -276,7 +282,7 @@ def _frontiers(
 def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
     keys = {}
     for kind, look in reversed(_LOOKS.items()):
-        if len(counts := points.loc[points["kind"] == kind, "examples"]):
+        if len(counts := points.loc[points[_KIND] == kind, "examples"]):
             keys[f"{kind} (n = {count_range(counts)})"] = replace(
                 look, colour=GREY, marker="circle"
             )

@@ -1,6 +1,7 @@
 """Tables for programs and spreadsheets."""
 
 import json
+import re
 
 import pandas as pd
 
@@ -19,4 +20,7 @@ def serialise(table: pd.DataFrame, form: str) -> str | bytes:
         for name, column in table.items()
         if pd.api.types.infer_dtype(column) == "string"
     }
-    return table.assign(**{str(name): c for name, c in guarded.items()}).to_csv(index=False)
+    table = table.assign(**{str(name): column for name, column in guarded.items()})
+    # The writer quotes a lone carriage return only if the line end has one too.
+    text = table.to_csv(index=False, lineterminator="\r\n")
+    return re.sub(r'("[^"]*")|\r(?=\n)', r"\1", text)

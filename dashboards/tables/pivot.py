@@ -8,9 +8,10 @@ import pandas as pd
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import Cell, Table, interval_cell
-from dashboards.terms import Quantity, Role
+from dashboards.terms import OURS, Quantity, Role
 from dashboards.view import SPLITS, RunView
 
+ROW = OURS + "row"
 _MOST_CHOICES = 6
 PivotRow = dict[Any, Any]
 
@@ -24,7 +25,7 @@ def row_parameters(view: RunView, compared: str) -> list[str]:
 def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -> Table:
     """Lay out the cells of one or more runs, with one parameter across the columns.
 
-    Each run comes with its cells: `row`, `role`, the parameters, and the metrics' intervals.
+    Each run comes with its cells: `ROW`, `role`, the parameters, and the metrics' intervals.
     """
     views = [view for view, _ in runs]
     keys = list(dict.fromkeys(name for view in views for name in row_parameters(view, compared)))
@@ -32,7 +33,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
     lines: list[tuple[list[str], dict[str | None, PivotRow]]] = []
     for view, cells in runs:
         setup = [*[view.conditions.model_name] * has_models, view.conditions.task_name]
-        for _, members in cells.groupby("row"):
+        for _, members in cells.groupby(ROW):
             rows = members.to_dict("records")
             by_choice = {_named(r, compared) if r["role"] == Role.TRIAL else None: r for r in rows}
             lines.append(([*setup, *(_named(rows[0], key) for key in keys)], by_choice))

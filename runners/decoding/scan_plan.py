@@ -6,6 +6,9 @@ from functools import lru_cache
 from runners.common.errors import InputError
 from runners.decoding.topologies import Edges, Topology
 
+MAX_BLOCKS = 512
+"""A plan's size grows with the square of its blocks."""
+
 
 @dataclass(frozen=True)
 class Level:
@@ -44,12 +47,15 @@ def plan(topology: Topology, blocks: int, cache_strategy: str, drafting: str) ->
         path = [path[edges[i]] | {edges[i]} if i in edges else path[i] for i in range(blocks)]
         active = sorted(edges or drafted)
         involved = {*active, *edges.values()}
-        seen = {
-            "dfs": [path[i] | {i} for i in active],
-            "bfs": [cover[i] for i in active],
-            "level": [frozenset(j for j in involved if j <= i) for i in active],
-            "index": [frozenset(range(i + 1)) for i in active],
-        }[cache_strategy]
+        match cache_strategy:
+            case "dfs":
+                seen = [path[i] | {i} for i in active]
+            case "bfs":
+                seen = [cover[i] for i in active]
+            case "level":
+                seen = [frozenset(j for j in involved if j <= i) for i in active]
+            case _:
+                seen = [frozenset(range(i + 1)) for i in active]
         planned.append(Level(tuple(active), tuple(seen), tuple(i in decoded for i in active)))
         decoded.update(active)
     return tuple(planned)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from runners.common.digests import digest
@@ -19,7 +19,7 @@ from runners.common.stored_keys import stored_form
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.lengths import blocks_of
-from runners.decoding.scan_plan import Level, plan
+from runners.decoding.scan_plan import MAX_BLOCKS, Level, plan
 from runners.decoding.topologies import TOPOLOGIES
 from runners.models.layers import ALL
 from runners.models.model import ModelInfo, require_cache
@@ -71,6 +71,16 @@ class ScanSettings(BlockSettings):
     @property
     def levels(self) -> tuple[Level, ...]:
         return plan(TOPOLOGIES[self.topology], self.blocks, self.cache_strategy, self.drafting)
+
+    @model_validator(mode="after")
+    def _plan_can_be_built(self) -> Self:
+        if self.blocks > MAX_BLOCKS:
+            raise ValueError(
+                f"gen_length {self.gen_length} in blocks of {self.block_size} makes "
+                f"{self.blocks:,} blocks, over scan's limit of {MAX_BLOCKS}. "
+                "Raise block_size or lower gen_length."
+            )
+        return self
 
     def check_model(self, model: ModelInfo) -> None:
         if self.merge_interval > 1:

@@ -27,7 +27,7 @@ def command(
 
     from dashboards.render.chart import CannotShow
     from dashboards.render.formats import serialise
-    from dashboards.tables.pivot import pivot_display
+    from dashboards.tables.pivot import ROW, pivot_display
     from search.results.run import load_run
     from search.results.view import ablations
 
@@ -36,7 +36,7 @@ def command(
     if chosen == "yaml":
         raise InputError(f"A table cannot be written as YAML, as the name {output} asks.")
     if chosen in ("csv", "json"):
-        cells = pd.concat(view.labelled(own.drop(columns="row")) for view, own in runs)
+        cells = pd.concat(view.labelled(own.drop(columns=ROW)) for view, own in runs)
         deliver(serialise(cells, chosen), output)
         return
     try:

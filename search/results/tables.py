@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.labels import counted
+from dashboards.tables.pivot import ROW
 from dashboards.terms import Phase, Role
 from dashboards.view import enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
@@ -114,7 +115,7 @@ def why_no_results(snapshot: Snapshot) -> str:
 def ablation_table(
     snapshot: Snapshot, compared: str, keys: Sequence[str], first: str | None = None
 ) -> tuple[pd.DataFrame, str]:
-    """Every trial, and for each `row` (those that share `keys`) the first baseline of its length.
+    """Every trial, and for each `ROW` (those that share `keys`) the first baseline of its length.
 
     Comparisons are against the value `first` of `compared`, by default the first trial's, which is
     also returned. A row without that value has none. All cells come from one split.
@@ -146,7 +147,7 @@ def ablation_table(
         for subject in [*members, *alike[:1]]:
             found = _measures(measured[subject.config], launch.metrics.values(), control)
             subjects.append(subject)
-            cells.append({"row": number, "role": str(subject.role), "split": split, **found})
+            cells.append({ROW: number, "role": str(subject.role), "split": split, **found})
     return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1), first
 
 

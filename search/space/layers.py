@@ -1,6 +1,7 @@
 """Stacks a space file on those it extends, and `--set` overrides on top."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 from runners.common.errors import InputError, suggest
 from search.space.document import MAX_DEPTH, Item, read_file, read_flag
 
+log = logging.getLogger(__name__)
 # `model: x` is short for `model: {path: x}`.
 _SHORTHANDS = {"model": "path", "task": "name"}
+_NAMED_BY_USERS = ("samplers", "baselines", "constraints")
 _MAX_CHAIN = 20
 
 
@@ -108,6 +111,9 @@ def _assign(parent: Item, keys: list[str], item: Item, depth: int) -> Item:
         entries[key] = _assign(child, keys[1:], item, depth + 1)
     elif key in entries and _removes(item, depth + 1):
         del entries[key]
+    elif item.value is None and parent.key in _NAMED_BY_USERS:
+        near = f" {suggest(key, entries)}" if entries else ""
+        log.warning("--set %s=null changes nothing: there is no such entry.%s", item.key, near)
     else:
         entries[key] = item
     return replace(parent, value=entries)
