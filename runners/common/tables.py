@@ -1,8 +1,7 @@
 """Reads rows from JSON Lines, JSON, CSV and Parquet files, as people really save them."""
 
-import csv
+import ast
 import gzip
-import io
 import json
 import math
 import re
@@ -10,19 +9,26 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from runners.common.delimited import split_table
 from runners.common.errors import InputError
 from runners.common.registry import normalise
-from runners.common.text_files import decode_text
+from runners.common.text_files import ENCODING_KEY, decode_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
-_DELIMITERS = ",;\t|"
-_ONE_COLUMN = "\x1f"  # a delimiter that never occurs, since a comma is then part of the text
-_TITLE_ROWS = 50
 _NOT_SPACE = re.compile(r"\S")
+
+
+class _Written(float):
+    """A JSON number that keeps its spelling: the answer 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_JSON = json.JSONDecoder(parse_float=_Written)
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,30 @@ class DataRow:
         return self.cells[normalise(column)]
 
     def text(self, column: str) -> str:
+        return self.as_text(self.value(column), column)
+
+    def nested(self, column: str) -> Any:
+        """A list or an object, which a table's cell holds as JSON or as Python prints it."""
         value = self.value(column)
-        if isinstance(value, dict | list | bytes):
-            raise self.error(f"'{column}' should be text, not a {type(value).__name__}.")
+        if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+            return value
+        for parse in (_JSON.decode, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+        return value
+
+    def texts(self, column: str) -> list[str]:
+        if not isinstance(values := self.nested(column), list):
+            raise self.error(f"'{column}' should be a list.")
+        return [self.as_text(value, column) for value in values]
+
+    def as_text(self, value: Any, column: str) -> str:
+        """A cell of `column`, or a member of one, as it was written."""
+        if isinstance(value, dict | list | bytes) or value is None:
+            kind = "null" if value is None else f"a {type(value).__name__}"
+            raise self.error(f"'{column}' should be text, not {kind}.")
+        if isinstance(value, _Written | bool):
+            return value.text if isinstance(value, _Written) else json.dumps(value)
         # A column of whole numbers with one gap in it is saved as floats.
         text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
         if re.search("[\ud800-\udfff]", text):
@@ -67,7 +94,9 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_rows(path: Path, columns: Sequence[str], exported: bool = False) -> list[DataRow]:
+def read_rows(
+    path: Path, columns: Sequence[str], encoding: str | None = None, exported: bool = False
+) -> list[DataRow]:
     """Read a file's rows. `columns` identify a header, and the first names a row of bare text.
 
     An `exported` table, which a program wrote, may have any file name but no short row.
@@ -83,10 +112,13 @@ def read_rows(path: Path, columns: Sequence[str], exported: bool = False) -> lis
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
     if suffix == ".parquet" or (exported and content.startswith(b"PAR1")):
         rows = _parquet_rows(content, path)
-    elif suffix in (".jsonl", ".ndjson", ".json"):
-        rows = _json_rows(_unfenced(decode_text(content, path)), path, columns)
     else:
-        rows = _table_rows(_unfenced(decode_text(content, path)), path, columns, exported)
+        option = "--encoding" if exported else ENCODING_KEY
+        text = _unfenced(decode_text(content, path, encoding, option))
+        if suffix in (".jsonl", ".ndjson", ".json"):
+            rows = _json_rows(text, path, columns)
+        else:
+            rows = _table_rows(text, path, columns, exported)
     records = [row for row in rows if not all(map(_is_blank, row.cells.values()))]
     if not records:
         raise InputError(f"{path} has no rows.")
@@ -102,7 +134,7 @@ def _unfenced(text: str) -> str:
 def _is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    return value is None or value == [] or (isinstance(value, float) and math.isnan(value))
 
 
 def _by_column(cells: Sequence[tuple[str, Any]], place: str) -> dict[str, Any]:
@@ -131,17 +163,37 @@ def _json_rows(text: str, path: Path, columns: Sequence[str]) -> Iterator[DataRo
     rows = [(f"{path}:{line}", value) for line, value in _json_values(text, path)]
     if len(rows) == 1 and (items := _listed_rows(rows[0][1], columns)) is not None:
         rows = [(f"{path}, item {number}", item) for number, item in enumerate(items, 1)]
-    for place, row in rows:
-        yield DataRow.of({columns[0]: row} if isinstance(row, str) else row, place)
+    named = [(place, _named(row, columns[0])) for place, row in rows]
+    _restore_whole_numbers([row for _, row in named if isinstance(row, dict)])
+    return (DataRow.of(row, place) for place, row in named)
+
+
+def _named(row: Any, column: str) -> Any:
+    """Give a column to a row that is only a text, or only a list of messages."""
+    is_chat = isinstance(row, list) and row and _is_message(row[0])
+    return {column: row} if is_chat or isinstance(row, str) else row
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() >= {"role", "content"}
+
+
+def _restore_whole_numbers(rows: Sequence[dict[str, Any]]) -> None:
+    """Undo the .0 that pandas adds to a column of whole numbers with a gap in it."""
+    decimals = [(row, k, v) for row in rows for k, v in row.items() if isinstance(v, _Written)]
+    fractional = {name for _, name, value in decimals if not value.text.endswith(".0")}
+    for row, name, value in decimals:
+        if name not in fractional:
+            row[name] = int(value.text.removesuffix(".0"))
 
 
 def _json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
+    line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = _JSON.raw_decode(text, start)
         except json.JSONDecodeError as error:
             # A row that is left open is only noticed on the line after it.
             since = f", in the value that starts on line {line}" if error.lineno > line else ""
@@ -157,7 +209,7 @@ def _listed_rows(value: Any, columns: Sequence[str]) -> list[Any] | None:
     if isinstance(value, dict) and not set(map(normalise, value)) & set(map(normalise, columns)):
         lists = [member for member in value.values() if isinstance(member, list)]
         return lists[0] if len(lists) == 1 else None
-    return value if isinstance(value, list) else None
+    return value if isinstance(value, list) and not any(map(_is_message, value[:1])) else None
 
 
 def _table_rows(
@@ -165,50 +217,18 @@ def _table_rows(
 ) -> Iterator[DataRow]:
     if not text.strip():
         return
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    delimiter, above = _find_header(text, path, columns)
-    rows = islice(_split(text, delimiter, path), above, None)
+    delimiter, rows = split_table(text, path, columns, suffix_of(path) == ".tsv")
     place, header = next(rows)
     _by_column([(name, None) for name in header], place)
+    width = max(number for number, name in enumerate(header, 1) if name.strip())
     for place, cells in rows:
         if cells == header:  # where two files were joined
             continue
-        if any(cells[len(header) :]) or (whole_rows and any(cells) and len(cells) < len(header)):
+        if any(cells[width:]) or (whole_rows and any(cells) and len(cells) < width):
             raise InputError(
-                f"{place}: The row has {len(cells)} cells, but the header has {len(header)}. "
+                f"{place}: The row has {len(cells)} cells, but the header names {width}. "
                 f"Put double quotes around text that holds {delimiter!r}."
             )
-        cells += [""] * (len(header) - len(cells))
+        cells += [""] * (width - len(cells))
         named = _by_column(list(zip(header, cells, strict=False)), place)
         yield DataRow(named, place, may_have_decimal_commas=delimiter == ";")
-
-
-def _find_header(text: str, path: Path, columns: Sequence[str]) -> tuple[str, int]:
-    """The delimiter, and the number of rows above the first that names the most `columns`."""
-    wanted = set(map(normalise, columns))
-    most, best = 0, None
-    for delimiter in ("\t" if suffix_of(path) == ".tsv" else "") + _DELIMITERS:
-        with suppress(InputError):  # quotes make sense only under the right delimiter
-            for above, (_, cells) in enumerate(islice(_split(text, delimiter, path), _TITLE_ROWS)):
-                if (named := len(wanted & set(map(normalise, cells)))) > most:
-                    most, best = named, (delimiter if len(cells) > 1 else _ONE_COLUMN, above)
-    if best is None:
-        first = text.strip().split("\n")[0][:100]
-        line = text[: text.index(first)].count("\n") + 1
-        raise InputError(
-            f"{path}:{line}: Found no header row that names '{columns[0]}'. This line is: {first}"
-        )
-    return best
-
-
-def _split(text: str, delimiter: str, path: Path) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield f"{path}:{line}", [cell.strip(" \t\xa0") for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{line}: A double quote is left open or out of place ({error})."
-        ) from None

@@ -19,7 +19,7 @@ from runners.models.hf.diffusion_gemma import GEMMA_TYPE, DiffusionGemma, GemmaS
 from runners.models.hf.masked_lm import MaskedLM, MaskedShape, is_masked_lm
 from runners.models.lora import check_adapter, merge_adapter
 from runners.models.network import Network, Shape
-from runners.models.tokenizer import Tokenizer
+from runners.models.tokenizer import Messages, Tokenizer
 from runners.models.weights import load_network, open_weights
 
 AnyShape = Shape | MaskedShape | CausalShape | GemmaShape
@@ -72,7 +72,7 @@ class ModelInfo:
 
     def encode(
         self,
-        prompt: str,
+        prompt: str | Messages,
         chat: bool | None = None,
         add_bos_token: bool | None = None,
         thinking: bool = False,

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import VOCABULARY_FILES, Checkpoint
+
+Messages = Sequence[Mapping[str, str]]
+"""The turns of a chat, each with a `role` and `content`."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class Tokenizer:
         """Whether it has a template, and knows its markers. LLaDA-8B-Base does not know them."""
         if not self.has_chat_template:
             return False
-        markers = set(re.findall(r"<\|\w+\|>", self._as_user_turn("", thinking=False)))
+        markers = set(re.findall(r"<\|\w+\|>", self._as_chat("", thinking=False)))
         return all(len(self._ids(marker)) == 1 or self.token_id(marker) for marker in markers)
 
     def token_id(self, token: str) -> int | None:
@@ -110,19 +113,23 @@ class Tokenizer:
 
     def encode(
         self,
-        prompt: str,
+        prompt: str | Messages,
         chat: bool | None = None,
         add_bos_token: bool | None = None,
         thinking: bool = False,
     ) -> list[int]:
-        """Tokenize a prompt. `chat` makes it one user turn. None leaves a choice to the model."""
+        """Tokenize a prompt. `chat` makes a text one user turn. None lets the model choose."""
         chat = self.chats_by_default if chat is None else chat
+        if not chat and not isinstance(prompt, str):
+            raise InputError(
+                "A prompt of several messages needs a model with a chat template, and chat: true."
+            )
         if chat and not self.has_chat_template:
             raise InputError("A chat prompt was asked for, but the model has no chat template.")
         if thinking and not (chat and "enable_thinking" in str(self.backend.chat_template)):
             raise InputError("thinking needs a chat prompt, and a template with enable_thinking.")
         # A template writes its own markers.
-        ids = self._ids(self._as_user_turn(prompt, thinking) if chat else prompt)
+        ids = self._ids(self._as_chat(prompt, thinking) if chat else str(prompt))
         if not (self.adds_opening(chat) if add_bos_token is None else add_bos_token):
             return ids
         if not self.opening and self.backend.bos_token_id is None:
@@ -153,12 +160,20 @@ class Tokenizer:
     def _ids(self, text: str) -> list[int]:
         return list(self.backend.encode(text, add_special_tokens=False, verbose=False))
 
-    def _as_user_turn(self, prompt: str, thinking: bool) -> str:
-        turn = {"role": "user", "content": prompt}
+    def _as_chat(self, prompt: str | Messages, thinking: bool) -> str:
+        from jinja2 import TemplateError
+
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         options = {"tokenize": False, "add_generation_prompt": True}
         if thinking or self.marks_no_thinking:
             options["enable_thinking"] = thinking
-        return str(self.backend.apply_chat_template([turn], **options))
+        try:
+            text = str(self.backend.apply_chat_template(turns, **options))
+        except TemplateError as error:
+            raise InputError(f"The model's chat template refuses these messages: {error}") from None
+        if any(turn["role"] == "system" and turn["content"].strip() not in text for turn in turns):
+            raise InputError("The model's chat template would leave out the system message.")
+        return text
 
     def decode(self, ids: Sequence[int]) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}

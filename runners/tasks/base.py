@@ -15,7 +15,7 @@ from runners.common.records import Extra, Score, by_column
 from runners.common.registry import Registry
 from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
-from runners.models.tokenizer import PromptFormat, Tokenizer
+from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 
 _LEFT_TO_SEARCH = 256
 
@@ -27,10 +27,12 @@ class Example:
     """The whole prompt, shots included, before any chat template."""
     reference: Any
     """What `Task.score` compares with. It must be plain JSON."""
+    messages: Messages | None = None
+    """If the prompt is a chat of several turns, those. `prompt` is then their JSON."""
 
     @cached_property
     def key(self) -> str:
-        return digest(self.prompt)
+        return digest(self.messages or self.prompt)
 
 
 @dataclass(frozen=True)

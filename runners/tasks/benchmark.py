@@ -9,13 +9,13 @@ from pydantic import NonNegativeInt
 
 from runners.common.errors import InputError
 from runners.common.tables import DataRow
-from runners.tasks.base import Example, Splits, Task
-from runners.tasks.sources import SplitRows
+from runners.tasks.base import Example, Splits
+from runners.tasks.sources import DataTask, SplitRows
 
 log = logging.getLogger(__name__)
 
 
-class Benchmark(Task):
+class Benchmark(DataTask):
     data: Path | None = None
     """A local file, or a folder of splits. Default: the hub."""
     shots: NonNegativeInt = 0

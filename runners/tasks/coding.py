@@ -12,7 +12,7 @@ from runners.common.errors import InputError
 from runners.common.tables import DataRow
 from runners.tasks.base import task
 from runners.tasks.benchmark import Benchmark
-from runners.tasks.programs import code_only, find_solution, is_python, sections
+from runners.tasks.programs import assemble, code_only, find_solution, is_python, sections
 from runners.tasks.sandbox.process import runs_to_the_end
 from runners.tasks.sources import SplitRows, hub_split, local_rows
 
@@ -21,6 +21,7 @@ class CodeBenchmark(Benchmark):
     allow_code_execution: bool = False
     """Must be true: scoring runs the model's code on this machine, in a limited process."""
 
+    version = 2
     scores_slowly = True
     outside_protocol = Benchmark.outside_protocol | {"allow_code_execution"}
     cpu_seconds: ClassVar[float]
@@ -41,7 +42,7 @@ class CodeBenchmark(Benchmark):
         self.check_can_score()
         try:
             program = self.program(output, reference)
-        except (KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError):
             raise InputError(
                 "The reference must be a dict: of prompt, entry_point and test for humaneval; "
                 "of test_list and test_setup_code for mbpp."
@@ -68,7 +69,7 @@ class HumanEval(CodeBenchmark):
         return SplitRows(hub_split("openai/openai_humaneval", None, "test"))
 
     def from_disk(self, data: Path) -> SplitRows:
-        return local_rows(data, _HUMANEVAL_FIELDS, ["openai_humaneval"], whole="humaneval")
+        return local_rows(data, _HUMANEVAL_FIELDS, self.encoding, ["openai_humaneval"], "humaneval")
 
     def question(self, row: DataRow) -> str:
         return row.text("prompt")
@@ -82,12 +83,14 @@ class HumanEval(CodeBenchmark):
     def program(self, output: str, reference: Mapping[str, Any]) -> list[str]:
         prompt, name = reference["prompt"], reference["entry_point"]
         tests = [reference["test"], f"check({name})"]
-        opening, *others = sections(output)
-        if not (completed := self._continued(prompt, opening)):
-            if solution := find_solution(output, [name]):
-                return [code_only(prompt), solution, *tests]  # the prompt has imports and helpers
-            completed = next(filter(None, (self._continued(prompt, s) for s in others)), "")
-        return [completed, *tests]
+        parts, head = sections(output), code_only(prompt)  # the prompt has imports and helpers
+        continued = [self._continued(prompt, section) for section in parts]
+        if not continued[0] and (solution := find_solution(output, [name], [head, *tests])):
+            return [head, solution, *tests]
+        for place, main in enumerate(continued):
+            if main:
+                return [assemble(main, parts[:place], parts[place + 1 :], [name], tests), *tests]
+        return tests
 
     def _continued(self, prompt: str, text: str) -> str:
         """The program, if `text` goes on with the body of the function in `prompt`."""
@@ -96,12 +99,13 @@ class HumanEval(CodeBenchmark):
         body = re.split(r"(?m)^(?=[^\s#])", text)[0]
         goes_on = re.search(r"(?m)^[ \t]+[^\s#]", body)
         parses = goes_on and (is_python(prompt + body) or is_python(prompt + text))
-        return code_only(prompt + text) if parses else ""
+        return prompt + text if parses else ""
 
 
 _MBPP = "google-research-datasets/mbpp"
 _MBPP_SHOTS, _MBPP_TEST = (2, 3, 4, 1, 5, 6, 7, 8, 9, 10), range(11, 511)
 _MBPP_TRAIN = range(601, 975)
+_SANITIZED_TESTS = 257
 
 
 @task("mbpp")
@@ -122,12 +126,16 @@ class Mbpp(CodeBenchmark):
         return _published_splits(SplitRows(*splits))
 
     def from_disk(self, data: Path) -> SplitRows:
-        return _published_splits(local_rows(data, ("text", "test_list"), ["full"], whole="mbpp"))
+        columns, names = ("text", "prompt", "test_list"), "mbpp|sanitized-mbpp"
+        version = "full" if (data / "full").is_dir() else "sanitized"
+        rows = local_rows(data, columns, self.encoding, [version], names)
+        return _published_splits(rows)
 
     def question(self, row: DataRow) -> str:
-        tests = "\n".join(_asserts(row)[:3])
+        tests = "\n".join(row.texts("test_list")[:3])
+        wanted = row.text("prompt" if row.has("prompt") and not row.has("text") else "text")
         return (
-            f"You are an expert Python programmer, and here is your task: {row.text('text')} "
+            f"You are an expert Python programmer, and here is your task: {wanted} "
             f"Your code should pass these tests:\n\n{tests}\n[BEGIN]\n"
         )
 
@@ -136,20 +144,14 @@ class Mbpp(CodeBenchmark):
 
     def reference(self, row: DataRow) -> dict[str, Any]:
         setup = row.text("test_setup_code") if row.has("test_setup_code") else ""
-        return {"test_list": _asserts(row), "test_setup_code": setup}
+        imports = {"test_imports": row.texts("test_imports")} if row.has("test_imports") else {}
+        return {"test_list": row.texts("test_list"), "test_setup_code": setup, **imports}
 
     def program(self, output: str, reference: Mapping[str, Any]) -> list[str]:
-        tests = [*reference["test_list"]]
-        called = re.findall(r"(\w+)\s*\(", " ".join(tests))
-        solution = find_solution(output, called) or code_only(output)
-        return [solution, reference.get("test_setup_code") or "", *tests]
-
-
-def _asserts(row: DataRow) -> list[str]:
-    tests = row.value("test_list")
-    if not (isinstance(tests, list) and tests and all(isinstance(test, str) for test in tests)):
-        raise row.error("'test_list' should be a list of assert statements.")
-    return tests
+        tests = [reference.get("test_setup_code") or "", *reference["test_list"]]
+        called = re.findall(r"(\w+)\s*\(", " ".join(tests[1:]))
+        solution = find_solution(output, called, tests) or code_only(output)
+        return [*(reference.get("test_imports") or ()), solution, *tests]
 
 
 def _published_splits(rows: SplitRows) -> SplitRows:
@@ -159,5 +161,5 @@ def _published_splits(rows: SplitRows) -> SplitRows:
         [by_id[str(number)] for number in numbers if str(number) in by_id]
         for numbers in (_MBPP_SHOTS, _MBPP_TEST, _MBPP_TRAIN)
     )
-    is_published = shots and len(test) == len(_MBPP_TEST)
+    is_published = shots and len(test) in (len(_MBPP_TEST), _SANITIZED_TESTS)
     return SplitRows(test, rows.train or train, shots) if is_published else rows

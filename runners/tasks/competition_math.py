@@ -10,7 +10,7 @@ from runners.common.tables import DataRow
 from runners.tasks.answers import last_box
 from runners.tasks.base import task
 from runners.tasks.benchmark import Benchmark
-from runners.tasks.sandbox.process import same_maths
+from runners.tasks.maths import same_answer
 from runners.tasks.sources import SplitRows, hub_split, local_rows
 
 _SUBJECTS = (
@@ -31,6 +31,7 @@ class Math(Benchmark):
     shots: NonNegativeInt = 4
     """Worked examples before each problem: a folder's fewshot file, then the training split."""
 
+    version = 2
     id_column = "unique_id"
     scores_slowly = True
 
@@ -42,7 +43,8 @@ class Math(Benchmark):
         return _answered(SplitRows(_all_subjects("test"), _all_subjects("train")))
 
     def from_disk(self, data: Path) -> SplitRows:
-        return _answered(local_rows(data, ("problem", "solution", "answer"), _SUBJECTS))
+        columns = ("problem", "solution", "answer")
+        return _answered(local_rows(data, columns, self.encoding, _SUBJECTS))
 
     def question(self, row: DataRow) -> str:
         return f"Problem:\n{row.text('problem')}\n\nSolution:"
@@ -61,7 +63,7 @@ class Math(Benchmark):
         return answer
 
     def score(self, output: str, reference: Any) -> bool:
-        return same_maths(output, str(reference))
+        return same_answer(output, str(reference))
 
 
 @task("math500")

@@ -32,6 +32,8 @@ class Gsm8k(Benchmark):
     template: Literal["question_answer", "cot", "boxed"] = "question_answer"
     """The wording of lm-eval's gsm8k, of its gsm8k_cot, or of DFlash's benchmark."""
 
+    version = 2
+
     @property
     def stops(self) -> tuple[str, ...]:
         return _TEMPLATES[self.template][1]
@@ -60,7 +62,7 @@ class Gsm8k(Benchmark):
         return SplitRows(*(hub_split("openai/gsm8k", "main", split) for split in ("test", "train")))
 
     def from_disk(self, data: Path) -> SplitRows:
-        return local_rows(data, ("question", "answer"), subfolders=["main"])
+        return local_rows(data, ("question", "answer"), self.encoding, subfolders=["main"])
 
     def question(self, row: DataRow) -> str:
         return _TEMPLATES[self.template][0].format(row.text("question"))
@@ -69,7 +71,7 @@ class Gsm8k(Benchmark):
         return f" {row.text('answer')}"
 
     def reference(self, row: DataRow) -> str:
-        return read_number(row, "answer")
+        return read_number(row, "answer", row.text("answer"))
 
     def score(self, output: str, reference: Any) -> bool:
         return same_number(output, reference)

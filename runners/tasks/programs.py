@@ -5,13 +5,13 @@ import re
 import threading
 import warnings
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+from runners.tasks.dependencies import DEFINITIONS, IMPORTS, Statement, needed_by_tests
+
 _FENCE = re.compile(r"```+(?:[ \t]*[\w+-]*[ \t]*$|python3?[ \t]+)?", re.MULTILINE)
 # The warning filters are shared by all threads, and so is the parser's state in Python 3.11.
-_parsing = threading.Lock()
+_parsing = threading.RLock()
 
 
 def sections(reply: str) -> list[str]:
@@ -19,15 +19,47 @@ def sections(reply: str) -> list[str]:
     return _FENCE.split(reply.replace("\r\n", "\n"))
 
 
-def find_solution(reply: str, names: Collection[str]) -> str | None:
-    """The first section that implements one of `names`, after what earlier sections define."""
-    earlier: list[ast.stmt] = []
-    for section in sections(reply):
-        body = _statements(_unindented(section))
-        if any(_implements(statement, names) for statement in body):
-            return _source(earlier + body)
-        earlier += [s for s in body if isinstance(s, _DEFINITIONS + _IMPORTS)]
+def find_solution(reply: str, names: Collection[str], tests: Sequence[str]) -> str | None:
+    """The first section that implements one of `names`, with what it needs from the others."""
+    parts = sections(reply)
+    for place, section in enumerate(parts):
+        code = _unindented(section)
+        if any(_implements(statement, names) for statement in _statements(code)):
+            return assemble(code, parts[:place], parts[place + 1 :], names, tests)
     return None
+
+
+def assemble(
+    main: str,
+    earlier: Sequence[str],
+    later: Sequence[str],
+    names: Collection[str],
+    tests: Sequence[str],
+) -> str:
+    """The program in `main`, less its demonstrations, with what it needs from other sections."""
+
+    def read(texts: Sequence[str]) -> list[Statement]:
+        nodes = [node for text in texts for node in _statements(_unindented(text))]
+        return [Statement.of(node, _source([node]), _implements(node, names)) for node in nodes]
+
+    with _parsing, warnings.catch_warnings(action="ignore"):
+        before, after = read(earlier), read(later)
+        kept = needed_by_tests(before, read([_with_rest_of_body(main, later)]), after, tests)
+    return "\n".join(statement.source for statement in kept)
+
+
+def _with_rest_of_body(main: str, later: Sequence[str]) -> str:
+    """Join on the sections that go on with the function's body, up to one that returns."""
+    joined = main
+    for section in later:
+        if not re.match(r"\n*[ \t]+\S", section) or not is_python(joined + section):
+            continue
+        own = _statements(_unindented(section))
+        if not any(isinstance(node, DEFINITIONS + IMPORTS) for node in own):
+            joined += section
+            if re.search(r"\breturn\b", section):
+                return joined
+    return main
 
 
 def code_only(text: str) -> str:
@@ -93,7 +125,7 @@ def _is_aside(statement: ast.stmt) -> bool:
 
 
 def _implements(statement: ast.stmt, names: Collection[str]) -> bool:
-    if isinstance(statement, _DEFINITIONS):  # a reply may first quote the empty function
+    if isinstance(statement, DEFINITIONS):  # a reply may first quote the empty function
         is_stub = all(isinstance(s, ast.Pass) or _is_aside(s) for s in statement.body)
         return statement.name in names and not is_stub
     match statement:

@@ -29,7 +29,7 @@ def tokenized(
     """Yield each within `max_prompt_tokens`, and add the names of the others to `too_long`."""
     scorer = task.scorer_version()
     for example in examples:
-        ids = model.encode(example.prompt, *prompt_format(task))
+        ids = model.encode(example.messages or example.prompt, *prompt_format(task))
         if task.max_prompt_tokens and len(ids) > task.max_prompt_tokens:
             too_long.append(example.name)
         else:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,18 @@ from pydantic import PositiveInt
 
 from runners.common.errors import InputError
 from runners.common.tables import DataRow
-from runners.common.text_files import decode_text
+from runners.common.text_files import ENCODING_KEY, decode_text
 from runners.models.tokenizer import Tokenizer
-from runners.tasks.base import Example, Splits, Task, task
+from runners.tasks.base import Example, Splits, task
 from runners.tasks.gsm8k import Gsm8k
-from runners.tasks.sources import SplitRows, local_rows
+from runners.tasks.sources import DataTask, SplitRows, local_rows
 
 log = logging.getLogger(__name__)
 _COLUMNS = ("text", "passage", "question", "prompt")
 
 
 @task("recall")
-class Recall(Task):
+class Recall(DataTask):
     """Show a passage twice, the second time less its last tokens, which the model must supply."""
 
     data: Path | None = None
@@ -54,8 +55,8 @@ class Recall(Task):
         if self.data is None:
             return Gsm8k().from_hub()
         if self.data.suffix.lower() not in (".txt", ".md"):
-            return local_rows(self.data, _COLUMNS, subfolders=["main"])
-        text = decode_text(self.data.read_bytes(), self.data).strip()
+            return local_rows(self.data, _COLUMNS, self.encoding, subfolders=["main"])
+        text = decode_text(self.data.read_bytes(), self.data, self.encoding, ENCODING_KEY).strip()
         paragraphs = re.split(r"\n\s*\n", text)
         passages = paragraphs if len(paragraphs) > 1 else text.split("\n")
         return SplitRows([DataRow({"text": p}, str(self.data)) for p in passages if p.strip()])
@@ -64,7 +65,7 @@ class Recall(Task):
         examples = []
         for number, row in enumerate(rows):
             column = next((name for name in _COLUMNS if name in row.cells), _COLUMNS[0])
-            passage = " ".join(row.text(column).split())
+            passage = " ".join(unicodedata.normalize("NFC", row.text(column)).split())
             if tokenizer.count(passage) <= self.gen_length:
                 continue
             if parts := tokenizer.split_off(f"{passage}\n{passage}", self.gen_length):

@@ -8,6 +8,16 @@ from pathlib import Path
 from runners.common.errors import InputError
 from runners.common.tables import SUFFIXES, DataRow, read_rows, suffix_of
 from runners.models.hub import with_retries
+from runners.tasks.base import Task
+
+
+class DataTask(Task):
+    """A task that can read its rows from local files."""
+
+    encoding: str | None = None
+    """Of the data's text, as in cp1252. Default: UTF-8 or UTF-16."""
+
+    outside_protocol = Task.outside_protocol | {"encoding"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,11 @@ def hub_split(dataset: str, config: str | None, split: str) -> list[DataRow]:
 
 
 def local_rows(
-    data: Path, columns: Sequence[str], subfolders: Sequence[str] = (), whole: str = "test"
+    data: Path,
+    columns: Sequence[str],
+    encoding: str | None,
+    subfolders: Sequence[str] = (),
+    whole: str = "test",
 ) -> SplitRows:
     """Read a task's rows from a file or a folder.
 
@@ -41,16 +55,16 @@ def local_rows(
     `subfolders` are where a download of the hub's repository keeps those files.
     """
     if not data.is_dir():
-        return SplitRows(read_rows(data, columns))
+        return SplitRows(read_rows(data, columns, encoding))
 
     def split(*names: str) -> list[DataRow]:
         files = _files(data, names) or [f for sub in subfolders for f in _files(data / sub, names)]
-        return [record for file in files for record in read_rows(file, columns)]
+        return [record for file in files for record in read_rows(file, columns, encoding)]
 
     test = split("test") or split(whole)
     if not test:
         raise InputError(
-            f"{data} has no file named {whole}.jsonl (or .json, .csv, .parquet). "
+            f"{data} has no file named {whole.split('|')[0]}.jsonl (or .json, .csv, .parquet). "
             "Give the path of the file itself."
         )
     return SplitRows(test, split("train"), split("fewshot", "prompt"))

@@ -19,13 +19,16 @@ def command(
         int | None, Option(min=1, help="The most for one setting. Default: all for auto, else 32.")
     ] = None,
     only: Only = None,
+    encoding: Annotated[
+        str | None, Option(help="Of the table's text, as in cp1252. Default: UTF-8 or UTF-16.")
+    ] = None,
     form: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Search a table of recorded decodes."""
     from search.replay.recorded import parse_only, read_decodes, table_of
     from search.replay.simulation import replay
 
-    recorded = table_of(read_decodes(table), parse_only(only))
+    recorded = table_of(read_decodes(table, encoding), parse_only(only))
     (outcome,) = replay(recorded, [budget], strategy, seed, examples)
     frontier = [
         {"sampler": point.sampler} | {k: v for k, v in point.parameters.items() if v is not None}

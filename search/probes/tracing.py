@@ -1,5 +1,6 @@
 """The pictures of how one of a run's settings decodes. They need the samplers, and so torch."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,11 +60,12 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
     if wanted.empty:
         first = examples["example"].iloc[0]
         raise InputError(f"The run has no example '{example}'. They are named like '{first}'.")
-    name, prompt = wanted.iloc[0][["example", "prompt"]]
+    name, text, key = wanted.iloc[0][["example", "prompt", "prompt_key"]]
+    prompt = text if digest(text) == key else json.loads(text)  # a chat is stored as JSON
 
     model, task = _load_same_model(view), view.conditions.task
     sampler = SAMPLERS.find(trial.sampler)
-    seed = decode_seed(view.space["search"]["seed"], digest(prompt), sample=0)
+    seed = decode_seed(view.space["search"]["seed"], key, sample=0)
     form = PromptFormat(
         task["chat"], view.space["task"].get("add_bos_token"), bool(task.get("thinking"))
     )

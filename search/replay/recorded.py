@@ -1,51 +1,58 @@
 """Reads a table of decodes, as `search export --examples` writes it."""
 
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from runners.common.errors import InputError, suggest
 from runners.common.tables import read_rows
+from search.replay.settings import decode_keys, same_value, typed_settings
 from search.replay.simulation import DecodeTable
 from search.space.axes import Choices
 from search.space.domain import Domain, Point
-from search.stats.metrics import TOKENS_FED, is_parameter, make_records
+from search.stats.metrics import make_records
 
 _MEASURED = ("correct", "tokens", "seconds")
 _REQUIRED = ("sampler", "example", *_MEASURED)
 _VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
-def read_decodes(path: Path) -> pd.DataFrame:
+def read_decodes(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """The table's search rows. Each row's index says where in the file it is."""
-    rows = read_rows(path, _REQUIRED, exported=True)
+    rows = read_rows(path, _REQUIRED, encoding, exported=True)
     frame = pd.DataFrame([row.cells for row in rows], index=[row.place for row in rows])
     if missing := [name for name in _REQUIRED if name not in frame]:
         raise InputError(
             f"{path} lacks the columns: {', '.join(missing)}. See `search export --examples`."
         )
-    if "split" in frame and (frame["split"] == "search").any():
-        frame = frame[frame["split"] == "search"]  # only the finalists have the other examples
-    return frame
+    if "split" not in frame:
+        return frame
+    splits = frame["split"].fillna("").astype("str").str.strip().str.lower()
+    if not splits.eq("search").any():
+        return frame
+    for place, split in splits[splits.ne("search")].drop_duplicates().items():
+        if not split or get_close_matches(split, ["search"], cutoff=0.7):
+            raise InputError(f"{place}: split should be search or confirm, not '{split}'.")
+    return frame[splits.eq("search")]  # only the finalists have the other examples
 
 
 def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = None) -> DecodeTable:
     """A table whose space is the settings that have rows, or `only` some of them."""
-    names = _parameters(frame)
-    settings = pd.DataFrame({name: _settings_column(frame[name]) for name in names})
+    settings = typed_settings(frame)
+    example_keys = decode_keys(frame)
+    names = [str(name) for name in settings if name not in example_keys]
     for name, wanted in (only or {}).items():
         if name not in names:
             raise InputError(f"The table has no parameter '{name}'. {suggest(name, names)}")
-        kept = settings[name].isin([_typed(value) for value in wanted]).to_numpy()
+        kept = same_value(settings[name], wanted)
         if not kept.any():
             raise InputError(f"No row has {name} of {' or '.join(wanted)}.")
         frame, settings = frame[kept], settings[kept]
     setting = settings.groupby(names, dropna=False, sort=False).ngroup().to_numpy()
-    example_keys = [name for name in ("example", "sample") if name in frame]
-    example = frame.groupby(example_keys, dropna=False, sort=False).ngroup().to_numpy()
+    example = settings.groupby(example_keys, dropna=False, sort=False).ngroup().to_numpy()
     if setting.max() * example.max() > 100 * len(frame) + 10**6:
         raise InputError(
             f"Few rows share their settings. Are all of these parameters: {', '.join(names[1:])}?"
@@ -57,7 +64,7 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
     records = make_records(**dict(zip(_MEASURED, measured, strict=True)))
     points = []
     for number, row in enumerate(
-        settings.iloc[np.unique(setting, return_index=True)[1]].to_dict("records")
+        settings[names].iloc[np.unique(setting, return_index=True)[1]].to_dict("records")
     ):
         values = {str(name): None if pd.isna(value) else value for name, value in row.items()}
         sampler = str(values.pop("sampler"))
@@ -65,23 +72,6 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
     return DecodeTable(
         _domain(points), {point.config: records[n] for n, point in enumerate(points)}
     )
-
-
-def _parameters(frame: pd.DataFrame) -> list[str]:
-    """`sampler`, and the columns that are its parameters."""
-    columns = [str(name) for name in frame.columns]
-    names = ["sampler", *filter(is_parameter, columns)]
-    # Exports put a plugin's parameter of this name before `example`, and the metric after it.
-    if TOKENS_FED not in columns[: columns.index("example")]:
-        return names
-    decode = [*names, *(name for name in ("example", "sample") if name in frame)]
-    by_setting, by_decode = (
-        frame.groupby(keys, dropna=False)[TOKENS_FED].nunique(dropna=False).max() > 1
-        for keys in (names, decode)
-    )
-    if by_setting and not by_decode:  # it follows the example, so it was measured
-        return names
-    return ["sampler", *(name for name in columns if is_parameter(name) or name == TOKENS_FED)]
 
 
 def _domain(points: list[Point]) -> Domain:
@@ -94,26 +84,6 @@ def _domain(points: list[Point]) -> Domain:
     return Domain(
         axes, points, locate=lambda label, v: found.get((label, *(v[n] for n in axes[label])))
     )
-
-
-def _settings_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Type a column by value, so that 8, 8.0 and "8" are one setting, and a gap is None."""
-    codes, distinct = pd.factorize(column)
-    values = [_typed(value) for value in distinct.tolist()]
-    if any(isinstance(value, float) for value in values):
-        values = [float(value) if type(value) is int else value for value in values]
-    return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
-
-
-def _typed(value: Any) -> Any:
-    text = str(value).strip()
-    if text.lower() in ("", "true", "false"):
-        return {"": None, "true": True, "false": False}[text.lower()]
-    try:
-        number = float(text)
-    except ValueError:
-        return text
-    return int(number) if number.is_integer() else number
 
 
 def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:

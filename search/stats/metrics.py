@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
-from dashboards.terms import COMPARISONS, Quantity
+from dashboards.terms import COMPARISONS, OURS, Quantity
 from runners.common.errors import InputError, suggest
 from runners.common.records import SPECULATIVE_EXTRAS, Extra
 
@@ -174,6 +174,8 @@ _DECODE_COLUMNS = {
     *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
     *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths"),
 }
+LATER_COLUMNS = (TOKENS_FED, "prompt", "reference", "passes_run", "timing", "seconds_spent")
+"""Columns of a table of decodes that came after the release, so a parameter may have the name."""
 _ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
 # Released plugins were free to use these names, so a parameter that has one keeps it.
 _YIELDED = {TOKENS_FED, f"{TOKENS_FED}_low", f"{TOKENS_FED}_high", f"search_{TOKENS_FED}"}
@@ -212,5 +214,6 @@ def check_not_hidden(metric: str, parameters: Iterable[str]) -> None:
 
 
 def is_parameter(column: str) -> bool:
-    """Whether a column of a table of decodes is a sampler's parameter."""
-    return column not in _DECODE_COLUMNS and not column.startswith("extra.")
+    """Whether a column of a table of decodes can only be a sampler's parameter."""
+    is_ours = column in _DECODE_COLUMNS or column in LATER_COLUMNS
+    return not is_ours and not column.startswith(("extra.", "data.", "score.", OURS))

@@ -178,7 +178,7 @@ class Snapshot:
     def examples(self) -> pd.DataFrame:
         query = (
             select(examples.c.split, examples.c.name.label("example"), examples.c.reference)
-            .add_columns(prompts.c.text.label("prompt"))
+            .add_columns(prompts.c.text.label("prompt"), prompts.c.key.label("prompt_key"))
             .join(prompts)
             .where(examples.c.launch == self.launch.id)
             .order_by(examples.c.split.desc(), examples.c.position)

@@ -62,6 +62,8 @@ def _changes(
         before, now = old.get(key, "its default"), new.get(key, "its default")
         if isinstance(before, dict) and isinstance(now, dict):
             yield from _changes(before, now, optional, f"{prefix}{key}.")
+        elif prefix + key == "task.prompt_column" and before is None:
+            continue  # data with two such columns now has to name the one that was taken
         elif before != now and ((key in old and key in new) or prefix + key in optional):
             yield f"{prefix}{key} changed from {before} to {now}"
 

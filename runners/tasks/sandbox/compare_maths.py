@@ -1,8 +1,32 @@
 """Runs inside the sandbox: compares a written answer with a reference, through math-verify."""
 
 import re
+from typing import Any
 
-from math_verify import parse, verify
+from math_verify import grader, parse, verify
+from sympy import Expr, Float, Integer, UnevaluatedExpr, ceiling, log
+
+_close_in_absolute_terms = grader.sympy_numeric_eq
+
+
+def _close(first: Any, second: Any, *precision: int) -> bool:
+    """The library's test of two numbers, less its rounding of all tiny ones to zero."""
+    if not _close_in_absolute_terms(first, second, *precision):
+        return False
+    if not all(isinstance(side, Expr) and not side.is_Matrix for side in (first, second)):
+        return True  # a matrix's entries have each been through here
+    if not (first.has(Float) or second.has(Float)):
+        is_percentage = first.has(UnevaluatedExpr) or second.has(UnevaluatedExpr)
+        return is_percentage or (first - second).doit().equals(0) is not False
+    values = [side.doit().evalf() for side in (first, second)]
+    if not all(value.is_Number for value in values) or not 0 < max(map(abs, values)) < 1e-3:
+        return True
+    scale = Integer(10) ** -ceiling(log(max(map(abs, values)), 10).evalf())
+    return bool(_close_in_absolute_terms(*(value * scale for value in values), *precision))
+
+
+# The one place where it compares numbers, also inside tuples, sets, matrices and equations.
+grader.sympy_numeric_eq = _close
 
 
 def handle(output: str, reference: str) -> bool:

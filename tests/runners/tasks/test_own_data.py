@@ -75,7 +75,7 @@ def test_whatever_pandas_writes_is_read_back(tmp_path_factory, table, delimiter)
         ("a.csv", "\ntext,label\nx,1\n", "a.csv:2: Found no header row that names 'prompt'"),
         ("a.csv", "prompt,answer\nx,1\nx,2\n", "a.csv:3: The same prompt has another .*a.csv:2"),
         ("a.csv", "prompt,answer\n", "has no rows"),
-        ("a.csv", CSV.encode("cp1252"), "a.csv:3: not UTF-8"),
+        ("a.csv", CSV.encode("cp1252"), "a.csv:3: not UTF-8.*task.encoding"),
         ("a.csv", "prompt;answer\nx;1,5\n", "a.csv:2: .*a point for decimals, not '1,5'"),
         ("a.csv", 'prompt,answer\nx,"0,125"\n', "a.csv:2: .*a point for decimals"),
         ("a.csv", "prompt;answer\nx;1.250\n", "a.csv:2: .*thousands or a decimal"),
