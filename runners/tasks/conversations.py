@@ -39,6 +39,8 @@ def read_conversation(row: DataRow, column: str) -> Conversation:
     reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
     if not messages or messages[-1]["role"] != "user":
         raise row.error(f"'{column}' should end with a user's message, or with one reply to it.")
+    if not messages[-1]["content"].strip():
+        raise row.error(f"The last user's message in '{column}' is empty.")
     return Conversation(messages, reply)
 
 

@@ -30,7 +30,7 @@ def read_decodes(path: Path, encoding: str | None = None) -> pd.DataFrame:
         )
     if "split" not in frame:
         return frame
-    splits = frame["split"].fillna("").astype("str").str.strip().str.lower()
+    splits = frame["split"].fillna("").astype("str").str.normalize("NFKC").str.strip().str.lower()
     if not splits.eq("search").any():
         return frame
     for place, split in splits[splits.ne("search")].drop_duplicates().items():

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +40,7 @@ def typed_settings(frame: pd.DataFrame) -> pd.DataFrame:
             table = merged
     for name in names[1 : -len(decode_keys(frame))]:
         _check_numbers(table, name, frame.index)
+        _warn_if_not_a_parameter(table, name, decode_keys(frame))
     return table
 
 
@@ -98,7 +100,7 @@ def _typed(value: Any) -> Any:
 
 
 def _word(value: Any) -> Any:
-    return normalise(value) if isinstance(value, str) else value
+    return normalise(unicodedata.normalize("NFKC", value)) if isinstance(value, str) else value
 
 
 def _respelled(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -133,3 +135,13 @@ def _check_numbers(table: pd.DataFrame, name: str, places: "pd.Index[Any]") -> N
                 log.warning(
                     "%s: Taking '%s' for a value of %s, beside numbers.", place, value, name
                 )
+
+
+def _warn_if_not_a_parameter(table: pd.DataFrame, name: str, keys: list[str]) -> None:
+    """Notice a column, as of remarks, that only splits the examples of a setting."""
+    if table[name].nunique(dropna=False) < 2:
+        return
+    others = table.drop(columns=name)
+    without, with_it = (len(t.drop(columns=keys).drop_duplicates()) for t in (others, table))
+    if without < with_it and others.duplicated().sum() == table.duplicated().sum():
+        log.warning("Taking '%s' for a parameter, though no example has two of its values.", name)
