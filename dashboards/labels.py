@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from dashboards.terms import Role, State
@@ -46,6 +47,13 @@ def value_label(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return _WORDS.get(value, str(value))
+
+
+def data_name(path: str) -> str:
+    """A data set's name: its file's or folder's, or that of the folder above a test.csv."""
+    file = PurePath(path)
+    name = re.sub(r"(?i)(\.(jsonl?|[ct]sv|txt|parquet|gz))+$", "", file.name)
+    return file.parent.name or name if name.lower() == "test" else name or file.name
 
 
 def count_range(counts: Iterable[int]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import counted, value_label
+from dashboards.labels import counted, data_name, value_label
 from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name
 
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
@@ -26,6 +26,8 @@ class MeasuredOn:
     compiled: bool = False
     short_batches: bool = False
     """Whether some decodes are from format 1, which did not fill a short batch."""
+    data: str | None = None
+    """The task's own file or folder."""
 
     @property
     def model_name(self) -> str:
@@ -40,7 +42,15 @@ class MeasuredOn:
     @property
     def task_name(self) -> str:
         shots = f" {self.task['shots']}-shot" if self.task.get("shots") else ""
-        return f"{value_label(self.task['name'])}{shots}"
+        return f"{self._data_set}{shots}"
+
+    @property
+    def _data_set(self) -> str:
+        if self.task["name"] == "file" and self.data:
+            return data_name(self.data)
+        if self.task["name"] == "lm_eval":
+            return f"{data_name(str(self.task['task']).removesuffix('.yaml'))} (lm-eval)"
+        return value_label(self.task["name"])
 
     @property
     def hardware(self) -> str:

@@ -14,7 +14,7 @@ from runners.decoding.sharing import SharedPasses, Sharing
 from runners.decoding.speculative import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
-from runners.models.tokenizer import answer_length
+from runners.models.tokenizer import Messages, answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
 from runners.samplers.causal_settings import CausalSettings
 
@@ -23,7 +23,7 @@ _BLOCK_CANVASES = {ModelKind.BLOCK_CAUSAL: BlockCanvas, ModelKind.UNIFORM_NOISE:
 
 def generate(
     model: Model,
-    prompt: str | Sequence[int],
+    prompt: str | Messages | Sequence[int],
     sampler: str,
     *,
     seed: int = 0,
@@ -32,14 +32,23 @@ def generate(
 ) -> Generation:
     """Decode one prompt with the named sampler and its `settings`.
 
-    Text becomes one user turn if the model has a chat template, unless `chat` is False.
+    Text becomes one user turn if the model has a chat template, unless `chat` is False. A list
+    of messages, each with a `role` and `content`, always goes through the template.
     """
     method = SAMPLERS.find(sampler)
-    ids = model.info.encode(prompt, chat) if isinstance(prompt, str) else _token_ids(model, prompt)
+    ids = _token_ids(model, prompt, chat)
     return decode_batch(model, [ids], method, method.settings.parse(settings), [seed])[0]
 
 
-def _token_ids(model: Model, prompt: Sequence[int]) -> list[int]:
+def _token_ids(model: Model, prompt: str | Sequence[Any], chat: bool | None) -> list[int]:
+    if isinstance(prompt, str):
+        return model.info.encode(prompt, chat)
+    if any(isinstance(turn, Mapping | str) for turn in prompt):
+        for turn in prompt:
+            parts = turn if isinstance(turn, Mapping) else {}
+            if not all(isinstance(parts.get(key), str) for key in ("role", "content")):
+                raise InputError(f"A message needs a role and content, both text, unlike {turn!r}.")
+        return model.info.encode(prompt, chat)
     ids = [int(token) for token in prompt]
     vocabulary = model.info.shape.vocabulary
     for token in ids:

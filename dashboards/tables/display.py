@@ -22,6 +22,7 @@ class Cell:
     """An interval, or a setting's parameters."""
     order: float | str | None = None
     """What it sorts by."""
+    bold: bool = False
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,11 @@ def markdown_table(table: Table) -> str:
     ]
     has_settings = any(row[0].detail for row in table.rows)
     labels = table.labels + has_settings
-    lines = [[titles[0], *["Parameters"] * has_settings, *titles[1:]]]
+    lines = [[*map(_markdown, [titles[0], *["Parameters"] * has_settings, *titles[1:]])]]
     for name, *cells in table.rows:
-        lines.append(
-            [name.text, *[name.detail] * has_settings, *(f"{c.text} {c.detail}" for c in cells)]
-        )
-    heading, *body = (f"| {' | '.join(map(_markdown, line))} |" for line in lines)
+        names = [name.text, *[name.detail] * has_settings]
+        lines.append([*map(_markdown, names), *map(_markdown_cell, cells)])
+    heading, *body = (f"| {' | '.join(line)} |" for line in lines)
     rule = "|" + ":---|" * labels + "---:|" * (len(lines[0]) - labels)
     return "\n".join(
         [_markdown(table.caption), "", heading, rule, *body, "", _markdown(table.note)]
@@ -52,7 +51,7 @@ def latex_table(table: Table) -> str:
     Intervals and parameters go under each row, so that it fits a page.
     """
     count = len(table.titles)
-    labels = "l" * table.labels if table.groups else r"p{0.22\linewidth}"
+    labels = "l" * table.labels if table.groups or table.labels > 1 else r"p{0.22\linewidth}"
     columns = rf"@{{\extracolsep{{\fill}}}}{labels}{'r' * (count - table.labels)}@{{}}"
     titles = (_stacked(map(_latex, _halves(title)), "b") for title in table.titles)
     lines = [
@@ -105,6 +104,7 @@ def _latex_row(row: Sequence[Cell], labels: int) -> str:
 
 def _latex_number(cell: Cell) -> str:
     text, span = (re.sub(r"[-+](?=\d)", r"$\g<0>$", _latex(t)) for t in (cell.text, cell.detail))
+    text = rf"\textbf{{\boldmath {text}}}" if cell.bold else text
     return _stacked([text, rf"\scriptsize {span}"] if span else [text], "t")
 
 
@@ -127,6 +127,12 @@ def _latex_character(character: str) -> str:
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"  # pdfLaTeX stops at a character that it has no glyph for
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if cell.bold:
+        return f"**{_markdown(cell.text)}** {_markdown(cell.detail)}".strip()
+    return _markdown(f"{cell.text} {cell.detail}")
 
 
 def _markdown(text: str) -> str:

@@ -3,7 +3,8 @@
 import shutil
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from itertools import groupby
 
@@ -59,10 +60,23 @@ def status_text(view: RunView) -> str:
     return "\n".join(lines)
 
 
+def matrix_status_text(cells: Mapping[str, RunView | None]) -> str:
+    """Each cell's status. None stands for a cell that has not begun."""
+    finished = sum(view is not None and view.phase is Phase.FINISHED for view in cells.values())
+    parts = [
+        status_text(replace(view, name=name)) if view else f"{'Run:':<10}{name}: not begun"
+        for name, view in cells.items()
+    ]
+    return "\n\n".join([*parts, f"{'Matrix:':<10}{finished} of {len(cells)} cells finished"])
+
+
 def text_table(table: Table) -> str:
     """Lay out a table for a terminal. A row's parameters go under it, to keep it narrow."""
     cells = [list(table.titles)] + [
-        [c.text if n < table.labels else f"{c.text} {c.detail}".strip() for n, c in enumerate(row)]
+        [
+            c.text if n < table.labels else f"{'*' * c.bold}{c.text} {c.detail}".strip()
+            for n, c in enumerate(row)
+        ]
         for row in table.rows
     ]
     cells = [[_plain(text) for text in row] for row in cells]

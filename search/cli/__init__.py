@@ -13,8 +13,8 @@ from search.cli import fetch, train
 from search.console import NoticeHandler, notice
 
 _COMMANDS = (
-    *("launch", "check", "eval", "submit", "fetch", "status", "pareto", "table", "export"),
-    *("plot", "report", "dashboard", "generate", "probe", "replay", "bench", "list"),
+    *("launch", "check", "eval", "submit", "fetch", "status", "pareto", "table", "compare"),
+    *("export", "plot", "report", "dashboard", "generate", "probe", "replay", "bench", "list"),
 )
 
 app = typer.Typer(

@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -31,6 +31,9 @@ JobsAddress = Annotated[
 ]
 RunOut = Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")]
 FORMAT_HELP = "Default: by the ending of -o, or else text."
+TableFormat = Annotated[
+    Literal["text", "markdown", "csv", "json", "latex"] | None, Option("--format", help=FORMAT_HELP)
+]
 
 
 def check_remote_folder(folder: str) -> None:

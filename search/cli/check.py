@@ -10,11 +10,11 @@ def command(
     out: RunOut = None,
 ) -> None:
     """Try all that can fail before a sweep's first decode, and fetch what it needs."""
-    from search.space.load import load_space
-    from search.sweep.budget import describe_cost
-    from search.sweep.check import check_sweep
+    from search.space.plan import load_plan
+    from search.sweep.check import check_plan
+    from search.sweep.costs import describe_plan
 
-    loaded = load_space(space, overrides or ())
-    show(describe_cost(loaded))
-    for topic, finding in check_sweep(loaded, out):
+    loaded = load_plan(space, overrides or ())
+    show(describe_plan(loaded))
+    for topic, finding in check_plan(loaded, out):
         show(f"{topic + ':':<15}{finding}")

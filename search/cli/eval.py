@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from runners.common.errors import InputError
 from search.cli.arguments import Address
-from search.cli.output import deliver, resumable
+from search.cli.output import deliver, resumable, show_matrix
 from search.console import notice, show
 
 
@@ -40,11 +40,16 @@ def command(
         from dashboards.render.formats import serialise
         from dashboards.tables.text import evaluation_text
         from search.results.view import view_of
-        from search.space.load import load_space
-        from search.sweep.evaluate import evaluation_overrides, run_evaluation
+        from search.space.matrix import Matrix
+        from search.sweep.evaluate import evaluation_overrides, load_evaluation, run_evaluation
 
-        loaded = load_space(space, evaluation_overrides(model, task, sampler, overrides or ()))
+        loaded = load_evaluation(
+            space, *evaluation_overrides(model, task, sampler, overrides or ())
+        )
         run = run_evaluation(loaded, examples, out, address)
+    if isinstance(loaded, Matrix):
+        show_matrix(run, form)
+        return
     view = view_of(run)
     if form == "text":
         show(evaluation_text(view))

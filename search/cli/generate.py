@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from runners.common.errors import InputError
 from search.console import notice, show
 
 _JSON_FIELDS = (
@@ -16,9 +17,18 @@ _JSON_FIELDS = (
 
 
 def command(
-    prompt: Annotated[str, Argument(help="The prompt, or - to read it from standard input.")],
-    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
-    sampler: Annotated[str, Option(help="See `search list`.")] = "llada",
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="[SPACE] PROMPT",
+            help="The prompt, or - to read it from standard input. Before it may come a space "
+            "file with one setting, as `search pareto -o chosen.yaml` writes.",
+        ),
+    ],
+    model: Annotated[
+        str | None, Option(help="builtin (the default), a folder or a hub id.")
+    ] = None,
+    sampler: Annotated[str | None, Option(help="See `search list`. Default: llada.")] = None,
     parameters: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter of the sampler.")
     ] = None,
@@ -28,24 +38,38 @@ def command(
     chat: Annotated[
         bool | None, Option(help="Use the chat template. Default: if there is one.")
     ] = None,
-    device: str = "auto",
-    dtype: str = "auto",
-    seed: Annotated[int, Option(min=0)] = 0,
+    device: Annotated[str | None, Option(help="Default: auto.")] = None,
+    dtype: Annotated[str | None, Option(help="Default: auto.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Default: 0.")] = None,
     form: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Decode one prompt."""
+    *spaces, prompt = words
+    if spaces[1:]:
+        raise InputError("Put the prompt in quotes, so that it is one argument.")
+    if not spaces and prompt.endswith((".yaml", ".yml")) and not any(map(str.isspace, prompt)):
+        raise InputError(f"Give a prompt after {prompt}, or - to read one from standard input.")
+    if spaces and sampler:
+        raise InputError("Give either a space file or --sampler.")
     import runners
     from runners.common.plugins import Plugin
     from runners.samplers import SAMPLERS
-    from search.space.layers import read_layers
+    from search.probes.one_prompt import generate_in, one_setting
+    from search.space.layers import as_overrides, read_layers
 
     for plugin in plugins or ():
         Plugin.find(plugin, Path.cwd()).load()
-    settings: dict[str, Any] = read_layers(None, parameters or ()).plain() or {}
-    SAMPLERS.find(sampler).settings.parse(settings)  # before a model that takes minutes to load
     text = sys.stdin.read() if prompt == "-" else prompt
-    loaded = runners.load_model(model, device, dtype)
-    result = runners.generate(loaded, text, sampler, seed=seed, chat=chat, **settings)
+    if spaces:
+        flags = {"model.path": model, "model.device": device, "model.dtype": dtype}
+        overrides = as_overrides(flags | {"task.chat": chat, "search.seed": seed})
+        result = generate_in(one_setting(spaces[0], parameters or [], overrides), text)
+    else:
+        name = sampler or "llada"
+        settings: dict[str, Any] = read_layers(None, parameters or ()).plain() or {}
+        SAMPLERS.find(name).settings.parse(settings)  # before a model that takes minutes to load
+        loaded = runners.load_model(model or "builtin", device or "auto", dtype or "auto")
+        result = runners.generate(loaded, text, name, seed=seed or 0, chat=chat, **settings)
     if form == "json":
         show(json.dumps({name: getattr(result, name) for name in _JSON_FIELDS}))
         return

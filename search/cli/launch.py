@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from search.cli.arguments import Address, Overrides, RunOut, SpaceSource
-from search.cli.output import resumable
+from search.cli.output import resumable, show_matrix
 from search.console import notice, show
 
 
@@ -18,17 +18,21 @@ def command(
 ) -> None:
     """Run a sweep, or resume it."""
     with resumable():
-        from search.space.load import load_space
-        from search.sweep.budget import describe_cost
+        from search.space.matrix import Matrix
+        from search.space.plan import load_plan
+        from search.sweep.costs import describe_plan
 
-        loaded = load_space(space, overrides or ())
+        loaded = load_plan(space, overrides or ())
         if dry_run:
-            show(describe_cost(loaded))
+            show(describe_plan(loaded))
             return
         from dashboards.tables.text import frontier_text
         from search.results.report import FIGURE, REPORT
-        from search.sweep.launch import run_sweep
+        from search.sweep.launch import run_sweep, sweep_matrix
 
+        if isinstance(loaded, Matrix):
+            show_matrix(sweep_matrix(loaded, out, address), "text")
+            return
         run, view = run_sweep(loaded, out, address)
     show(frontier_text(view))
     notice(f"\nWrote {run.folder / REPORT} and {run.folder / FIGURE}.")

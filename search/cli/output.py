@@ -1,7 +1,7 @@
 """Writes a command's result to standard output or to a file."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +13,11 @@ from runners.common.errors import InputError
 from search.console import notice
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from dashboards.render.chart import Chart
     from dashboards.tables.display import Table
+    from search.results.run import Run
 
 _ENDINGS = {".md": "markdown", ".csv": "csv", ".json": "json", ".tex": "latex", ".yaml": "yaml"}
 
@@ -67,6 +70,26 @@ def as_markup(display: "Table", form: str) -> str:
 
     write = {"text": text_table, "markdown": markdown_table, "latex": latex_table}[form]
     return printable(write(display)) + "\n"
+
+
+def deliver_table(
+    rows: "DataFrame", display: Callable[[], "Table"], form: str | None, output: Path | None
+) -> None:
+    """Write the `rows` as CSV or JSON, or the `display` in a format for people."""
+    from dashboards.render.formats import serialise
+
+    chosen = form or implied_format(output)
+    if chosen == "yaml":
+        raise InputError(f"A table cannot be written as YAML, as the name {output} asks.")
+    is_data = chosen in ("csv", "json")
+    deliver(serialise(rows, chosen) if is_data else as_markup(display(), chosen), output)
+
+
+def show_matrix(matrix: "Run", form: str) -> None:
+    from search.results.paper_tables import paper_table
+
+    deliver_table(*paper_table([matrix], (), None), form, None)
+    notice(f"\nEach cell is a run in {matrix.folder}. `search table` has other layouts.")
 
 
 @contextmanager

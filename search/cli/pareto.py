@@ -42,9 +42,10 @@ def command(
     from dashboards.render.formats import serialise
     from dashboards.tables.display import results_display
     from dashboards.tables.text import frontier_text
+    from search.results.chosen import space_file
     from search.results.recommend import rule_from_flags
     from search.results.run import load_run, snapshot_of
-    from search.results.view import build_view, space_file
+    from search.results.view import build_view
 
     limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
     with snapshot_of(load_run(run)) as snapshot:

@@ -6,8 +6,12 @@ from search.console import show
 
 def command(run: RunFolder) -> None:
     """Show a run's progress and failures."""
-    from dashboards.tables.text import status_text
-    from search.results.run import load_run
+    from dashboards.tables.text import matrix_status_text, status_text
+    from search.results.run import cells_of, load_run
     from search.results.view import view_of
 
-    show(status_text(view_of(load_run(run))))
+    loaded = load_run(run)
+    if cells := cells_of(loaded):
+        show(matrix_status_text({n: view_of(cell) if cell else None for n, cell in cells.items()}))
+    else:
+        show(status_text(view_of(loaded)))

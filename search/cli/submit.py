@@ -21,16 +21,16 @@ def command(
 ) -> None:
     """Run or resume a sweep as a Ray job, and show its log."""
     check_remote_folder(out)
-    from search.cluster.bundle import SPACE_FILE, write_bundle
-    from search.space.load import load_space
+    from search.cluster.bundle import write_bundle
+    from search.space.plan import load_plan
 
-    loaded = load_space(space, overrides or (), for_cluster=True)
+    loaded = load_plan(space, overrides or (), for_cluster=True)
     from runners.workers.jobs import Jobs
 
     jobs = Jobs(address)
     with TemporaryDirectory() as scratch:
-        write_bundle(loaded, Path(scratch, "space.zip"))
-        job = jobs.start(["launch", SPACE_FILE, f"--out={out}"], Path(scratch, "space.zip"))
+        entry = write_bundle(loaded, Path(scratch, "space.zip"))
+        job = jobs.start(["launch", entry, f"--out={out}"], Path(scratch, "space.zip"))
     at = f"--address {shlex.quote(address)}"
     copy = f"search fetch {shlex.quote(out)} {at}"
     notice(

@@ -1,45 +1,39 @@
 """`search table`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
-from runners.common.errors import InputError
-from search.cli.arguments import FORMAT_HELP, OutputFile
-from search.cli.output import as_markup, deliver, implied_format
+from search.cli.arguments import OutputFile, TableFormat
+from search.cli.output import deliver_table
 
 
 def command(
-    folders: Annotated[list[Path], Argument(metavar="RUN...", help="Grid runs, one per task.")],
+    folders: Annotated[list[Path], Argument(metavar="RUN...", help="A matrix, or runs.")],
+    metrics: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B",
+            help="Each method's columns. Default: accuracy,passes,tokens_per_second,speedup.",
+        ),
+    ] = None,
     columns: Annotated[
         str | None,
-        Option(metavar="PARAMETER", help="Or label. Default: the last searched parameter."),
+        Option(
+            metavar="KEY",
+            help="For methods, a key of the matrix or none. For an ablation, a parameter or label.",
+        ),
     ] = None,
-    form: Annotated[
-        Literal["text", "markdown", "csv", "json", "latex"] | None,
-        Option("--format", help=FORMAT_HELP),
-    ] = None,
+    form: TableFormat = None,
     output: OutputFile = None,
 ) -> None:
-    """Print an ablation: every cell of a grid, with one parameter across the columns."""
-    import pandas as pd
+    """Print a paper's table of methods, or an ablation of a grid.
 
-    from dashboards.render.chart import CannotShow
-    from dashboards.render.formats import serialise
-    from dashboards.tables.pivot import ROW, pivot_display
+    A matrix, a run with a frontier for each entry, and --metrics give the table of methods.
+    """
+    from search.results.paper_tables import paper_table
     from search.results.run import load_run
-    from search.results.view import ablations
 
-    runs, columns = ablations([load_run(folder) for folder in folders], columns)
-    chosen = form or implied_format(output)
-    if chosen == "yaml":
-        raise InputError(f"A table cannot be written as YAML, as the name {output} asks.")
-    if chosen in ("csv", "json"):
-        cells = pd.concat(view.labelled(own.drop(columns=ROW)) for view, own in runs)
-        deliver(serialise(cells, chosen), output)
-        return
-    try:
-        deliver(as_markup(pivot_display(runs, columns), chosen), output)
-    except CannotShow as reason:
-        raise InputError(f"{reason} Choose another with --columns.") from None
+    table = paper_table([load_run(folder) for folder in folders], metrics or (), columns)
+    deliver_table(*table, form, output)

@@ -10,34 +10,48 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from runners.common.options import Options
 from runners.common.plugins import Plugin
 from runners.models.trained import trained_parameters
+from search.space.cells import INDEX, MatrixIndex
 from search.space.load import Space
+from search.space.matrix import Matrix
+from search.space.plan import Plan
 
 log = logging.getLogger(__name__)
 SPACE_FILE = "space.yaml"
 MAX_BYTES = 90 * 2**20  # the Jobs API takes 100 MiB
 
 
-def write_bundle(space: Space, target: Path) -> None:
-    """Write the archive that a job runs from.
+def write_bundle(plan: Plan, target: Path) -> str:
+    """Write the archive that a job runs from, and return the name of the file that it launches.
 
-    The space goes as one file, with what it extends and every override applied.
+    A space goes as one file, with what it extends and every override applied. A matrix goes as its
+    index, and such a file for each cell.
     """
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
-        bundle, described = _Bundle(archive), space.describe()
-        described["plugins"] = [bundle.add_plugin(plugin) for plugin in space.plugins]
-        bundle.relocate(described["task"], type(space.task))
-        for section, entries in (("samplers", space.samplers), ("baselines", space.baselines)):
-            for entry in entries:
-                bundle.relocate(described[section][entry.label], entry.sampler.settings)
-        described["model"]["path"] = bundle.add(space.model.path)
-        # JSON is YAML in which no text can be taken for a number.
-        archive.writestr(SPACE_FILE, json.dumps(described, ensure_ascii=False, indent=1))
+        bundle = _Bundle(archive)
+        if not isinstance(plan, Matrix):
+            bundle.add_space(plan, SPACE_FILE)
+            return SPACE_FILE
+        for cell, space in zip(plan.cells, plan.spaces, strict=True):
+            bundle.add_space(space, cell.space_file)
+        archive.writestr(INDEX, MatrixIndex(name=plan.name, cells=[*plan.cells]).model_dump_json())
+        return INDEX
 
 
 class _Bundle:
     def __init__(self, archive: ZipFile) -> None:
         self._archive, self._room = archive, MAX_BYTES
         self._placed: dict[str, str] = {}
+
+    def add_space(self, space: Space, name: str) -> None:
+        described = space.describe()
+        described["plugins"] = [self.add_plugin(plugin) for plugin in space.plugins]
+        self.relocate(described["task"], type(space.task))
+        for section, entries in (("samplers", space.samplers), ("baselines", space.baselines)):
+            for entry in entries:
+                self.relocate(described[section][entry.label], entry.sampler.settings)
+        described["model"]["path"] = self.add(space.model.path)
+        # JSON is YAML in which no text can be taken for a number.
+        self._archive.writestr(name, json.dumps(described, ensure_ascii=False, indent=1))
 
     def add_plugin(self, plugin: Plugin) -> str:
         if plugin.path not in self._placed:

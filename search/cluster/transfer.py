@@ -1,10 +1,9 @@
 """Carries a run through a job's log, which is the Jobs API's only way out of a cluster."""
 
 import base64
-import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -14,10 +13,12 @@ from sqlalchemy import func, select
 from dashboards.terms import LIVE_PHASES, Phase
 from runners.common.errors import InputError, RunError
 from search.results.report import FIGURE, REPORT
+from search.space.cells import INDEX, read_index
 from search.store.schema import decodes, launches
 from search.store.sqlite import (
     FILE_NAME,
     driver,
+    has_tables,
     is_being_written,
     reading,
     reading_as_stored,
@@ -31,51 +32,75 @@ _MARK_AS_COPY = "UPDATE dllm_launches SET phase = ? WHERE phase = ?"
 
 
 def pack(folder: Path) -> Iterator[str]:
-    """The run as lines of text. A live one is copied as it stood at one moment."""
+    """The run or matrix as lines of text. A live run is copied as it stood at one moment."""
+    index = read_index(folder)
+    runs = [c.name for c in index.cells if has_tables(folder / c.name)] if index else [""]
     with TemporaryDirectory() as scratch:
-        copy, packed = Path(scratch, FILE_NAME), Path(scratch, "run.zip")
-        with reading_as_stored(folder) as connection, closing(sqlite3.connect(copy)) as target:
-            driver(connection).backup(target)
-            if is_being_written(folder):  # or the copy, which nobody writes to, would seem killed
-                target.executemany(_MARK_AS_COPY, [(Phase.COPIED, live) for live in LIVE_PHASES])
-                target.commit()
+        packed = Path(scratch, "run.zip")
         with ZipFile(packed, "w", ZIP_DEFLATED) as archive:
-            for file in filter(Path.is_file, (copy, folder / REPORT, folder / FIGURE)):
-                archive.write(file, file.name)
+            if index:
+                archive.writestr(INDEX, index.model_dump_json(indent=1))
+            for name in runs:
+                copy = _copied(folder / name, Path(scratch, FILE_NAME))
+                for file in filter(
+                    Path.is_file, (copy, folder / name / REPORT, folder / name / FIGURE)
+                ):
+                    archive.write(file, Path(name, file.name))
+                copy.unlink()
         with packed.open("rb") as content:
             while block := content.read(_LINE_BYTES):
                 yield MARK + base64.b64encode(block).decode()
 
 
 def unpack(lines: Iterable[str], folder: Path) -> None:
-    """Write a packed run into `folder`, replacing only an earlier copy of the same run."""
-    with run_lock(folder), TemporaryDirectory(dir=folder, prefix=".fetching") as scratch:
-        arrived = Path(scratch)
-        _extract(lines, arrived)
-        if (folder / FILE_NAME).exists() and not _continues(arrived, folder):
+    """Write a packed run or matrix into `folder`, replacing only an earlier copy of the same."""
+    with ExitStack() as stack:
+        stack.enter_context(run_lock(folder))
+        arrived = Path(stack.enter_context(TemporaryDirectory(dir=folder, prefix=".fetching")))
+        runs, is_matrix = _extract(lines, arrived), (arrived / INDEX).exists()
+        for name in filter(None, runs):
+            stack.enter_context(run_lock(folder / name))
+        copies = [name for name in runs if (folder / name / FILE_NAME).exists()]
+        is_other_kind = (folder / (FILE_NAME if is_matrix else INDEX)).exists()
+        if is_other_kind or not all(_continues(arrived / name, folder / name) for name in copies):
             raise InputError(
                 f"{folder} holds results that the cluster's run lacks. They were left as they "
                 "are. Choose another folder with --out."
             )
-        for stale in (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", REPORT, FIGURE):
-            (folder / stale).unlink(missing_ok=True)
-        for name in _FILES:
-            if (arrived / name).exists():
-                (arrived / name).replace(folder / name)
+        for name in runs:
+            for stale in (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", REPORT, FIGURE):
+                (folder / name / stale).unlink(missing_ok=True)
+        for file in [*(Path(name, file) for name in runs for file in _FILES), Path(INDEX)]:
+            if (arrived / file).exists():
+                (arrived / file).replace(folder / file)
 
 
-def _extract(lines: Iterable[str], folder: Path) -> None:
+def _copied(folder: Path, copy: Path) -> Path:
+    with reading_as_stored(folder) as connection, closing(sqlite3.connect(copy)) as target:
+        driver(connection).backup(target)
+        if is_being_written(folder):  # or the copy, which nobody writes to, would seem killed
+            target.executemany(_MARK_AS_COPY, [(Phase.COPIED, live) for live in LIVE_PHASES])
+            target.commit()
+    return copy
+
+
+def _extract(lines: Iterable[str], folder: Path) -> list[str]:
+    """Unpack only the files that a run has, and return its subfolders: "" for a single run."""
     try:
         with (folder / "run.zip").open("w+b") as packed:
             for line in lines:
                 if line.startswith(MARK):
                     packed.write(base64.b64decode(line.removeprefix(MARK)))
             with ZipFile(packed) as archive:
-                for name in set(_FILES).intersection(archive.namelist()):
-                    with archive.open(name) as source, (folder / name).open("wb") as target:
-                        shutil.copyfileobj(source, target)
+                present = set(archive.namelist())
+                archive.extractall(folder, present & {INDEX})
+                index = read_index(folder)
+                cells = [cell.name for cell in index.cells] if index else [""]
+                names = {Path(cell, file).as_posix() for cell in cells for file in _FILES}
+                archive.extractall(folder, present & names)
     except (BadZipFile, ValueError) as error:
         raise RunError(f"The run did not arrive whole ({error}). Try again.") from None
+    return [cell for cell in cells if (folder / cell / FILE_NAME).exists()]
 
 
 def _continues(later: Path, earlier: Path) -> bool:

@@ -35,7 +35,7 @@ def results_chart(
             return acceptance_chart(views[0], decodes_table(snapshot))
     x, y = _metrics(views, x, y)
     if kind == "pareto":
-        named = dict(zip(_run_names(runs), views, strict=True))
+        named = dict(zip(run_names(runs), views, strict=True))
         return pareto_chart(named, (x, y), color and _colour(views, color), axes, confirmed_only)
     draw = {
         "sensitivity": sensitivity_chart,
@@ -69,7 +69,7 @@ def _colour(views: Sequence[RunView], name: str) -> str:
     return name
 
 
-def _run_names(runs: Sequence[Run]) -> list[str]:
+def run_names(runs: Sequence[Run]) -> list[str]:
     """As few of the folders' last parts as tell them apart."""
     for depth in range(1, 1 + max(len(run.folder.parts) for run in runs)):
         names = ["/".join(run.folder.parts[-depth:]) for run in runs]

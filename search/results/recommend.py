@@ -1,19 +1,15 @@
 """Picks the one setting to recommend, and says how sure that choice is."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
-from dashboards.labels import row_name, shortened
+from dashboards.labels import row_name
 from dashboards.terms import COMPARISONS, Role
-from dashboards.view import RunView
 from runners.common.errors import InputError
 from search.results.tables import results_table, why_no_results
 from search.space.sections import SelectSection
@@ -22,7 +18,7 @@ from search.stats.intervals import Interval
 from search.stats.metrics import METRICS, TOKENS_FED, Metric
 from search.stats.pareto import as_gains
 from search.stats.planning import DEFAULT_MAX_DROP
-from search.store.reader import Launch, Snapshot, Subject
+from search.store.reader import Launch, Snapshot
 
 _STATEMENTS = {
     "accuracy": "Its accuracy lies in {}",
@@ -142,29 +138,6 @@ def _findings(results: pd.DataFrame, objectives: Sequence[Metric]) -> Iterator[s
                 f"The finalists averaged {searched:.1%} in the search, "
                 f"and {confirmed:.1%} on unseen examples."
             )
-
-
-def as_space_file(view: RunView, subject: Subject) -> str:
-    """One trial or baseline with every parameter spelled out, beside the run's first baseline."""
-    space, entry = view.space, {"sampler": subject.sampler, **subject.parameters}
-    is_reference = subject.role is Role.BASELINE and subject.label == next(iter(space["baselines"]))
-    sections = {
-        "name": f"{space['name']}_chosen",
-        "plugins": space["plugins"],
-        "model": view.pinned_model,
-        "task": space["task"],
-        "samplers": {subject.label: entry},
-        "baselines": {} if is_reference else dict(islice(space["baselines"].items(), 1)),
-        "objectives": space["objectives"],
-        # From `examples`, an evaluation works out how many test examples the search saw.
-        "search": {key: space["search"][key] for key in ("examples", "seed")},
-        "workers": space["workers"],
-    }
-    given = {key: value for key, value in sections.items() if value}
-    comments = [f"The setting chosen from {view.name}.", view.caption, view.verdict]
-    lines = [line for text in comments for line in textwrap.wrap(shortened(text, 2000), 98)]
-    header = "".join(f"# {line}\n" for line in lines)
-    return header + yaml.safe_dump(given, sort_keys=False, allow_unicode=True)
 
 
 def _preference(

@@ -10,8 +10,9 @@ from dashboards.render.interactive import plotly_figure
 from dashboards.render.saving import save_chart
 from dashboards.report import Evidence, report_page
 from dashboards.view import RunView
+from search.results.chosen import space_file
 from search.results.run import Run, snapshot_of
-from search.results.view import build_view, compared_outputs, search_history, space_file
+from search.results.view import build_view, compared_outputs, search_history
 from search.store.optuna_storage import publish
 
 log = logging.getLogger(__name__)

@@ -59,7 +59,7 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
     space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
     numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
     contenders = [replace(snapshot.trials[number], role=Role.FINALIST) for number in numbers]
-    split, measured = _measure(snapshot, [*contenders, *baselines])
+    split, measured = reported_records(snapshot, [*contenders, *baselines])
     has_baseline = baselines and baselines[0].role is Role.BASELINE
     reference = measured.get(baselines[0].config) if has_baseline else None
 
@@ -123,7 +123,7 @@ def ablation_table(
     launch = snapshot.launch
     trials = [trial for trial in snapshot.trials if not trial.error]
     baselines = [subject for subject in snapshot.baselines if subject.role is Role.BASELINE]
-    split, measured = _measure(snapshot, [*trials, *baselines])
+    split, measured = reported_records(snapshot, [*trials, *baselines])
     if split == "confirm" and any(trial.config not in measured for trial in trials):
         split, measured = "search", _records(snapshot, [*trials, *baselines], "search", 1)
     trials = [trial for trial in trials if trial.config in measured]
@@ -162,6 +162,14 @@ def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
             **{name: _column([s.parameters.get(name) for s in subjects]) for name in names},
         }
     )
+
+
+def measured_row(
+    role: Role, records: Records, metrics: Sequence[Metric], reference: Records | None
+) -> Row:
+    """A setting's metrics with their intervals, and its comparisons with the `reference`."""
+    row = _measures(records, metrics, reference)
+    return _without_timings(row, metrics) if role is Role.BOUND else row
 
 
 def _without_timings(row: Row, metrics: Sequence[Metric]) -> Row:
@@ -204,7 +212,9 @@ def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
     return [int(number) for number in trials["trial"][on_frontier(gains)]]
 
 
-def _measure(snapshot: Snapshot, subjects: Iterable[Subject]) -> tuple[str, dict[str, Records]]:
+def reported_records(
+    snapshot: Snapshot, subjects: Iterable[Subject]
+) -> tuple[str, dict[str, Records]]:
     """The split that results come from, and the records there by configuration."""
     launch = snapshot.launch
     confirm = launch.space["search"]["confirm"]

@@ -9,7 +9,7 @@ from dashboards.tables.pivot import row_parameters
 from dashboards.terms import Role
 from dashboards.view import MeasuredOn, RunView
 from runners.common.errors import InputError, suggest
-from search.results.recommend import as_space_file, recommended_results
+from search.results.recommend import recommended_results
 from search.results.run import Run, snapshot_of
 from search.results.tables import ablation_table, trials_table
 from search.space.sections import SelectSection
@@ -35,6 +35,7 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
             space["model"]["path"],
             **{key: setup[key] for key in ("task", "device", "dtype", "batch_size", "compiled")},
             short_batches=snapshot.has_short_batches(),
+            data=space["task"].get("data"),
         ),
         weights=setup["model"]["weights"],
         objectives=space["objectives"],
@@ -95,12 +96,6 @@ def compared_outputs(snapshot: Snapshot, view: RunView) -> dict[str, pd.DataFram
         name = row_name(row).removeprefix("the ")
         outputs[name[0].upper() + name[1:]] = table.set_index("example")
     return outputs
-
-
-def space_file(snapshot: Snapshot, view: RunView) -> str | None:
-    """The recommended setting, as a space that `search eval` runs."""
-    chosen = view.recommended
-    return None if chosen is None else as_space_file(view, snapshot.subject(chosen))
 
 
 def ablations(

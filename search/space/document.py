@@ -1,13 +1,16 @@
 """Reads YAML into items that remember their file, line and key, so that errors can name them."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from runners.common.errors import InputError
@@ -38,6 +41,8 @@ class Item:
     """What a relative path here is relative to."""
     must_be_here: bool = True
     """False for a path that only the machine which runs the space need have."""
+    if_known: bool = False
+    """True for an option that was not written for this very task, which may therefore lack it."""
 
     def for_cluster(self) -> "Item":
         """A copy of the item whose absolute paths are taken on trust."""
@@ -105,6 +110,25 @@ def read_file(path: Path) -> Item:
 
 def read_flag(text: str, flag: str, key: str) -> Item:
     return _YamlParser(flag, Path.cwd(), numbered=False).read(text, key)
+
+
+def read_dict(values: Mapping[str, Any]) -> Item:
+    """A space that a program gives. Its paths are relative to the working folder."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, PathLike):
+            return fspath(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, Mapping | range):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        raise TypeError(f"it holds a {type(value).__name__}, which YAML has no form for")
+
+    try:
+        text = json.dumps(values, default=plain, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This dict is not a space: {error}.") from None
+    return read_flag(text, "", "")
 
 
 class _YamlParser:

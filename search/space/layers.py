@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from runners.common.errors import InputError, suggest
-from search.space.document import MAX_DEPTH, Item, read_file, read_flag
+from runners.common.registry import normalise
+from search.space.document import MAX_DEPTH, Item, read_dict, read_file, read_flag
 
 log = logging.getLogger(__name__)
 # `model: x` is short for `model: {path: x}`.
-_SHORTHANDS = {"model": "path", "task": "name"}
-_NAMED_BY_USERS = ("samplers", "baselines", "constraints")
+SHORTHANDS = {"model": "path", "task": "name"}
+BOUND_OPTIONS = {"model": "revision", "task": "data"}
+"""What belongs to one model or task, though another has an option of that name."""
+MATRIX_KEYS = ("matrix", "tune_on")
+Source = str | Path | Mapping[str, Any] | None
+"""A file, a shipped space's name or a dict. With None, overrides give everything."""
+_FLAG = "--set"
+NAMED_BY_USERS = ("samplers", "baselines", "constraints")
 _MAX_CHAIN = 20
 
 
@@ -38,17 +45,50 @@ def find_space(name: str | Path, folder: Path = Path()) -> Path:
     )
 
 
-def read_layers(path: Path | None, overrides: Sequence[str]) -> Item:
-    root = _read_extending(path, ()) if path else read_flag("", "command line", "")
+def read_layers(source: Source, overrides: Sequence[str]) -> Item:
+    if isinstance(source, Mapping):
+        root = _extended(read_dict(source), Path.cwd() / "(dict)", ())
+    elif source is None:
+        root = read_flag("", "command line", "")
+    else:
+        root = _read_extending(find_space(source), ())
     for override in overrides:
-        dotted, equals, text = override.partition("=")
-        keys = [key.strip() for key in dotted.split(".")]
-        if not equals or not all(keys):
-            raise InputError(f"--set {override}: Expected KEY=VALUE, as in search.trials=20.")
-        if len(keys) > MAX_DEPTH:
-            raise InputError(f"--set: A key may be nested at most {MAX_DEPTH} levels deep.")
-        root = _assign(root, keys, read_flag(text, "--set", dotted), depth=0)
+        root = assign(root, *read_override(override))
     return root
+
+
+def default_name(source: Source) -> str:
+    return "run" if source is None or isinstance(source, Mapping) else find_space(source).stem
+
+
+def read_override(override: str) -> tuple[list[str], Item]:
+    """The keys that lead to a `--set` text's value, and that value."""
+    dotted, equals, text = override.partition("=")
+    keys = [key.strip() for key in dotted.split(".")]
+    if not equals or not all(keys):
+        raise InputError(f"--set {override}: Expected KEY=VALUE, as in search.trials=20.")
+    if len(keys) > MAX_DEPTH:
+        raise InputError(f"--set: A key may be nested at most {MAX_DEPTH} levels deep.")
+    if keys[0] in MATRIX_KEYS and keys[1:]:  # their own keys are dotted
+        keys = [keys[0], ".".join(keys[1:])]
+    return keys, read_flag(text, _FLAG, dotted)
+
+
+def assign(root: Item, keys: Sequence[str], item: Item) -> Item:
+    """Give a nested key its value. Another task or model sheds what belonged to the earlier."""
+    section = root.entries().get(keys[0])
+    if section and section.value is not None and list(keys[1:]) == [SHORTHANDS.get(keys[0])]:
+        options = expand(section).entries()
+        if keys[1] in options and normalise(str(options[keys[1]].value)) != normalise(
+            str(item.value)
+        ):
+            kept = {
+                name: given if given.place == _FLAG else replace(given, if_known=True)
+                for name, given in options.items()
+                if given.place == _FLAG or name != BOUND_OPTIONS[keys[0]]
+            }
+            root = replace(root, value=root.entries() | {keys[0]: replace(section, value=kept)})
+    return _assign(root, list(keys), item, depth=0)
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:
@@ -59,13 +99,16 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
 
 def expand(item: Item) -> Item:
     """The long form of `model` or `task`; any other item as it is."""
-    if item.key in _SHORTHANDS and not isinstance(item.value, dict):
-        return replace(item, value={_SHORTHANDS[item.key]: item})
+    if item.key in SHORTHANDS and not isinstance(item.value, dict):
+        return replace(item, value={SHORTHANDS[item.key]: item})
     return item
 
 
 def _read_extending(path: Path, children: tuple[Path, ...]) -> Item:
-    root = read_file(path)
+    return _extended(read_file(path), path, children)
+
+
+def _extended(root: Item, path: Path, children: tuple[Path, ...]) -> Item:
     entries = root.entries()
     parent = entries.pop("extends", None)
     root = replace(root, value=entries)
@@ -111,7 +154,7 @@ def _assign(parent: Item, keys: list[str], item: Item, depth: int) -> Item:
         entries[key] = _assign(child, keys[1:], item, depth + 1)
     elif key in entries and _removes(item, depth + 1):
         del entries[key]
-    elif item.value is None and parent.key in _NAMED_BY_USERS:
+    elif item.value is None and parent.key in NAMED_BY_USERS:
         near = f" {suggest(key, entries)}" if entries else ""
         log.warning("--set %s=null changes nothing: there is no such entry.%s", item.key, near)
     else:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from runners.common.errors import InputError, suggest
@@ -19,7 +18,7 @@ from search.space.bounds import set_oracles_apart
 from search.space.document import Item
 from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
-from search.space.layers import as_overrides, expand, find_space, read_layers
+from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
 from search.stats.metrics import Metric, find_metric
 
@@ -27,7 +26,7 @@ REQUIRED_KEYS = ("model", "task", "samplers")
 KEYS = (
     *REQUIRED_KEYS,
     *("name", "baselines", "objectives", "constraints", "search", "select", "workers"),
-    *("plugins", "extends"),
+    *("plugins", "extends", *MATRIX_KEYS),
 )
 _MAX_ENTRIES = 200
 _DEFAULT_OBJECTIVES = ("accuracy", "tokens_per_second")
@@ -99,16 +98,18 @@ class Space(CommonSections):
         }
 
 
-def load_space(
-    source: str | Path | None, overrides: Sequence[str] = (), for_cluster: bool = False
-) -> Space:
-    """Read a space, with what it extends and the overrides.
+def load_space(source: Source, overrides: Sequence[str] = (), for_cluster: bool = False) -> Space:
+    """Read a space that has no matrix, with what it extends and the overrides."""
+    root = read_layers(source, overrides)
+    return read_space(root.for_cluster() if for_cluster else root, default_name(source))
 
-    `source` is a file or a shipped space's name; with None, `overrides` give everything.
-    """
-    path = None if source is None else find_space(source)
-    root = read_layers(path, overrides)
-    items = _sections(root.for_cluster() if for_cluster else root, REQUIRED_KEYS)
+
+def read_space(root: Item, name: str) -> Space:
+    """Validate a space. `name` is for one that gives none."""
+    for key in MATRIX_KEYS:
+        if root.entries().get(key) and root.entries()[key].value:
+            raise root.entries()[key].error("This takes one space, and not a matrix of them.")
+    items = _sections(root, REQUIRED_KEYS)
     common = _read_common(items)
     task = common.task
     samplers, baselines = set_oracles_apart(
@@ -124,7 +125,7 @@ def load_space(
 
     space = Space(
         **vars(common),
-        name=_read_name(items["name"], path),
+        name=_read_name(items["name"], name),
         samplers=samplers,
         baselines=baselines,
         objectives=_read_objectives(items["objectives"], read_metric),
@@ -149,6 +150,14 @@ def load_sections(
             raise InputError(f"--set {text}: Only keys under {', '.join(allowed)} apply here.")
     root = read_layers(None, [*as_overrides(flags), *overrides])
     return _read_common(_sections(root, required=("model", "task")))
+
+
+def with_bare_keys(overrides: Sequence[str], label: str) -> list[str]:
+    """The overrides, with a key that is no space's taken as a parameter of the entry `label`."""
+    return [
+        text if text.split("=")[0].split(".")[0] in KEYS else f"samplers.{label}.{text}"
+        for text in overrides
+    ]
 
 
 def _sections(root: Item, required: Sequence[str]) -> dict[str, Item]:
@@ -188,9 +197,9 @@ def _load_plugin(item: Item) -> Plugin:
     return plugin
 
 
-def _read_name(item: Item, path: Path | None) -> str:
+def _read_name(item: Item, default: str) -> str:
     if item.value is None:
-        return path.stem if path else "run"
+        return default
     name = item.text()
     if re.search(r"[/\\\x00-\x1f]", name) or name in (".", ".."):
         raise item.error("The name becomes a folder's, so it cannot hold a slash or be only dots.")
@@ -224,6 +233,9 @@ def _read_task(item: Item) -> tuple[str, Task]:
     name = entries.pop("name")
     with name.blamed():
         kind = TASKS.find(name.text())
+    entries = {
+        k: given for k, given in entries.items() if k in kind.model_fields or not given.if_known
+    }
     return normalise(name.text()), read_options(kind, entries, item)
 
 

@@ -70,6 +70,19 @@ def _settle_prompts(task: Task, tokenizer: Tokenizer, stored: Mapping[str, Any] 
     return task.model_copy(update=settled)
 
 
+def given_task(space: CommonSections, tokenizer: Tokenizer) -> dict[str, Any]:
+    """The task, less the options that its defaults or the model would settle in the same way."""
+    options = space.task.model_dump(mode="json", exclude_defaults=True)
+    left_open = space.task.model_copy(update={"chat": None})
+    if "add_bos_token" in later_options(type(space.task)):
+        left_open = left_open.model_copy(update={"add_bos_token": None})
+    settled = _settle_prompts(left_open, tokenizer, None)
+    alike = [n for n in ("chat", "add_bos_token") if getattr(settled, n) != getattr(left_open, n)]
+    if all(getattr(settled, name) == options.get(name) for name in alike):
+        options = {name: value for name, value in options.items() if name not in alike}
+    return {"name": space.task_name, **options}
+
+
 def stored_protocol(space: CommonSections, tokenizer: Tokenizer) -> dict[str, Any]:
     """The task's part of a setup. It has `add_bos_token` only where format 1 did otherwise."""
     task, protocol = space.task, {"name": space.task_name, **space.task.protocol()}

@@ -24,7 +24,13 @@ from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
 from search.space.domain import Domain, Point
 from search.space.load import Space
-from search.space.model import EarlierRun, open_model, require_tokenizer, stored_protocol
+from search.space.model import (
+    EarlierRun,
+    given_task,
+    open_model,
+    require_tokenizer,
+    stored_protocol,
+)
 from search.space.workers import worker_demand, worker_setup
 from search.stats.metrics import Metric, reported_metrics
 
@@ -114,6 +120,7 @@ class Workload:
     def describe(self) -> dict[str, Any]:
         return {
             "space": self.space.describe(),
+            "given_task": given_task(self.space, require_tokenizer(self.model)),
             "searched": {entry.label: list(entry.axes) for entry in self.space.samplers},
             "baselines": [asdict(point) for point in self.baselines],
             "evaluation": "test" in self.problems,

@@ -28,8 +28,8 @@ def interval(metric: Metric, records: Records) -> Interval:
         return Interval(value, value, value)
     if metric.is_share:
         return wilson(value, len(records))
-    groups = _groups(metric, records)
-    return _around_ratio(value, _log_influence(metric, records), groups, groups)
+    groups = groups_of(metric, records)
+    return _around_ratio(value, log_influence(metric, records), groups, groups)
 
 
 def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interval:
@@ -37,8 +37,8 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
     reference = metric.value(baseline)
     if not reference:
         return Interval(np.nan, np.nan, np.nan)
-    influence = _log_influence(metric, records) - _log_influence(metric, baseline)
-    groups = _groups(metric, records), _groups(metric, baseline)
+    influence = log_influence(metric, records) - log_influence(metric, baseline)
+    groups = groups_of(metric, records), groups_of(metric, baseline)
     return _around_ratio(metric.value(records) / reference, influence, *groups)
 
 
@@ -68,7 +68,7 @@ def wilson(share: float, count: int) -> Interval:
     return Interval(share, min(low, share), max(high, share))
 
 
-def _log_influence(metric: Metric, records: Records) -> Floats:
+def log_influence(metric: Metric, records: Records) -> Floats:
     """How far each example moves the logarithm of total over total (the delta method)."""
     top, bottom = metric.terms(records)
     if not top.any():
@@ -77,7 +77,7 @@ def _log_influence(metric: Metric, records: Records) -> Floats:
     return influence
 
 
-def _groups(metric: Metric, records: Records) -> Groups:
+def groups_of(metric: Metric, records: Records) -> Groups:
     return timed_groups(records) if metric.timed else np.arange(len(records))
 
 

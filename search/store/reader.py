@@ -26,7 +26,7 @@ from search.stats.metrics import (
 from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
-from search.store.sqlite import is_being_written
+from search.store.sqlite import has_tables, is_being_written, reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +104,13 @@ class SplitRecords:
 
     def of(self, config: str) -> Records:
         return self.records[self.spans.get(config, slice(0))]
+
+
+def has_launch(folder: Path) -> bool:
+    if not has_tables(folder):
+        return False
+    with reading(folder) as connection:
+        return connection.scalar(select(launches.c.id).limit(1)) is not None
 
 
 class Snapshot:

@@ -40,6 +40,16 @@ def earlier_run(folder: Path) -> EarlierRun:
     return EarlierRun(setup, launch["space"]["model"].get("revision"), configs)
 
 
+def evaluations_in(folder: Path) -> list[bool]:
+    """Whether each of a folder's launches was an evaluation. Empty if it has no decodes."""
+    if not has_tables(folder):
+        return []
+    with reading(folder) as connection:
+        launches = select(schema.launches.c.description).order_by(schema.launches.c.id)
+        found = [bool(launch["evaluation"]) for launch in connection.scalars(launches)]
+        return found if stored_setup(connection) else []
+
+
 def check_setup(
     stored: Mapping[str, Any], setup: Mapping[str, Any], optional: Collection[str] = ()
 ) -> None:

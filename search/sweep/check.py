@@ -21,10 +21,14 @@ from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool, open_pool
 from search.space.domain import Point
 from search.space.load import Space
+from search.space.matrix import Matrix
+from search.space.plan import Plan
 from search.space.workload import Workload, prepare_sweep
 from search.store.setups import check_setup, earlier_run
 from search.sweep.budget import Budget, plan_budget
-from search.sweep.session import run_folder
+from search.sweep.carrying import launched_spaces
+from search.sweep.folders import sweep_folder
+from search.sweep.matrix import placed_cells
 from search.sweep.usable import check_metrics
 
 log = logging.getLogger(__name__)
@@ -33,9 +37,22 @@ Finding = tuple[str, str]
 _LARGEST_FOR_A_CPU = 10**9  # parameters; a larger model would take minutes for each decode
 
 
+def check_plan(plan: Plan, out: Path | None) -> Iterator[Finding]:
+    """Check a sweep, or each cell of a matrix with its first seed."""
+    if not isinstance(plan, Matrix):
+        yield from check_sweep(plan, out)
+        return
+    folder, places = sweep_folder(out or Path("runs") / plan.name, is_matrix=True), set()
+    for cell, space in zip(placed_cells(plan, folder), launched_spaces(plan), strict=True):
+        if cell.place not in places:
+            places.add(cell.place)
+            yield "Cell", cell.name
+            yield from check_sweep(space, folder / cell.name)
+
+
 def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     """Yield each finding as it is made, and raise at the first thing that would stop the sweep."""
-    folder = run_folder(out or Path("runs") / space.name)
+    folder = sweep_folder(out or Path("runs") / space.name)
     earlier = earlier_run(folder)
     check_metrics(space, folder)
     workload = prepare_sweep(space, earlier)

@@ -1,31 +1,92 @@
 """Measures fixed settings on a task's test set."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dashboards.terms import Phase, State
 from runners.common.digests import digest
-from runners.common.errors import RunError
+from runners.common.errors import InputError, RunError
 from runners.common.stored_keys import stored_form
 from runners.workers.messages import Failure
 from runners.workers.pool import open_pool
 from search.results.run import Run
-from search.space.layers import as_overrides
-from search.space.load import KEYS, Space
-from search.space.workload import prepare_evaluation
+from search.space.cells import read_index
+from search.space.layers import Source, as_overrides, read_override
+from search.space.load import Space, with_bare_keys
+from search.space.matrix import Matrix
+from search.space.model import EarlierRun
+from search.space.plan import Plan, load_plan
+from search.space.workload import Workload, prepare_evaluation
 from search.store.setups import earlier_run
 from search.strategies.trial import Trial
+from search.sweep.folders import evaluation_folder, sweep_folder
+from search.sweep.matrix import run_cells
 from search.sweep.progress import Status
-from search.sweep.session import open_session, run_folder
+from search.sweep.session import OpenPool, open_session
+
+log = logging.getLogger(__name__)
 
 
-def run_evaluation(space: Space, limit: int | None, out: Path | None, address: str | None) -> Run:
-    """Measure each entry of `space` on the first `limit` test examples, or on all."""
-    folder = run_folder(out or _default_folder(space))
-    workload = prepare_evaluation(space, limit, earlier_run(folder))
+def evaluate(
+    space: str | Path | Mapping[str, Any],
+    *,
+    overrides: Sequence[str] = (),
+    examples: int | None = None,
+    out: str | Path | None = None,
+    address: str | None = None,
+) -> Run:
+    """Measure a space's fixed settings on the test set, as `search eval` does.
+
+    `space` is a file, a shipped space's name or a dict. Each override is `key=value`.
+    """
+    if examples is not None and examples < 1:
+        raise InputError(f"examples must be at least 1, not {examples}.")
+    return run_evaluation(load_evaluation(space, overrides), examples, out, address)
+
+
+def load_evaluation(source: Source, overrides: Sequence[str], flags: Sequence[str] = ()) -> Plan:
+    plan = load_plan(source, overrides, flags)
+    for text in overrides:
+        keys = read_override(text)[0]
+        if keys[0] == "search" and keys[1:] not in ([], ["seed"]) and not _is_searched(plan):
+            log.warning("--set %s changes nothing that is decoded: --examples sets the size.", text)
+    return plan
+
+
+def run_evaluation(
+    plan: Plan, limit: int | None, out: str | Path | None, address: str | None
+) -> Run:
+    """Measure each entry on the first `limit` test examples, or on all.
+
+    Of a matrix that searches, it measures the settings that its launch in `out` chose.
+    """
+
+    def prepare(space: Space, earlier: EarlierRun) -> Workload:
+        return prepare_evaluation(space, limit, earlier)
+
+    if isinstance(plan, Matrix):
+        tuned = sweep_folder(out or Path("runs", plan.name), True) if _is_searched(plan) else None
+        if tuned and not read_index(tuned):
+            raise InputError(
+                f"This matrix has settings to search, and {tuned} holds no such search. "
+                "Run `search launch` first, or name its folder with --out."
+            )
+        folder = evaluation_folder(tuned or out or Path("runs", f"eval-{plan.name}"), True)
+        return run_cells(plan, folder, address, prepare, _measure, is_evaluation=True, tuned=tuned)
+    folder = evaluation_folder(out or _default_folder(plan))
+    return _measure(prepare(plan, earlier_run(folder)), folder, partial(open_pool, address=address))
+
+
+def _is_searched(plan: Plan) -> bool:
+    return isinstance(plan, Matrix) and any(e.axes for s in plan.spaces for e in s.samplers)
+
+
+def _measure(workload: Workload, folder: Path, workers: OpenPool) -> Run:
     trials = [Trial(number, point) for number, point in enumerate(workload.domain.points)]
-    with open_session(workload, folder, partial(open_pool, address=address)) as session:
+    with open_session(workload, folder, workers) as session:
         writer, scheduler, progress = session
         writer.save_trials([(trial, State.RUNNING) for trial in trials])
         writer.freeze_finalists([trial.number for trial in trials])
@@ -46,15 +107,12 @@ def run_evaluation(space: Space, limit: int | None, out: Path | None, address: s
 
 def evaluation_overrides(
     model: str | None, task: str | None, sampler: str | None, given: Sequence[str]
-) -> list[str]:
-    """`search eval`'s flags as overrides. With a `sampler`, a bare key is its parameter."""
+) -> tuple[list[str], list[str]]:
+    """The overrides of `search eval`, and its flags as such. A bare key is the `sampler`'s."""
     if sampler is None:
-        return [*as_overrides({"model": model, "task": task}), *given]
+        return list(given), as_overrides({"model": model, "task": task})
     flags = {"model": model or "builtin", "task": task or "arithmetic", f"samplers.{sampler}": {}}
-    return as_overrides(flags) + [
-        text if text.split("=")[0].split(".")[0] in KEYS else f"samplers.{sampler}.{text}"
-        for text in given
-    ]
+    return with_bare_keys(given, sampler), as_overrides(flags)
 
 
 def _default_folder(space: Space) -> Path:

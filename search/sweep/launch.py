@@ -1,39 +1,56 @@
 """Starts a sweep: checks, then the store and workers, then the work, then the report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dashboards.view import RunView
 from runners.workers.pool import open_pool
 from search.results.report import DashboardPage, write_outputs
 from search.results.run import Run
-from search.space.load import Space, load_space
+from search.space.load import Space
+from search.space.matrix import Matrix
+from search.space.plan import load_plan
 from search.space.workload import Workload, prepare_sweep
 from search.store.optuna_storage import optuna_storage
 from search.store.setups import earlier_run
 from search.sweep.budget import plan_budget
+from search.sweep.folders import sweep_folder
+from search.sweep.matrix import run_cells
 from search.sweep.phases import Sweep
-from search.sweep.session import OpenPool, open_session, run_folder
+from search.sweep.session import OpenPool, open_session
 
 log = logging.getLogger(__name__)
 
 
 def launch(
-    space: str | Path,
+    space: str | Path | Mapping[str, Any],
     *,
     overrides: Sequence[str] = (),
     out: str | Path | None = None,
     address: str | None = None,
 ) -> Run:
-    """Run or resume a sweep, as `search launch` does. Each override is `key=value`."""
-    return run_sweep(load_space(space, overrides), out, address)[0]
+    """Run or resume a sweep, as `search launch` does.
+
+    `space` is a file, a shipped space's name or a dict. Each override is `key=value`.
+    """
+    plan = load_plan(space, overrides)
+    if isinstance(plan, Matrix):
+        return sweep_matrix(plan, out, address)
+    return run_sweep(plan, out, address)[0]
+
+
+def sweep_matrix(matrix: Matrix, out: str | Path | None, address: str | None) -> Run:
+    """Run a sweep in each cell, and write its report."""
+    folder = sweep_folder(out or Path("runs") / matrix.name, is_matrix=True)
+    return run_cells(matrix, folder, address, prepare_sweep, lambda *at: write_outputs(sweep(*at)))
 
 
 def run_sweep(space: Space, out: str | Path | None, address: str | None) -> tuple[Run, RunView]:
     """Run the sweep and write its report. Returns the run, and what that report shows."""
-    folder = run_folder(out or Path("runs") / space.name)
+    folder = sweep_folder(out or Path("runs") / space.name)
     workload = prepare_sweep(space, earlier_run(folder))
     run = sweep(workload, folder, partial(open_pool, address=address))
     return run, write_outputs(run)

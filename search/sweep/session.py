@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.terms import Phase
-from runners.common.errors import InputError
 from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
 from runners.workers.pool import Pool
@@ -23,16 +22,6 @@ from search.sweep.usable import check_metrics
 log = logging.getLogger(__name__)
 OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any]]]
 """Opens a pool, as `open_pool` does."""
-
-
-def run_folder(out: str | Path) -> Path:
-    folder = Path(out).expanduser().resolve()
-    if "/runtime_resources/working_dir_files/" in folder.as_posix():
-        raise InputError(
-            f"{folder} is in Ray's temporary copy of the working folder, which Ray deletes or "
-            "replaces at will. Add --out with an absolute path on a disk that lasts."
-        )
-    return folder
 
 
 @contextmanager

@@ -99,3 +99,45 @@ def test_a_row_without_the_first_column_has_no_difference(each, tmp_path):
     cells = json.loads(command(*arguments, "--format", "json"))
     assert [c["accuracy_difference"] is None for c in cells] == [False] * 9 + [True] * 9
     assert "A row without 'quick' has none" in " ".join(command(*arguments).split())
+
+
+def compared(run, *arguments):
+    rows = json.loads(command("compare", run.folder, *arguments, "--format", "json"))
+    return {(row["metric"], row["kind"]): row for row in rows}
+
+
+def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each):
+    rows = compared(each, "quick", "slow", "--at-accuracy", 0.6)
+    speed, passes = rows["tokens_per_second", "level"], rows["forward_passes", "mean"]
+    assert speed["value"] == pytest.approx(speed["a_value"] / speed["b_value"])
+    assert speed["low"] < (11 + 32) / (11 + 2) < speed["high"]  # the planted passes, near there
+    assert (speed["finding"], passes["finding"]) == ("quick is faster", "quick takes fewer passes")
+    assert (rows["accuracy", "mean"]["overlap"], rows["accuracy", "mean"]["value"]) == (False, None)
+    assert rows["accuracy", "nearest"]["value"] > 0.4
+    turned = compared(each, "slow", "quick")["forward_passes", "mean"]
+    assert turned["value"] == pytest.approx(1 / passes["value"])
+    text = " ".join(command("compare", each.folder, "quick", "slow").split())
+    assert "The curves do not overlap. In tokens per second, 'quick' runs from" in text
+    assert "64 unseen examples" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["quik", "slow"], "Did you mean 'quick'"),
+        (["slow", "slow"], "Name two"),
+        (["quick", "slow", "--at-accuracy", 80], "as in 0.8"),
+        (["quick", "slow", "--score", "seconds_per_example"], "is a cost"),
+    ],
+)
+def test_a_bad_comparison_is_named(each, arguments, message):
+    with pytest.raises(InputError, match=message):
+        command("compare", each.folder, *arguments)
+
+
+def test_the_table_of_a_run_with_own_frontiers_has_each_entrys_choice(each):
+    table = each.table().set_index("label")
+    assert list(table.index) == ["one token per pass", "Fast-dLLM", "quick", "slow"]
+    best = each.results().query("role == 'finalist'").groupby("label")["accuracy"].max()
+    assert table.loc[list(ENTRIES), "accuracy"].to_dict() == best.to_dict()
+    assert set(table.loc[list(ENTRIES), "settings"]) == {"threshold=0.9"}

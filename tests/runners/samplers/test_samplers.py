@@ -286,3 +286,18 @@ def test_equal_canonical_forms_decode_alike(llada, size, blocks, prompt, random)
 def test_bad_settings_name_the_cause(llada, sampler, options, message):
     with pytest.raises(runners.InputError, match=message):
         runners.generate(llada, PROMPT, sampler, **options)
+
+
+def test_generate_takes_messages(llada):
+    def written(prompt):
+        return runners.generate(llada, prompt, "llada", gen_length=8)
+
+    question = {"role": "user", "content": "What is 2 + 2?"}
+    alone = written([question])
+    assert alone.token_ids == written(question["content"]).token_ids
+    assert (
+        written([{"role": "system", "content": "Be brief."}, question]).tokens_fed
+        > alone.tokens_fed
+    )
+    with pytest.raises(runners.InputError, match="needs a role and content"):
+        written([{"role": "user", "text": "Hi"}])

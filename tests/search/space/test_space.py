@@ -5,6 +5,7 @@ from runners import InputError
 from runners.samplers import SAMPLERS
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
+from search.space.plan import load_plan, spaces_of
 from search.sweep.budget import plan_budget
 
 HEAD = "model: builtin\ntask: arithmetic\nsamplers:\n  scan:\n"
@@ -33,7 +34,7 @@ def test_the_papers_space_has_972_points():
 
 @pytest.mark.parametrize("name", shipped_spaces())
 def test_shipped_spaces_are_valid_and_describe_themselves(name, load):
-    space = load_space(name)
+    space = spaces_of(load_plan(name))[-1]
     assert plan_budget(space, space.domain()).decodes > 0
     assert load(yaml.safe_dump(space.describe(), sort_keys=False)).describe() == space.describe()
 
