@@ -87,6 +87,10 @@ class RunView:
     verdict: str
     searchable_in_test: int
     """Of an evaluation's examples, how many a search of its space sees."""
+    is_modelled: bool
+    """Whether the speeds on search examples are modelled. All others are measured."""
+    timing: str
+    """The same in words, with the model's error or the reason for measuring."""
     decodes: int
     worker_seconds: float
     failures: Mapping[str, str]
@@ -184,9 +188,8 @@ class RunView:
         if self.results.empty:
             return self.search_caption
         counts, split = self.results["examples"], self.results["split"].iloc[0]
-        return self.conditions.caption(
-            counted(counts, SPLITS[split]) + ", unconfirmed" * self.is_unconfirmed
-        )
+        doubts = f", unconfirmed{self._modelled}" if self.is_unconfirmed else ""
+        return self.conditions.caption(counted(counts, SPLITS[split]) + doubts)
 
     @property
     def search_caption(self) -> str:
@@ -194,7 +197,12 @@ class RunView:
         counts = self.measured_trials["examples"]
         if counts.empty:
             return self.conditions.caption("no examples yet")
-        return self.conditions.caption(f"{counted(counts, 'search example')} per trial")
+        examples = counted(counts, "search example")
+        return self.conditions.caption(f"{examples} per trial{self._modelled}")
+
+    @property
+    def _modelled(self) -> str:
+        return ", modelled speeds" * self.is_modelled
 
 
 def has_own_frontiers(space: Mapping[str, Any]) -> bool:

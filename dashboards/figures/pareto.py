@@ -52,6 +52,7 @@ _FIXED_LOOKS = {
     _BOUND: (("diamond", "square", "pentagon", "triangle-down"), Style(size=7, fill="hollow")),
 }
 _STAR = Style("#D55E00", "star", 14, "hollow")
+_MODELLED_NOTE = " Speeds of unconfirmed points are modelled."
 _MOST_POINTS = 1500
 _LOG_ABOVE = 30
 
@@ -118,7 +119,8 @@ def pareto_chart(
             f"{name}: {view.caption}" if len(runs) > 1 else view.caption
             for name, view in runs.items()
         ),
-        note=_note(views, len(drawn), inside, _BOUND in set(points[_KIND])),
+        note=_note(views, len(drawn), inside, _BOUND in set(points[_KIND]))
+        + _MODELLED_NOTE * (any(v.is_modelled for v in views) and not confirmed_only),
         legend=legend,
         legend_beside=True,
     )

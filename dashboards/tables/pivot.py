@@ -87,6 +87,7 @@ def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
     tasks: dict[tuple[str, str], list[str]] = {}
     for view, cells in runs:
         on, examples = view.conditions, counted(cells["examples"], SPLITS[cells["split"].iloc[0]])
+        examples += ", modelled speeds" * (view.is_modelled and cells["split"].iloc[0] == "search")
         tasks.setdefault((on.model_name, on.hardware), []).append(f"{on.task_name}, {examples}")
     return "; ".join(" · ".join([model, *own, device]) for (model, device), own in tasks.items())
 

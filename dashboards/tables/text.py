@@ -27,7 +27,8 @@ def frontier_text(view: RunView, everything: bool = False) -> str:
         return _wrap(view.verdict)
     table = results_display(view, view.results if everything else view.frontier_and_baselines)
     title = "Finalists" if everything else "Frontiers" if view.has_own_frontiers else "Frontier"
-    return f"{title}: {text_table(table)}\n\n{_wrap(view.verdict)}"
+    timing = f"\n\n{_wrap(f'Time was {view.timing}.')}" * view.is_modelled
+    return f"{title}: {text_table(table)}\n\n{_wrap(view.verdict)}{timing}"
 
 
 def evaluation_text(view: RunView) -> str:
@@ -45,6 +46,7 @@ def status_facts(view: RunView) -> dict[str, str]:
         "Setup": view.caption,
         "Trials": counts or "none yet",
         "Decodes": f"{view.decodes:,}, in {worked} of worker time",
+        "Timing": view.timing,
     }
 
 

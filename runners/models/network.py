@@ -5,6 +5,7 @@ Shapes: B rows, T tokens fed, S cache slots, R rows read, K key/value heads, h a
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import torch
@@ -48,7 +49,7 @@ class Shape:
             return RoutedLayer(self.layer, self.experts)
         return Layer(self.layer)
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         with torch.device("meta"):
             return sum(parameter.numel() for parameter in Network(self).parameters())

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dashboards.labels import counted
 from dashboards.tables.pivot import ROW
-from dashboards.terms import Phase, Role
+from dashboards.terms import Phase, Role, free_name
 from dashboards.view import enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
 from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
@@ -41,7 +41,7 @@ def trials_table(snapshot: Snapshot) -> pd.DataFrame:
     twins = [first.setdefault(trial.config, number) for number, trial in enumerate(trials)]
     table["same_as"] = pd.array([None if t == n else t for n, t in enumerate(twins)], dtype="Int64")
     table["error"] = [trial.error for trial in trials]
-    return table
+    return _with_timing(table, launch, "search")
 
 
 def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
@@ -73,6 +73,7 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
         rows.append(_without_timings(row, metrics) if subject.role is Role.BOUND else row)
 
     table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
+    table = _with_timing(table, launch, split)
     table.insert(0, "role", [str(subject.role) for subject in subjects])
     if not rows:
         return table.reindex(
@@ -170,6 +171,14 @@ def measured_row(
     """A setting's metrics with their intervals, and its comparisons with the `reference`."""
     row = _measures(records, metrics, reference)
     return _without_timings(row, metrics) if role is Role.BOUND else row
+
+
+def _with_timing(table: pd.DataFrame, launch: Launch, split: str) -> pd.DataFrame:
+    """In a run that has modelled speeds, say in a column whether these are."""
+    if launch.timing.modelled:
+        kind = "modelled" if split == "search" else "measured"
+        table[free_name("timing", launch.parameters)] = kind
+    return table
 
 
 def _without_timings(row: Row, metrics: Sequence[Metric]) -> Row:

@@ -1,6 +1,7 @@
 """Gathers what tables and figures show, from one snapshot of a run."""
 
 from collections.abc import Sequence
+from statistics import median
 
 import pandas as pd
 
@@ -56,6 +57,8 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
         results=results,
         verdict=verdict,
         searchable_in_test=launch.description["searchable_in_test"],
+        is_modelled=launch.timing.modelled,
+        timing=_describe_timing(snapshot),
         decodes=decodes,
         worker_seconds=seconds,
         failures=failed | launch.errors,
@@ -69,6 +72,22 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
             **launch.description["versions"],
         },
     )
+
+
+def _describe_timing(snapshot: Snapshot) -> str:
+    """What the search took as seconds and, if they were modelled, how well."""
+    launch, timing = snapshot.launch, snapshot.launch.timing
+    if launch.is_evaluation:
+        return "measured"
+    if not (timing.modelled and timing.prices):
+        return f"measured ({timing.reason})"
+    text = f"modelled in the search; median error {timing.prices.median_error:.1%} in calibration"
+    finalists = [snapshot.trials[number].config for number in launch.finalists or ()]
+    if errors := [abs(error) for error in snapshot.price_errors(finalists)]:
+        text += (
+            f", and {median(errors):.1%} on the finalists as measured (at most {max(errors):.1%})"
+        )
+    return text
 
 
 def search_history(snapshot: Snapshot) -> pd.DataFrame:

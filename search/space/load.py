@@ -20,7 +20,7 @@ from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
-from search.stats.metrics import Metric, find_metric
+from search.stats.metrics import PRICED_METRICS, Metric, find_metric
 
 REQUIRED_KEYS = ("model", "task", "samplers")
 KEYS = (
@@ -64,6 +64,12 @@ class Space(CommonSections):
             "constraints": list(self.constraints),
             "select.weights": list(self.select.weights or ()),
         }
+
+    @property
+    def unpriced_metrics(self) -> list[str]:
+        """Those that it chooses by, that depend on the hardware, and that no pass log gives."""
+        named = dict.fromkeys(chain.from_iterable(self.named_metrics.values()))
+        return [n for n in named if self.metric(n).timed and n not in PRICED_METRICS]
 
     def metric(self, name: str) -> Metric:
         return find_metric(name, self.task.samples, self.extras)

@@ -33,6 +33,7 @@ class SearchSection(Options):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     max_decodes: PositiveInt | None = None
     max_worker_hours: PositiveFloat | None = None
+    timing: Literal["auto", "measured", "modelled"] = "auto"
     frontiers: Literal["one", "each"] = "one"
 
     @property

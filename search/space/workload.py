@@ -115,7 +115,7 @@ class Workload:
         has_budget = (
             search.max_decodes or search.max_worker_hours
         )  # which confirmation comes out of
-        return digest(stored_form(search, () if has_budget else {"confirm"}))
+        return digest(stored_form(search, {"timing"} if has_budget else {"timing", "confirm"}))
 
     def describe(self) -> dict[str, Any]:
         return {

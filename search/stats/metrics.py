@@ -23,6 +23,8 @@ Terms = Callable[[Records], tuple[Floats, Floats]]
 TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
+PRICED_METRICS = ("tokens_per_second", "seconds_per_example")
+"""The timed metrics that modelled time can give."""
 
 
 def make_records(**fields: ArrayLike) -> Records:

@@ -1,9 +1,9 @@
 """Stores decodes, their timings and their scores, and finds them again by content."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,13 @@ class DecodeKey(NamedTuple):
     prompt: str
     scorer: str
     sample: int
+
+
+class Price(NamedTuple):
+    """What a decode would take at the serving batch size, were no pass shared."""
+
+    seconds: float
+    peak_memory: int
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,11 @@ class StoredDecodes:
 class DecodeStore:
     """The writer's access to the decodes of one launch."""
 
-    def __init__(self, engine: Engine, scope: Scope, batch_size: int) -> None:
+    def __init__(
+        self, engine: Engine, scope: Scope, batch_size: int, modelled_prompts: Collection[str]
+    ) -> None:
+        self.modelled_prompts = frozenset(modelled_prompts)
+        """Their decodes count only with a modelled timing, and all others' with a measured one."""
         self._engine, self.scope, self._batch_size = engine, scope, batch_size
         self._timed = {extra.column for extra in scope.extras if extra.timed}
         timed_here = and_(
@@ -86,9 +97,15 @@ class DecodeStore:
         )
         self._of_config = (
             select(decodes.c.id, decodes.c.prompt, scores.c.scorer, decodes.c.sample)
+            .add_columns(timings.c.modelled)
             .add_columns(*FIELDS, *EXTRAS)
             .join_from(decodes, timings, timed_here)
             .outerjoin(scores, scores.c.decode == decodes.c.id)
+            .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
+            .where(decodes.c.config == bindparam("config"))
+        )
+        self._ids = (
+            select(decodes.c.prompt, decodes.c.sample, decodes.c.id)
             .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
             .where(decodes.c.config == bindparam("config"))
         )
@@ -97,7 +114,9 @@ class DecodeStore:
         ids, scored = {}, {}
         with self._engine.connect() as connection:
             rows = connection.execute(self._of_config, {"config": config}).all()
-        for decode, prompt, scorer, sample, *rest in rows:
+        for decode, prompt, scorer, sample, modelled, *rest in rows:
+            if modelled != (prompt in self.modelled_prompts):
+                continue
             ids[prompt, sample] = decode
             if scorer is not None:
                 values = self.scope.values(rest[: len(FIELDS)], rest[len(FIELDS) :])
@@ -108,22 +127,38 @@ class DecodeStore:
         with self._engine.connect() as connection:
             return str(connection.scalar(select(decodes.c.output).where(decodes.c.id == decode)))
 
-    def add(self, config: str, keys: Sequence[DecodeKey], results: Sequence[Generation]) -> range:
+    def add(
+        self,
+        config: str,
+        keys: Sequence[DecodeKey],
+        results: Sequence[Generation],
+        prices: Sequence[Price] | None = None,
+    ) -> list[int]:
         """Store one chunk's outputs with their timings, and return their ids.
 
         `results` are in the worker's order, so each run of `batch_size` was timed together.
+        An output that is stored with the other kind of timing is kept, and only gains this one.
         """
-        scope, outputs, times = self.scope, [], []
+        scope, ids, outputs, times = self.scope, [], [], []
         with self._engine.begin() as connection:
+            known = {(p, n): i for p, n, i in connection.execute(self._ids, {"config": config})}
             # With one writer the ids are known in advance, so the rows go in one statement.
-            ids = range(first := (connection.scalar(_LAST_ID) or 0) + 1, first + len(keys))
-            for decode, key, result in zip(ids, keys, results, strict=True):
+            unused = count((connection.scalar(_LAST_ID) or 0) + 1)
+            for place, (key, result) in enumerate(zip(keys, results, strict=True)):
                 output, timing = self._split(result)
-                output |= {"id": decode, "setup": scope.setup, "seed": scope.seed, "config": config}
-                outputs.append(output | {"prompt": key.prompt, "sample": key.sample})
-                timing["batch"] = decode - (decode - first) % self._batch_size
-                times.append(timing | {"decode": decode, "conditions": scope.conditions})
-            connection.execute(_ADD_DECODE, outputs)
+                if (decode := known.get((key.prompt, key.sample))) is None:
+                    decode = next(unused)
+                    output |= {"id": decode, "setup": scope.setup, "seed": scope.seed}
+                    outputs.append(output | {"config": config, **key._asdict()})
+                ids.append(decode)
+                timing |= {"decode": decode, "conditions": scope.conditions, "modelled": False}
+                timing["batch"] = ids[place - place % self._batch_size]
+                timing["price"] = prices[place].seconds if prices else None
+                if prices and key.prompt in self.modelled_prompts:
+                    timing |= {"modelled": True, "batch": decode, **prices[place]._asdict()}
+                times.append(timing)
+            if outputs:
+                connection.execute(_ADD_DECODE, outputs)
             connection.execute(_ADD_TIMING, times)
         return ids
 
@@ -152,6 +187,7 @@ class DecodeStore:
             "extras": _as_json(untimed or None),
             "used_seed": result.used_seed,
         }
+        timing |= {"seconds_spent": result.seconds_spent, "passes_run": result.passes_run}
         return output, timing | {"whole_batch": True, "extras": _as_json(timed or None)}
 
 

@@ -92,6 +92,21 @@ def _to_format_2(database: sqlite3.Connection) -> None:
 
 
 _FORMAT_3 = """
+CREATE TABLE new_timings (
+    decode INTEGER NOT NULL REFERENCES dllm_decodes (id),
+    conditions INTEGER NOT NULL REFERENCES dllm_conditions (id), modelled BOOLEAN NOT NULL,
+    seconds DOUBLE NOT NULL, peak_memory BIGINT NOT NULL, batch INTEGER NOT NULL,
+    whole_batch BOOLEAN NOT NULL, extras TEXT, seconds_spent DOUBLE NOT NULL,
+    passes_run INTEGER NOT NULL, price DOUBLE, PRIMARY KEY (decode, conditions, modelled)
+) WITHOUT ROWID;
+INSERT INTO new_timings
+    SELECT decode, conditions, 0, seconds, peak_memory, batch, whole_batch, t.extras, seconds,
+        forward_passes, NULL
+    FROM dllm_timings AS t JOIN dllm_decodes ON id = decode;
+DROP TABLE dllm_timings;
+ALTER TABLE new_timings RENAME TO dllm_timings;
+ALTER TABLE dllm_launches ADD COLUMN timing JSON;
+ALTER TABLE dllm_launches ADD COLUMN confirmed JSON;
 ALTER TABLE dllm_decodes ADD COLUMN used_seed BOOLEAN
 """
 

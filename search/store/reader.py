@@ -1,6 +1,6 @@
 """One consistent view of a run, as its newest launch defined it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, false, func, select
 
-from dashboards.terms import LIVE_PHASES, Phase, Role, State
+from dashboards.terms import LIVE_PHASES, Phase, Role, State, free_name
 from runners.common.errors import InputError
 from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from search.space.domain import ORACLE, Point
@@ -27,6 +27,7 @@ from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
 from search.store.sqlite import has_tables, is_being_written, reading
+from search.store.timing import SearchTiming
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Launch:
     """The model and protocol, with the conditions of its timings."""
     parameters: frozenset[str]
     """The names of its trials' and baselines' parameters."""
+    timing: SearchTiming
 
     @property
     def space(self) -> dict[str, Any]:
@@ -140,6 +142,7 @@ class Snapshot:
             row.errors,
             row[-2] | row[-1],
             frozenset(name for parameters in settings for name in parameters),
+            SearchTiming.of(row.timing),
         )
         space = self.launch.space
         self._scope = Scope(
@@ -199,10 +202,17 @@ class Snapshot:
         return self._splits[split]
 
     def totals(self) -> tuple[int, float]:
-        """All decodes in the file, and their seconds."""
-        query = select(func.count(), func.total(timings.c.seconds))
+        """All decodes in the file, and the worker time that they and calibration took."""
+        query = select(func.count(), func.total(timings.c.seconds_spent))
         count, seconds = self._connection.execute(query).one()
-        return count, seconds
+        return count, seconds + self.launch.timing.seconds_spent
+
+    def price_errors(self, configs: Sequence[str]) -> list[float]:
+        """For each of these that was confirmed, its price over its measured time, less 1."""
+        error = func.total(timings.c.price) / func.total(timings.c.seconds) - 1
+        query = self._scored(error).where(examples.c.split == "confirm", timings.c.price > 0)
+        query = query.where(decodes.c.config.in_(configs)).group_by(decodes.c.config)
+        return list(self._connection.scalars(query))
 
     def has_short_batches(self) -> bool:
         is_batched = self.launch.setup["batch_size"] > 1
@@ -214,9 +224,12 @@ class Snapshot:
         """Scored decodes of the launch's examples, in the order in which a search meets them."""
         texts = [*[decodes.c.acceptance_lengths] * self.launch.causal, decodes.c.output]
         extras = [column.label(f"extras_{n}") for n, column in enumerate(EXTRAS)]
+        kind = case((timings.c.modelled, "modelled"), else_="measured").label("timing")
+        costs = [timings.c.passes_run, kind, timings.c.seconds_spent]
+        costs = [column.label(free_name(column.name, self.launch.parameters)) for column in costs]
         query = self._scored(
             *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
-            *(decodes.c.sample, *NUMBERS, *extras, *texts),
+            *(decodes.c.sample, *NUMBERS, *costs, *extras, *texts),
         ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
@@ -268,6 +281,7 @@ class Snapshot:
 
     def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
         scope = self._scope
+        is_modelled = examples.c.split == "search" if self.launch.timing.modelled else false()
         return (
             select(*columns)
             .join_from(decodes, examples, examples.c.prompt == decodes.c.prompt)
@@ -280,4 +294,5 @@ class Snapshot:
             )
             .where(examples.c.launch == self.launch.id, decodes.c.setup == scope.setup)
             .where(decodes.c.seed == scope.seed, decodes.c.sample < scope.samples)
+            .where(timings.c.modelled == is_modelled)
         )

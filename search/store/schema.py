@@ -64,16 +64,21 @@ decodes = Table(
     UniqueConstraint("setup", "seed", "config", "prompt", "sample"),
 )
 
+# A decode may have a measured and a modelled timing. A launch uses one kind on each split.
 timings = Table(
     "dllm_timings",
     metadata,
     Column("decode", ForeignKey(decodes.c.id), primary_key=True),
     Column("conditions", ForeignKey(conditions.c.id), primary_key=True),
+    Column("modelled", Boolean, primary_key=True),
     Column("seconds", Double, nullable=False),
     Column("peak_memory", BigInteger, nullable=False),
     Column("batch", Integer, nullable=False),  # the first decode of those timed together
     Column("whole_batch", Boolean, nullable=False),  # format 1 did not fill a short batch
     Column("extras", Text),
+    Column("seconds_spent", Double, nullable=False),
+    Column("passes_run", Integer, nullable=False),
+    Column("price", Double),  # what the search's prices would have said, if it has any
     sqlite_with_rowid=False,
 )
 
@@ -123,6 +128,9 @@ launches = Table(
     Column("finalists", JSON(none_as_null=True)),
     Column("errors", JSON, nullable=False),
     Column("conditions", ForeignKey(conditions.c.id)),
+    Column("timing", JSON(none_as_null=True)),  # a `SearchTiming`
+    # By configuration, the examples that a sequential confirmation gave it, once that has ended.
+    Column("confirmed", JSON(none_as_null=True)),
 )
 
 examples = Table(

@@ -1,6 +1,7 @@
 """The writer's record of one launch: what it set out to do, its trials, and how it ended."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,16 +17,23 @@ from search.store.migrations import migrate
 from search.store.optuna_study import StudyMirror, TrialRow
 from search.store.setups import setup_ids
 from search.store.sqlite import driver
+from search.store.timing import SearchTiming
 
 _UPSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
 
 
 class Writer:
-    def __init__(self, engine: Engine, workload: Workload, conditions: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        workload: Workload,
+        conditions: Mapping[str, Any],
+        timing: SearchTiming,
+    ) -> None:
         """Record a new launch, after bringing a file in an older format up to date."""
         with engine.connect() as connection:
             migrate(driver(connection))
-        self._engine = engine
+        self._engine, self.timing = engine, timing
         self._errors: dict[str, str] = {}
         self._description = workload.describe()
         search_key = workload.search_key
@@ -33,7 +41,8 @@ class Writer:
             setup, timed_under = setup_ids(
                 connection, workload.setup, conditions, workload.optional_keys
             )
-            self.study = _study_name(connection, workload, digest([workload.study_key, setup]))
+            key = [workload.study_key, setup, *["modelled"] * timing.modelled]
+            self.study = _study_name(connection, workload, digest(key))
             self.frozen_finalists: list[int] | None = connection.scalar(
                 select(schema.launches.c.finalists)
                 .where(schema.launches.c.study == self.study)
@@ -51,6 +60,7 @@ class Writer:
                 "phase": Phase.SEARCHING,
                 "finalists": self.frozen_finalists,
                 "errors": {},
+                "timing": asdict(timing),
             }
             added = connection.execute(
                 insert(schema.launches).returning(schema.launches.c.id), launch
@@ -61,7 +71,8 @@ class Writer:
             connection.execute(left_by_a_kill.values(state=State.PRUNED))
         space = workload.space
         scope = Scope(setup, timed_under, space.search.seed, space.task.samples, space.extras)
-        self.decodes = DecodeStore(engine, scope, conditions["batch_size"])
+        modelled = [p.example.key for p in workload.problems["search"]] if timing.modelled else []
+        self.decodes = DecodeStore(engine, scope, conditions["batch_size"], modelled)
 
     def earlier_points(self) -> list[tuple[Point, bool]]:
         """Every point ever tried here, and whether in this study. Those come first, in order."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,9 @@ class Request:
 
 
 class Strategy(ABC):
+    wave: ClassVar[int] = 3
+    """How many requests may be made at once, with little lost for want of their results."""
+
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
         """Start a search.
 

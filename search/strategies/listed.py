@@ -9,9 +9,13 @@ from search.space.domain import Point
 from search.strategies.base import WholeTrials
 from search.strategies.trial import Trial
 
+_WAVE = 128
+
 
 class Grid(WholeTrials):
     """Every point, as written. One that decodes like an earlier one shares its decodes."""
+
+    wave = _WAVE
 
     @cached_property
     def _queue(self) -> Iterator[Point]:
@@ -29,6 +33,8 @@ class Grid(WholeTrials):
 
 class Random(WholeTrials):
     """Uniform draws with no repeats."""
+
+    wave = _WAVE
 
     @cached_property
     def _queue(self) -> Iterator[Point]:

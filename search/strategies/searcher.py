@@ -37,6 +37,10 @@ class Searcher:
         # A pool of threads for small matrices gains nothing, and would disturb workers' timings.
         self._threads = ThreadpoolController()
 
+    @property
+    def wave(self) -> int:
+        return self._strategy.wave
+
     def ask(self, room: float = math.inf) -> Trial | None:
         """A trial that now wants `requested` examples, at a cost of at most `room` more."""
         limit = self.goal.trials

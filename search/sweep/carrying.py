@@ -65,6 +65,7 @@ def only_confirming(space: Space) -> Space:
     search = SearchSection(
         strategy="grid",
         frontiers="each",
+        timing="measured",
         examples=1 if given.confirm else given.examples,
         confirm=given.confirm,
         finalists=len(space.samplers),

@@ -29,6 +29,7 @@ from search.sweep.budget import Budget, plan_budget
 from search.sweep.carrying import launched_spaces
 from search.sweep.folders import sweep_folder
 from search.sweep.matrix import placed_cells
+from search.sweep.timing import planned_timing
 from search.sweep.usable import check_metrics
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     folder = sweep_folder(out or Path("runs") / space.name)
     earlier = earlier_run(folder)
     check_metrics(space, folder)
+    planned_timing(space, folder)
     workload = prepare_sweep(space, earlier)
     budget = plan_budget(workload.space, workload.domain)
     check_setup(earlier.setup, workload.setup, workload.optional_keys)

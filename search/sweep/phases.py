@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from optuna.storages import RDBStorage
@@ -45,7 +46,8 @@ class Sweep:
     ) -> None:
         self._workload, self._budget, self._writer = workload, budget, writer
         self._scheduler, self._progress, self._on_step = scheduler, progress, on_step
-        space, goal = workload.space, budget.goal
+        space, rows = workload.space, scheduler.search_batch
+        goal = replace(budget.goal, batch=rows // math.gcd(rows, budget.samples))
         self._options = space.search
         self._problems = workload.problems["search"]
         self._baseline_pace: dict[str, float] = {}
@@ -82,12 +84,19 @@ class Sweep:
         """The cycle: ask for a trial while a worker has room, else decode, store and tell."""
         while True:
             has_room = self._scheduler.wants_work()
-            if has_room and (trial := self._searcher.ask(self._room(self._budget.completion))):
-                self._order(trial)
-            elif has_room and not self._scheduler.busy:
+            if has_room and self._order_a_wave():
+                continue
+            if has_room and not self._scheduler.busy:
                 return
-            else:
-                self._step()
+            self._step()
+
+    def _order_a_wave(self) -> bool:
+        """Order trials, and say whether there were any. Those ordered together share passes."""
+        size, ordered = self._searcher.wave if self._writer.timing.modelled else 1, 0
+        while ordered < size and (trial := self._searcher.ask(self._room(self._budget.completion))):
+            self._order(trial)
+            ordered += 1
+        return bool(ordered)
 
     def _order(self, trial: Trial) -> None:
         self._save([trial])

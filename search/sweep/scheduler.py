@@ -1,11 +1,11 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
-import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Generic, TypeVar
 
 import joblib
@@ -13,6 +13,7 @@ import joblib
 from runners.common.digests import decode_seed
 from runners.common.errors import RunError
 from runners.common.records import Generation, Score
+from runners.samplers.base import SAMPLERS
 from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
 from runners.workers.messages import Chunk, Failure
@@ -20,8 +21,11 @@ from runners.workers.pool import Pool
 from search.space.domain import Point
 from search.space.load import Space
 from search.stats.metrics import Records
-from search.store.decodes import DecodeKey, DecodeStore
+from search.store.decodes import DecodeKey, Price
+from search.store.writer import Writer
+from search.sweep.calibration import traits_of
 from search.sweep.interrupts import interrupts_held
+from search.sweep.turns import Queue, Queued, Turns, search_batch
 
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
@@ -39,15 +43,13 @@ class _PendingOrder:
 
 
 @dataclass(eq=False)
-class _Work:
+class _Work(Queue):
     """What is outstanding for one configuration, whoever asked for it."""
 
     point: Point
     orders: list[_PendingOrder] = field(default_factory=list)
-    queued: deque[DecodeKey] = field(default_factory=deque)
     claimed: dict[DecodeKey, Problem] = field(default_factory=dict)
     """Queued, on a worker, or being scored."""
-    sent: int = 0
 
 
 _Output = tuple[int, DecodeKey, str]
@@ -56,15 +58,16 @@ _Output = tuple[int, DecodeKey, str]
 
 class Scheduler(Generic[Requester]):
     def __init__(
-        self, space: Space, store: DecodeStore, pool: Pool[tuple[_Work, list[DecodeKey]]]
+        self, space: Space, writer: Writer, pool: Pool[tuple[_Work, list[DecodeKey]]]
     ) -> None:
-        self._space, self._store, self._pool = space, store, pool
+        self._space, self._store, self._pool = space, writer.decodes, pool
+        self._prices = writer.timing.prices
+        self._turns = Turns(search_batch(pool.size, space.workers.batch_size))
         self._work: dict[str, _Work] = {}
         self._done: deque[tuple[Requester, Records | Failure]] = deque()
         self._scoring: dict[Future[Score], tuple[_Work, int, DecodeKey]] = {}
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
-        self._shuffler = random.Random(0)
         self._single_batches = False
         self.decodes = 0
         """Made by this launch."""
@@ -73,6 +76,11 @@ class Scheduler(Generic[Requester]):
     @property
     def busy(self) -> bool:
         return bool(self._work or self._done)
+
+    @property
+    def search_batch(self) -> int:
+        """The rows that the search decodes together."""
+        return self._turns.rows if self._store.modelled_prompts else self._space.workers.batch_size
 
     def wants_work(self) -> bool:
         """Send the workers what is ordered, and say whether one would still run dry."""
@@ -98,10 +106,10 @@ class Scheduler(Generic[Requester]):
     def order(self, requester: Requester, point: Point, problems: Sequence[Problem]) -> None:
         """Ask for records. A later `step` yields them all, or the failure, with `requester`."""
         stored = self._store.find(point.config)
+        samples = range(self._space.task.samples)
         missing = {
-            key: problem
-            for problem in problems
-            for sample in range(self._space.task.samples)
+            key: (place, problem)
+            for place, (problem, sample) in enumerate(product(problems, samples))
             if (key := DecodeKey(problem.example.key, problem.scorer, sample)) not in stored.scored
         }
         if not missing:
@@ -112,12 +120,14 @@ class Scheduler(Generic[Requester]):
         work = self._work.setdefault(point.config, _Work(point))
         work.orders.append(_PendingOrder(requester, problems, set(missing)))
         unscored = []
-        for key, problem in missing.items():
+        for key, (place, problem) in missing.items():
             if key in work.claimed:
                 continue
             work.claimed[key] = problem
             if (decode := stored.ids.get((key.prompt, key.sample))) is None:
-                work.queued.append(key)
+                work.queued.append(
+                    Queued(key, place, key.prompt not in self._store.modelled_prompts)
+                )
             else:
                 unscored.append((decode, key, self._store.output(decode)))
         self._score(work, unscored)
@@ -143,13 +153,10 @@ class Scheduler(Generic[Requester]):
             self._collect(timeout=0)
 
     def _dispatch(self) -> None:
-        """Fill the workers. Configurations take turns, so a slow worker or minute favours none."""
         while self._pool.has_room and (waiting := [w for w in self._work.values() if w.queued]):
-            work = min(waiting, key=lambda w: (w.sent, self._shuffler.random()))
-            keys = [
-                work.queued.popleft() for _ in range(min(self._chunk_size(work), len(work.queued)))
-            ]
-            work.sent += len(keys)
+            work = self._turns.next_queue(waiting, self._pool.next_worker)
+            is_timed = work.queued[0].is_timed
+            keys = self._turns.take(work, self._chunk_size(work, is_timed))
             chunk = Chunk(
                 work.point.sampler,
                 work.point.parameters,
@@ -157,11 +164,14 @@ class Scheduler(Generic[Requester]):
                 seeds=[
                     decode_seed(self._space.search.seed, key.prompt, key.sample) for key in keys
                 ],
+                is_timed=is_timed,
             )
             self._pool.submit((work, keys), chunk)
 
-    def _chunk_size(self, work: _Work) -> int:
-        batch = self._space.workers.batch_size
+    def _chunk_size(self, work: _Work, is_timed: bool) -> int:
+        batch, point = self._space.workers.batch_size, work.point
+        if not is_timed and SAMPLERS[point.sampler].is_known_to_batch(point.parameters):
+            return self._turns.rows
         if self._single_batches:
             return batch
         usual = self.seconds / self.decodes if self.decodes else _CHUNK_SECONDS
@@ -188,11 +198,17 @@ class Scheduler(Generic[Requester]):
         return stored
 
     def _add(self, work: _Work, keys: list[DecodeKey], results: list[Generation]) -> list[_Output]:
-        ids = self._store.add(work.point.config, keys, results)
-        seconds = sum(result.seconds for result in results)
+        ids = self._store.add(work.point.config, keys, results, self._priced(work.point, results))
+        seconds = sum(result.seconds_spent for result in results)
         self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
         self._pace[work.point.config] = seconds / len(ids)
         return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
+
+    def _priced(self, point: Point, results: Sequence[Generation]) -> list[Price] | None:
+        if (prices := self._prices) is None:
+            return None
+        traits = traits_of(point)
+        return [Price(prices.seconds(traits, r.passes), prices.memory(traits)) for r in results]
 
     def _score(self, work: _Work, outputs: list[_Output]) -> None:
         # Threads beside a worker in this process would take the interpreter from its timings.
@@ -229,7 +245,7 @@ class Scheduler(Generic[Requester]):
 
     def _fail(self, work: _Work, failure: Failure, keys: Sequence[DecodeKey]) -> None:
         """Fail a configuration's orders. Chunks that are still out are stored on return."""
-        for key in [*keys, *work.queued]:
+        for key in [*keys, *(queued.key for queued in work.queued)]:
             del work.claimed[key]
         work.queued.clear()
         self._done.extend((order.requester, failure) for order in work.orders)

@@ -14,9 +14,11 @@ from runners.workers.pool import Pool
 from search.space.workload import Workload
 from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import writing
+from search.store.timing import SearchTiming
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
 from search.sweep.scheduler import Scheduler
+from search.sweep.timing import planned_timing, settle_timing
 from search.sweep.usable import check_metrics
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,8 @@ def open_session(
         stored = earlier_run(folder).setup
         check_setup(stored, workload.setup, workload.optional_keys)
         check_metrics(space, folder)
+        if is_sweep := "search" in workload.problems:
+            planned_timing(space, folder)
         workload.model.checkpoint.fetch()
         log.info("Starting workers.")
         workers = open_pool(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
@@ -42,9 +46,10 @@ def open_session(
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
-        writer = Writer(engine, workload, asdict(conditions))
+        timing = settle_timing(workload, folder, pool) if is_sweep else SearchTiming()
+        writer = Writer(engine, workload, asdict(conditions), timing)
         writer.note_host_cpus(pool.host_cpus)
-        scheduler = stack.enter_context(closing(Scheduler[Any](space, writer.decodes, pool)))
+        scheduler = stack.enter_context(closing(Scheduler[Any](space, writer, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)
         )

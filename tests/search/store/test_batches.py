@@ -18,7 +18,7 @@ def launch(folder, size, confirm):
     overrides = [
         "samplers={llada: {steps: 1}}",
         "baselines={slow: {sampler: llada, steps: 2}}",
-        f"search={{examples: 10, confirm: {confirm}}}",
+        f"search={{examples: 10, confirm: {confirm}, timing: measured}}",
         f"workers={{ray: false, batch_size: {size}}}",
         "select={min_speed: 0.001}",
     ]

@@ -1,0 +1,113 @@
+"""Prices a decode in seconds from its pass log, by rates that are fitted to timed decodes.
+
+    price = sum over sums s of rate[s] * s
+          + sum over traits t of the setting, and over s in OWN_SUMS, of rate[t, s] * s
+
+The sums are totals over the log, such as the tokens fed in cached passes, and their rates are the
+network's. A trait is a sampler or a piece, and its rates are its own work around the passes.
+
+The fit is non-negative least squares on relative errors, with a ridge, since sums move together.
+Its error is taken by leaving out one timed decode at a time.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from scipy.optimize import nnls
+
+from runners.common.records import Generation, Pass
+from search.stats.metrics import Floats
+
+OWN_SUMS = ("decodes", "passes", "read")
+_RIDGE, _TRAITS_RIDGE = 0.1, 0.15
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a setting's own work may depend on."""
+
+    method: tuple[str, ...]
+    """Its sampler, then its pieces."""
+    values: tuple[str, ...]
+    """Its parameters' values. They get rates only where the method alone prices poorly."""
+
+
+@dataclass(frozen=True)
+class TimedBatch:
+    traits: Traits
+    rows: Sequence[Generation]
+    seconds: float
+    """For each row."""
+
+
+@dataclass(frozen=True)
+class Prices:
+    rates: Mapping[str, float]
+    peak_memory: Mapping[str, int]
+    """The most that each sampler was seen to take."""
+    median_error: float
+    high_error: float
+    """The 90th percentile. Both are shares of the measured time."""
+
+    def seconds(self, traits: Traits, passes: Sequence[Pass]) -> float:
+        terms = _terms((*traits.method, *traits.values), pass_sums(passes))
+        return max(sum(self.rates.get(name, 0.0) * size for name, size in terms.items()), 1e-9)
+
+    def memory(self, traits: Traits) -> int:
+        return self.peak_memory.get(traits.method[0]) or max(self.peak_memory.values())
+
+
+def pass_sums(passes: Sequence[Pass]) -> dict[str, float]:
+    sums: dict[str, float] = Counter(decodes=1, passes=len(passes))  # type: ignore[assignment]
+    for shape, count in Counter(passes).items():
+        sums[f"{shape.kind} passes"] += count
+        sums[f"{shape.kind} fed"] += count * shape.fed
+        sums[f"{shape.kind} fed x attended"] += count * shape.fed * shape.attended
+        sums["attended"] += count * shape.attended
+        sums["read"] += count * shape.read
+        sums["written"] += count * shape.fed * shape.writes_cache
+    return dict(sums)
+
+
+def fit_prices(batches: Sequence[TimedBatch], good_enough: float) -> Prices:
+    """Fit the rates. Values get their own only if the high error is above `good_enough`."""
+    prices = _fit(batches, with_values=False)
+    if prices.high_error <= good_enough:
+        return prices
+    return min(prices, _fit(batches, with_values=True), key=lambda found: found.high_error)
+
+
+def _fit(batches: Sequence[TimedBatch], with_values: bool) -> Prices:
+    seen = Counter(value for batch in batches for value in batch.traits.values)
+    of_sampler = Counter(batch.traits.method[0] for batch in batches)
+    rows = []
+    for batch in batches:
+        method, values = batch.traits.method, batch.traits.values if with_values else ()
+        telling = [value for value in values if 1 < seen[value] < of_sampler[method[0]]]
+        each = [pass_sums(row.passes) for row in batch.rows]
+        sums = {name: fmean(one.get(name, 0) for one in each) for name in set().union(*each)}
+        rows.append(_terms([*method, *telling], sums))
+    names = sorted({name for row in rows for name, size in row.items() if size})
+    design = np.array([[row.get(name, 0.0) for name in names] for row in rows])
+    design /= np.array([[batch.seconds] for batch in batches])
+    scales = design.max(0)
+    design /= scales
+    ridge = np.diag([_TRAITS_RIDGE if ": " in name else _RIDGE for name in names])
+
+    def solve(kept: Floats) -> Floats:
+        wanted = np.concatenate([np.ones(len(kept)), np.zeros(len(names))])
+        return np.asarray(nnls(np.vstack([kept, ridge]), wanted, maxiter=50 * len(names))[0])
+
+    errors = [abs(row @ solve(np.delete(design, n, 0)) - 1) for n, row in enumerate(design)]
+    rates = {n: r for n, r in zip(names, (solve(design) / scales).tolist(), strict=True) if r}
+    peaks = sorted((batch.rows[0].peak_memory, batch.traits.method[0]) for batch in batches)
+    median, high = np.quantile(errors, [0.5, 0.9]).tolist()
+    return Prices(rates, {sampler: peak for peak, sampler in peaks}, median, high)
+
+
+def _terms(traits: Sequence[str], sums: Mapping[str, float]) -> dict[str, float]:
+    own = {f"{trait}: {name}": sums.get(name, 0) for trait in traits for name in OWN_SUMS}
+    return {**sums, **own}

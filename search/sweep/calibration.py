@@ -1,0 +1,157 @@
+"""Times a spread of settings on the run's own workers, and fits prices to them."""
+
+import logging
+import math
+import random
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from runners.common.digests import decode_seed
+from runners.common.records import Generation
+from runners.samplers.base import SAMPLERS
+from runners.tasks.base import decoding_stops
+from runners.workers.messages import Chunk, Failure
+from runners.workers.pool import Pool
+from search.space.domain import ORACLE, Point
+from search.space.workload import Workload
+from search.stats.pricing import Prices, TimedBatch, Traits, fit_prices
+from search.strategies.geometry import Geometry
+
+log = logging.getLogger(__name__)
+_FEWEST_PROBES, _USUAL_PROBES, _PROBES_PER_PART = 8, 20, 3
+_MOST_CANDIDATES = 1000
+_ROUNDS, _CHEAP_ROUNDS, _CHEAP_SECONDS = 3, 9, 2.0
+_GOOD_MEDIAN, _GOOD_HIGH = 0.04, 0.12
+
+
+def traits_of(point: Point) -> Traits:
+    pieces = SAMPLERS[point.sampler].settings.pieces_for(point.parameters)
+    method = [point.sampler, *(f"{p.__name__} ({p.registered_as})" for p in pieces)]
+    if point.parameters.get("temperature"):
+        method.append("sampling")
+    values = (f"{point.sampler}.{name}={value}" for name, value in point.parameters.items())
+    return Traits(tuple(method), tuple(values))
+
+
+@dataclass(eq=False)
+class _Probe:
+    """One batch of one setting, timed once in each round."""
+
+    point: Point
+    chunk: Chunk
+    rows: Sequence[Generation] = ()
+    seconds: list[float] = field(default_factory=list)
+
+
+class Calibration:
+    def __init__(self, workload: Workload, pool: Pool[Any], allowed: float = math.inf) -> None:
+        """Choose the probes. It will spend about `allowed` worker-seconds at most."""
+        self._pool, self._allowed = pool, allowed
+        self.seconds_spent = 0.0
+        self.obstacle = ""
+        """Why `run` gave no prices."""
+        self._batches = self._rounds = 0
+        space, problems = workload.space, cycle(workload.problems["search"])
+        self._probes = []
+        for point in _spread(workload):
+            batch = list(islice(problems, space.workers.batch_size))
+            seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in batch]
+            prompts, stops = [problem.token_ids for problem in batch], decoding_stops(space.task)
+            chunk = Chunk(point.sampler, point.parameters, prompts, seeds, stops=stops)
+            self._probes.append(_Probe(point, chunk))
+
+    def run(self) -> Prices | None:
+        """Time the probes in rounds, until the prices are good or further rounds cost too much."""
+        log.info("Calibrating modelled time on %d batches.", len(self._probes))
+        prices = None
+        while self._rounds < _CHEAP_ROUNDS:
+            if self._rounds >= _ROUNDS and self.seconds_spent > _CHEAP_SECONDS:
+                break
+            if not self._time_each():
+                self.obstacle = "calibrating would take too much of search.max_worker_hours"
+                break
+            if len(self._probes) < _FEWEST_PROBES // 2:
+                self.obstacle = "too few of the calibration's settings could be decoded"
+                break
+            self._rounds += 1
+            prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+            if prices.median_error <= _GOOD_MEDIAN and prices.high_error <= _GOOD_HIGH:
+                break
+        return prices
+
+    @property
+    def noise(self) -> float:
+        """The relative standard error of a probe's time. No prices could be nearer to it."""
+        logs = np.log([probe.seconds[: self._rounds] for probe in self._probes])
+        return float(np.sqrt(logs.var(1, ddof=1).mean() / self._rounds)) if self._rounds > 1 else 0
+
+    def on_the_scale_of(self, earlier: Prices, prices: Prices) -> Prices:
+        """Scale new prices to agree with earlier ones, since the machine's pace may have moved."""
+        batches = self._timed()
+        known = [b for b in batches if b.traits.method[0] in earlier.peak_memory] or batches
+        logs = [(batch.traits, row.passes) for batch in known for row in batch.rows]
+        scale = median(earlier.seconds(*log) / prices.seconds(*log) for log in logs)
+        return replace(prices, rates={name: rate * scale for name, rate in prices.rates.items()})
+
+    def _timed(self) -> list[TimedBatch]:
+        return [TimedBatch(traits_of(p.point), p.rows, median(p.seconds)) for p in self._probes]
+
+    def _time_each(self) -> bool:
+        """Run one round, and say whether it could be paid for. A probe that fails is dropped."""
+        random.Random(self._rounds).shuffle(self._probes)  # so that drift is no setting's own
+        pool, waiting, back = self._pool, deque(self._probes), 0
+        count, fits = len(waiting), True
+        while (waiting and fits) or pool.busy:
+            pace = self.seconds_spent / max(self._batches, 1)
+            fits = fits and self.seconds_spent + (count - back) * pace <= self._allowed
+            while waiting and fits and pool.has_room:
+                if pool.busy and not self._batches and self._allowed < math.inf:
+                    break  # until there is a pace
+                probe = waiting.popleft()
+                pool.submit(probe, probe.chunk)
+            pool.poll()
+            for probe, outcome in pool.collect(timeout=0.25):
+                back += 1
+                if isinstance(outcome, Failure):
+                    self._probes.remove(probe)
+                else:
+                    self._note(probe, outcome)
+        return not waiting
+
+    def _note(self, probe: _Probe, rows: Sequence[Generation]) -> None:
+        self._batches += 1
+        self.seconds_spent += sum(row.seconds_spent for row in rows)
+        probe.rows = rows
+        # Less the time that other programs held its processor, so that their load sets no price.
+        probe.seconds.append(max(rows[0].seconds - rows[0].preempted_seconds, 1e-9))
+
+
+def _spread(workload: Workload) -> list[Point]:
+    """Settings that lie far apart, among which every sampler and piece occurs a few times."""
+    listed = workload.domain.distinct
+    order = np.random.default_rng(0).permutation(len(listed)).tolist()
+    rarest = {traits_of(listed[n]).method: n for n in order[: 10 * _MOST_CANDIDATES]}
+    searched = [listed[n] for n in dict.fromkeys([*order[:_MOST_CANDIDATES], *rarest.values()])]
+    points = [*searched, *(point for point in workload.baselines if point.sampler != ORACLE)]
+    methods = [traits_of(point).method for point in points]
+    geometry = Geometry(workload.domain)
+    codes = geometry.encode(searched)
+    nearest, times = np.full(len(points), np.inf), np.zeros(len(points))
+    lacking = Counter(dict.fromkeys(set().union(*methods), _PROBES_PER_PART))
+    chosen: list[Point] = []
+    while lacking or len(chosen) < min(max(len(points), _FEWEST_PROBES), _USUAL_PROBES):
+        wanted = [sum(part in lacking for part in method) for method in methods]
+        best = int(np.lexsort((-nearest, times, -np.sign(wanted)))[0])
+        chosen.append(points[best])
+        lacking -= Counter(methods[best])
+        times[best] += 1
+        if best < len(searched):
+            gaps = geometry.distances(codes[best : best + 1], codes).sum(0)[0]
+            nearest[: len(searched)] = np.minimum(nearest[: len(searched)], gaps)
+    return chosen

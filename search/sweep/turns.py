@@ -1,0 +1,80 @@
+"""Chooses the next chunk for a worker, among all the decodes that are queued."""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from typing import NamedTuple, TypeVar
+
+from search.store.decodes import DecodeKey
+
+_ROWS_OVER_ALL_WORKERS, _MOST_ROWS = 16, 8
+
+
+class Queued(NamedTuple):
+    key: DecodeKey
+    place: int
+    """Among the decodes of its split."""
+    is_timed: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Queue:
+    """One configuration's decodes that wait for a worker."""
+
+    queued: deque[Queued] = field(default_factory=deque)
+    sent: int = 0
+
+
+Q = TypeVar("Q", bound=Queue)
+
+
+def search_batch(workers: int, batch_size: int) -> int:
+    """The rows that a search under modelled time decodes together.
+
+    With many workers they are few, or filling them all would take too many blind requests.
+    """
+    rows = min(max(_ROWS_OVER_ALL_WORKERS // workers, 1), _MOST_ROWS)
+    return max(2 ** (rows.bit_length() - 1) // batch_size, 1) * batch_size
+
+
+class Turns:
+    def __init__(self, rows: int) -> None:
+        """Decodes that are not timed go out in groups of `rows`, the same under every setting."""
+        self.rows = rows
+        self._shuffler = random.Random(0)
+        self._workers: dict[int, set[Hashable]] = defaultdict(set)
+
+    def next_queue(self, waiting: Sequence[Q], worker: Hashable) -> Q:
+        """Whose turn it is.
+
+        Timed decodes take turns, so that a slow worker or minute favours no setting. The others
+        go example by example, to a worker that has seen the example, so that it can share passes.
+        """
+        if timed := [queue for queue in waiting if queue.queued[0].is_timed]:
+            return min(timed, key=lambda queue: (queue.sent, self._shuffler.random()))
+
+        def rank(queue: Q) -> tuple[bool, int, int]:
+            seen_by = self._workers[self._group(queue.queued[0])]
+            is_strange = worker not in seen_by
+            return is_strange, is_strange * len(seen_by), queue.queued[0].place
+
+        queue = min(waiting, key=rank)
+        self._workers[self._group(queue.queued[0])].add(worker)
+        return queue
+
+    def take(self, queue: Queue, most: int) -> list[DecodeKey]:
+        """Take up to `most` decodes that can go in one chunk."""
+        first = queue.queued[0]
+
+        def fits(one: Queued) -> bool:
+            is_near = one.is_timed or self._group(one) == self._group(first)
+            return is_near and one.is_timed == first.is_timed
+
+        count = len(list(takewhile(fits, islice(queue.queued, most))))
+        queue.sent += count
+        return [queue.queued.popleft().key for _ in range(count)]
+
+    def _group(self, queued: Queued) -> int:
+        return queued.place // self.rows
