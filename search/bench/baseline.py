@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from runners.decoding.rules import quota
-from runners.models.families import DREAM
+from runners.models.families import DREAM, Family
 from runners.models.model import Model
 from runners.models.network import Network
 
@@ -35,27 +35,34 @@ class _StoredLayers:
         )
 
 
+def on_transformers(model: Model, names: Family, config_class: Any, model_class: Any) -> Any:
+    """A network of transformers' with the weights of `model`, under the family's tensor `names`."""
+    assert isinstance(model.network, Network)
+    shape = model.network.shape
+    config = config_class(
+        vocab_size=shape.vocabulary,
+        hidden_size=shape.width,
+        intermediate_size=shape.mlp_width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        head_dim=shape.head_size,
+        rms_norm_eps=shape.norm_eps,
+        rope_parameters={"rope_type": "default", "rope_theta": shape.rope_theta},
+    )
+    with torch.device("meta"):
+        network = model_class(config).eval()
+    weights = {name: view.contiguous() for name, view in names.tensors(model.network)}
+    network.load_state_dict(weights, assign=True)
+    network.model.rotary_emb = type(network.model.rotary_emb)(config).to(model.device)
+    return network
+
+
 class Baseline:
     def __init__(self, model: Model) -> None:
         """Take the weights of `model`, which must be in LLaDA's layout."""
-        assert isinstance(model.network, Network)
-        shape = model.network.shape
-        config = LlamaConfig(
-            vocab_size=shape.vocabulary,
-            hidden_size=shape.width,
-            intermediate_size=shape.mlp_width,
-            num_hidden_layers=shape.layers,
-            num_attention_heads=shape.heads,
-            num_key_value_heads=shape.kv_heads,
-            rms_norm_eps=shape.norm_eps,
-            rope_parameters={"rope_type": "default", "rope_theta": shape.rope_theta},
-        )
-        with torch.device("meta"):
-            self._llama = LlamaForCausalLM(config).eval()
         # Dream's tensor names are Llama's.
-        weights = {name: view.contiguous() for name, view in DREAM.tensors(model.network)}
-        self._llama.load_state_dict(weights, assign=True)
-        self._llama.model.rotary_emb = type(self._llama.model.rotary_emb)(config).to(model.device)
+        self._llama = on_transformers(model, DREAM, LlamaConfig, LlamaForCausalLM)
         self._model = model
 
     @torch.inference_mode()

@@ -23,6 +23,7 @@ from runners.models.device import clock
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
 from search.bench.baseline import Baseline
+from search.bench.block_baselines import BlockBaseline
 
 Prompts = Sequence[Sequence[int]]
 Tokens = list[list[int]]
@@ -76,7 +77,7 @@ class Case:
 
 
 def against_baseline(
-    case: Case, model: Model, baseline: Baseline, prompts: Prompts, rounds: int
+    case: Case, model: Model, baseline: Baseline | BlockBaseline, prompts: Prompts, rounds: int
 ) -> Comparison:
     def theirs() -> Tokens:
         return [baseline.decode(prompt, **case.settings) for prompt in prompts]

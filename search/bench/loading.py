@@ -8,23 +8,23 @@ from tempfile import TemporaryDirectory
 import torch
 
 from runners.models.device import choose_device, peak_memory, reset_peak_memory
-from runners.models.families import LLADA
+from runners.models.families import LLADA, Family
 from runners.models.model import load_model
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network
 from search.bench.shapes import random_model
 
 
-def peak_over_weights(shape: Shape, device: str) -> float:
+def peak_over_weights(shape: Shape, device: str, family: Family = LLADA) -> float:
     """Peak memory while a new process loads a model, as a multiple of its weights.
 
     The file is in bfloat16, as the released ones are.
     """
     with TemporaryDirectory() as name:
         folder = Path(name)
-        network = random_model(shape, folder, torch.device("cpu"), torch.bfloat16).network
+        network = random_model(shape, folder, torch.device("cpu"), torch.bfloat16, family).network
         assert isinstance(network, Network)
-        save_network(LLADA, network, folder / "model.safetensors")
+        save_network(family, network, folder / "model.safetensors")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(_load, folder, device).result()
 

@@ -1,12 +1,14 @@
-"""Models of LLaDA's shape with random weights, which cost the same to run as trained ones."""
+"""Models of published shapes with random weights, which cost the same to run as trained ones."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from runners.models.families import LLADA
+from runners.models.experts import ExpertShape
+from runners.models.families import LLADA, Family
 from runners.models.model import Model, inspect_model
 from runners.models.network import Shape
 from runners.models.weights import empty_network
@@ -21,16 +23,64 @@ LLADA_8B = Shape(
     rope_theta=500_000.0,
     norm_eps=1e-5,
 )
-EIGHTH = replace(LLADA_8B, width=512, heads=4, kv_heads=4, mlp_width=1536, vocabulary=15_808)
+SDAR_4B = Shape(
+    width=2560,
+    layers=36,
+    heads=32,
+    kv_heads=8,
+    mlp_width=9728,
+    vocabulary=151_936,
+    rope_theta=1e6,
+    norm_eps=1e-6,
+    qk_norm=True,
+    own_head_size=128,
+)
+LLADA2_MINI = Shape(
+    width=2048,
+    layers=20,
+    heads=16,
+    kv_heads=4,
+    mlp_width=5120,
+    vocabulary=157_184,
+    rope_theta=6e5,
+    norm_eps=1e-6,
+    qk_norm=True,
+    own_head_size=128,
+    rotary_share=0.5,
+    experts=ExpertShape(
+        count=256,
+        per_token=8,
+        groups=8,
+        groups_kept=4,
+        scale=2.5,
+        width=512,
+        shared=1,
+        dense_layers=1,
+    ),
+)
+
+
+def eighth_of(shape: Shape) -> Shape:
+    """An eighth of each width and of the vocabulary. The layers, heads' size and experts stay."""
+    widths = ("width", "heads", "kv_heads", "mlp_width", "vocabulary")
+    narrow: dict[str, Any] = {name: max(getattr(shape, name) // 8, 1) for name in widths}
+    experts = shape.experts and replace(shape.experts, width=shape.experts.width // 8)
+    return replace(shape, **narrow, experts=experts)
+
+
+EIGHTH = eighth_of(LLADA_8B)
 
 
 @torch.no_grad()
-def random_model(shape: Shape, folder: Path, device: torch.device, dtype: torch.dtype) -> Model:
+def random_model(
+    shape: Shape, folder: Path, device: torch.device, dtype: torch.dtype, family: Family = LLADA
+) -> Model:
     """Build a model with random weights. Only its config is written to `folder`."""
     config = {
-        "model_type": LLADA.model_type,
-        **{key: getattr(shape, field) for field, key in LLADA.shape_keys.items()},
-        LLADA.max_length_key: 4096,
+        "model_type": family.model_type,
+        **{key: getattr(shape, field) for field, key in family.shape_keys.items()},
+        **{key: getattr(shape.experts, field) for field, key in family.expert_keys.items()},
+        family.max_length_key: 4096,
         "mask_token_id": shape.vocabulary - 1,
         "eos_token_id": shape.vocabulary - 2,
     }
@@ -40,7 +90,7 @@ def random_model(shape: Shape, folder: Path, device: torch.device, dtype: torch.
         if weight.ndim == 1:
             weight.fill_(1)
         else:
-            weight.normal_(std=weight.shape[1] ** -0.5, generator=generator)
+            weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
     assert network.head is not None
     network.head[-1] = 0  # the baseline, as published, would loop for ever on predicting the mask
     return Model(inspect_model(folder), network, device, dtype)

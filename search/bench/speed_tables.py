@@ -10,20 +10,34 @@ import torch
 from dashboards.labels import counted
 from runners.decoding.pieces import RULES
 from runners.models.device import choose_device, choose_dtype, device_name
+from runners.models.families import LLADA2, SDAR
 from runners.models.model import Model, load_model
 from runners.models.network import Network
 from runners.workers.ray_session import ray_session
 from search.bench import decoding, pieces, sweeping
 from search.bench.baseline import Baseline
+from search.bench.block_baselines import BlockBaseline, Qwen3Baseline
 from search.bench.decoding import Case, Comparison, Prompts, Spread
 from search.bench.loading import peak_over_weights
-from search.bench.shapes import EIGHTH, LLADA_8B, random_model, random_prompt
+from search.bench.shapes import (
+    EIGHTH,
+    LLADA2_MINI,
+    LLADA_8B,
+    SDAR_4B,
+    eighth_of,
+    random_model,
+    random_prompt,
+)
 from search.console import notice, show
 
 _BLOCKS = {"gen_length": 64, "block_size": 32}
 _SCAN = Case("scan", {"gen_length": 64, "block_size": 16, "merge_steps": 0.5})
 _ONE_BLOCK = Case("fast_dllm", {"gen_length": 32, "cache": "dual", "steps": 16})
 _BATCH = 16
+_BLOCK_CAUSAL = {
+    "sdar": (SDAR, SDAR_4B, {"block_size": 4, "steps": 4}),
+    "llada2": (LLADA2, LLADA2_MINI, {"block_size": 32, "steps": 8}),
+}
 
 
 def decode_tables(device: str) -> None:
@@ -51,6 +65,40 @@ def decode_tables(device: str) -> None:
     show(f"A dual-cache pass, over the {floor * 1000:.1f} ms of reading the weights: {ratios}")
     ratio = peak_over_weights(EIGHTH, device)
     show(f"Peak memory of loading, over the weights, at {EIGHTH.width} wide: {ratio:.2f}")
+    del model  # a GPU may have no room for two
+    for name in _BLOCK_CAUSAL:
+        block_table(name, place, dtype)
+
+
+def block_table(sampler: str, place: torch.device, dtype: torch.dtype) -> None:
+    """Time a block-causal model. With random weights, no token passes the threshold."""
+    family, real, blocks = _BLOCK_CAUSAL[sampler]
+    narrow = eighth_of(real)
+    shape = real if place.type == "cuda" else narrow
+    show(f"\nRANDOM weights for {sampler}, {shape.width:,} wide, with a prompt of 512 tokens")
+    case = Case(sampler, {**blocks, "gen_length": 64, "threshold": 0.95, "stop_token_ids": []})
+    with TemporaryDirectory() as folder:
+        _against_block_baselines(random_model(shape, Path(folder), place, dtype, family), case)
+    ratio = peak_over_weights(narrow, place.type, family)
+    show(f"Peak memory of loading, over the weights, at {narrow.width} wide: {ratio:.2f}")
+
+
+def _against_block_baselines(model: Model, case: Case) -> None:
+    assert isinstance(model.network, Network)
+    if case.sampler == "sdar":
+        baselines: dict[str, BlockBaseline] = {
+            "Qwen3 in its authors' loop": Qwen3Baseline(model, folds=False),
+            "Qwen3 making our passes": Qwen3Baseline(model, folds=True),
+        }
+    else:
+        baselines = {"a loop with no cache": BlockBaseline(model)}
+    prompt = random_prompt(model.network.shape, 512)
+    warm_up = Case(case.sampler, {**case.settings, "gen_length": case.settings["block_size"]})
+    for name, baseline in baselines.items():
+        decoding.against_baseline(warm_up, model, baseline, [prompt[:32]], rounds=1)
+        comparison = decoding.against_baseline(case, model, baseline, [prompt], rounds=3)
+        same = f"{comparison.same_tokens:.0%} the same tokens"
+        show(f"Speed over {name}: {comparison.speed_up}, with {same}")
 
 
 def _baseline_cases(steps: int | None) -> dict[str, Case]:

@@ -10,6 +10,7 @@ from runners import InputError
 from runners.models import model as models
 from runners.models.model import inspect_model
 from runners.models.weights import empty_network
+from search.bench import shapes
 from tests.support import DATA
 
 # The test checkpoints have the published configs, but for these keys.
@@ -66,6 +67,7 @@ def test_a_real_config_implies_the_published_tensors(tmp_path, family, sizes, co
     network = empty_network(info.shape, torch.device("meta"), torch.bfloat16)
     tensors = dict(info.family.tensors(network))
     assert len(tensors) == count
+    assert (info.shape in (shapes.SDAR_4B, shapes.LLADA2_MINI)) == (sizes is not FLASH)
     assert sum(tensor.numel() for tensor in tensors.values()) == info.shape.parameters == parameters
     assert all((t.dtype == torch.float32) == ("expert_bias" in n) for n, t in tensors.items())
 

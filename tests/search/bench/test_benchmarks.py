@@ -9,6 +9,7 @@ from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
 from search.bench import decoding, pieces
 from search.bench.baseline import Baseline
+from search.bench.block_baselines import BlockBaseline, Qwen3Baseline
 from search.bench.decoding import Case
 from search.bench.shapes import LLADA_8B, random_model
 from tests.support import run_search
@@ -34,6 +35,17 @@ def test_the_baseline_gives_our_tokens(llada, case):
     own, settings = replace(sampler, decode=pieces._own_loop), sampler.settings.parse(case.settings)
     ours, theirs = (decode_batch(llada, PROMPTS[:1], s, settings, [0])[0] for s in (sampler, own))
     assert (ours.token_ids, ours.passes) == (theirs.token_ids, theirs.passes)
+
+
+def test_the_block_baselines_give_our_tokens(sdar, llada2):
+    settings = {"gen_length": 11, "block_size": 4, "steps": 3, "threshold": 0.6}
+    case = Case("llada2", settings | {"stop_token_ids": []})
+    for model, baseline in [
+        (sdar, Qwen3Baseline(sdar, folds=False)),
+        (sdar, Qwen3Baseline(sdar, folds=True)),
+        (llada2, BlockBaseline(llada2)),
+    ]:
+        assert decoding.against_baseline(case, model, baseline, PROMPTS, 1).same_tokens == 1
 
 
 def test_a_cached_pass_keeps_to_its_count_of_operators(llada, tmp_path):
