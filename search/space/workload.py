@@ -31,7 +31,7 @@ from search.space.model import (
     require_tokenizer,
     stored_protocol,
 )
-from search.space.workers import worker_demand, worker_setup
+from search.space.workers import check_room_here, worker_demand, worker_setup
 from search.stats.metrics import Metric, reported_metrics
 
 log = logging.getLogger(__name__)
@@ -137,9 +137,10 @@ class Workload:
         }
 
 
-def prepare_sweep(space: Space, earlier: EarlierRun | None = None) -> Workload:
+def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = False) -> Workload:
+    """`here` says that the workers will be on this machine, which must then hold the model."""
     space.task.check_can_score()
-    space, model, splits = _inspect(space, earlier)
+    space, model, splits = _inspect(space, earlier, here)
     chosen = {
         "search": first_problems(
             space.task, model, splits.search, space.search.examples, "search.examples"
@@ -155,13 +156,13 @@ def prepare_sweep(space: Space, earlier: EarlierRun | None = None) -> Workload:
 
 
 def prepare_evaluation(
-    space: Space, limit: int | None, earlier: EarlierRun | None = None
+    space: Space, limit: int | None, earlier: EarlierRun | None = None, here: bool = False
 ) -> Workload:
     space.task.check_can_score()
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
-    space, model, splits = _inspect(space, earlier)
+    space, model, splits = _inspect(space, earlier, here)
     test = first_problems(space.task, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
@@ -171,8 +172,12 @@ def prepare_evaluation(
     return replace(_prepare(space, model, {"test": test}, splits.scored), searchable_in_test=seen)
 
 
-def _inspect(space: Space, earlier: EarlierRun | None) -> tuple[Space, ModelInfo, Splits]:
+def _inspect(
+    space: Space, earlier: EarlierRun | None, here: bool
+) -> tuple[Space, ModelInfo, Splits]:
     space, model = open_model(space, earlier)
+    if here:
+        check_room_here(space, model)
     if earlier:
         samplers, baselines = (
             [replace(entry, stored=earlier.configs) for entry in entries]

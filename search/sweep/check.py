@@ -7,13 +7,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import psutil
 import torch
 
 from runners.common.digests import decode_seed
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation
-from runners.models.device import choose_dtype, cuda_problem, device_name, has_gpu
+from runners.models.device import (
+    choose_dtype,
+    cuda_problem,
+    device_name,
+    has_gpu,
+    in_gib,
+    total_memory,
+)
 from runners.models.memory import estimate_memory
 from runners.models.model import check_weights
 from runners.tasks.base import grade
@@ -23,6 +29,7 @@ from search.space.domain import Point
 from search.space.load import Space
 from search.space.matrix import Matrix
 from search.space.plan import Plan
+from search.space.workers import asks_for_cpu
 from search.space.workload import Workload, prepare_sweep
 from search.store.setups import check_setup, earlier_run
 from search.sweep.budget import Budget, plan_budget
@@ -57,7 +64,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     earlier = earlier_run(folder)
     check_metrics(space, folder)
     planned_timing(space, folder)
-    workload = prepare_sweep(space, earlier)
+    workload = prepare_sweep(space, earlier, here=has_gpu() or asks_for_cpu(space))
     budget = plan_budget(workload.space, workload.domain)
     check_setup(earlier.setup, workload.setup, workload.optional_keys)
     lengths = [len(p.token_ids) for split in workload.problems.values() for p in split]
@@ -85,7 +92,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
 def _device_at_hand(workload: Workload) -> torch.device | None:
     """Where to try the samplers. None on a login node, if the sweep needs a GPU."""
     space, model = workload.space, workload.model
-    if space.model.device == "cpu" or space.workers.gpus == 0:
+    if asks_for_cpu(space):
         return torch.device("cpu")
     if has_gpu():
         if not (problem := cuda_problem()):
@@ -103,17 +110,14 @@ def _memory(workload: Workload, device: torch.device | None, prompt_length: int)
     batch = space.workers.batch_size
     need = estimate_memory(workload.model, dtype, batch, prompt_length, gen_length)
     text = (
-        f"about {_gib(need.weights + need.working)} for each worker at batch {batch}, of which "
-        f"{_gib(need.weights)} is weights in {str(dtype).removeprefix('torch.')}"
+        f"about {in_gib(need.weights + need.working)} for each worker at batch {batch}, of which "
+        f"{in_gib(need.weights)} is weights in {str(dtype).removeprefix('torch.')}"
     )
     if device is None:
         return f"{text}; there is no GPU here to compare with"
-    if device.type == "cuda":
-        devices = range(torch.cuda.device_count())
-        room = min(torch.cuda.get_device_properties(n).total_memory for n in devices)
-    else:
-        room = psutil.virtual_memory().total
-    text += f"; {device_name(device)} has {_gib(room)}"
+    gpus = [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+    room = min(map(total_memory, gpus if device.type == "cuda" else [device]))
+    text += f"; {device_name(device)} has {in_gib(room)}"
     if need.weights + need.working > room:
         raise InputError(
             f"The sweep needs {text}. Lower workers.batch_size, gen_length or model.dtype, or use "
@@ -172,7 +176,3 @@ def _warn_of_other_conditions(stored: Mapping[str, Any], here: Mapping[str, Any]
         check_setup(stored, here)
     except InputError as error:
         log.warning("A launch on this machine would be refused. %s", error)
-
-
-def _gib(size: int) -> str:
-    return f"{size / 2**30:.3g} GiB"

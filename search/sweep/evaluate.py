@@ -19,6 +19,7 @@ from search.space.load import Space, with_bare_keys
 from search.space.matrix import Matrix
 from search.space.model import EarlierRun
 from search.space.plan import Plan, load_plan
+from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_evaluation
 from search.store.setups import earlier_run
 from search.strategies.trial import Trial
@@ -65,7 +66,7 @@ def run_evaluation(
     """
 
     def prepare(space: Space, earlier: EarlierRun) -> Workload:
-        return prepare_evaluation(space, limit, earlier)
+        return prepare_evaluation(space, limit, earlier, starts_workers_here(address))
 
     if isinstance(plan, Matrix):
         tuned = sweep_folder(out or Path("runs", plan.name), True) if _is_searched(plan) else None

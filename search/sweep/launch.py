@@ -13,6 +13,7 @@ from search.results.run import Run
 from search.space.load import Space
 from search.space.matrix import Matrix
 from search.space.plan import load_plan
+from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_sweep
 from search.store.optuna_storage import optuna_storage
 from search.store.setups import earlier_run
@@ -45,13 +46,14 @@ def launch(
 def sweep_matrix(matrix: Matrix, out: str | Path | None, address: str | None) -> Run:
     """Run a sweep in each cell, and write its report."""
     folder = sweep_folder(out or Path("runs") / matrix.name, is_matrix=True)
-    return run_cells(matrix, folder, address, prepare_sweep, lambda *at: write_outputs(sweep(*at)))
+    prepare = partial(prepare_sweep, here=starts_workers_here(address))
+    return run_cells(matrix, folder, address, prepare, lambda *at: write_outputs(sweep(*at)))
 
 
 def run_sweep(space: Space, out: str | Path | None, address: str | None) -> tuple[Run, RunView]:
     """Run the sweep and write its report. Returns the run, and what that report shows."""
     folder = sweep_folder(out or Path("runs") / space.name)
-    workload = prepare_sweep(space, earlier_run(folder))
+    workload = prepare_sweep(space, earlier_run(folder), starts_workers_here(address))
     run = sweep(workload, folder, partial(open_pool, address=address))
     return run, write_outputs(run)
 
