@@ -67,6 +67,13 @@ class ModelInfo:
         return self.kind not in (ModelKind.CAUSAL, ModelKind.UNIFORM_NOISE)
 
     @property
+    def expert_share(self) -> float:
+        """The share of a layer's routed experts that one token goes through; 0 if none is known."""
+        if isinstance(self.shape, Shape) and (experts := self.shape.experts):
+            return experts.per_token / experts.count
+        return self.shape.expert_share if isinstance(self.shape, GemmaShape) else 0.0
+
+    @property
     def name(self) -> str:
         return self.checkpoint.source
 

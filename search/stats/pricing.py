@@ -6,6 +6,9 @@
 The sums are totals over the log, such as the tokens fed in cached passes, and their rates are the
 network's. A trait is a sampler or a piece, and its rates are its own work around the passes.
 
+A pass of a model with routed experts reads only those that its tokens choose. So one sum is the
+share of them that a pass is expected to reach, 1 - (1 - expert_chance) ^ fed.
+
 The fit is non-negative least squares on relative errors, with a ridge, since sums move together.
 Its error is taken by leaving out one timed decode at a time.
 """
@@ -51,16 +54,18 @@ class Prices:
     median_error: float
     high_error: float
     """The 90th percentile. Both are shares of the measured time."""
+    expert_chance: float = 0.0
+    """That one position, in some row of a batch, goes through a given routed expert."""
 
     def seconds(self, traits: Traits, passes: Sequence[Pass]) -> float:
-        terms = _terms((*traits.method, *traits.values), pass_sums(passes))
+        terms = _terms((*traits.method, *traits.values), pass_sums(passes, self.expert_chance))
         return max(sum(self.rates.get(name, 0.0) * size for name, size in terms.items()), 1e-9)
 
     def memory(self, traits: Traits) -> int:
         return self.peak_memory.get(traits.method[0]) or max(self.peak_memory.values())
 
 
-def pass_sums(passes: Sequence[Pass]) -> dict[str, float]:
+def pass_sums(passes: Sequence[Pass], expert_chance: float) -> dict[str, float]:
     sums: dict[str, float] = Counter(decodes=1, passes=len(passes))  # type: ignore[assignment]
     for shape, count in Counter(passes).items():
         sums[f"{shape.kind} passes"] += count
@@ -69,25 +74,29 @@ def pass_sums(passes: Sequence[Pass]) -> dict[str, float]:
         sums["attended"] += count * shape.attended
         sums["read"] += count * shape.read
         sums["written"] += count * shape.fed * shape.writes_cache
+        sums["experts"] += count * (1 - (1 - expert_chance) ** shape.fed)
     return dict(sums)
 
 
-def fit_prices(batches: Sequence[TimedBatch], good_enough: float) -> Prices:
+def fit_prices(
+    batches: Sequence[TimedBatch], good_enough: float, expert_chance: float = 0.0
+) -> Prices:
     """Fit the rates. Values get their own only if the high error is above `good_enough`."""
-    prices = _fit(batches, with_values=False)
+    prices = _fit(batches, expert_chance, with_values=False)
     if prices.high_error <= good_enough:
         return prices
-    return min(prices, _fit(batches, with_values=True), key=lambda found: found.high_error)
+    finer = _fit(batches, expert_chance, with_values=True)
+    return min(prices, finer, key=lambda found: found.high_error)
 
 
-def _fit(batches: Sequence[TimedBatch], with_values: bool) -> Prices:
+def _fit(batches: Sequence[TimedBatch], expert_chance: float, with_values: bool) -> Prices:
     seen = Counter(value for batch in batches for value in batch.traits.values)
     of_sampler = Counter(batch.traits.method[0] for batch in batches)
     rows = []
     for batch in batches:
         method, values = batch.traits.method, batch.traits.values if with_values else ()
         telling = [value for value in values if 1 < seen[value] < of_sampler[method[0]]]
-        each = [pass_sums(row.passes) for row in batch.rows]
+        each = [pass_sums(row.passes, expert_chance) for row in batch.rows]
         sums = {name: fmean(one.get(name, 0) for one in each) for name in set().union(*each)}
         rows.append(_terms([*method, *telling], sums))
     names = sorted({name for row in rows for name, size in row.items() if size})
@@ -105,7 +114,7 @@ def _fit(batches: Sequence[TimedBatch], with_values: bool) -> Prices:
     rates = {n: r for n, r in zip(names, (solve(design) / scales).tolist(), strict=True) if r}
     peaks = sorted((batch.rows[0].peak_memory, batch.traits.method[0]) for batch in batches)
     median, high = np.quantile(errors, [0.5, 0.9]).tolist()
-    return Prices(rates, {sampler: peak for peak, sampler in peaks}, median, high)
+    return Prices(rates, {sampler: peak for peak, sampler in peaks}, median, high, expert_chance)
 
 
 def _terms(traits: Sequence[str], sums: Mapping[str, float]) -> dict[str, float]:

@@ -58,6 +58,7 @@ class Calibration:
         """Why `run` gave no prices."""
         self._batches = self._rounds = 0
         space, problems = workload.space, cycle(workload.problems["search"])
+        self._expert_chance = 1 - (1 - workload.model.expert_share) ** space.workers.batch_size
         self._probes = []
         for point in _spread(workload):
             batch = list(islice(problems, space.workers.batch_size))
@@ -80,7 +81,7 @@ class Calibration:
                 self.obstacle = "too few of the calibration's settings could be decoded"
                 break
             self._rounds += 1
-            prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+            prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise, self._expert_chance)
             if prices.median_error <= _GOOD_MEDIAN and prices.high_error <= _GOOD_HIGH:
                 break
         return prices

@@ -54,6 +54,8 @@ def settle_timing(workload: Workload, folder: Path, pool: Pool[Any]) -> SearchTi
     if timing.modelled and timing.prices:
         error = timing.prices.median_error
         log.info("The search uses modelled time, with a median error of %.1f%%.", error * 100)
+        if not workload.model.can_share_passes:
+            log.info("No passes are shared between settings: this model's cache is transformers'.")
     else:
         log.info("The search uses measured time: %s.", timing.reason)
     if has_begun and earlier.modelled != timing.modelled:

@@ -28,6 +28,7 @@ class GemmaShape:
     pad_id: int
     cache_width: int
     """The numbers that one token adds to the cache, at most."""
+    expert_share: float
 
     @classmethod
     def inspect(cls, checkpoint: Checkpoint) -> "GemmaShape":
@@ -48,6 +49,7 @@ class GemmaShape:
             model.config.canvas_length,
             pad_id if isinstance(pad_id, int) else config.pad_token_id or 0,
             sum(2 * layer.self_attn.k_proj.out_features for layer in layers),
+            config.top_k_experts / config.num_experts,
         )
 
 
