@@ -14,6 +14,7 @@ from search.space.workload import prepare_sweep
 from search.stats.metrics import make_records
 from search.store.decodes import DecodeKey
 from search.store.sqlite import writing
+from search.store.timing import SearchTiming
 from search.store.writer import Writer
 from search.strategies.trial import Trial
 from tests.support import DATA
@@ -53,7 +54,7 @@ def plant_run(
     else:
         points = list(rng.permutation(workload.domain.distinct)[:trials])
     with writing(folder) as engine:
-        writer, measured = Writer(engine, workload, CONDITIONS), {}
+        writer, measured = Writer(engine, workload, CONDITIONS, SearchTiming()), {}
 
         def measure(point, split, count=None):
             if (point.config, split) not in measured:
