@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import yaml
 
@@ -19,6 +20,7 @@ from dashboards.render.chart import CannotShow, Chart
 from dashboards.render.pages import render_page
 from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
 from dashboards.tables.text import status_facts
+from dashboards.terms import Quantity
 from dashboards.view import RunView
 
 _EXAMPLES_SHOWN = 12
@@ -53,7 +55,7 @@ def report_page(view: RunView, evidence: Evidence) -> str:
         trials=_trial_columns(view),
         outcomes=_outcomes(evidence.outputs),
         compared=list(evidence.outputs),
-        examples=list(_examples(evidence.outputs)),
+        examples=list(_examples(evidence.outputs, view.score)),
         failures=list(view.failures_by_reason.items())[:_FAILURES_SHOWN],
         facts=status_facts(view),
         space=yaml.safe_dump(
@@ -81,9 +83,11 @@ def _charts(view: RunView, evidence: Evidence) -> tuple[list[Chart], dict[str, s
 
 
 def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
-    titles = {
-        "accuracy": "Accuracy",
-        "accuracy_difference": "Points against the baseline",
+    titles = {}
+    if score := view.score:
+        gap = "Points" if score.is_share else "Difference"
+        titles = {score.name: score.label, score.difference.name: f"{gap} against the baseline"}
+    titles |= {
         "speedup": "Speed-up",
         **{name: view.metrics[name].label for name in ("tokens_per_second", "seconds_per_example")},
     }
@@ -137,11 +141,15 @@ def _outcomes(outputs: Mapping[str, pd.DataFrame]) -> list[tuple[tuple[bool, ...
     return Counter(_verdicts(outputs).itertuples(index=False, name=None)).most_common()
 
 
-def _examples(outputs: Mapping[str, pd.DataFrame]) -> Iterator[dict[str, Any]]:
+def _examples(
+    outputs: Mapping[str, pd.DataFrame], score: Quantity | None
+) -> Iterator[dict[str, Any]]:
     """The first few of each outcome in turn, so that losses are shown as readily as wins."""
     verdicts = _verdicts(outputs)
     if verdicts.empty:
         return
+    if score and score.is_graded:  # an outcome is then who scored above or below the first
+        verdicts = verdicts.sub(verdicts[0], axis=0).apply(np.sign)
     turns = verdicts.groupby(list(verdicts.columns)).cumcount().sort_values(kind="stable")
     for name in turns.index[:_EXAMPLES_SHOWN]:
         answers = [table.loc[name].to_dict() for table in outputs.values()]

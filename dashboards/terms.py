@@ -1,9 +1,10 @@
 """The roles, states and quantities that tables and figures speak of."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, TypeVar
 
 OURS = "run."
 """Starts the name of a column of ours that must not be taken for a sampler's parameter."""
@@ -66,7 +67,27 @@ class Quantity:
     short: str = ""
     """A table's heading, where the label is too wide."""
     is_share: bool = False
-    """Whether it is a share of answers that are right, and so lies in [0, 1]."""
+    """Whether it is a score that lies in [0, 1], as the share of answers that are right does."""
+    is_score: bool = False
+    """Whether it says how good the answers are."""
+    is_graded: bool = False
+    """Whether it is a score of answers that are not just right or wrong."""
+
+    @property
+    def difference(self) -> "Quantity":
+        """A score less the baseline's. A share's is in points."""
+        label = "\u0394 " + ("accuracy" if self.label == "Accuracy" else self.label)
+        pattern = "{:+.1f}" if self.is_share else "{:+.3g}"
+        return Quantity(f"{self.name}_difference", label, scale=self.scale, pattern=pattern)
+
+    def gain(self, values: Any) -> Any:
+        """An array of values, turned so that more is better and 0 is worthless."""
+        if self.is_score and not self.is_share:  # exp(asinh(x)): positive, and 2x when x is large
+            size = abs(values) + (values**2 + 1) ** 0.5
+            return size ** (((values >= 0) == self.maximise) * 2.0 - 1)
+        if self.maximise:
+            return values
+        return 1 - values if self.is_share else 1 / values.clip(min=1e-12)
 
     @property
     def axis_label(self) -> str:
@@ -81,7 +102,16 @@ class Quantity:
             return "-"
         if self.pattern:
             return self.pattern.format(value * self.scale)
-        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+Q = TypeVar("Q", bound=Quantity)
+
+
+def judged_score(objectives: Sequence[str], metrics: Mapping[str, Q]) -> Q | None:
+    """The score that settings are compared on: the first among the objectives, or else of all."""
+    names = (name for name in [*objectives, *metrics] if not name.startswith("pass@"))
+    return next((metrics[name] for name in names if metrics[name].is_score), None)
 
 
 COMPARISONS = {

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import counted, data_name, value_label
-from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name
+from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name, judged_score
 
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
 
@@ -98,7 +98,13 @@ class RunView:
     provenance: Mapping[str, Any]
 
     def quantity(self, column: str) -> Quantity:
+        if (name := column.removesuffix("_difference")) != column and column not in self.metrics:
+            return self.metrics[name].difference
         return COMPARISONS.get(column) or self.metrics[column]
+
+    @property
+    def score(self) -> Quantity | None:
+        return judged_score(self.objectives, self.metrics)
 
     @property
     def maximised(self) -> list[str]:
@@ -158,10 +164,10 @@ class RunView:
     def trade_off(self) -> tuple[str, str]:
         """The cost and the quality to draw, unless others are asked for."""
         names = list(dict.fromkeys([*self.objectives, *self.metrics]))
-        cost = next(name for name in names if not self.metrics[name].is_share)
+        cost = next(name for name in names if not self.metrics[name].is_score)
         others = sorted(
             (name for name in names if name != cost),
-            key=lambda name: self.metrics[name].is_share,
+            key=lambda name: self.metrics[name].is_score,
             reverse=True,
         )
         return cost, others[0]

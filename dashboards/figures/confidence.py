@@ -1,8 +1,11 @@
 """One decode, pass by pass: where the masks are, and how sure each token was."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from dashboards.labels import printable
 from dashboards.render.chart import (
     INK,
     PALE,
@@ -18,22 +21,25 @@ from dashboards.render.chart import (
 )
 
 _END = Style("#D55E00", dashed=True)
+_MOST_TICKS = 64
+_LONGEST_NAME = 22
 
 
 def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> Chart:
     """Draw each position's confidence over the passes of one decode.
 
-    `trace` has a row for each `pass` and `position`: its `state` and `confidence` going in.
+    `trace` has a row for each `pass` and `position`: its `state`, `confidence` and `token` then.
     It also has the `kind` of the pass. The last is `result`, which is what the others left.
     """
-    confidence, state = (
+    confidence, state, tokens = (
         trace.pivot(index="pass", columns="position", values=name)
-        for name in ("confidence", "state")
+        for name in ("confidence", "state", "token")
     )
     rows, positions = confidence.shape
+    texts = tokens.fillna("").map(_visible).to_numpy().tolist()
     marks: list[Mark] = [
         Cells(np.where(state == "masked", 0.0, np.nan), (PALE, PALE)),
-        Cells(confidence.to_numpy(float), scale="Confidence when committed"),
+        Cells(confidence.to_numpy(float), scale="Confidence when committed", hover=texts),
     ]
     legend = {"Not yet decoded": Style(PALE, "square", 6, "outlined")}
     if (trace["state"] == "remasked").any():
@@ -41,22 +47,37 @@ def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> C
     if answer_length < positions:
         legend["End of answer"] = _END
         marks.append(Line([answer_length - 0.5] * 2, [-0.5, rows - 0.5], _END, "End of answer"))
-    x, y = index_axis("Answer position", positions), index_axis("Pass", rows - 1, downwards=True)
+    x, y = _token_axis(texts[-1], answer_length), index_axis("Pass", rows - 1, downwards=True)
     if (trace["kind"] == "local").any():
         passes, margin = trace.loc[trace["kind"] == "global", "pass"].unique(), positions / 30
         legend["Global pass"] = Style(INK, "triangle-right", min(4, max(2, 150 / rows)))
         places = [-0.5 - margin / 2] * len(passes)
         marks.append(Points(places, passes, legend["Global pass"], "Global pass"))
-        x = Axis(x.label, (-0.5 - margin, positions - 0.5), x.ticks)
+        x = replace(x, limits=(-0.5 - margin, positions - 0.5))
     ticks = {at: name for at, name in (y.ticks or {}).items() if at < 0.93 * (rows - 1)}
     y = Axis(y.label, (rows - 0.5, -0.5), ticks | {rows - 1: "Result"})
     return Chart(
         title="Confidence by position and pass",
         rows=[[Panel(x, y, marks, frame="box")]],
-        height=3.0,
-        narrow_height=2.3,
+        height=3.5,
+        narrow_height=2.6,
         data=trace,
         caption=caption,
         note="Each row is what a pass was given.",
         legend=legend,
     )
+
+
+def _token_axis(tokens: list[str], answer_length: int) -> Axis:
+    """The positions, each named by the token that it ends with. A long answer's share a tick."""
+    step = -(-len(tokens) // _MOST_TICKS)
+    ticks: dict[float, str] = {}
+    for start in range(0, len(tokens), step):
+        text = "".join(tokens[start : min(start + step, answer_length + 1)])
+        text = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "\u2026"
+        ticks[start] = f"{text} [{start}]" if start % (8 * step) == 0 else text
+    return Axis("Final token [answer position]", (-0.5, len(tokens) - 0.5), ticks, upright=True)
+
+
+def _visible(token: str) -> str:
+    return printable(token.replace("\n", "\\n").replace("\t", "\\t"))

@@ -198,7 +198,7 @@ def _thinned(points: pd.DataFrame, x: Quantity, y: Quantity) -> pd.DataFrame:
 
 
 def _wants_log(metric: Quantity, values: "pd.Series[float]") -> bool:
-    return not metric.is_share and bool(0 < _LOG_ABOVE * values.min() < values.max())
+    return not metric.is_score and bool(0 < _LOG_ABOVE * values.min() < values.max())
 
 
 def _evenly(metric: Quantity, values: "pd.Series[float]") -> "pd.Series[float]":
@@ -208,7 +208,7 @@ def _evenly(metric: Quantity, values: "pd.Series[float]") -> "pd.Series[float]":
 def _axis(points: pd.DataFrame, metric: Quantity, choice: AxisChoice) -> Axis:
     values = points[metric.name].astype(float)
     ends = points[[f"{metric.name}_low", f"{metric.name}_high"]].astype(float)
-    if not metric.is_share:  # the interval from two or three examples would dwarf the data
+    if not metric.is_score:  # the interval from two or three examples would dwarf the data
         ends = ends.clip(values.min() / 1.5, values.max() * 1.5)
     extent = np.append(values, ends) * metric.scale
     return choice.axis(

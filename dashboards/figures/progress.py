@@ -99,7 +99,7 @@ def _estimates(
         history[[f"{name}_{part}" for name in view.objectives]].to_numpy(float)
         for part in ("top", "bottom")
     )
-    maximised = np.isin(view.objectives, view.maximised)
+    metrics = [view.metrics[name] for name in view.objectives]
     counts = np.zeros(len(names), dtype=int)
     top, bottom = np.zeros((2, len(names), len(view.objectives)))
     for part in map(slice, [0, *ends], ends):
@@ -107,7 +107,7 @@ def _estimates(
         np.add.at(top, configs[part], tops[part])
         np.add.at(bottom, configs[part], bottoms[part])
         values = top / np.maximum(bottom, 1e-12)
-        yield counts, np.where(maximised, values, 1 / np.maximum(values, 1e-12))
+        yield counts, np.stack([m.gain(own) for m, own in zip(metrics, values.T, strict=True)], -1)
 
 
 def _unbeaten(gains: Numbers) -> Numbers:

@@ -72,7 +72,7 @@ def _level_means(
             "trials": len(own),
             "metric": metric.name,
             "mean": own.mean(),
-            "low": np.maximum(own.mean() - margin, 0),
+            "low": np.maximum(own.mean() - margin, -math.inf if values.min() < 0 else 0),
             "high": np.minimum(own.mean() + margin, 1 if metric.is_share else math.inf),
         }
 

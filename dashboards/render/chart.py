@@ -70,6 +70,8 @@ class Cells:
     ramp: Sequence[str] = RAMP
     scale: str = ""
     """The colour bar's label, if it is to have one."""
+    hover: Sequence[Sequence[str]] = ()
+    """A text for each cell."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Axis:
     numbered: bool = True
     log: bool = False
     grid: bool = False
+    upright: bool = False
+    """Whether the ticks' names are small and read upwards, so that many fit side by side."""
 
     def holds(self, values: Numbers) -> Numbers:
         return (values >= min(self.limits)) & (values <= max(self.limits))

@@ -139,6 +139,7 @@ def _axis(axis: Axis, panel: Panel) -> Json:
     if axis.ticks is None:
         return described | {"exponentformat": "none", "separatethousands": True}
     names = [_text(name) for name in axis.ticks.values()]
+    described |= {"tickangle": -90, "tickfont": {"size": 10}} if axis.upright else {}
     return described | {"tickvals": _numbers(list(axis.ticks)), "ticktext": names}
 
 
@@ -225,6 +226,9 @@ def _heatmap(cells: Cells) -> Json:
         "hoverongaps": False,
         "hoverinfo": "x+y+z" if cells.scale else "skip",
     }
+    if cells.hover:
+        texts = [[_text(text) for text in row] for row in cells.hover]
+        trace |= {"hovertext": texts, "hoverinfo": "x+y+z+text"}
     bar = {"title": {"text": _text(cells.scale), "side": "right"}, "thickness": 12}
     return trace | {"colorbar": bar} if cells.scale else trace
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import parameter_label, value_label
-from dashboards.terms import COMPARISONS, Quantity, Role
+from dashboards.terms import Quantity, Role
 from dashboards.view import RunView
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
@@ -42,8 +42,9 @@ def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -
 
     `in_words` names parameters for a paper, and not as a space does.
     """
-    compared = [name for name in COMPARISONS if name in rows]
-    bounded = dict.fromkeys([*view.objectives, *["accuracy"] * view.scored])
+    scores = [view.score] if view.score else []
+    compared = [name for name in ["speedup", *(s.difference.name for s in scores)] if name in rows]
+    bounded = dict.fromkeys([*view.objectives, *(score.name for score in scores)])
     plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
     columns = [*dict.fromkeys([*bounded, *plain]), *compared]
     lines = []
@@ -66,6 +67,10 @@ def interval_cell(row: Mapping[Any, Any], quantity: Quantity) -> Cell:
     is_exact = low == high  # the baseline against itself, a peak, or too few examples to say
     span = "" if is_exact else f"[{low.rstrip('%')}, {high.rstrip('%')}]"
     return Cell(value + ("\u00d7" if column == "speedup" else ""), span, row[column])
+
+
+def difference_words(score: Quantity) -> str:
+    return score.difference.label + " (in points)" * score.is_share
 
 
 def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = False) -> str:
@@ -108,7 +113,7 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
     sentences = ["Brackets are 95% intervals."]
     if is_compared:
         first = next(iter(view.space["baselines"]))
-        what = "Speed-up and \u0394 accuracy (in points) are" if view.scored else "Speed-up is"
+        what = f"Speed-up and {difference_words(view.score)} are" if view.score else "Speed-up is"
         sentences.append(f"{what} paired, against '{first}'.")
     if rows["role"].eq(Role.BOUND).any():
         sentences.append(BOUND_NOTE)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
-from dashboards.tables.display import Cell, Table, interval_cell
+from dashboards.tables.display import Cell, Table, difference_words, interval_cell
 from dashboards.terms import OURS, Quantity, Role
 from dashboards.view import SPLITS, RunView
 
@@ -30,41 +30,51 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
     views = [view for view, _ in runs]
     keys = list(dict.fromkeys(name for view in views for name in row_parameters(view, compared)))
     has_models = len({view.conditions.model for view in views}) > 1
-    lines: list[tuple[list[str], dict[str | None, PivotRow]]] = []
+    lines: list[tuple[RunView, list[str], dict[str | None, PivotRow]]] = []
     for view, cells in runs:
         setup = [*[view.conditions.model_name] * has_models, view.conditions.task_name]
         for _, members in cells.groupby(ROW):
             rows = members.to_dict("records")
             by_choice = {_named(r, compared) if r["role"] == Role.TRIAL else None: r for r in rows}
-            lines.append(([*setup, *(_named(rows[0], key) for key in keys)], by_choice))
-    seen = dict.fromkeys(choice for _, by_choice in lines for choice in by_choice)
+            lines.append((view, [*setup, *(_named(rows[0], key) for key in keys)], by_choice))
+    seen = dict.fromkeys(choice for *_, by_choice in lines for choice in by_choice)
     choices = [choice for choice in seen if choice is not None]
     if len(choices) > _MOST_CHOICES:
         raise CannotShow(f"{compared} takes {len(choices)} values, too many for columns.")
 
     shown = [*[None] * (None in seen), *choices]
-    columns = [("tokens_per_second", choice) for choice in shown]
-    if all(view.scored for view in views):
-        differences = [("accuracy_difference", choice) for choice in choices[1:]]
-        columns = [*(("accuracy", choice) for choice in shown), *differences, *columns]
+    columns = [("speed", choice) for choice in shown]
+    if all(view.score for view in views):
+        differences = [("difference", choice) for choice in choices[1:]]
+        columns = [*(("score", choice) for choice in shown), *differences, *columns]
     labels = [*["Model"] * has_models, "Task", *map(parameter_label, keys)]
     return Table(
         titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
-        groups=[*[""] * len(labels), *(views[0].quantity(metric).heading for metric, _ in columns)],
+        groups=[*[""] * len(labels), *(_heading(views, kind) for kind, _ in columns)],
         rows=[
             [
                 *map(Cell, names),
                 *(
-                    _cell(by_choice.get(choice), views[0].quantity(name))
-                    for name, choice in columns
+                    _cell(by_choice.get(choice), _quantities(view)[kind])
+                    for kind, choice in columns
                 ),
             ]
-            for names, by_choice in lines
+            for view, names, by_choice in lines
         ],
         caption=_caption(runs),
         note=_note(runs, compared, choices),
         labels=len(labels),
     )
+
+
+def _quantities(view: RunView) -> dict[str, Quantity]:
+    scores = {"score": view.score, "difference": view.score.difference} if view.score else {}
+    return scores | {"speed": view.metrics["tokens_per_second"]}
+
+
+def _heading(views: Sequence[RunView], kind: str) -> str:
+    """A group's title. Runs on different tasks may have different scores."""
+    return " / ".join(dict.fromkeys(_quantities(view)[kind].heading for view in views))
 
 
 def _named(row: PivotRow, parameter: str) -> str:
@@ -78,8 +88,9 @@ def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
     return Cell(cell.text) if metric.name == "tokens_per_second" else cell
 
 
-def _lacks_a_control(cells: pd.DataFrame) -> bool:
-    return "accuracy_difference" not in cells or bool(cells["accuracy_difference"].isna().any())
+def _lacks_a_control(view: RunView, cells: pd.DataFrame) -> bool:
+    column = _quantities(view)["difference"].name
+    return column not in cells or bool(cells[column].isna().any())
 
 
 def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
@@ -94,11 +105,12 @@ def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
 
 def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: list[str]) -> str:
     sentences = [f"Columns: {parameter_label(compared).lower()}."]
-    if all(view.scored for view, _ in runs):
+    if len(scores := [view.score for view, _ in runs if view.score]) == len(runs):
         sentences.append("Brackets are 95% intervals.")
         if choices[1:]:
-            sentences.append(f"\u0394 accuracy (in points) is paired, against '{choices[0]}'.")
-            if any(_lacks_a_control(cells) for _, cells in runs):
+            what = " / ".join(dict.fromkeys(map(difference_words, scores)))
+            sentences.append(f"{what} is paired, against '{choices[0]}'.")
+            if any(_lacks_a_control(view, cells) for view, cells in runs):
                 sentences.append(f"A row without '{choices[0]}' has none.")
     names = [
         name for _, cells in runs for name in cells.loc[cells["role"] == Role.BASELINE, "label"]

@@ -112,7 +112,12 @@ def _group_line(groups: Sequence[str], widths: list[int]) -> str:
 
 def _plain(text: str) -> str:
     """Put the text on one line, without the signs of ours that a terminal may lack."""
-    for sign, spelled in {"\u00d7": "x", "\u0394 accuracy": "Accuracy diff", "\u2020": "~"}.items():
+    for sign, spelled in {
+        "\u00d7": "x",
+        "\u0394 accuracy": "Accuracy diff",
+        "\u0394": "Diff in",
+        "\u2020": "~",
+    }.items():
         text = text.replace(sign, spelled)
     return " ".join(text.split())
 

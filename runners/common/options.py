@@ -19,6 +19,8 @@ class Options(BaseModel):
 
     spellings: ClassVar[Mapping[str, str]] = {}
     """Other names that people use for a choice."""
+    file_endings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Options that hold a name, or else a path if it ends like this."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -56,6 +56,14 @@ class Extra:
         return f"extra.{self.name}"
 
 
+class NamedScore(Extra):
+    """One of a task's several scores. It is stored as an extra is, but may be any number."""
+
+    @property
+    def column(self) -> str:
+        return f"score.{self.name}"
+
+
 class _Unprefixed(Extra):
     """An extra that format 1 exported under its bare name."""
 
@@ -149,6 +157,7 @@ class Generation:
 class Score:
     """What a task makes of one output."""
 
-    correct: bool
+    value: float
+    """1 or 0 for right or wrong; of several scores, the first."""
     extras: dict[str, float]
-    """By `Extra.column`."""
+    """By `Extra.column`, named scores included."""

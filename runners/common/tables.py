@@ -6,7 +6,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +61,12 @@ class DataRow:
     def text(self, column: str) -> str:
         return self.as_text(self.value(column), column)
 
+    def others(self, used: Iterable[str | None]) -> dict[str, Any]:
+        """The cells of the other columns, as plain JSON."""
+        taken = {normalise(column) for column in used if column}
+        kept = {name: value for name, value in self.cells.items() if name not in taken}
+        return {name: None if _is_blank(v) else as_json(v) for name, v in kept.items()}
+
     def nested(self, column: str) -> Any:
         """A list or an object, which a table's cell holds as JSON or as Python prints it."""
         value = self.value(column)
@@ -88,6 +94,13 @@ class DataRow:
         if re.search("[\ud800-\udfff]", text):
             raise self.error(f"'{column}' holds half of a Unicode surrogate pair.")
         return text
+
+
+def as_json(value: Any) -> Any:
+    """A value as plain JSON. What has no such form, as a date, becomes text."""
+    if isinstance(value, str | int | None):
+        return value
+    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
 
 
 def suffix_of(path: Path) -> str:

@@ -164,7 +164,9 @@ class Tokenizer:
         from jinja2 import TemplateError
 
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-        options = {"tokenize": False, "add_generation_prompt": True}
+        is_begun = turns[-1]["role"] == "assistant"
+        options = {"tokenize": False, "add_generation_prompt": not is_begun}
+        options["continue_final_message"] = is_begun
         if thinking or self.marks_no_thinking:
             options["enable_thinking"] = thinking
         try:
@@ -187,6 +189,16 @@ class Tokenizer:
         reach = max(len(stop.encode()) for stop in stops) + 1
         text = self.decode([*earlier[-reach:], *new])
         return any(stop in text for stop in stops)
+
+    def spell(self, token: int) -> str:
+        """One token's text, with its leading space, and even if it is a special one."""
+        options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
+        # Some tokenizers drop the space that starts a text, so it is spelled after another token.
+        before = self._ids("a")[-1:]
+        start, both = (
+            str(self.backend.decode(ids, **options)) for ids in (before, [*before, token])
+        )
+        return both.removeprefix(start)
 
     def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
         ids = ids[: answer_length(ids, end_ids)]

@@ -25,6 +25,7 @@ class Frame:
     """At each position: `masked`, `remasked` or `decoded`."""
     confidence: list[float]
     """In the pass that proposed the token; NaN under a mask."""
+    token_ids: list[int]
 
 
 def trace(
@@ -42,7 +43,7 @@ def trace(
         (result,) = decode_batch(
             model, [prompt], sampler, settings, [seed], stops, recorder.observe
         )
-        return result, recorder.finish(len(result.token_ids))
+        return result, recorder.finish(result.token_ids)
 
 
 class _Recorder:
@@ -70,13 +71,17 @@ class _Recorder:
         _keep(self._committed, columns, chosen[0], guess)
         self._awaits_guess[columns] = chosen[0] | ~masked
 
-    def finish(self, length: int) -> list[Frame]:
-        """All the frames and the result, cut to the `length` positions of the output."""
+    def finish(self, token_ids: list[int]) -> list[Frame]:
+        """All the frames and the result, cut to the positions of the output's `token_ids`."""
+        length = len(token_ids)
         if not self._frames:  # a sampler may write without `commit`
-            return [Frame("result", ["decoded"] * length, [torch.nan] * length)]
+            return [Frame("result", ["decoded"] * length, [torch.nan] * length, token_ids)]
         self._add_frame("result", self._canvas.answer[0])
         (span,) = self._canvas.spans
-        return [Frame(f.kind, f.states[span], f.confidence[span]) for f in self._frames]
+        return [
+            Frame(f.kind, f.states[span], f.confidence[span], f.token_ids[span])
+            for f in self._frames
+        ]
 
     def _add_frame(self, kind: str, answer: Tensor) -> None:
         confidence = torch.full_like(self._committed.confidence, torch.nan)
@@ -87,7 +92,8 @@ class _Recorder:
             ("remasked" if again else "masked") if hidden else "decoded"
             for hidden, again in zip(masked.tolist(), was_decoded.tolist(), strict=True)
         ]
-        self._frames.append(Frame(kind, states, confidence.masked_fill(masked, torch.nan).tolist()))
+        confidence = confidence.masked_fill(masked, torch.nan)
+        self._frames.append(Frame(kind, states, confidence.tolist(), answer.tolist()))
 
 
 def _keep(kept: Prediction, columns: Columns, where: Tensor, guess: Prediction) -> None:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from runners.tasks import arithmetic, coding, competition_math, gsm8k, own_data, recall  # noqa: F401
-from runners.tasks.base import TASKS, Example, Splits, Task, final_answer, task
+from runners.tasks import arithmetic, coding, competition_math, gsm8k, harness, own_data, recall  # noqa: F401
+from runners.tasks.base import TASKS, Example, Splits, Task, Verdict, final_answer, task
 
 __all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]
 
 
-def score(task: str, output: str, reference: Any, **options: Any) -> bool:
-    """Whether a model's raw `output` is right. `options` are the task's, as in a space."""
+def score(task: str, output: str, reference: Any, **options: Any) -> Verdict:
+    """Whether a raw `output` is right, or its score. `options` are the task's, as in a space."""
     grader = TASKS.find(task).parse(options)
     return grader.score(grader.cut(final_answer(grader, output)), reference)

@@ -1,22 +1,26 @@
 """What a task is: validated options, a way to load examples, and a way to score an answer."""
 
+import json
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from numbers import Number
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import PositiveInt
 
 from runners.common.digests import digest
 from runners.common.errors import RunError, describe_error
 from runners.common.options import Options
-from runners.common.records import Extra, Score, by_column
+from runners.common.records import Extra, NamedScore, Score, by_column
 from runners.common.registry import Registry
 from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
 from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 
+Verdict = bool | float | Mapping[str, float]
 _LEFT_TO_SEARCH = 256
 
 
@@ -29,6 +33,17 @@ class Example:
     """What `Task.score` compares with. It must be plain JSON."""
     messages: Messages | None = None
     """If the prompt is a chat of several turns, those. `prompt` is then their JSON."""
+    data: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Plain JSON that exports give as `data.NAME`, such as a subject or a level."""
+
+    @classmethod
+    def of_chat(
+        cls, name: str, turns: Messages, reference: Any, data: Mapping[str, Any]
+    ) -> "Example":
+        """An example whose prompt is a chat. One user turn is a prompt like any other."""
+        if len(turns) == 1:
+            return cls(name, turns[0]["content"], reference, data=data)
+        return cls(name, json.dumps(turns, ensure_ascii=False), reference, turns, data)
 
     @cached_property
     def key(self) -> str:
@@ -105,6 +120,8 @@ class Task(Options):
 
     declared_extras: ClassVar[tuple[Extra, ...]] = ()
     """What `score_extras` reports. The `task` decorator sets it."""
+    declared_scores: ClassVar[tuple[NamedScore, ...]] = ()
+    """What `score` returns, if that is several numbers. The `task` decorator sets it."""
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -119,8 +136,18 @@ class Task(Options):
         return self.load()
 
     @abstractmethod
-    def score(self, output: str, reference: Any) -> bool:
-        """Whether `output`, already cut at the first stop string, is right."""
+    def score(self, output: str, reference: Any) -> Verdict:
+        """Whether `output` is right, how good it is, or its declared scores by name.
+
+        `output` is already cut at the first stop string.
+        """
+
+    def named_scores(self) -> Sequence[NamedScore]:
+        return self.declared_scores
+
+    def accuracy_label(self) -> str | None:
+        """What tables call `accuracy`, where that is the mean of a number."""
+        return next((score.label for score in self.named_scores()), None)
 
     def score_extras(self, output: str, reference: Any) -> Mapping[str, float]:
         """The value of each declared extra for `output`, by name."""
@@ -174,20 +201,59 @@ def grade(task: Task, output: str, example: Example) -> Score:
     try:
         answer = final_answer(task, output)
         extras = by_column(task.declared_extras, task.score_extras(answer, example.reference))
-        return Score(bool(task.score(answer, example.reference)), extras)
+        verdict, named = task.score(answer, example.reference), task.named_scores()
+        if not named and not isinstance(verdict, Mapping):
+            return Score(_number(verdict), extras)
+        scores = _by_name(named, verdict)
+        return Score(scores[named[0].column], extras | scores)
     except Exception as error:
         raise RunError(f"Scoring example {example.name} failed: {describe_error(error)}") from error
+
+
+def task_extras(task: Task) -> list[Extra]:
+    """The numbers that a task reports besides `accuracy`."""
+    return [*task.named_scores(), *task.declared_extras]
+
+
+def has_accuracy(task: Task) -> bool:
+    """Whether its only or first score is one where higher is better."""
+    return all(score.better == "higher" for score in task.named_scores()[:1])
+
+
+def _number(verdict: Any) -> float:
+    """A number as it is. Anything else, such as a regular expression's match, is true or false."""
+    is_number = isinstance(verdict, Number) or getattr(verdict, "ndim", None) == 0
+    value = float(verdict if is_number else bool(verdict))
+    if not math.isfinite(value):
+        raise RunError(f"A score must be finite, not {value}.")
+    return value
+
+
+def _by_name(declared: Sequence[NamedScore], verdict: Any) -> dict[str, float]:
+    names = [score.name for score in declared]
+    if not declared:
+        example = dict.fromkeys(verdict, "higher")
+        raise RunError(f"Several scores need their directions, as in @task(..., scores={example}).")
+    if not isinstance(verdict, Mapping) or verdict.keys() != set(names):
+        raise RunError(f"score should return a dict of {', '.join(names)}, not {verdict!r:.80}.")
+    return {score.column: _number(verdict[score.name]) for score in declared}
 
 
 TASKS: Registry[type[Task]] = Registry("task", "arithmetic gsm8k math math500 humaneval mbpp file")
 T = TypeVar("T", bound=type[Task])
 
 
-def task(name: str, extras: Sequence[Extra] = ()) -> Callable[[T], T]:
-    """Register a subclass of `Task`."""
+def task(
+    name: str,
+    extras: Sequence[Extra] = (),
+    scores: Mapping[str, Literal["higher", "lower"]] | None = None,
+) -> Callable[[T], T]:
+    """Register a subclass of `Task`. `scores` says, for each of several, which way is better."""
+    named = tuple(NamedScore(key, key, better=better) for key, better in (scores or {}).items())
 
     def register(kind: T) -> T:
         kind.declared_extras = tuple(extras) or kind.declared_extras
+        kind.declared_scores = named or kind.declared_scores
         TASKS.add(name, kind, kind.__module__)
         return kind
 

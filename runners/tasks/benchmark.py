@@ -13,6 +13,10 @@ from runners.tasks.base import Example, Splits
 from runners.tasks.sources import DataTask, SplitRows
 
 log = logging.getLogger(__name__)
+_ASKED_OR_SCORED = (
+    *("question", "problem", "prompt", "text", "answer", "solution", "canonical_solution", "code"),
+    *("test", "entry_point", "test_list", "test_setup_code", "test_imports", "challenge_test_list"),
+)
 
 
 class Benchmark(DataTask):
@@ -49,7 +53,8 @@ class Benchmark(DataTask):
     def example(self, row: DataRow, split: str, number: int, preamble: str) -> Example:
         name = row.text(self.id_column) if row.has(self.id_column) else str(number)
         name = name if "/" in name else f"{split}/{name}"
-        return Example(name, preamble + self.question(row), self.reference(row))
+        data = row.others(_ASKED_OR_SCORED)
+        return Example(name, preamble + self.question(row), self.reference(row), data=data)
 
     def load(self) -> Splits:
         rows = self.rows()

@@ -1,12 +1,11 @@
 """A user's own prompts, with or without answers."""
 
-import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from runners.common.errors import InputError
 from runners.common.registry import normalise
@@ -17,7 +16,7 @@ from runners.tasks.choices import is_right_choice, read_questions, references
 from runners.tasks.conversations import CHAT_COLUMNS, Conversation, read_conversation
 from runners.tasks.maths import same_answer
 from runners.tasks.sources import DataTask, local_rows
-from runners.tasks.texts import contains, plain, same_text
+from runners.tasks.texts import chrf, contains, plain, rouge_l, same_text
 
 log = logging.getLogger(__name__)
 USUAL_PROMPT_COLUMNS = ("prompt", "question", "problem", *CHAT_COLUMNS)
@@ -28,6 +27,7 @@ _SCORERS: dict[str, Callable[[str, str], bool]] = {
     "number": same_number,
     "math": same_answer,
 }
+_GRADERS = {"rouge_l": ("ROUGE-L", rouge_l), "chrf": ("chrF", chrf)}
 
 
 @task("file")
@@ -40,11 +40,12 @@ class OwnData(DataTask):
     """Default: prompt, question, problem, messages, conversations or turns."""
     answer_column: str | None = None
     """Default: answer. Data without it has prompts alone, and measures only speed."""
-    scorer: Literal["exact", "contains", "number", "math"] = "exact"
-    """How an output is compared with the answer."""
+    scorer: Literal["exact", "contains", "number", "math", "rouge_l", "chrf"] = "exact"
+    """How an output is compared with the answer. The last two give a number from 0 to 1."""
     multiple_choice: bool = True
     """Ask rows that have choices, in a list or in columns A, B, ..., as multiple choice."""
 
+    spellings: ClassVar[Mapping[str, str]] = {"rougel": "rouge_l"}
     version = 2
     scores_slowly = True
     # Outputs are stored by their prompt, so with any of these changed they stay valid.
@@ -52,6 +53,9 @@ class OwnData(DataTask):
 
     def scorer_version(self) -> str:
         return f"{super().scorer_version()}/{self.scorer}"
+
+    def accuracy_label(self) -> str | None:
+        return _GRADERS[self.scorer][0] if self.scorer in _GRADERS else super().accuracy_label()
 
     def load(self) -> Splits:
         if self.data is None:
@@ -63,13 +67,15 @@ class OwnData(DataTask):
         prompt = _prompt_column(found.test, prompts)
         answer = self.answer_column or next(iter(_present(found.test, answers)), None)
         asked = self._read(rows, prompt, answer)
-        test = self._examples("test", found.test, asked[: len(found.test)])
-        train = self._examples("train", found.train, asked[len(found.test) :])
+        test = self._examples("test", found.test, asked[: len(found.test)], [prompt, answer])
+        train = self._examples("train", found.train, asked[len(found.test) :], [prompt, answer])
         return replace(Splits.of(test, train), scored=asked[0][1] is not None)
 
-    def score(self, output: str, reference: Any) -> bool:
+    def score(self, output: str, reference: Any) -> bool | float:
         if isinstance(reference, dict):
             return is_right_choice(output, reference)
+        if reference is not None and self.scorer in _GRADERS:
+            return _GRADERS[self.scorer][1](output, _listed(reference))
         return any(_SCORERS[self.scorer](output, answer) for answer in _listed(reference))
 
     def _read(
@@ -98,15 +104,17 @@ class OwnData(DataTask):
         return asked
 
     def _examples(
-        self, split: str, rows: Sequence[DataRow], asked: Sequence[tuple[Conversation, Any]]
+        self,
+        split: str,
+        rows: Sequence[DataRow],
+        asked: Sequence[tuple[Conversation, Any]],
+        used: Sequence[str | None],
     ) -> list[Example]:
         examples = []
         seen: dict[str, tuple[Any, DataRow]] = {}
         for number, (row, (chat, reference)) in enumerate(zip(rows, asked, strict=True)):
-            messages = chat.messages if len(chat.messages) > 1 else None
-            text = json.dumps(messages, ensure_ascii=False) if messages else None
-            example = Example(
-                f"{split}/{number}", text or chat.messages[0]["content"], reference, messages
+            example = Example.of_chat(
+                f"{split}/{number}", chat.messages, reference, row.others(used)
             )
             first, first_row = seen.setdefault(example.key, (reference, row))
             if self._meaning(first) != self._meaning(reference):

@@ -69,5 +69,5 @@ class Recall(DataTask):
             if tokenizer.count(passage) <= self.gen_length:
                 continue
             if parts := tokenizer.split_off(f"{passage}\n{passage}", self.gen_length):
-                examples.append(Example(f"{split}/{number}", *parts))
+                examples.append(Example(f"{split}/{number}", *parts, data=row.others([column])))
         return examples

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212\u3002", "''\"\"---.")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
@@ -45,10 +46,43 @@ def contains(output: str, reference: str) -> bool:
     )
 
 
+def rouge_l(output: str, references: Sequence[str]) -> float:
+    """ROUGE-L's F-measure against the nearest reference, with no stemming."""
+    from rouge_score.rouge_scorer import RougeScorer
+
+    scorer = RougeScorer(["rougeL"], tokenizer=_Words())
+    return float(scorer.score_multi(references, output)["rougeL"].fmeasure)
+
+
+def chrf(output: str, references: Sequence[str]) -> float:
+    """One output's chrF at sacreBLEU's defaults, from 0 to 1."""
+    from sacrebleu.metrics.chrf import CHRF
+
+    composed = [unicodedata.normalize("NFC", text) for text in (output, *references)]
+    return float(CHRF().sentence_score(composed[0], composed[1:]).score) / 100
+
+
+class _Words:
+    """Splits ASCII as rouge-score does, but keeps the other scripts, which that would drop."""
+
+    def tokenize(self, text: str) -> list[str]:
+        spaced = (
+            " " if not _is_letter(c) else f" {c} " if _is_unspaced(c) else c
+            for c in unicodedata.normalize("NFC", text).lower()
+        )
+        return "".join(spaced).split()
+
+
+def _is_letter(character: str) -> bool:
+    return character.isalnum() or unicodedata.category(character).startswith("M")
+
+
+def _is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(_UNSPACED)
+
+
 def _joins(neighbour: str, edge: str) -> bool:
     """Whether a character beside a match makes it part of a longer word or number."""
     if neighbour in _HAN_NUMERALS and edge in _HAN_NUMERALS:
         return True
-    if any(unicodedata.name(c, "").startswith(_UNSPACED) for c in (neighbour, edge)):
-        return False
-    return neighbour.isalnum() or unicodedata.category(neighbour).startswith("M")
+    return _is_letter(neighbour) and not _is_unspaced(neighbour) and not _is_unspaced(edge)

@@ -17,6 +17,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from runners.common.errors import RunError
 from runners.tasks import Task
+from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
 from runners.workers.messages import Chunk, Failure, Setup
 from runners.workers.worker import Worker
@@ -41,7 +42,7 @@ class _Trainable(tune.Trainable):
             raise RunError(outcome.reason)
         answers = outcome
         correct = sum(
-            self._task.score(answer.text or "", problem.example.reference)
+            grade(self._task, answer.text or "", problem.example).value
             for answer, problem in zip(answers, self._problems, strict=True)
         )
         return {

@@ -14,7 +14,8 @@ from search.console import NoticeHandler, notice
 
 _COMMANDS = (
     *("launch", "check", "eval", "submit", "fetch", "status", "pareto", "table", "compare"),
-    *("export", "plot", "report", "dashboard", "generate", "probe", "replay", "bench", "list"),
+    *("diff", "export", "plot", "report", "dashboard", "generate", "probe", "replay", "bench"),
+    "list",
 )
 
 app = typer.Typer(

@@ -36,7 +36,7 @@ def command(
         lines += ["", f"{name}: {_summary(task)}", *_describe(task)]
     declared = [
         *(s.extras for s in SAMPLERS.values()),
-        *(t.declared_extras for t in TASKS.values()),
+        *((*t.declared_scores, *t.declared_extras) for t in TASKS.values()),
         *(p.declared_extras for registry in REGISTRIES.values() for p in registry.values()),
     ]
     extras = dict.fromkeys(extra.column for own in declared for extra in own)

@@ -19,6 +19,9 @@ def command(
         int | None, Option(min=1, help="The most for one setting. Default: all for auto, else 32.")
     ] = None,
     only: Only = None,
+    score: Annotated[
+        str | None, Option(help="The column to maximise, as score.f1. Default: correct.")
+    ] = None,
     encoding: Annotated[
         str | None, Option(help="Of the table's text, as in cp1252. Default: UTF-8 or UTF-16.")
     ] = None,
@@ -28,7 +31,7 @@ def command(
     from search.replay.recorded import parse_only, read_decodes, table_of
     from search.replay.simulation import replay
 
-    recorded = table_of(read_decodes(table, encoding), parse_only(only))
+    recorded = table_of(read_decodes(table, encoding, score), parse_only(only))
     (outcome,) = replay(recorded, [budget], strategy, seed, examples)
     frontier = [
         {"sampler": point.sampler} | {k: v for k, v in point.parameters.items() if v is not None}

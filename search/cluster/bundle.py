@@ -65,6 +65,7 @@ class _Bundle:
     def relocate(self, values: dict[str, Any], options: type[Options]) -> None:
         for name in options.model_fields:
             names_files = Path in options.types(name) or name in trained_parameters(options)
+            names_files |= name in options.file_endings
             if names_files and (given := values.get(name)):
                 many = isinstance(given, list)
                 values[name] = [p and self.add(p) for p in given] if many else self.add(given)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from runners.samplers.scan import ScanSettings
 from search.console import notice
 from search.results.run import Run, snapshot_of
 from search.results.view import build_view
+from search.space.model import require_tokenizer
 from search.store.reader import Subject
 
 
@@ -81,6 +83,7 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
     ).any():
         notice("This output differs from the stored one, as it may on other hardware.")
 
+    spelled = cache(require_tokenizer(model.info).spell)
     table = pd.DataFrame(
         {
             "pass": index,
@@ -88,6 +91,7 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
             "position": position,
             "state": state,
             "confidence": value,
+            "token": spelled(frame.token_ids[position]) if state == "decoded" else None,
         }
         for index, frame in enumerate(frames)
         for position, (state, value) in enumerate(zip(frame.states, frame.confidence, strict=True))

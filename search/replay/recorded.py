@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from runners.common.errors import InputError, suggest
+from runners.common.registry import normalise
 from runners.common.tables import read_rows
 from search.replay.settings import decode_keys, same_value, typed_settings
 from search.replay.simulation import DecodeTable
@@ -20,10 +22,17 @@ _REQUIRED = ("sampler", "example", *_MEASURED)
 _VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
-def read_decodes(path: Path, encoding: str | None = None) -> pd.DataFrame:
-    """The table's search rows. Each row's index says where in the file it is."""
+def read_decodes(path: Path, encoding: str | None = None, score: str | None = None) -> pd.DataFrame:
+    """The table's search rows. Each row's index says where in the file it is.
+
+    `score` is a column that takes the place of `correct`.
+    """
     rows = read_rows(path, _REQUIRED, encoding, exported=True)
     frame = pd.DataFrame([row.cells for row in rows], index=[row.place for row in rows])
+    if score and normalise(score) not in frame:
+        raise InputError(f"{path} has no column '{score}'. {suggest(score, frame.columns)}")
+    if score:
+        frame["correct"] = frame.pop(normalise(score))
     if missing := [name for name in _REQUIRED if name not in frame]:
         raise InputError(
             f"{path} lacks the columns: {', '.join(missing)}. See `search export --examples`."
@@ -92,7 +101,7 @@ def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
         column = column.astype("str").str.strip().str.lower().replace(_VERDICTS)
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     valid, wanted = {
-        "correct": ((numbers == 0) | (numbers == 1), "true or false"),
+        "correct": _valid_scores(frame[name], numbers),
         "tokens": (numbers >= 0, "a count"),
         "seconds": (numbers > 0, "a number above 0, with a decimal point"),
     }[name]
@@ -101,6 +110,16 @@ def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
             f"{frame.index[bad[0]]}: {name} should be {wanted}, not '{frame[name].iloc[bad[0]]}'."
         )
     return numbers
+
+
+def _valid_scores(column: "pd.Series[Any]", numbers: np.ndarray) -> tuple[np.ndarray, str]:
+    """Any number is a score, but not among true and false, or alone outside 0s and 1s."""
+    is_verdict = (numbers == 0) | (numbers == 1)
+    has_words = column.astype("str").str.strip().str.lower().isin(_VERDICTS).any()
+    others = numbers[~is_verdict]
+    if has_words or (len(others) == 1 < is_verdict.sum() and not 0 < others[0] < 1):
+        return is_verdict, "true or false"
+    return np.isfinite(numbers), "true, false or a number"
 
 
 def parse_only(only: Sequence[str] | None) -> dict[str, list[str]]:

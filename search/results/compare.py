@@ -78,7 +78,7 @@ def compare_entries(
 
 
 def _quality(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
-    if not view.scored and name is None:
+    if view.score is None and name is None:
         raise InputError("This run's prompts have no answers, so there is no accuracy to match.")
     metric = snapshot.launch.metric(name or view.trade_off[1])
     if metric.timed or metric.name == _PASSES.name:

@@ -20,7 +20,7 @@ from search.results.run import Run, snapshot_of
 from search.results.tables import measured_row, reported_records
 from search.results.view import build_view
 from search.space.cells import SEED, MatrixCell, read_index
-from search.stats.metrics import Floats, Metric, Records
+from search.stats.metrics import Floats, Metric, Records, needs_accuracy
 from search.store.reader import has_launch
 
 _COSTS = ("forward_passes", "tokens_per_second", "speedup")
@@ -92,7 +92,7 @@ def _read(
         view, metrics = build_view(snapshot), dict(snapshot.launch.metrics)
         for name in set(wanted) - metrics.keys() - COMPARISONS.keys():
             try:
-                if not (metric := snapshot.launch.metric(name)).is_share or view.scored:
+                if not needs_accuracy(metric := snapshot.launch.metric(name)) or view.scored:
                     metrics[name] = metric
                 else:
                     raise InputError(f"{view.name} has no {name}: its prompts have no answers.")
@@ -112,8 +112,8 @@ def _read(
 
 def _scores(view: RunView) -> list[str]:
     """The objectives that are scores, or else the run's main one."""
-    named = [name for name in view.objectives if view.metrics[name].is_share]
-    return named or [view.trade_off[1]] * view.scored
+    named = [name for name in view.objectives if view.metrics[name].is_score]
+    return named or ([view.score.name] if view.score else [])
 
 
 def _alike(seeds: Sequence[_Measured]) -> list[_Measured]:

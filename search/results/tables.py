@@ -1,6 +1,6 @@
 """A run's tables: its trials, its decodes and, with intervals, its finalists or its grid."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from dashboards.tables.pivot import ROW
 from dashboards.terms import Phase, Role, free_name
 from dashboards.view import enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
+from search.results.examples import with_examples
 from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
 from search.stats.metrics import METRICS, Metric, Records
 from search.stats.pareto import as_gains, on_frontier
@@ -46,6 +47,7 @@ def trials_table(snapshot: Snapshot) -> pd.DataFrame:
 
 def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
     subjects, decodes = [*snapshot.trials, *snapshot.baselines], snapshot.decodes()
+    decodes = with_examples(decodes, snapshot, snapshot.launch.parameters)
     if not snapshot.launch.scored:
         decodes["correct"] = None
     settings = settings_frame(subjects).assign(config=[subject.config for subject in subjects])
@@ -243,7 +245,7 @@ def _records(
     return {config: records for config, records in found.items() if len(records) >= least}
 
 
-def _measures(records: Records, metrics: Iterable[Metric], reference: Records | None) -> Row:
+def _measures(records: Records, metrics: Collection[Metric], reference: Records | None) -> Row:
     row: Row = {"examples": len(records)}
     for metric in metrics:
         row |= _with_bounds(metric.name, interval(metric, records))
@@ -252,11 +254,12 @@ def _measures(records: Records, metrics: Iterable[Metric], reference: Records | 
     shared = min(len(records), len(reference))
     pair = records[:shared], reference[:shared]
     speedup = paired_ratio(METRICS["tokens_per_second"], *pair)
-    difference = paired_difference(METRICS["accuracy"], *pair)
-    if records is reference:  # against itself there is no doubt
-        speedup, difference = Interval(1.0, 1.0, 1.0), Interval(0.0, 0.0, 0.0)
-    row |= _with_bounds("speedup", speedup)
-    return row | _with_bounds("accuracy_difference", difference) if "accuracy" in row else row
+    is_itself = records is reference  # and so leaves no doubt
+    row |= _with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
+    for score in (metric for metric in metrics if metric.field):
+        difference = Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, *pair)
+        row |= _with_bounds(score.difference.name, difference)
+    return row
 
 
 def _with_bounds(name: str, span: Interval) -> Row:

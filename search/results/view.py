@@ -14,7 +14,7 @@ from search.results.recommend import recommended_results
 from search.results.run import Run, snapshot_of
 from search.results.tables import ablation_table, trials_table
 from search.space.sections import SelectSection
-from search.store.reader import Snapshot
+from search.store.reader import POSITION, Snapshot
 
 
 def view_of(run: Run) -> RunView:
@@ -111,7 +111,11 @@ def compared_outputs(snapshot: Snapshot, view: RunView) -> dict[str, pd.DataFram
     for row in filter(None, [*baselines[:1], view.recommended, *finalists[:1]]):
         decodes = snapshot.decodes([snapshot.subject(row).config])
         decodes = decodes[decodes["split"].eq(row["split"]) & decodes["sample"].eq(0)]
-        table = decodes.merge(examples, on=["split", "example"]).drop_duplicates("example")
+        table = decodes.merge(examples, on=["split", "example", POSITION]).drop_duplicates(
+            "example"
+        )
+        if view.score and view.score.name in table:
+            table["correct"] = table[view.score.name]
         name = row_name(row).removeprefix("the ")
         outputs[name[0].upper() + name[1:]] = table.set_index("example")
     return outputs

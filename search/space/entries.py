@@ -161,7 +161,8 @@ def read_value(options: type[Options], name: str, item: Item) -> Any:
         trained = trained_parameters(options).get(name)
         if trained and trained.is_name(item.text()) and not item.path().exists():
             return item.text()
-        if trained or (Path in options.types(name) and item.value is not None):
+        is_file = str(item.value).endswith(options.file_endings.get(name, ()))
+        if trained or is_file or (Path in options.types(name) and item.value is not None):
             if item.must_be_here and not item.path().exists():
                 raise InputError(f"There is no file or folder {item.path()}.")
             return str(item.path())

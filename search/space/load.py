@@ -14,6 +14,7 @@ from runners.common.registry import normalise
 from runners.models.checkpoint import BUILTIN, check_source
 from runners.models.hub import is_hub_id
 from runners.tasks import TASKS, Task
+from runners.tasks.base import has_accuracy, task_extras
 from search.space.bounds import set_oracles_apart
 from search.space.document import Item
 from search.space.domain import Domain, Point
@@ -29,7 +30,6 @@ KEYS = (
     *("plugins", "extends", *MATRIX_KEYS),
 )
 _MAX_ENTRIES = 200
-_DEFAULT_OBJECTIVES = ("accuracy", "tokens_per_second")
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def read_space(root: Item, name: str) -> Space:
         name=_read_name(items["name"], name),
         samplers=samplers,
         baselines=baselines,
-        objectives=_read_objectives(items["objectives"], read_metric),
+        objectives=_read_objectives(items["objectives"], read_metric, task),
         constraints={
             read_metric(name, bounds).name: read_options(Bounds, bounds.entries(), bounds)
             for name, bounds in items["constraints"].entries().items()
@@ -252,10 +252,10 @@ def _read_entries(item: Item, task: Task) -> list[Entry]:
 
 
 def _declared_extras(entries: Sequence[Entry], task: Task) -> list[Extra]:
-    extras = {extra.column: extra for extra in task.declared_extras}
+    extras = {extra.column: extra for extra in task_extras(task)}
     for entry in entries:
         for extra in chain.from_iterable(entry.extras):
-            if extra in task.declared_extras or extras.setdefault(extra.column, extra) != extra:
+            if extra in task_extras(task) or extras.setdefault(extra.column, extra) != extra:
                 raise entry.item.error(f"The extra '{extra.name}' has two meanings. Rename one.")
     return list(extras.values())
 
@@ -264,15 +264,18 @@ def _check_reported_by_all(
     metric: Metric, samplers: Sequence[Entry], task: Task, extras: Sequence[Extra]
 ) -> None:
     for extra in extras:
-        if extra.column == metric.name and extra not in task.declared_extras:
+        if extra.column == metric.name and extra not in task_extras(task):
             for entry in samplers:
                 if not all(extra in reported for reported in entry.extras):
                     raise InputError(f"'{entry.label}' does not report {metric.name}.")
 
 
-def _read_objectives(item: Item, read_metric: Callable[[str, Item], Metric]) -> list[Metric]:
+def _read_objectives(
+    item: Item, read_metric: Callable[[str, Item], Metric], task: Task
+) -> list[Metric]:
     if item.value is None:
-        return [find_metric(name) for name in _DEFAULT_OBJECTIVES]
+        score = "accuracy" if has_accuracy(task) else task.named_scores()[0].column
+        return [read_metric(name, item) for name in (score, "tokens_per_second")]
     metrics = [read_metric(name.text(), name) for name in item.listed()]
     if not metrics or len({metric.name for metric in metrics}) < len(metrics):
         raise item.error("Give at least one objective, and none twice.")

@@ -12,13 +12,13 @@ from typing import Any
 
 from runners.common.digests import digest
 from runners.common.errors import InputError
-from runners.common.records import SPECULATIVE_EXTRAS
 from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
 from runners.models.model import ModelInfo
 from runners.models.trained import BUILTIN, identity, trained_parameters
 from runners.samplers.base import SAMPLERS, check_can_run
 from runners.tasks import Splits
+from runners.tasks.base import has_accuracy
 from runners.tasks.prompts import Problem, check_lengths, first_problems, tokenized
 from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
@@ -32,7 +32,7 @@ from search.space.model import (
     stored_protocol,
 )
 from search.space.workers import check_room_here, worker_demand, worker_setup
-from search.stats.metrics import Metric, reported_metrics
+from search.stats.metrics import Metric, needs_accuracy, reported_metrics
 
 log = logging.getLogger(__name__)
 _LIBRARIES = ("dllm-search", "torch", "transformers", "optuna", "ray")
@@ -49,7 +49,7 @@ class Workload:
     setup: Mapping[str, Any]
     """What every decode depends on, but for the hardware."""
     scored: bool
-    """False for prompts with no answers. Every output is then stored as wrong."""
+    """Whether it has an accuracy. Prompts with no answers have none."""
     searchable_in_test: int = 0
     """How many test examples a search of this space sees."""
 
@@ -68,7 +68,8 @@ class Workload:
     def metrics(self) -> dict[str, Metric]:
         space = self.space
         first = [*(metric.name for metric in space.objectives), *space.constraints]
-        return reported_metrics(first, space.task.samples, space.extras, self.scored)
+        reported = reported_metrics(first, space.task.samples, space.extras, self.scored)
+        return reported | {name: space.metric(name) for name in first}
 
     def worker_setup(self) -> Setup:
         """What its workers load. A sampler that they could not import is refused."""
@@ -126,7 +127,9 @@ class Workload:
             "evaluation": "test" in self.problems,
             "scored": self.scored,
             "causal": self.model.causal,
-            "extras": [asdict(e) for e in self.space.extras if e not in SPECULATIVE_EXTRAS],
+            "extras": [asdict(e) for e in self.space.extras if e.column.startswith("extra.")],
+            "scores": [asdict(score) for score in self.space.task.named_scores()],
+            "accuracy_label": self.space.task.accuracy_label(),
             "searchable_in_test": self.searchable_in_test,
             "versions": {
                 name: found.version
@@ -185,16 +188,26 @@ def _inspect(
         )
         space = replace(space, samplers=samplers, baselines=baselines)
     splits = space.task.load_for_tokenizer(require_tokenizer(model))
-    if not splits.scored:
+    if not (splits.scored and has_accuracy(space.task)):
         _refuse_accuracy(space)
+        splits = replace(splits, scored=False)
     return space, model, splits
 
 
 def _refuse_accuracy(space: Space) -> None:
     named = space.named_metrics.items()
-    uses = [f"{n} in {key}" for key, names in named for n in names if space.metric(n).is_share]
+    uses = [
+        f"{n} in {key}" for key, names in named for n in names if needs_accuracy(space.metric(n))
+    ]
     rules = space.select.model_dump(include={"max_drop", "min_accuracy"}, exclude_none=True)
-    if uses := uses + [f"select.{rule}" for rule in rules]:
+    if not has_accuracy(space.task):
+        if uses := uses + ["select.min_accuracy"] * ("min_accuracy" in rules):
+            first = space.task.named_scores()[0].column
+            raise InputError(
+                f"Lower is better in the task's first score, {first}, so it is no accuracy and "
+                f"cannot serve {', '.join(uses)}. Use its own name in objectives or constraints."
+            )
+    elif uses := uses + [f"select.{rule}" for rule in rules]:
         raise InputError(
             f"The data has prompts but no answers, so it cannot serve {', '.join(uses)}. "
             "Name the answers' column in task.answer_column, or measure speed alone, as in "

@@ -26,6 +26,10 @@ def interval(metric: Metric, records: Records) -> Interval:
     value = metric.value(records)
     if metric.is_peak:
         return Interval(value, value, value)
+    if (metric := metric.seen_in(records)).is_graded:
+        scores = metric.terms(records)[0]
+        limits = (0.0, 1.0) if metric.is_share else (-np.inf, np.inf)
+        return padded_t(scores, (scores.min(), scores.max()), limits)
     if metric.is_share:
         return wilson(value, len(records))
     groups = groups_of(metric, records)
@@ -43,8 +47,14 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
 
 
 def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """A share minus the baseline's."""
-    differences = metric.terms(records)[0] - metric.terms(baseline)[0]
+    """A score minus the baseline's."""
+    reference = metric.terms(baseline)[0]
+    differences = metric.terms(records)[0] - reference
+    if (metric := metric.seen_in(records, baseline)).is_graded:
+        # Outputs that happen to agree on every example so far may yet differ on the next.
+        swing = max(np.abs(differences).max(), reference.std())
+        limit = 1.0 if metric.is_share else np.inf
+        return padded_t(differences, (-swing, swing), (-limit, limit))
     return adjusted_wald(float(differences.mean()), float((differences**2).mean()), len(records))
 
 
@@ -58,6 +68,20 @@ def adjusted_wald(difference: float, disagreement: float, count: int) -> Interva
     margin = Z * float(np.sqrt(((disagreement * count + 2) / padded - centre**2) / padded))
     low, high = min(centre - margin, difference), max(centre + margin, difference)
     return Interval(difference, max(low, -1.0), min(high, 1.0))
+
+
+def padded_t(values: Floats, padding: tuple[float, float], limits: tuple[float, float]) -> Interval:
+    """Student's interval for a mean, with one more example at each extreme.
+
+    As in `adjusted_wald`, those keep its coverage where a few examples carry most of the spread.
+    """
+    mean = float(values.mean())
+    if len(values) < 2:
+        return Interval(mean, np.nan, np.nan)
+    padded = np.append(values, padding)
+    margin = stdtrit(len(values) - 1, 0.975) * padded.std(ddof=1) / np.sqrt(len(padded))
+    low, high = np.clip(padded.mean() + np.array([-margin, margin]), *limits).tolist()
+    return Interval(mean, min(low, mean), max(high, mean))
 
 
 def wilson(share: float, count: int) -> Interval:

@@ -5,7 +5,7 @@ A new metric is one entry in `METRICS`.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,13 +13,14 @@ from scipy.special import comb
 
 from dashboards.terms import COMPARISONS, OURS, Quantity
 from runners.common.errors import InputError, suggest
-from runners.common.records import SPECULATIVE_EXTRAS, Extra
+from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
 """One configuration's decodes, [example, sample], with a named field for each number."""
 Terms = Callable[[Records], tuple[Floats, Floats]]
 
+_ROUNDING = 1e-6
 TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
@@ -46,6 +47,28 @@ class Metric(Quantity):
     """Whether it depends on the hardware."""
     superlative: str = "fastest"
     """What the best setting by this metric is called."""
+    field: str = ""
+    """For the mean of a score, the records' field that holds it."""
+
+    def suited_to(self, scores: ArrayLike) -> "Metric":
+        """The metric for a score that takes these values.
+
+        A score counts as right or wrong until it shows another value, and as a share until it
+        leaves [0, 1]. So no task has to declare its range.
+        """
+        if not self.field:
+            return self
+        seen = np.asarray(scores, dtype=float)
+        if self.is_share and (np.abs(seen - 0.5) > 0.5 + _ROUNDING).any():
+            return replace(self, is_graded=True, is_share=False, unit="", scale=1, pattern="")
+        is_graded = self.is_graded or bool(((seen > 0) & (seen < 1)).any())
+        return self if is_graded == self.is_graded else replace(self, is_graded=True)
+
+    def seen_in(self, *records: Records) -> "Metric":
+        """The metric, `suited_to` the scores of these records."""
+        if not self.field:
+            return self
+        return self.suited_to(np.concatenate([own[self.field].ravel() for own in records]))
 
     def value(self, records: Records) -> float:
         top, bottom = self.terms(records)
@@ -67,13 +90,27 @@ def _ratio(top: str, bottom: str | None = None) -> Terms:
 
 
 def _share(name: str, label: str, terms: Terms) -> Metric:
-    return Metric(name, label, unit="%", scale=100, pattern="{:.1f}%", is_share=True, terms=terms)
+    return Metric(
+        name,
+        label,
+        unit="%",
+        scale=100,
+        pattern="{:.1f}%",
+        is_share=True,
+        is_score=True,
+        terms=terms,
+    )
+
+
+def _mean_score(name: str, label: str, field: str, maximise: bool = True) -> Metric:
+    share = _share(name, label, _ratio(field))
+    return replace(share, field=field, maximise=maximise, superlative="best-scoring")
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        _share("accuracy", "Accuracy", _ratio("correct")),
+        _mean_score("accuracy", "Accuracy", "correct"),
         Metric(
             "tokens_per_second",
             "Tokens per second",
@@ -121,9 +158,13 @@ METRICS = {
 }
 
 
-def _pass_at(k: int) -> Metric:
+def _pass_at(k: int, is_asked_for: bool) -> Metric:
     def terms(records: Records) -> tuple[Floats, Floats]:
         samples = records.shape[1]
+        if METRICS["accuracy"].seen_in(records).is_graded:
+            if is_asked_for:
+                raise InputError(f"pass@{k} needs a task whose answers are right or wrong.")
+            return np.full(len(records), np.nan), np.ones(len(records))
         wrong = samples - records["correct"].sum(1)
         return 1 - comb(wrong, k) / comb(samples, k), np.ones(len(records))
 
@@ -131,6 +172,8 @@ def _pass_at(k: int) -> Metric:
 
 
 def _mean_of(extra: Extra) -> Metric:
+    if isinstance(extra, NamedScore):
+        return _mean_score(extra.column, extra.label, extra.column, extra.better == "higher")
     return Metric(
         extra.column,
         extra.label,
@@ -147,12 +190,14 @@ def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] =
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
-        return _pass_at(int(match[1]))
+        return _pass_at(int(match[1]), is_asked_for=samples is not None)
     known = METRICS | {extra.column: _mean_of(extra) for extra in extras}
     if name in known:
         return known[name]
     if name in _SPECULATIVE:
         raise InputError(f"{name} is measured only on a causal model, by a sampler such as dflash.")
+    if f"score.{name}" in known:
+        raise InputError(f"Unknown metric '{name}'. Did you mean 'score.{name}'?")
     raise InputError(f"Unknown metric '{name}'. {suggest(name, [*known, 'pass@k'])}")
 
 
@@ -162,7 +207,12 @@ def reported_metrics(
     """Those named `first`, then all the others. Prompts with no answers have no accuracy."""
     names = [*first, *METRICS, *(e.column for e in extras), *[f"pass@{samples}"] * (samples > 1)]
     metrics = {name: find_metric(name, extras=extras) for name in names}
-    return {name: metric for name, metric in metrics.items() if scored or not metric.is_share}
+    return {name: m for name, m in metrics.items() if scored or not needs_accuracy(m)}
+
+
+def needs_accuracy(metric: Metric) -> bool:
+    """Whether it is `accuracy` or pass@k, and not a named score or a cost."""
+    return metric.is_score and not metric.name.startswith("score.")
 
 
 def summarise(records: Records, metrics: Iterable[Metric]) -> dict[str, float]:

@@ -11,8 +11,8 @@ from search.stats.metrics import Floats, Metric
 
 def as_gains(values: Floats, objectives: Sequence[Metric]) -> Floats:
     """Values [..., objective] turned so that more is better and 0 is worthless."""
-    maximised = np.array([metric.maximise for metric in objectives])
-    return np.where(maximised, values, 1 / np.maximum(values, 1e-12))
+    columns = zip(objectives, np.moveaxis(values, -1, 0), strict=True)
+    return np.stack([metric.suited_to(column).gain(column) for metric, column in columns], -1)
 
 
 def on_frontier(gains: Floats) -> NDArray[np.bool_]:

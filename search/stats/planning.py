@@ -45,6 +45,12 @@ def disagreement_behind(span: Interval, examples: int) -> float:
     return max((((margin / Z) ** 2 * padded + centre**2) * padded - 2) / examples, span.value**2)
 
 
+def mean_bound(span: Interval, examples: int) -> LowerBound:
+    """The bound of a graded score, or of its paired difference."""
+    spread = (span.value - span.low) / stdtrit(examples - 1, 0.975) * math.sqrt(examples + 2)
+    return lambda count: span.value - stdtrit(count - 1, 0.975) * spread / math.sqrt(count + 2)
+
+
 def rate_bound(span: Interval, examples: int, together: int) -> LowerBound:
     """The bound of a timed rate, whose examples are timed so many `together`."""
     batches = max(effective_count(np.arange(examples) // together), 2)

@@ -13,8 +13,9 @@ from runners.common.records import Extra, Generation, Score
 from search.stats.metrics import DECODE_NUMBERS, Records
 from search.store.schema import decodes, scores, timings
 
+SCORE = func.coalesce(scores.c.value, scores.c.correct).label("correct")
 NUMBERS = [
-    scores.c.correct,
+    SCORE,
     *(decodes.c[name] if name in decodes.c else timings.c[name] for name in DECODE_NUMBERS),
 ]
 """Those that are exported."""
@@ -164,8 +165,8 @@ class DecodeStore:
 
     def add_scores(self, scored: Iterable[tuple[int, DecodeKey, Score]]) -> None:
         rows = [
-            {"decode": decode, "scorer": key.scorer, "correct": score.correct}
-            | {"extras": _as_json(score.extras or None)}
+            {"decode": decode, "scorer": key.scorer, "value": score.value}
+            | {"correct": score.value == 1, "extras": _as_json(score.extras or None)}
             for decode, key, score in scored
         ]
         with self._engine.begin() as connection:

@@ -107,7 +107,9 @@ DROP TABLE dllm_timings;
 ALTER TABLE new_timings RENAME TO dllm_timings;
 ALTER TABLE dllm_launches ADD COLUMN timing JSON;
 ALTER TABLE dllm_launches ADD COLUMN confirmed JSON;
-ALTER TABLE dllm_decodes ADD COLUMN used_seed BOOLEAN
+ALTER TABLE dllm_decodes ADD COLUMN used_seed BOOLEAN;
+ALTER TABLE dllm_scores ADD COLUMN value DOUBLE;
+ALTER TABLE dllm_examples ADD COLUMN data JSON
 """
 
 

@@ -1,7 +1,7 @@
 """One consistent view of a run, as its newest launch defined it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, false, func, select
 
-from dashboards.terms import LIVE_PHASES, Phase, Role, State, free_name
+from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name
 from runners.common.errors import InputError
-from runners.common.records import SPECULATIVE_EXTRAS, Extra
+from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
 from search.space.domain import ORACLE, Point
 from search.stats.metrics import (
     TOKENS_FED,
@@ -26,8 +26,12 @@ from search.stats.metrics import (
 from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
+from search.store.scoring import suited_scores
 from search.store.sqlite import has_tables, is_being_written, reading
 from search.store.timing import SearchTiming
+
+POSITION = OURS + "position"
+"""An example's place in its split. Unlike its name, it cannot be another's too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,8 @@ class Launch:
     parameters: frozenset[str]
     """The names of its trials' and baselines' parameters."""
     timing: SearchTiming
+    scores: Mapping[str, Metric] = field(default_factory=dict, kw_only=True)
+    """The means of its scores, suited to the values that those took."""
 
     @property
     def space(self) -> dict[str, Any]:
@@ -76,7 +82,8 @@ class Launch:
     @cached_property
     def extras(self) -> list[Extra]:
         declared = [Extra(**fields) for fields in self.description.get("extras", ())]
-        return [*(SPECULATIVE_EXTRAS if self.causal else ()), *declared]
+        named = [NamedScore(**fields) for fields in self.description.get("scores", ())]
+        return [*(SPECULATIVE_EXTRAS if self.causal else ()), *named, *declared]
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -84,6 +91,9 @@ class Launch:
         space = self.space
         first = [*space["objectives"], *space["constraints"]]
         metrics = reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
+        metrics |= self.scores
+        if "accuracy" in metrics and metrics["accuracy"].is_graded:
+            metrics = {n: m for n, m in metrics.items() if n in first or not n.startswith("pass@")}
         return {name: m for name, m in metrics.items() if not is_hidden(name, self.parameters)}
 
     @property
@@ -92,7 +102,9 @@ class Launch:
 
     def metric(self, name: str) -> Metric:
         check_not_hidden(name, self.parameters)
-        return find_metric(name, self.space["task"]["samples"], self.extras)
+        return self.scores.get(name) or find_metric(
+            name, self.space["task"]["samples"], self.extras
+        )
 
 
 @dataclass(frozen=True)
@@ -144,6 +156,7 @@ class Snapshot:
             frozenset(name for parameters in settings for name in parameters),
             SearchTiming.of(row.timing),
         )
+        self.launch = replace(self.launch, scores=self._scores())
         space = self.launch.space
         self._scope = Scope(
             row.setup,
@@ -189,11 +202,15 @@ class Snapshot:
         query = (
             select(examples.c.split, examples.c.name.label("example"), examples.c.reference)
             .add_columns(prompts.c.text.label("prompt"), prompts.c.key.label("prompt_key"))
+            .add_columns(examples.c.data, examples.c.position.label(POSITION))
             .join(prompts)
             .where(examples.c.launch == self.launch.id)
             .order_by(examples.c.split.desc(), examples.c.position)
         )
-        return pd.read_sql(query, self._connection)
+        rows = self._connection.execute(query)
+        return pd.DataFrame(rows.all(), columns=list(rows.keys()), dtype=object).astype(
+            {POSITION: int}
+        )
 
     def records(self, split: str) -> SplitRecords:
         """The records of one split, from which every metric that is shown or exported comes."""
@@ -229,11 +246,15 @@ class Snapshot:
         costs = [column.label(free_name(column.name, self.launch.parameters)) for column in costs]
         query = self._scored(
             *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
+            examples.c.position.label(POSITION),
             *(decodes.c.sample, *NUMBERS, *costs, *extras, *texts),
         ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
         table = pd.read_sql(query, self._connection).astype({TOKENS_FED: "Int64"})
+        accuracy = self.launch.scores.get("accuracy")
+        is_graded = accuracy and accuracy.is_graded
+        table["correct"] = table["correct"].astype(float if is_graded else bool)
         if TOKENS_FED not in self.launch.metrics:
             del table[TOKENS_FED]
         stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
@@ -244,6 +265,14 @@ class Snapshot:
             for extra, column in zip(self._scope.extras, values.T, strict=True):
                 table.insert(len(table.columns) - len(texts), extra.column, column)
         return table
+
+    def _scores(self) -> dict[str, Metric]:
+        launch = self.launch
+        means = [metric for metric in launch.metrics.values() if metric.field]
+        scores = {m.name: m for m in suited_scores(self._connection, launch.id, means)}
+        if "accuracy" in scores and (label := launch.description.get("accuracy_label")):
+            scores["accuracy"] = replace(scores["accuracy"], label=label)
+        return scores
 
     def _read_records(self, split: str) -> SplitRecords:
         scope, samples = self._scope, self._scope.samples

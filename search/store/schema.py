@@ -90,6 +90,7 @@ scores = Table(
     Column("scorer", Text, primary_key=True),
     Column("correct", Boolean, nullable=False),
     Column("extras", Text),
+    Column("value", Double),  # null before format 3, which took any score but 0 for right
     sqlite_with_rowid=False,
 )
 
@@ -143,4 +144,5 @@ examples = Table(
     Column("prompt", ForeignKey(prompts.c.key), nullable=False),
     Column("scorer", Text, nullable=False),
     Column("reference", JSON),
+    Column("data", JSON(none_as_null=True)),
 )

@@ -15,6 +15,7 @@ from search.store import schema
 from search.store.decodes import DecodeStore, Scope
 from search.store.migrations import migrate
 from search.store.optuna_study import StudyMirror, TrialRow
+from search.store.scoring import recover_numbers
 from search.store.setups import setup_ids
 from search.store.sqlite import driver
 from search.store.timing import SearchTiming
@@ -50,6 +51,8 @@ class Writer:
                 .order_by(schema.launches.c.id.desc())
             )
             """The trial numbers that this same search chose in an earlier launch, if any."""
+            if recover_numbers(connection, workload):
+                self.frozen_finalists = None
             launch = {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
                 "setup": setup,
@@ -146,6 +149,7 @@ class Writer:
                     "prompt": problem.example.key,
                     "scorer": problem.scorer,
                     "reference": problem.example.reference,
+                    "data": dict(problem.example.data) or None,
                 }
                 for position, problem in enumerate(problems)
             ]

@@ -82,3 +82,26 @@ def test_coverage_is_proportional_to_hypervolume(objectives):
     share = covered[chosen].max(0).mean() / covered.max(0).mean()
     assert share == pytest.approx(volume(points[chosen]) / volume(points), abs=0.01)
     assert on_frontier(points)[chosen].all()
+
+
+GRADED = {
+    "beta": (lambda rng, n: rng.beta(8, 2, n), 0.8),
+    "mostly zero": (lambda rng, n: rng.random(n) * (rng.random(n) < 0.2), 0.1),
+    "signed and skewed": (lambda rng, n: 3 - rng.exponential(5, n), -2),
+}
+
+
+@pytest.mark.parametrize("count", [32, 128])
+@pytest.mark.parametrize("kind", GRADED)
+def test_intervals_of_graded_scores_cover_and_fit_their_spread(kind, count):
+    (draw, truth), rng, accuracy = GRADED[kind], np.random.default_rng(0), METRICS["accuracy"]
+    covered, widths = np.zeros(2), []
+    for _ in range(600):
+        scores = draw(rng, count)
+        others = np.where(rng.random(count) < 0.3, scores / 2, scores)
+        own, other = (make_records(correct=values[:, None]) for values in (scores, others))
+        span, gap = interval(accuracy, own), paired_difference(accuracy, other, own)
+        covered += [span.low <= truth <= span.high, gap.low <= -0.15 * truth <= gap.high]
+        widths.append((span.high - span.low) * np.sqrt(count) / (2 * 1.96 * scores.std() or np.nan))
+    assert (covered / 600 >= 0.93).all()
+    assert np.nanmedian(widths) < 1.35

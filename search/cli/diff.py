@@ -1,0 +1,41 @@
+"""`search diff`."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from dashboards.labels import printable
+from runners.common.errors import InputError
+from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
+from search.cli.output import deliver, implied_format
+
+
+def command(
+    run: RunFolder,
+    trial: Annotated[int | None, Option(min=0, help="Default: the leading finalist.")] = None,
+    against: Annotated[
+        str | None,
+        Option(help="A baseline's label or a trial's number. Default: the first baseline."),
+    ] = None,
+    score: Annotated[str | None, Option(help="For a task with several, as score.f1.")] = None,
+    whole: Annotated[bool, Option("--whole-prompts", help="Do not shorten long prompts.")] = False,
+    form: Annotated[
+        Literal["text", "csv", "json"] | None, Option("--format", help=FORMAT_HELP)
+    ] = None,
+    output: OutputFile = None,
+) -> None:
+    """List the examples that the baseline gets right and a trial gets wrong, or scores lower on."""
+    from dashboards.render.formats import serialise
+    from search.results.diff import diff, diff_text
+    from search.results.run import load_run, snapshot_of
+
+    with snapshot_of(load_run(run)) as snapshot:
+        found = diff(snapshot, trial, against, score)
+    chosen = form or implied_format(output)
+    if chosen in ("csv", "json"):
+        table = found.broken.assign(trial=found.trial.number, baseline=found.baseline.label)
+        deliver(serialise(found.view.labelled(table), chosen), output)
+    elif chosen == "text":
+        deliver(printable(diff_text(found, whole)) + "\n", output)
+    else:
+        raise InputError(f"A diff is text, CSV or JSON, and not {chosen} as {output} asks.")

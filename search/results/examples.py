@@ -1,0 +1,44 @@
+"""The columns that describe an example, for a table of decodes."""
+
+import json
+from collections.abc import Container, Sequence
+from typing import Any
+
+import pandas as pd
+
+from dashboards.terms import free_name
+from search.store.reader import POSITION, Snapshot
+
+
+def with_examples(decodes: pd.DataFrame, snapshot: Snapshot, taken: Container[str]) -> pd.DataFrame:
+    """Add `prompt`, `reference` and each `data.NAME`, before the output.
+
+    `taken` are the names of the parameters that the table will have.
+    """
+    examples = snapshot.examples()
+    rows = [data or {} for data in examples["data"]]
+    columns = {
+        free_name("prompt", taken): examples["prompt"].astype("str"),
+        free_name("reference", taken): _column(examples["reference"].tolist()),
+        **{
+            f"data.{name}": _column([row.get(name) for row in rows])
+            for name in dict.fromkeys(name for row in rows for name in row)
+        },
+    }
+    described = examples[["split", POSITION]].astype({"split": "str"}).assign(**columns)
+    table = decodes.astype({"split": "str", POSITION: int}).merge(
+        described, how="left", on=["split", POSITION]
+    )
+    table["output"] = table.pop("output")
+    return table.drop(columns=POSITION)
+
+
+def _column(values: Sequence[Any]) -> Any:
+    """Values of one type, as Parquet needs. Mixed or nested ones become JSON text."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {int} and all(abs(value or 0) < 2**63 for value in values):
+        return pd.array(values, dtype="Int64")
+    if kinds in ({bool}, {float}, {int, float}):
+        return pd.array(values, dtype="boolean" if bool in kinds else "float64")
+    texts = (v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in values)
+    return pd.array([t and t.encode(errors="replace").decode() for t in texts], dtype="str")
