@@ -10,6 +10,7 @@ import pandas as pd
 from dashboards.labels import counted, data_name, value_label
 from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name, judged_score
 
+DROPPED = "dropped"
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
 
 
@@ -142,6 +143,12 @@ class RunView:
         return "accuracy" in self.metrics
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether confirmation dropped contenders, and gave their examples to others."""
+        dropped = free_name(DROPPED, self.parameters)
+        return dropped in self.results and bool(self.results[dropped].any())
+
+    @property
     def is_unconfirmed(self) -> bool:
         return bool(self.results["split"].eq("search").any())
 
@@ -209,6 +216,12 @@ class RunView:
     @property
     def _modelled(self) -> str:
         return ", modelled speeds" * self.is_modelled
+
+
+def eligible(results: pd.DataFrame, parameters: Collection[str]) -> "pd.Series[bool]":
+    """Which rows are within the constraints, and were not dropped during confirmation."""
+    feasible, dropped = results["feasible"].astype(bool), free_name(DROPPED, parameters)
+    return feasible & ~results[dropped] if dropped in results else feasible
 
 
 def has_own_frontiers(space: Mapping[str, Any]) -> bool:

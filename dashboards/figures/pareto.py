@@ -26,7 +26,7 @@ from dashboards.render.chart import (
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
 from dashboards.terms import OURS, Quantity, Role, State, free_name
-from dashboards.view import RunView
+from dashboards.view import RunView, eligible
 
 _KIND, _RUN, _GROUP, _HOVER = (OURS + name for name in ("kind", "run", "group", "hover"))
 _CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
@@ -140,7 +140,8 @@ def _group_name(colour: str, level: str) -> str:
 
 def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     """A row for each setting, from its best measurement."""
-    results, trials = view.results, view.measured_trials
+    results = view.results.assign(feasible=eligible(view.results, view.parameters))
+    trials = view.measured_trials
     trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
     kinds = results["role"].map(_BY_ROLE).fillna(results["split"].map(_BY_SPLIT))
     points = pd.concat(

@@ -47,15 +47,16 @@ def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -
     bounded = dict.fromkeys([*view.objectives, *(score.name for score in scores)])
     plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
     columns = [*dict.fromkeys([*bounded, *plain]), *compared]
-    lines = []
+    lines, is_sequential = [], view.is_sequential
     for row in rows.to_dict("records"):
         name = _marked_name(row)
         line = [Cell(name, describe_settings(view, row, in_words), name)]
         for column in columns:
             cell = interval_cell(row, view.quantity(column))
             line.append(cell if column in [*bounded, *compared] else replace(cell, detail=""))
-        lines.append(line)
+        lines.append(line + [Cell(f"{row['examples']:,}", order=row["examples"])] * is_sequential)
     titles = ["Setting", *(view.quantity(column).heading for column in columns)]
+    titles += ["Examples"] * is_sequential
     return Table(titles, lines, view.caption, _note(view, rows, bool(compared)))
 
 
@@ -111,6 +112,10 @@ def _marked_name(row: Mapping[Any, Any]) -> str:
 
 def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
     sentences = ["Brackets are 95% intervals."]
+    if view.is_sequential:
+        sentences.append(
+            "Settings with fewer examples were dropped early. The intervals allow for that choice."
+        )
     if is_compared:
         first = next(iter(view.space["baselines"]))
         what = f"Speed-up and {difference_words(view.score)} are" if view.score else "Speed-up is"

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from search.cli.arguments import Only
 from search.console import show
+
+if TYPE_CHECKING:
+    from search.space.domain import Point
 
 
 def command(
@@ -17,6 +20,9 @@ def command(
     seed: Annotated[int, Option(min=0, help="It also shuffles the examples.")] = 0,
     examples: Annotated[
         int | None, Option(min=1, help="The most for one setting. Default: all for auto, else 32.")
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, Option(min=0, max=1, help="Aim at the fastest setting with this accuracy.")
     ] = None,
     only: Only = None,
     score: Annotated[
@@ -32,20 +38,32 @@ def command(
     from search.replay.simulation import replay
 
     recorded = table_of(read_decodes(table, encoding, score), parse_only(only))
-    (outcome,) = replay(recorded, [budget], strategy, seed, examples)
-    frontier = [
-        {"sampler": point.sampler} | {k: v for k, v in point.parameters.items() if v is not None}
-        for point in outcome.frontier
-    ]
+    (outcome,) = replay(recorded, [budget], strategy, seed, examples, min_accuracy)
     if form == "json":
-        show(json.dumps({"decodes": outcome.decodes, "frontier": frontier}))
+        found: dict[str, Any] = {"decodes": outcome.decodes}
+        found["frontier"] = list(map(_parameters, outcome.frontier))
+        if min_accuracy is not None:
+            found["recommended"] = outcome.recommended and _parameters(outcome.recommended)
+        show(json.dumps(found))
         return
-    share = recorded.share_found(outcome.frontier)
-    show(f"{outcome.decodes:,} decodes found {share:.4f} of the table's hypervolume.")
+    if min_accuracy is None:
+        share = recorded.share_found(outcome.frontier)
+        show(f"{outcome.decodes:,} decodes found {share:.4f} of the table's hypervolume.")
+    elif outcome.recommended is None:
+        show(f"{outcome.decodes:,} decodes found no setting with {min_accuracy:.1%} accuracy.")
+        return
+    else:
+        show(f"After {outcome.decodes:,} decodes, the setting marked * is recommended.")
     show("Over the whole table:\nAccuracy  Tokens/s  Setting")
     values = recorded.values(outcome.frontier).tolist()
     for (accuracy, speed), point in sorted(
         zip(values, outcome.frontier, strict=True), key=lambda x: x[0][1]
     ):
         varied = [f"{name}={point.parameters[name]}" for name in recorded.domain.axes[point.label]]
-        show(f"{accuracy:8.1%}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}")
+        mark = " *" * (point is outcome.recommended)
+        show(f"{accuracy:8.1%}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}{mark}")
+
+
+def _parameters(point: "Point") -> dict[str, Any]:
+    given = {name: value for name, value in point.parameters.items() if value is not None}
+    return {"sampler": point.sampler} | given

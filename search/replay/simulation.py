@@ -1,7 +1,8 @@
 """Runs a search over recorded decodes. It sees only the rows that it pays for."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import moocore
@@ -10,7 +11,7 @@ import numpy as np
 from search.space.domain import Domain, Point
 from search.stats.metrics import METRICS, Records
 from search.strategies.searcher import Searcher
-from search.strategies.trial import Goal
+from search.strategies.trial import Constraint, Goal, Trial
 
 OBJECTIVES = (METRICS["accuracy"], METRICS["tokens_per_second"])
 WHOLE_TRIAL_EXAMPLES = 32
@@ -50,6 +51,8 @@ class DecodeTable:
 class ReplayResult:
     decodes: int
     frontier: list[Point]
+    recommended: Point | None = None
+    """Under `min_accuracy`, the setting that is expected to be the fastest that has it."""
 
 
 def replay(
@@ -58,10 +61,14 @@ def replay(
     strategy: str,
     seed: int,
     examples: int | None = None,
+    min_accuracy: float | None = None,
+    workers: int = 1,
+    trials: int | None = None,
 ) -> Iterator[ReplayResult]:
     """One search, and what it would return as it reaches each of the rising `budgets`.
 
     `examples` is the most that one setting gets. The seed also shuffles their order.
+    With several `workers`, that many requests may be out at once, and come back in order.
     """
     present = {config: ~np.isnan(rows["seconds"][:, 0]) for config, rows in table.records.items()}
     popularity = np.sum(list(present.values()), 0)
@@ -73,13 +80,24 @@ def replay(
     most = max(recorded.values())
     if examples is None:
         examples = most if strategy == "auto" else min(WHOLE_TRIAL_EXAMPLES, budgets[0])
-    goal = Goal(
-        OBJECTIVES, min(examples, most), seed=seed, least_gain=0, population=most, recorded=recorded
-    )
-    searcher = Searcher(strategy, table.domain, goal)
+    goal = Goal(OBJECTIVES, min(examples, most), trials, seed=seed, least_gain=0)
+    goal = replace(goal, population=most, recorded=recorded)
+    if min_accuracy is not None:
+        accuracy, speed = OBJECTIVES
+        goal = replace(goal, objectives=[speed], weights=[1.0])
+        goal = replace(goal, constraints=[Constraint(accuracy, min_accuracy - 1e-9)])
+    searcher, out = Searcher(strategy, table.domain, goal), deque[Trial]()
     for budget in budgets:
-        while trial := searcher.ask(budget - searcher.ordered):
+        while True:
+            while len(out) < workers and (trial := searcher.ask(budget - searcher.ordered)):
+                out.append(trial)
+            if not out:
+                break
+            trial = out.popleft()
             config = trial.point.config
             paid_for = order[present[config][order]][: trial.requested]
             searcher.tell(trial, table.records[config][paid_for])
-        yield ReplayResult(searcher.ordered, [trial.point for trial in searcher.finalists()])
+        least = 1 if min_accuracy is None else goal.least_examples
+        found = [trial.point for trial in searcher.finalists(least=least)]
+        best = None if min_accuracy is None else next(iter(found), None)
+        yield ReplayResult(searcher.ordered, found, best)

@@ -10,14 +10,16 @@ import pandas as pd
 
 from dashboards.labels import row_name
 from dashboards.terms import COMPARISONS, Role
+from dashboards.view import eligible
 from runners.common.errors import InputError
+from search.results.findings import findings
 from search.results.tables import results_table, why_no_results
 from search.space.sections import SelectSection
+from search.space.selection import effective_rule, preference
 from search.stats import planning
 from search.stats.intervals import Interval
 from search.stats.metrics import METRICS, TOKENS_FED, Metric
 from search.stats.pareto import as_gains
-from search.stats.planning import DEFAULT_MAX_DROP
 from search.store.reader import Launch, Snapshot
 
 _STATEMENTS = {
@@ -48,9 +50,11 @@ def recommended_results(
     if METRICS[TOKENS_FED] in weighed and len(results) and results[TOKENS_FED].isna().any():
         raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
     if results.empty:
-        return results.assign(recommended=False), why_no_results(snapshot)
-    choice = recommend(results, rule, launch)
-    return results.assign(recommended=results.index == choice.row), choice.verdict
+        choice = Recommendation(None, why_no_results(snapshot))
+    else:
+        choice = recommend(results, rule, launch)
+    verdict = " ".join([choice.verdict, *findings(snapshot, results)])
+    return results.assign(recommended=results.index == choice.row), verdict
 
 
 def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Recommendation:
@@ -64,15 +68,9 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
     has_baseline = "accuracy_difference" in results
     if rule.max_drop is not None and not has_baseline:
         return Recommendation(None, "No recommendation: max_drop needs a measured baseline.")
-    if not rule.model_dump(exclude_none=True):
-        even = dict.fromkeys(space["objectives"], 1.0)
-        rule = (
-            SelectSection(max_drop=DEFAULT_MAX_DROP)
-            if has_baseline
-            else SelectSection(weights=even)
-        )
+    rule = effective_rule(rule, launch.objectives, has_baseline)
 
-    allowed, wording = results["feasible"].copy(), []
+    allowed, wording = eligible(results, launch.parameters), []
     if rule.max_drop is not None:
         allowed &= results["accuracy_difference"] >= -rule.max_drop - 1e-9
         drop = f"{rule.max_drop * 100:g} point{'' if rule.max_drop == 0.01 else 's'}"
@@ -91,12 +89,9 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
             None, f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
         )
 
-    superlative, weights = _preference(rule, launch.objectives, "accuracy" in results)
-    best = int(
-        _blend(results, {launch.metric(name): weight for name, weight in weights.items()})
-        .where(allowed)
-        .argmax()
-    )
+    superlative, weights = preference(rule, launch.objectives, "accuracy" in results)
+    merit = _blend(results, {launch.metric(name): weight for name, weight in weights.items()})
+    best = int(merit.where(allowed).argmax())
     row = results.loc[best].to_dict()
     is_compared = "speedup" in results and best != (results["role"] == Role.BASELINE).idxmax()
     sentences = [
@@ -110,47 +105,28 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
     if row["split"] == "search":  # intervals do not allow for having picked the best of many
         sentences.append("It is unconfirmed: the best of many search scores is too high.")
     else:
-        if rule.max_drop is not None and is_compared:
-            sentences.append(_certainty(row, "accuracy_difference", -rule.max_drop, launch))
-        if rule.min_accuracy is not None:
-            sentences.append(_certainty(row, "accuracy", rule.min_accuracy, launch))
-        if rule.min_speed is not None:
-            sentences.append(_certainty(row, "tokens_per_second", rule.min_speed, launch))
+        for column, bar in rule.bars.items():
+            if is_compared or column not in COMPARISONS:
+                sentences.append(_certainty(row, column, bar, launch))
+        sentences += _safer_choice(results.loc[merit[allowed].sort_values().index], best, rule)
     if "accuracy" in results and not results["accuracy"].any():
         sentences.append("No setting got any example right, so check the model and the task.")
     if row["role"] == Role.BASELINE and (results["role"] == Role.FINALIST).any():
         sentences.append("No searched setting does better under this rule.")
-    return Recommendation(best, " ".join([*sentences, *_findings(results, launch.objectives)]))
+    return Recommendation(best, " ".join(sentences))
 
 
-def _findings(results: pd.DataFrame, objectives: Sequence[Metric]) -> Iterator[str]:
-    """What a reader should know, whichever setting is recommended."""
-    gains = as_gains(results[[m.name for m in objectives]].to_numpy(float), objectives)
-    frontier = gains[results["on_frontier"].to_numpy(bool)]
-    for row, own in zip(results.to_dict("records"), gains, strict=True):
-        if row["role"] == Role.BASELINE and len(frontier) and (own > frontier).all():
-            yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
-    if "search_accuracy" in results:
-        finalists = results[results["role"] == Role.FINALIST]
-        if len(finalists):
-            searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
-            yield (
-                f"The finalists averaged {searched:.1%} in the search, "
-                f"and {confirmed:.1%} on unseen examples."
-            )
+def _safer_choice(allowed: pd.DataFrame, best: int, rule: SelectSection) -> Iterator[str]:
+    """Where the best is undecided, name the best searched setting for which the rule does hold.
 
-
-def _preference(
-    rule: SelectSection, objectives: Sequence[Metric], scored: bool
-) -> tuple[str, dict[str, float]]:
-    if rule.weights:
-        return "best-scoring", rule.weights
-    if not scored:
-        return "best-scoring", {metric.name: 1.0 for metric in objectives}
-    if rule.max_drop is None and rule.min_accuracy is None:
-        return "most accurate", {"accuracy": 1.0, "tokens_per_second": 1e-9}
-    cost = next((m for m in objectives if not m.is_share), METRICS["tokens_per_second"])
-    return cost.superlative, {cost.name: 1.0, "accuracy": 1e-9}
+    `allowed` runs from the worst to the best.
+    """
+    for column, bar in rule.bars.items():
+        allowed = allowed[allowed[f"{column}_low"] >= bar]
+    finalists = allowed[allowed["role"] == Role.FINALIST]
+    if best not in allowed.index and len(finalists):
+        row = finalists.to_dict("records")[-1]
+        yield f"The rule does hold for {row_name(row)}. {_scores(row, 'speedup' in row)}"
 
 
 def _blend(results: pd.DataFrame, weights: Mapping[Metric, float]) -> "pd.Series[float]":

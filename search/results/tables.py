@@ -10,11 +10,11 @@ import pandas as pd
 from dashboards.labels import counted
 from dashboards.tables.pivot import ROW
 from dashboards.terms import Phase, Role, free_name
-from dashboards.view import enough_to_lead, has_own_frontiers
+from dashboards.view import DROPPED, eligible, enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
 from search.results.examples import with_examples
 from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
-from search.stats.metrics import METRICS, Metric, Records
+from search.stats.metrics import COMPARED, METRICS, Metric, Records
 from search.stats.pareto import as_gains, on_frontier
 from search.store.reader import Launch, Snapshot, Subject
 
@@ -61,14 +61,17 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
     space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
     numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
     contenders = [replace(snapshot.trials[number], role=Role.FINALIST) for number in numbers]
-    split, measured = reported_records(snapshot, [*contenders, *baselines])
+    split, measured = reported_records(snapshot, [*contenders, *baselines], with_dropped=True)
     has_baseline = baselines and baselines[0].role is Role.BASELINE
     reference = measured.get(baselines[0].config) if has_baseline else None
 
     subjects = [subject for subject in [*contenders, *baselines] if subject.config in measured]
     rows = []
     for subject in subjects:
-        row = {"split": split, **_measures(measured[subject.config], metrics, reference)}
+        row = {
+            "split": split,
+            **_measures(measured[subject.config], metrics, reference, launch.widening),
+        }
         if split == "confirm" and len(searched := snapshot.records("search").of(subject.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
@@ -82,12 +85,18 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
             columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
         )
     table["feasible"] = [_within(row, space["constraints"]) for row in rows]
+    if launch.confirmed:
+        table[free_name(DROPPED, launch.parameters)] = [
+            s.config in launch.dropped for s in subjects
+        ]
     is_finalist = table["role"] == Role.FINALIST
     ranked = table[is_finalist].sort_values(
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
     groups = _rivals(ranked, launch)
-    unbeaten = [n for rows in groups for n in _unbeaten(rows[rows["feasible"]], objectives)]
+    unbeaten = [
+        n for rows in groups for n in _unbeaten(rows[eligible(rows, launch.parameters)], objectives)
+    ]
     table = pd.concat([*groups, table[~is_finalist]], ignore_index=True)
     return table.assign(on_frontier=table["trial"].isin(unbeaten).astype(bool))
 
@@ -106,7 +115,7 @@ def why_no_results(snapshot: Snapshot) -> str:
         return "The search ended with no finalist."
     spans = [
         f"{name} ran from {metric.format(values.min())} to {metric.format(values.max())}"
-        for name in launch.space["constraints"]
+        for name in (COMPARED.get(name, name) for name in launch.space["constraints"])
         for metric, values in [(launch.metrics[name], measured[name])]
     ]
     return (
@@ -148,7 +157,12 @@ def ablation_table(
             b for b in baselines if {value(b, "gen_length")} == lengths and b.config in measured
         ]
         for subject in [*members, *alike[:1]]:
-            found = _measures(measured[subject.config], launch.metrics.values(), control)
+            found = _measures(
+                measured[subject.config],
+                launch.metrics.values(),
+                control,
+                launch.widening * (split == "confirm") or 1.0,
+            )
             subjects.append(subject)
             cells.append({ROW: number, "role": str(subject.role), "split": split, **found})
     return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1), first
@@ -168,10 +182,14 @@ def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
 
 
 def measured_row(
-    role: Role, records: Records, metrics: Sequence[Metric], reference: Records | None
+    role: Role,
+    records: Records,
+    metrics: Sequence[Metric],
+    reference: Records | None,
+    widening: float = 1.0,
 ) -> Row:
     """A setting's metrics with their intervals, and its comparisons with the `reference`."""
-    row = _measures(records, metrics, reference)
+    row = _measures(records, metrics, reference, widening)
     return _without_timings(row, metrics) if role is Role.BOUND else row
 
 
@@ -206,9 +224,24 @@ def _leading_trials(snapshot: Snapshot) -> list[int]:
         least = enough_to_lead(rows["examples"].tolist(), space["search"]["finalists"])
         solid = rows[rows["examples"].ge(least) & ~rows["same_as"].isin(rows["trial"])]
         for name, limit in space["constraints"].items():
-            solid = solid[solid[name].between(limit.get("min", -np.inf), limit.get("max", np.inf))]
+            values = _against_baseline(snapshot, solid, name) if name in COMPARED else solid[name]
+            solid = solid[
+                values.between(limit.get("min", -np.inf) - 1e-9, limit.get("max", np.inf) + 1e-9)
+            ]
         leaders += _unbeaten(solid, snapshot.launch.objectives)
     return leaders
+
+
+def _against_baseline(snapshot: Snapshot, trials: pd.DataFrame, name: str) -> "pd.Series[float]":
+    """A comparison for each trial, on the search examples that both have."""
+    found, values = snapshot.records("search"), []
+    reference = found.of(snapshot.baselines[0].config)
+    for number in trials["trial"]:
+        own = found.of(snapshot.trials[number].config)
+        values.append(
+            _measures(own, [METRICS["accuracy"]], reference)[name] if len(reference) else np.nan
+        )
+    return pd.Series(values, trials.index, float)
 
 
 def _rivals(trials: pd.DataFrame, launch: Launch) -> list[pd.DataFrame]:
@@ -224,11 +257,15 @@ def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
 
 
 def reported_records(
-    snapshot: Snapshot, subjects: Iterable[Subject]
+    snapshot: Snapshot, subjects: Iterable[Subject], with_dropped: bool = False
 ) -> tuple[str, dict[str, Records]]:
     """The split that results come from, and the records there by configuration."""
     launch = snapshot.launch
     confirm = launch.space["search"]["confirm"]
+    if counts := launch.confirmed:
+        configs = {subject.config for subject in subjects} & counts.keys()
+        configs -= set() if with_dropped else launch.dropped
+        return "confirm", {c: snapshot.records("confirm").of(c)[: counts[c]] for c in configs}
     if launch.is_evaluation:
         split, least = "test", 1
     elif confirm and launch.phase is Phase.FINISHED:
@@ -245,21 +282,30 @@ def _records(
     return {config: records for config, records in found.items() if len(records) >= least}
 
 
-def _measures(records: Records, metrics: Collection[Metric], reference: Records | None) -> Row:
+def _measures(
+    records: Records, metrics: Collection[Metric], reference: Records | None, widening: float = 1.0
+) -> Row:
     row: Row = {"examples": len(records)}
     for metric in metrics:
-        row |= _with_bounds(metric.name, interval(metric, records))
+        span = interval(metric, records).widened(widening, *_range(metric))
+        row |= _with_bounds(metric.name, span)
     if reference is None:
         return row
     shared = min(len(records), len(reference))
     pair = records[:shared], reference[:shared]
-    speedup = paired_ratio(METRICS["tokens_per_second"], *pair)
+    speedup = paired_ratio(METRICS["tokens_per_second"], *pair).widened(widening)
     is_itself = records is reference  # and so leaves no doubt
     row |= _with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
     for score in (metric for metric in metrics if metric.field):
         difference = Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, *pair)
-        row |= _with_bounds(score.difference.name, difference)
+        row |= _with_bounds(score.difference.name, difference.widened(widening, least=-np.inf))
     return row
+
+
+def _range(metric: Metric) -> tuple[float, float]:
+    if metric.is_share:
+        return 0, 1
+    return -np.inf if metric.is_score else 0, np.inf
 
 
 def _with_bounds(name: str, span: Interval) -> Row:
@@ -268,6 +314,8 @@ def _with_bounds(name: str, span: Interval) -> Row:
 
 def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:
     return all(
-        bounds.get("min", -np.inf) <= row[name] <= bounds.get("max", np.inf)
+        bounds.get("min", -np.inf) - 1e-9
+        <= row.get(name, np.nan)
+        <= bounds.get("max", np.inf) + 1e-9
         for name, bounds in constraints.items()
     )

@@ -22,6 +22,11 @@ def set_oracles_apart(
     return [entry for entry in samplers if not _is_oracle(entry)], measured
 
 
+def has_baseline(baselines: Sequence[Entry]) -> bool:
+    """Whether there is one to compare with. An oracle is only a bound."""
+    return not all(map(_is_oracle, baselines))
+
+
 def _is_oracle(entry: Entry) -> bool:
     return entry.sampler.name == ORACLE
 

@@ -41,6 +41,11 @@ class Domain:
     locate: Callable[[str, Mapping[str, Any]], Point | None] = lambda label, values: None
     """Builds a point that `points` may lack, from a label and its axes' values."""
 
+    def of(self, label: str) -> "Domain":
+        """The part under one label."""
+        points = [point for point in self.points if point.label == label]
+        return Domain({label: self.axes[label]}, points, locate=self.locate)
+
     @cached_property
     def distinct(self) -> list[Point]:
         """One point for each way of decoding."""

@@ -15,13 +15,13 @@ from runners.models.checkpoint import BUILTIN, check_source
 from runners.models.hub import is_hub_id
 from runners.tasks import TASKS, Task
 from runners.tasks.base import has_accuracy, task_extras
-from search.space.bounds import set_oracles_apart
+from search.space.bounds import has_baseline, set_oracles_apart
 from search.space.document import Item
 from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
-from search.stats.metrics import PRICED_METRICS, Metric, find_metric
+from search.stats.metrics import COMPARED, PRICED_METRICS, Metric, find_metric
 
 REQUIRED_KEYS = ("model", "task", "samplers")
 KEYS = (
@@ -61,7 +61,7 @@ class Space(CommonSections):
         """The metrics that each section names."""
         return {
             "objectives": [metric.name for metric in self.objectives],
-            "constraints": list(self.constraints),
+            "constraints": [COMPARED.get(name, name) for name in self.constraints],
             "select.weights": list(self.select.weights or ()),
         }
 
@@ -129,6 +129,13 @@ def read_space(root: Item, name: str) -> Space:
             _check_reported_by_all(metric, samplers, task, extras)
         return metric
 
+    def read_constrained(name: str, item: Item) -> str:
+        if normalise(name) not in COMPARED:
+            return read_metric(name, item).name
+        if not has_baseline(baselines):
+            raise item.error(f"{name} is against the first baseline, and there is none.")
+        return normalise(name)
+
     space = Space(
         **vars(common),
         name=_read_name(items["name"], name),
@@ -136,7 +143,7 @@ def read_space(root: Item, name: str) -> Space:
         baselines=baselines,
         objectives=_read_objectives(items["objectives"], read_metric, task),
         constraints={
-            read_metric(name, bounds).name: read_options(Bounds, bounds.entries(), bounds)
+            read_constrained(name, bounds): read_options(Bounds, bounds.entries(), bounds)
             for name, bounds in items["constraints"].entries().items()
         },
         search=read_options(SearchSection, items["search"].entries(), items["search"]),
@@ -295,6 +302,9 @@ def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
         limits = space.constraints[normalise(name)]
         if limits.min is not None and limits.max is not None and limits.min > limits.max:
             raise bounds.error(f"min ({limits.min:g}) is above max ({limits.max:g}).")
+    is_aimed = space.search.aim == "select" and space.select.max_drop is not None
+    if is_aimed and not has_baseline(space.baselines):
+        raise items["select"].entries()["max_drop"].error("To aim at this, add a baseline.")
     for name in space.select.weights or {}:
         with items["select"].entries()["weights"].blamed():
             space.metric(name)

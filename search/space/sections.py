@@ -25,7 +25,7 @@ class ModelSection(Options):
 
 
 class SearchSection(Options):
-    strategy: Literal["auto", "random", "grid", "tpe", "nsga2", "gp"] = "auto"
+    strategy: str = "auto"
     trials: PositiveInt | None = None
     examples: PositiveInt = 32
     confirm: NonNegativeInt = 128
@@ -34,6 +34,7 @@ class SearchSection(Options):
     max_decodes: PositiveInt | None = None
     max_worker_hours: PositiveFloat | None = None
     timing: Literal["auto", "measured", "modelled"] = "auto"
+    aim: Literal["frontier", "select"] = "frontier"
     frontiers: Literal["one", "each"] = "one"
 
     @property
@@ -54,6 +55,16 @@ class SelectSection(Options):
     min_accuracy: Fraction | None = None
     min_speed: PositiveFloat | None = None
     weights: dict[str, NonNegativeFloat] | None = None
+
+    @property
+    def bars(self) -> dict[str, float]:
+        """The least that the rule allows, by the column of the results."""
+        lows = {
+            "accuracy_difference": None if self.max_drop is None else -self.max_drop,
+            "accuracy": self.min_accuracy,
+            "tokens_per_second": self.min_speed,
+        }
+        return {column: low for column, low in lows.items() if low is not None}
 
 
 class WorkersSection(Options):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import distributions
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ class Workload:
     @property
     def metrics(self) -> dict[str, Metric]:
         space = self.space
-        first = [*(metric.name for metric in space.objectives), *space.constraints]
+        first = [*space.named_metrics["objectives"], *space.named_metrics["constraints"]]
         reported = reported_metrics(first, space.task.samples, space.extras, self.scored)
         return reported | {name: space.metric(name) for name in first}
 
@@ -116,7 +116,11 @@ class Workload:
         has_budget = (
             search.max_decodes or search.max_worker_hours
         )  # which confirmation comes out of
-        return digest(stored_form(search, {"timing"} if has_budget else {"timing", "confirm"}))
+        form = stored_form(search, {"timing"} if has_budget else {"timing", "confirm"})
+        if search.aim == "select":
+            described = self.space.describe()
+            form |= {"select": described["select"], "baselines": described["baselines"]}
+        return digest(form)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -155,7 +159,24 @@ def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = 
     searched = {problem.example.key for problem in chosen["search"]}
     if any(problem.example.key in searched for problem in chosen["confirm"]):
         raise InputError(f"Task '{space.task_name}' has an example in both search and confirm.")
-    return _prepare(space, model, chosen, splits.scored)
+    workload = _prepare(space, model, chosen, splits.scored)
+    if space.search.aim != "select":
+        return workload
+    further = _further_problems(workload, splits)
+    return replace(workload, problems=chosen | {"confirm": [*chosen["confirm"], *further]})
+
+
+def _further_problems(workload: Workload, splits: Splits) -> list[Problem]:
+    """Those that a sequential confirmation may go on to, as far as the task has them."""
+    space, model, search = workload.space, workload.model, workload.space.search
+    most = search.confirm * (min(search.finalists, len(workload.domain.distinct)) + 1) // 2
+    points = [*workload.domain.points, *workload.baselines]
+    room = model.max_length - max(point.parameters["gen_length"] for point in points)
+    searched = {problem.example.key for problem in workload.problems["search"]}
+    found = islice(tokenized(space.task, model, splits.confirm, []), search.confirm, most)
+    return list(
+        takewhile(lambda p: len(p.token_ids) <= room and p.example.key not in searched, found)
+    )
 
 
 def prepare_evaluation(

@@ -21,6 +21,12 @@ class Interval:
     high: float
     """The bounds are NaN where there is too little to say."""
 
+    def widened(self, factor: float, least: float = 0, most: float = np.inf) -> "Interval":
+        if factor == 1:
+            return self
+        low, high = (self.value + (end - self.value) * factor for end in (self.low, self.high))
+        return Interval(self.value, float(np.maximum(low, least)), float(np.minimum(high, most)))
+
 
 def interval(metric: Metric, records: Records) -> Interval:
     value = metric.value(records)

@@ -24,6 +24,8 @@ _ROUNDING = 1e-6
 TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
+COMPARED = {"speedup": "tokens_per_second", "accuracy_difference": "accuracy"}
+"""The metric behind each comparison with the first baseline."""
 PRICED_METRICS = ("tokens_per_second", "seconds_per_example")
 """The timed metrics that modelled time can give."""
 
@@ -205,6 +207,7 @@ def reported_metrics(
     first: Iterable[str], samples: int, extras: Sequence[Extra] = (), scored: bool = True
 ) -> dict[str, Metric]:
     """Those named `first`, then all the others. Prompts with no answers have no accuracy."""
+    first = [COMPARED.get(name, name) for name in first]
     names = [*first, *METRICS, *(e.column for e in extras), *[f"pass@{samples}"] * (samples > 1)]
     metrics = {name: find_metric(name, extras=extras) for name in names}
     return {name: m for name, m in metrics.items() if scored or not needs_accuracy(m)}

@@ -24,6 +24,8 @@ def on_frontier(gains: Floats) -> NDArray[np.bool_]:
 
 def rays(sets: int, count: int, objectives: int, rng: np.random.Generator) -> Floats:
     """[sets, count, objective] directions from the origin, uniform over the positive ones."""
+    if objectives == 1:
+        return np.ones((sets, 1, 1))
     if objectives == 2:  # evenly spread angles are far less noisy than random ones
         angles = (np.arange(count) + rng.random((sets, count))) / count * np.pi / 2
         return np.stack([np.cos(angles), np.sin(angles)], -1)

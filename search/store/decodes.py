@@ -124,6 +124,18 @@ class DecodeStore:
                 scored[DecodeKey(prompt, scorer, sample)] = values
         return StoredDecodes(self.scope, ids, scored)
 
+    def spending(self) -> dict[str, tuple[int, float]]:
+        """By configuration, the decodes that this folder has paid for, and their worker time."""
+        query = (
+            select(decodes.c.config, func.count(), func.total(timings.c.seconds_spent))
+            .join_from(decodes, timings)
+            .where(decodes.c.setup == self.scope.setup, decodes.c.seed == self.scope.seed)
+            .where(timings.c.seconds_spent > 0)
+            .group_by(decodes.c.config)
+        )
+        with self._engine.connect() as connection:
+            return {config: (n, seconds) for config, n, seconds in connection.execute(query)}
+
     def output(self, decode: int) -> str:
         with self._engine.connect() as connection:
             return str(connection.scalar(select(decodes.c.output).where(decodes.c.id == decode)))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIApplication
@@ -38,8 +38,9 @@ def dashboard_app(folder: Path, study: str) -> Iterator[tuple[WSGIApplication, s
     import optuna_dashboard
 
     with optuna_storage(folder, read_only=True) as storage:
-        ids = {found.study_name: found._study_id for found in storage.get_all_studies()}
-        page = f"/dashboard/studies/{ids[study]}" if study in ids else "/dashboard"
+        page = "/dashboard"
+        with suppress(KeyError):
+            page += f"/studies/{storage.get_study_id_from_name(study)}"
         yield optuna_dashboard.wsgi(storage), page
 
 

@@ -5,7 +5,6 @@ as a resumed search must, nor share a transaction with our tables; and it is man
 """
 
 import json
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -21,6 +20,7 @@ from dashboards.terms import State
 from search.space.distributions import LABEL, Distributions
 from search.space.domain import Domain, Point
 from search.stats.metrics import Metric, summarise
+from search.strategies.asking import quiet_optuna
 from search.strategies.trial import Goal, Trial
 
 TrialRow = tuple[Trial, State]
@@ -43,7 +43,7 @@ class StudyMirror:
         self, storage: RDBStorage, name: str, domain: Domain, goal: Goal, metrics: Iterable[Metric]
     ) -> None:
         self._metrics = list(metrics)
-        self._goal, self._distributions = goal, Distributions(domain)
+        self.goal, self._distributions = goal, Distributions(domain)
         self._as_json = cache(distribution_to_json)
         study = optuna.create_study(
             storage=storage,
@@ -52,9 +52,7 @@ class StudyMirror:
             directions=["maximize" if m.maximise else "minimize" for m in goal.objectives],
             load_if_exists=True,
         )
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
+        with quiet_optuna():
             study.set_metric_names([metric.name for metric in goal.objectives])
         self._study = storage.get_study_id_from_name(name)
         trials = _TRIALS.c
@@ -127,15 +125,15 @@ class StudyMirror:
         if state != State.COMPLETE:
             return
         stored = [
-            TrialValueModel.value_to_stored_repr(metrics[m.name]) for m in self._goal.objectives
+            TrialValueModel.value_to_stored_repr(metrics[m.name]) for m in self.goal.objectives
         ]
         values = [
             {"trial_id": trial_id, "objective": objective, "value": value, "value_type": kind}
             for objective, (value, kind) in enumerate(stored)
         ]
         connection.execute(insert(_VALUES), values)
-        if self._goal.constraints:  # under this older key, the only one the dashboard reads
-            excess = [c.excess(metrics[c.metric.name]) for c in self._goal.constraints]
+        if self.goal.limits:  # under this older key, the only one the dashboard reads
+            excess = [c.excess(metrics[c.metric.name]) for c in self.goal.limits]
             connection.execute(insert(_SYSTEM), attributes({"constraints": excess}))
 
 

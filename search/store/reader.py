@@ -23,6 +23,7 @@ from search.stats.metrics import (
     is_hidden,
     reported_metrics,
 )
+from search.stats.sequential import screening_factor
 from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
@@ -62,6 +63,25 @@ class Launch:
     timing: SearchTiming
     scores: Mapping[str, Metric] = field(default_factory=dict, kw_only=True)
     """The means of its scores, suited to the values that those took."""
+    confirmed: dict[str, int] | None
+    """After a sequential confirmation, the examples that each configuration was given."""
+
+    @cached_property
+    def contenders(self) -> dict[str, int]:
+        """The part of `confirmed` that could be dropped: all but the first baseline and bounds."""
+        baselines = self.description["baselines"]
+        exempt = {p["config"] for n, p in enumerate(baselines) if not n or p["sampler"] == ORACLE}
+        return {c: count for c, count in (self.confirmed or {}).items() if c not in exempt}
+
+    @property
+    def dropped(self) -> set[str]:
+        most = max(self.contenders.values(), default=0)
+        return {config for config, count in self.contenders.items() if count < most}
+
+    @property
+    def widening(self) -> float:
+        """What confirmed intervals are widened by, to allow for how contenders were dropped."""
+        return screening_factor(list(self.contenders.values()))
 
     @property
     def space(self) -> dict[str, Any]:
@@ -155,6 +175,7 @@ class Snapshot:
             row[-2] | row[-1],
             frozenset(name for parameters in settings for name in parameters),
             SearchTiming.of(row.timing),
+            row.confirmed if phase is Phase.FINISHED else None,
         )
         self.launch = replace(self.launch, scores=self._scores())
         space = self.launch.space
@@ -230,6 +251,14 @@ class Snapshot:
         query = self._scored(error).where(examples.c.split == "confirm", timings.c.price > 0)
         query = query.where(decodes.c.config.in_(configs)).group_by(decodes.c.config)
         return list(self._connection.scalars(query))
+
+    def judged(self) -> set[str]:
+        """The configurations that any launch has decoded on this one's confirmation examples."""
+        first = select(examples.c.prompt).filter_by(
+            launch=self.launch.id, split="confirm", position=0
+        )
+        query = select(decodes.c.config).where(decodes.c.prompt == first.scalar_subquery())
+        return set(self._connection.scalars(query))
 
     def has_short_batches(self) -> bool:
         is_batched = self.launch.setup["batch_size"] > 1

@@ -57,21 +57,21 @@ def check_setup(
 
     The dotted keys in `optional` are absent from a setup while they are at their default.
     """
-    if stored and (changes := list(_changes(stored, setup, optional))):
+    if stored and (found := list(changes(stored, setup, optional))):
         raise InputError(
             "This run folder holds results that new ones must not be mixed with:\n"
-            + "".join(f"  {change}\n" for change in changes)
+            + "".join(f"  {change}\n" for change in found)
             + "They were left as they are. Give the new run its own folder with --out."
         )
 
 
-def _changes(
+def changes(
     old: Mapping[str, Any], new: Mapping[str, Any], optional: Collection[str], prefix: str = ""
 ) -> Iterator[str]:
     for key in {**new, **old}:
         before, now = old.get(key, "its default"), new.get(key, "its default")
         if isinstance(before, dict) and isinstance(now, dict):
-            yield from _changes(before, now, optional, f"{prefix}{key}.")
+            yield from changes(before, now, optional, f"{prefix}{key}.")
         elif prefix + key == "task.prompt_column" and before is None:
             continue  # data with two such columns now has to name the one that was taken
         elif before != now and ((key in old and key in new) or prefix + key in optional):

@@ -3,18 +3,21 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, func, insert, select, update
+from sqlalchemy import Connection, Engine, delete, func, insert, select, update
 
 from dashboards.terms import Phase, State
 from runners.common.digests import digest
 from search.space.domain import Point
 from search.space.workload import Workload
 from search.store import schema
+from search.store.choices import earlier_choice
 from search.store.decodes import DecodeStore, Scope
 from search.store.migrations import migrate
 from search.store.optuna_study import StudyMirror, TrialRow
+from search.store.reuse import PriceOf, copy_decodes
 from search.store.scoring import recover_numbers
 from search.store.setups import setup_ids
 from search.store.sqlite import driver
@@ -44,15 +47,10 @@ class Writer:
             )
             key = [workload.study_key, setup, *["modelled"] * timing.modelled]
             self.study = _study_name(connection, workload, digest(key))
-            self.frozen_finalists: list[int] | None = connection.scalar(
-                select(schema.launches.c.finalists)
-                .where(schema.launches.c.study == self.study)
-                .where(schema.launches.c.search_key == search_key)
-                .order_by(schema.launches.c.id.desc())
-            )
-            """The trial numbers that this same search chose in an earlier launch, if any."""
+            self.earlier = earlier_choice(connection, setup, self.study, search_key)
             if recover_numbers(connection, workload):
-                self.frozen_finalists = None
+                self.earlier = None
+            frozen = self.earlier.numbers if self.earlier and self.earlier.is_frozen else None
             launch = {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
                 "setup": setup,
@@ -61,7 +59,7 @@ class Writer:
                 "search_key": search_key,
                 "description": self._description,
                 "phase": Phase.SEARCHING,
-                "finalists": self.frozen_finalists,
+                "finalists": frozen,
                 "errors": {},
                 "timing": asdict(timing),
             }
@@ -77,20 +75,35 @@ class Writer:
         modelled = [p.example.key for p in workload.problems["search"]] if timing.modelled else []
         self.decodes = DecodeStore(engine, scope, conditions["batch_size"], modelled)
 
-    def earlier_points(self) -> list[tuple[Point, bool]]:
-        """Every point ever tried here, and whether in this study. Those come first, in order."""
-        trials = schema.trials.c
-        query = select(trials.label, trials.sampler, trials.parameters, trials.config, trials.study)
-        query = query.order_by(trials.study != self.study, trials.study, trials.number)
+    def earlier_points(self) -> list[tuple[Point, bool, str | None]]:
+        """Every point ever tried here, whether in this study, and why it failed if it did.
+
+        Those of this study come first, in order, and then the newest studies'.
+        """
+        trials, launches = schema.trials.c, schema.launches.c
+        newest = select(func.max(launches.id)).where(launches.study == trials.study)
+        query = select(trials.label, trials.sampler, trials.parameters, trials.config)
+        query = query.add_columns(trials.study, trials.error).order_by(
+            trials.study != self.study, newest.scalar_subquery().desc(), trials.number
+        )
         with self._engine.connect() as connection:
             rows = connection.execute(query).all()
-        return [(Point(*row[:4]), row.study == self.study) for row in rows]
+        return [(Point(*row[:4]), row.study == self.study, row.error) for row in rows]
 
-    def failed_trials(self) -> set[int]:
-        trials = schema.trials.c
-        query = select(trials.number).where(trials.study == self.study, trials.state == State.FAIL)
-        with self._engine.connect() as connection:
-            return set(connection.scalars(query))
+    def copy_decodes(
+        self, donor: Path, wanted: tuple[Collection[str], Collection[str]], price: PriceOf | None
+    ) -> tuple[int, int]:
+        return copy_decodes(donor, self._engine, self.decodes.scope, wanted, price)
+
+    def withdraw(self) -> None:
+        """Forget this launch, which has saved no trial, so that the one before it is shown."""
+        launches, studies = schema.launches.c, schema.studies.c
+        with self._engine.begin() as connection:
+            connection.execute(delete(schema.examples).filter_by(launch=self._launch))
+            connection.execute(delete(schema.launches).filter_by(id=self._launch))
+            connection.execute(
+                delete(schema.studies).where(studies.name.not_in(select(launches.study)))
+            )
 
     def save_trials(self, trials: Sequence[TrialRow], mirror: StudyMirror | None = None) -> None:
         """Write them to our table and to Optuna's, in one transaction so that they always agree."""
@@ -113,8 +126,11 @@ class Writer:
                 if mirror:
                     mirror.write(connection, trials)
 
-    def freeze_finalists(self, numbers: Sequence[int] | None) -> None:
+    def freeze_finalists(self, numbers: Sequence[int]) -> None:
         self._update(finalists=numbers)
+
+    def note_confirmed(self, counts: Mapping[str, int]) -> None:
+        self._update(confirmed=counts)
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""

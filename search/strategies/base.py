@@ -9,8 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from search.space.domain import Domain, Point
-from search.stats.intervals import interval
+from search.stats.metrics import Floats
 from search.stats.pareto import as_gains, best_subset, coverage, on_frontier
+from search.strategies.plausible import plausible_gains
 from search.strategies.trial import Goal, Trial
 
 
@@ -44,8 +45,11 @@ class Strategy(ABC):
         """Take note of a trial whose request is back, or has failed."""
 
     @abstractmethod
-    def finalists(self) -> list[Trial]:
-        """The trials that deserve confirmation, no two of which decode alike."""
+    def finalists(self, least: int = 1) -> list[Trial]:
+        """The trials that deserve confirmation, best first, among those with `least` examples.
+
+        No two decode alike.
+        """
 
 
 class WholeTrials(Strategy):
@@ -53,7 +57,7 @@ class WholeTrials(Strategy):
 
     def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
         super().__init__(domain, goal, trials)
-        self._unfinished = deque(trial for trial in trials if trial.examples < goal.examples)
+        self._unfinished = deque(t for t in trials if t.examples < goal.examples and not t.error)
         self.tried = {trial.point.config for trial in trials}
 
     @abstractmethod
@@ -70,17 +74,21 @@ class WholeTrials(Strategy):
         return Request(point, self.goal.examples_for(point))
 
     def contenders(self) -> list[Trial]:
-        """The whole trials that meet the constraints, no two of which decode alike."""
+        """The whole trials, no two of which decode alike. For a frontier, only feasible ones."""
         goal = self.goal
         whole = [t for t in self.trials if t.examples == goal.examples_for(t.point) and not t.error]
         first = {trial.point.config: trial for trial in reversed(whole)}
-        return [t for t in whole if first[t.point.config] is t and goal.is_feasible(t.records)]
+        distinct = [trial for trial in whole if first[trial.point.config] is trial]
+        return distinct if goal.weights else [t for t in distinct if goal.is_feasible(t.records)]
 
-    def finalists(self) -> list[Trial]:
+    def finalists(self, least: int = 1) -> list[Trial]:
         """The measured frontier, then the runners-up that noise is most likely to have hidden."""
         goal, trials, rng = self.goal, self.contenders(), np.random.default_rng(self.goal.seed)
         if not trials:
             return []
+        if goal.weights:
+            covered = self._plausible_gains(trials, rng)[..., 0].T
+            return [trials[i] for i in best_subset(covered, goal.finalists, goal.least_gain)]
         gains = as_gains(np.array([t.values(goal.objectives) for t in trials]), goal.objectives)
         front = np.flatnonzero(on_frontier(gains))
         chosen = front
@@ -94,15 +102,12 @@ class WholeTrials(Strategy):
         closeness = (exact / np.maximum(exact.max(0), 1e-12)).max(1)
         closeness[chosen] = np.inf
         near = np.argsort(-closeness, kind="stable")[: 10 * goal.finalists]
-        draws = as_gains(self._plausible_values([trials[i] for i in near], rng), goal.objectives)
+        draws = self._plausible_gains([trials[i] for i in near], rng)
         picked = best_subset(
             coverage(draws, 16, rng), goal.finalists, goal.least_gain, range(len(chosen))
         )
         return [trials[near[i]] for i in picked]
 
-    def _plausible_values(self, trials: Sequence[Trial], rng: np.random.Generator) -> np.ndarray:
-        spans = [[interval(m, trial.records) for m in self.goal.objectives] for trial in trials]
-        value = np.array([[span.value for span in row] for row in spans])
-        width = np.nan_to_num([[span.high - span.low for span in row] for row in spans])
-        draws = value + width / 4 * rng.standard_normal((256, *value.shape))
-        return np.asarray(np.maximum(draws, value / 4))
+    def _plausible_gains(self, trials: Sequence[Trial], rng: np.random.Generator) -> Floats:
+        pairs = [(trial.records, self.goal.baseline) for trial in trials]
+        return plausible_gains(self.goal, pairs, 256, rng)

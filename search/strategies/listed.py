@@ -25,7 +25,7 @@ class Grid(WholeTrials):
     def new_point(self) -> Point | None:
         return next(self._queue, None)
 
-    def finalists(self) -> list[Trial]:
+    def finalists(self, least: int = 1) -> list[Trial]:
         """Choose as usual, but keep every cell of a grid that has no more points than finalists."""
         trials = self.contenders()
         return trials if len(self.domain.distinct) <= self.goal.finalists else super().finalists()

@@ -1,85 +1,98 @@
-"""Optuna's own samplers, with each repeated proposal swapped for the nearest untried point.
+"""Any Optuna sampler as a strategy, with each repeated proposal swapped for an untried point.
 
-Left alone, TPE repeats about half of its proposals on a grid. The samplers learn from a study
-in memory, which holds only what was really measured and never makes them wait for SQLite.
+Left alone, TPE repeats about half of its proposals on a grid.
 """
 
-from abc import abstractmethod
+import inspect
+import pkgutil
 from collections.abc import Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers import BaseGASampler, BaseSampler, GPSampler, NSGAIISampler, TPESampler
-from optuna.storages import InMemoryStorage
-from optuna.trial import TrialState
+from optuna.samplers import BaseGASampler, BaseSampler
 
-from search.space.axes import Range
-from search.space.distributions import LABEL, Distributions
+from runners.common.errors import InputError, describe_error
 from search.space.domain import Domain, Point
+from search.strategies.asking import AskTell, quiet_optuna
 from search.strategies.base import WholeTrials
 from search.strategies.geometry import Geometry
 from search.strategies.trial import Goal, Trial
 
+SHORT_NAMES = {"tpe": "TPESampler", "nsga2": "NSGAIISampler", "gp": "GPSampler"}
+OPTUNAS = [n for n in optuna.samplers.__all__ if n.endswith("Sampler") and "Base" not in n]
+# Optuna finds each trial's generation by going over all before it.
+_MOST_RESTORED_TO_BREED = 500
 
-class OptunaSampler(WholeTrials):
-    def __init__(self, domain: Domain, goal: Goal, trials: Sequence[Trial]) -> None:
-        super().__init__(domain, goal, trials)
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._storage, self._numbers = InMemoryStorage(), count()
-        self._study = optuna.create_study(
-            storage=self._storage,
-            directions=["maximize" if m.maximise else "minimize" for m in goal.objectives],
-            sampler=self.sampler(seed=int(self.rng.integers(2**31))),
+
+def sampler_class(name: str) -> type[BaseSampler] | None:
+    """The class that a name in `optuna.samplers`, or a dotted path, stands for."""
+    name = SHORT_NAMES.get(name) or {n.lower(): n for n in OPTUNAS}.get(name.lower(), name)
+    if name not in OPTUNAS and "." not in name:
+        return None
+    try:
+        found = pkgutil.resolve_name(f"optuna.samplers.{name}" if name in OPTUNAS else name)
+    except (ImportError, AttributeError, ValueError):
+        return None
+    return found if isinstance(found, type) and issubclass(found, BaseSampler) else None
+
+
+def make_sampler(kind: type[BaseSampler], seed: int, trials: int | None = None) -> BaseSampler:
+    # Optuna's population of 50 would leave a short search in its first, random generation.
+    population = min(max((trials or 100) // 5, 8), 50)
+    offered = {"seed": seed, "population_size": population}
+    taken = inspect.signature(kind).parameters
+    with quiet_optuna():
+        return kind(**{name: value for name, value in offered.items() if name in taken})
+
+
+def try_sampler(kind: type[BaseSampler], objectives: int) -> None:
+    """Refuse a sampler that needs arguments, a library that is missing, or a single objective."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        study = optuna.create_study(
+            sampler=make_sampler(kind, seed=0), directions=["maximize"] * objectives
         )
-        self._distributions, self._geometry = Distributions(domain), Geometry(domain)
+        with quiet_optuna():
+            for _ in range(2):
+                asked = study.ask()
+                study.tell(asked, [asked.suggest_int("x", 0, 9)] * objectives)
+    except Exception as error:
+        raise InputError(
+            f"search.strategy: {kind.__name__} cannot run this search: {describe_error(error)}"
+        ) from None
+
+
+class OptunaStrategy(WholeTrials):
+    def __init__(
+        self, domain: Domain, goal: Goal, trials: Sequence[Trial], kind: type[BaseSampler]
+    ) -> None:
+        super().__init__(domain, goal, trials)
+        sampler = make_sampler(kind, int(self.rng.integers(2**31)), goal.trials)
+        self._study, self._geometry = AskTell(domain, goal, sampler), Geometry(domain)
         self._codes = self._geometry.encode(domain.distinct)
         self._running: dict[str, optuna.Trial] = {}
-        for trial in trials:
-            self._running[trial.point.key] = self._add(trial.point)
-            if trial.examples == goal.examples:
-                self.observe(trial)
-
-    @abstractmethod
-    def sampler(self, seed: int) -> BaseSampler: ...
+        whole = [trial for trial in trials if trial.examples == goal.examples]
+        if issubclass(kind, BaseGASampler) and len(whole) > _MOST_RESTORED_TO_BREED:
+            whole = list(dict.fromkeys([*self.finalists(), *whole[-_MOST_RESTORED_TO_BREED:]]))
+        for trial in whole:
+            self.observe(trial)
 
     def new_point(self) -> Point | None:
-        asked = self._study.ask()
-        self._numbers = count(asked.number + 1)
-        label, values = self._suggest(asked)
+        asked, label, values = self._study.ask()
         point = self.domain.locate(label, values)
         if point is None or point.config in self.tried:
-            self._study.tell(asked, state=TrialState.FAIL)
+            self._study.tell(asked, None)
             point = self._nearest_untried(label, values)
             if point is None:
                 return None
-            asked = self._add(point)
+            asked = self._study.add(point)
         self._running[point.key] = asked
         return point
 
     def observe(self, trial: Trial) -> None:
-        asked = self._running.pop(trial.point.key)
-        if trial.error:
-            self._study.tell(asked, state=TrialState.FAIL)
-            return
-        for constraint in self.goal.constraints:
-            excess = constraint.excess(constraint.metric.value(trial.records))
-            asked.set_constraint(constraint.metric.name, excess)
-        self._study.tell(asked, trial.values(self.goal.objectives))
-
-    def _suggest(self, asked: optuna.Trial) -> tuple[str, dict[str, Any]]:
-        space = self._distributions
-        label = str(
-            _draw(asked, LABEL, space.labels) if space.is_conditional else space.labels.choices[0]
-        )
-        values = {}
-        for name, distribution in space.of(label).items():
-            axis = self.domain.axes[label][name]
-            value = _draw(asked, space.name(label, name), distribution)
-            values[name] = axis.snap(value) if isinstance(axis, Range) else value
-        return label, values
+        asked = self._running.pop(trial.point.key, None) or self._study.add(trial.point)
+        self._study.tell(asked, trial)
 
     def _nearest_untried(self, label: str, values: dict[str, Any]) -> Point | None:
         points = self.domain.distinct
@@ -91,38 +104,3 @@ class OptunaSampler(WholeTrials):
         gaps[0] *= len(gaps)  # another sampler is further than any setting of this one
         nearest = np.argmin(gaps.sum(0) + 1e-6 * self.rng.random(len(untried)))
         return points[int(untried[nearest])]
-
-    def _add(self, point: Point) -> optuna.Trial:
-        study = self._study
-        self._distributions.add_running_trial(study, point, {})
-        # Counted, since listing the trials for each one restored would be quadratic.
-        added = self._storage.get_trial(next(self._numbers))
-        if isinstance(study.sampler, BaseGASampler):  # or it would never be a parent
-            study.sampler.get_trial_generation(study, added)
-        return optuna.Trial(study, added.number)  # in a lone study in memory, ids are numbers
-
-
-def _draw(trial: optuna.Trial, name: str, kind: BaseDistribution) -> Any:
-    if isinstance(kind, CategoricalDistribution):
-        return trial.suggest_categorical(name, kind.choices)
-    if isinstance(kind, IntDistribution):
-        return trial.suggest_int(name, kind.low, kind.high, step=kind.step, log=kind.log)
-    assert isinstance(kind, optuna.distributions.FloatDistribution)
-    return trial.suggest_float(name, kind.low, kind.high, step=kind.step, log=kind.log)
-
-
-class Tpe(OptunaSampler):
-    def sampler(self, seed: int) -> BaseSampler:
-        return TPESampler(seed=seed)
-
-
-class Nsga2(OptunaSampler):
-    def sampler(self, seed: int) -> BaseSampler:
-        # Optuna's population of 50 would leave a short search in its first, random generation.
-        population = min(max((self.goal.trials or 100) // 5, 8), 50)
-        return NSGAIISampler(population_size=population, seed=seed)
-
-
-class Gp(OptunaSampler):
-    def sampler(self, seed: int) -> BaseSampler:
-        return GPSampler(seed=seed, warn_independent_sampling=False)

@@ -1,91 +1,135 @@
 """The search itself: it hands out work and takes results. It does no I/O, so replay shares it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
 from search.space.domain import Domain, Point
 from search.stats.metrics import Records
 from search.strategies import make_strategy
+from search.strategies.base import Strategy
 from search.strategies.trial import Goal, Trial
+
+
+class Restored(NamedTuple):
+    """A trial of an earlier launch."""
+
+    point: Point
+    records: Records
+    error: str | None = None
+
+
+@dataclass(eq=False)
+class Lane:
+    """The search for one frontier."""
+
+    name: str
+    domain: Domain
+    strategy: Strategy = field(init=False)
+    trials: list[Trial] = field(default_factory=list)
+    failures: int = 0
+    ordered: int = 0
+    """Examples asked for, over all its configurations, and not given up on."""
+    measured: int = 0
+    seconds: float = 0.0
+    """What the measured examples took, or were priced at."""
+    payers: dict[str, Trial] = field(default_factory=dict)
+    """For each configuration, the first trial that has it."""
 
 
 class Searcher:
     def __init__(
         self,
         strategy: str,
-        domain: Domain,
+        domains: Domain | Mapping[str, Domain],
         goal: Goal,
-        restored: Iterable[tuple[Point, Records]] = (),
+        restored: Iterable[Restored] = (),
     ) -> None:
-        self.goal = goal
+        """Search one domain, or several by label. `goal` is that of each."""
+        self._strategy = strategy
         self.trials: list[Trial] = []
-        self.failures = 0
-        self.ordered = 0
-        """Examples asked for, over all configurations, and not given up on."""
-        self.measured = 0
-        self.seconds = 0.0
-        """What the measured examples took."""
+        named = {"": domains} if isinstance(domains, Domain) else domains
+        self.lanes = [Lane(name, domain) for name, domain in named.items()]
+        self._lane_of = {label: lane for lane in self.lanes for label in lane.domain.axes}
         self._by_key: dict[str, Trial] = {}
-        self._payer: dict[str, Trial] = {}
-        for point, records in restored:
+        for point, records, error in restored:
             trial = self._trial(point)
-            self._order(trial, len(records))
             self._receive(trial, records)
-        self._strategy = make_strategy(strategy, domain, goal, self.trials)
+            self._set_error(trial, error)
+        self.aim_at(goal)
         # A pool of threads for small matrices gains nothing, and would disturb workers' timings.
         self._threads = ThreadpoolController()
 
     @property
-    def wave(self) -> int:
-        return self._strategy.wave
+    def ordered(self) -> int:
+        return sum(lane.ordered for lane in self.lanes)
 
-    def ask(self, room: float = math.inf) -> Trial | None:
+    def aim_at(self, goal: Goal) -> None:
+        """Take up a goal, from the trials so far. No work may be in flight."""
+        self.goal = goal
+        for lane in self.lanes:
+            lane.strategy = make_strategy(self._strategy, lane.domain, goal, lane.trials)
+
+    def lane_of(self, trial: Trial) -> Lane:
+        return self._lane_of[trial.point.label]
+
+    def ask(self, room: float = math.inf, lane: Lane | None = None) -> Trial | None:
         """A trial that now wants `requested` examples, at a cost of at most `room` more."""
-        limit = self.goal.trials
-        may_start = limit is None or len(self.trials) - self.failures < limit
+        lane = lane or self.lanes[0]
         with self._threads.limit(limits=1):
-            request = self._strategy.propose(room, may_start)
+            request = lane.strategy.propose(room, self.may_start(lane))
         if request is None:
             return None
         trial = self._trial(request.point)
-        self._order(trial, request.examples)
+        self.extend(trial, request.examples)
         return trial
 
+    def may_start(self, lane: Lane, underway: int = 0) -> bool:
+        """Whether the limit on trials, which failed ones do not count against, allows another."""
+        limit = self.goal.trials
+        return limit is None or len(lane.trials) - lane.failures + underway < limit
+
+    def extend(self, trial: Trial, examples: int) -> None:
+        """Note that a trial is to have so many examples in all."""
+        lane = self.lane_of(trial)
+        if lane.payers[trial.point.config] is trial:
+            lane.ordered += examples - trial.requested
+        trial.requested = examples
+
     def tell(self, trial: Trial, records: Records) -> None:
-        """Give a trial all its records so far."""
+        """Give a trial all its records so far, which may be fewer than it asked for."""
         self._receive(trial, records)
-        self._strategy.observe(trial)
+        self._set_error(trial, None)
+        self.lane_of(trial).strategy.observe(trial)
 
     def fail(self, trial: Trial, reason: str) -> None:
-        self._order(trial, trial.examples)
-        trial.error = reason
-        self.failures += 1
-        self._strategy.observe(trial)
+        self.extend(trial, trial.examples)
+        self._set_error(trial, reason)
+        self.lane_of(trial).strategy.observe(trial)
 
-    def finalists(self) -> list[Trial]:
+    def finalists(self, lane: Lane | None = None, least: int = 1) -> list[Trial]:
         with self._threads.limit(limits=1):
-            return self._strategy.finalists()
-
-    def complete(self, trial: Trial) -> None:
-        """Ask for the rest of a paused trial's examples."""
-        self._order(trial, self.goal.examples)
+            return (lane or self.lanes[0]).strategy.finalists(least)
 
     def _trial(self, point: Point) -> Trial:
         if point.key not in self._by_key:
             trial = self._by_key[point.key] = Trial(len(self.trials), point)
             self.trials.append(trial)
-            self._payer.setdefault(point.config, trial)
+            self.lane_of(trial).trials.append(trial)
+            self.lane_of(trial).payers.setdefault(point.config, trial)
         return self._by_key[point.key]
 
-    def _order(self, trial: Trial, examples: int) -> None:
-        if self._payer[trial.point.config] is trial:
-            self.ordered += examples - trial.requested
-        trial.requested = examples
-
     def _receive(self, trial: Trial, records: Records) -> None:
-        if self._payer[trial.point.config] is trial:
-            self.measured += len(records) - trial.examples
-            self.seconds += float(records["seconds"][trial.examples :].sum())
+        self.extend(trial, len(records))
+        lane = self.lane_of(trial)
+        if lane.payers[trial.point.config] is trial:
+            lane.measured += len(records) - trial.examples
+            lane.seconds += float(records["seconds"][trial.examples :].sum())
         trial.records = records
+
+    def _set_error(self, trial: Trial, error: str | None) -> None:
+        self.lane_of(trial).failures += (error is not None) - (trial.error is not None)
+        trial.error = error

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from search.space.domain import Point
-from search.stats.metrics import Metric, Records, make_records
+from search.stats.metrics import Floats, Metric, Records, make_records
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,17 @@ class Constraint:
     metric: Metric
     low: float = -np.inf
     high: float = np.inf
+    is_relative: bool = False
+    """Whether the bounds are on a score less the baseline's, or on a multiple of the baseline's."""
+
+    def against(self, baseline: Records) -> "Constraint":
+        """The same bounds as plain values, given the baseline's records on the same examples."""
+        if not self.is_relative:
+            return self
+        value = self.metric.value(baseline)
+        if self.metric.is_score:
+            return Constraint(self.metric, value + self.low - 1e-9, value + self.high + 1e-9)
+        return Constraint(self.metric, max(value, 1e-12) * self.low, max(value, 1e-12) * self.high)
 
     def excess(self, value: float) -> float:
         """How far a value is past the constraint: above 0 where it is broken."""
@@ -37,15 +49,32 @@ class Goal:
     """In a recorded table, how many examples each configuration has."""
     batch: int = 1
     """The fewest examples whose decodes make whole batches."""
+    weights: Sequence[float] = ()
+    """With these, the goal is not a frontier but the one setting with the best weighted sum."""
+    baseline: Records | None = None
+    """The first baseline's records on the search examples, once it has them."""
+
+    @cached_property
+    def limits(self) -> list[Constraint]:
+        """The constraints as plain values. Relative ones wait for the baseline."""
+        if self.baseline is None:
+            return [constraint for constraint in self.constraints if not constraint.is_relative]
+        return [constraint.against(self.baseline) for constraint in self.constraints]
+
+    @property
+    def least_examples(self) -> int:
+        """The fewest search examples on which a trial may become a finalist."""
+        return min(self.examples, max(16, self.examples // 4))
+
+    def blended(self, gains: Floats, best: Floats) -> Floats:
+        """Under `weights`, turn gains [..., objective] into their sum as shares of `best`."""
+        return (gains / best.clip(1e-12) @ self.weights)[..., None] if self.weights else gains
 
     def examples_for(self, point: Point) -> int:
         return min(self.examples, self.recorded.get(point.config, self.examples))
 
-    def allows(self, metrics: Mapping[str, float]) -> bool:
-        return all(c.excess(metrics[c.metric.name]) <= 0 for c in self.constraints)
-
     def is_feasible(self, records: Records) -> bool:
-        return self.allows({c.metric.name: c.metric.value(records) for c in self.constraints})
+        return all(c.excess(c.metric.value(records)) <= 0 for c in self.limits)
 
 
 @dataclass(eq=False)
@@ -64,7 +93,7 @@ class Trial:
 
     @property
     def in_flight(self) -> bool:
-        return self.error is None and self.requested > self.examples
+        return self.requested > self.examples
 
     def values(self, metrics: Sequence[Metric]) -> list[float]:
         return [metric.value(self.records) for metric in metrics]

@@ -1,10 +1,11 @@
 """Shares a sweep's decodes among baselines, search and confirmation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runners.common.errors import InputError
-from search.space.domain import ORACLE, Domain
+from search.space.bounds import has_baseline
+from search.space.domain import Domain
 from search.space.load import Space
 from search.stats.planning import (
     DEFAULT_MAX_DROP,
@@ -12,7 +13,10 @@ from search.stats.planning import (
     examples_to_settle,
     share_bound,
 )
-from search.strategies.trial import Constraint, Goal
+from search.stats.sequential import planned_counts, screening_factor
+from search.strategies import check_strategy
+from search.strategies.trial import Goal
+from search.sweep.goals import aimed_goal, frontier_goal
 
 _ASSUMED_DISAGREEMENT = 0.1
 
@@ -27,8 +31,8 @@ class Budget:
     search: int
     baselines: int
     confirmation: int
-    completion: int
-    """The part of `search` that racing keeps back, to give its finalists all the examples."""
+    frontiers: int
+    """Each has an equal part of `search`, and `goal.finalists` of its own."""
 
     @property
     def decodes(self) -> int:
@@ -41,50 +45,49 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
             "An oracle is a bound, and is not searched. Add a sampler, or use `search eval`."
         )
     options, samples = space.search, space.task.samples
-    limit = options.trial_limit
+    parts = list(frontier_domains(space, domain).values())
+    frontiers, limit = len(parts), options.trial_limit
+    if limit and limit < frontiers:
+        raise InputError(f"search.trials is {limit}, too few for {frontiers} frontiers.")
+    limit = limit and limit // frontiers
     if options.strategy == "grid":
-        points = domain.points[:limit]
-        trials, configs = len(points), len({point.config for point in points})
+        listed = [part.points[:limit] for part in parts]
     else:
-        trials = configs = min(limit or len(domain.distinct), len(domain.distinct))
-    finalists = min(options.finalists, configs)
+        listed = [part.distinct[:limit] for part in parts]
+    configs = [len({point.config for point in points}) for points in listed]
     baselines = len(space.baselines) * (options.examples + options.confirm)
-    search = configs * options.examples
+    search, finalists = sum(configs) * options.examples, min(options.finalists, max(configs))
+
+    def confirmation(each: int) -> int:
+        return sum(min(each, count) for count in configs) * options.confirm
 
     if options.max_decodes:
         available = options.max_decodes // samples - baselines
-        least = options.examples + options.confirm
-        if available < least:
+        least = frontiers * options.examples
+        if available < least + confirmation(1):
+            trials = "one trial" + " for each entry" * (frontiers > 1)
             raise InputError(
-                f"search.max_decodes is {options.max_decodes}, but the baselines, one trial and "
-                f"its confirmation take {(baselines + least) * samples}. Raise it, or lower "
-                "search.examples or search.confirm."
+                f"search.max_decodes is {options.max_decodes}, but the baselines, {trials} and "
+                f"its confirmation take {(baselines + least + confirmation(1)) * samples}. "
+                "Raise it, or lower search.examples or search.confirm."
             )
-        if options.confirm:  # confirmation gives way, so that the search keeps at least half
-            finalists = max(
-                1, min(finalists, (available - min(search, available // 2)) // options.confirm)
-            )
-            finalists = min(finalists, (available - options.examples) // options.confirm)
-        search = min(search, available - finalists * options.confirm)
+        # Confirmation gives way, so that the search keeps at least half.
+        kept = max(min(search, available // 2), least)
+        while finalists > 1 and confirmation(finalists) > available - kept:
+            finalists -= 1
+        search = min(search, available - confirmation(finalists))
 
-    constraints = [
-        Constraint(
-            space.metric(name),
-            -math.inf if bounds.min is None else bounds.min,
-            math.inf if bounds.max is None else bounds.max,
-        )
-        for name, bounds in space.constraints.items()
-        if bounds.min is not None or bounds.max is not None
-    ]
-    batch = space.workers.batch_size // math.gcd(space.workers.batch_size, samples)
-    goal = Goal(
-        space.objectives, options.examples, limit, finalists, options.seed, constraints, batch=batch
-    )
-    completion = 0
-    if options.strategy == "auto":
-        wanted = max(options.examples, min(finalists * options.examples, search // 8))
-        completion = min(wanted, search - options.examples)
-    return Budget(goal, samples, trials, search, baselines, finalists * options.confirm, completion)
+    goal = replace(frontier_goal(space, finalists), trials=limit)
+    check_strategy(options.strategy, len(aimed_goal(space, goal, scored=True).objectives))
+    planned = sum(map(len, listed))
+    return Budget(goal, samples, planned, search, baselines, confirmation(finalists), frontiers)
+
+
+def frontier_domains(space: Space, domain: Domain) -> dict[str, Domain]:
+    """The part of the domain that each frontier has, by its entry's label or else by ''."""
+    if space.search.frontiers == "one":
+        return {"": domain}
+    return {label: domain.of(label) for label in domain.axes}
 
 
 def describe_cost(space: Space) -> str:
@@ -102,29 +105,39 @@ def describe_cost(space: Space) -> str:
         f"Search:        {budget.search * per:,} decodes ({options.strategy}: up to "
         f"{budget.trials:,} trials of {options.examples} examples)",
         f"Confirmation:  {budget.confirmation * per:,} decodes (up to {budget.goal.finalists} "
-        f"finalists on {options.confirm} unseen examples)",
+        f"finalists{' for each entry' * (budget.frontiers > 1)} on {options.confirm} unseen "
+        f"examples{', or fewer on more' * (options.aim == 'select')})",
         f"Baselines:     {budget.baselines * per:,} decodes ({len(space.baselines)} on both sets)",
         f"Total:         at most {budget.decodes:,} decodes",
     ]
-    first, *rest = _resolution(space)
+    if options.timing == "modelled" or (options.timing == "auto" and options.confirm):
+        lines[-1] += ", and a few dozen to calibrate modelled time"
+    first, *rest = _resolution(space, budget)
     return "\n".join([*lines, f"Resolves:      {first}", *(" " * 15 + line for line in rest)])
 
 
-def _resolution(space: Space) -> list[str]:
+def _resolution(space: Space, budget: Budget) -> list[str]:
     """Lines that say what accuracy gap confirmation can resolve, and on what assumption."""
     confirm, rule = space.search.confirm, space.select
     if not confirm:
         return ["no accuracy gap, since search.confirm is 0"]
-    if all(entry.sampler.name == ORACLE for entry in space.baselines):
-        gap = 0.5 - share_bound(0.5)(confirm)
+    reached, widening = confirm, 1.0
+    if space.search.aim == "select":
+        contenders = budget.confirmation // confirm + max(len(space.baselines) - 1, 0)
+        counts = planned_counts(contenders, budget.frontiers, confirm, bool(space.baselines))
+        reached, widening = max(counts), screening_factor(counts)
+    if not has_baseline(space.baselines):
+        gap = (0.5 - share_bound(0.5)(reached)) * widening
         return [f"accuracy to {gap * 100:.1f} points either way (95%), assuming it is near 50%"]
     low = difference_bound(0.0, _ASSUMED_DISAGREEMENT)
+    gap = -low(reached) * widening
     lines = [
-        f"an accuracy gap of about {-low(confirm) * 100:.1f} points from the first baseline (95%),",
+        f"an accuracy gap of about {gap * 100:.1f} points from the first baseline (95%),",
         f"assuming that on {_ASSUMED_DISAGREEMENT:.0%} of examples only one of the two is right",
     ]
     drop = rule.max_drop if rule.model_dump(exclude_none=True) else DEFAULT_MAX_DROP
-    if drop and (needed := examples_to_settle(low, -drop)) and needed > confirm:
+    if drop and gap > drop and (needed := examples_to_settle(low, -drop / widening)):
+        needed = math.ceil(needed * confirm / reached)
         lines[-1] += ";"
         lines.append(
             f"max_drop {drop:g} needs search.confirm of about {needed:,}, if nothing is lost"

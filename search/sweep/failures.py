@@ -1,6 +1,6 @@
 """Tells a sweep in which nothing can run from one that has met a bad corner of its space."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from runners.common.errors import RunError
@@ -12,8 +12,8 @@ _IN_A_ROW = 200
 
 
 class FailureWatch:
-    def __init__(self, domain: Domain, failed_before: Collection[int]) -> None:
-        self._domain, self._failed_before = domain, failed_before
+    def __init__(self, domain: Domain) -> None:
+        self._domain = domain
         self._in_a_row = 0
 
     def check(self, trial: Trial, trials: Sequence[Trial]) -> None:
@@ -21,8 +21,7 @@ class FailureWatch:
         if not trial.error:
             self._in_a_row = 0
             return
-        # A resumed run retries its failures all together, which must not end it every time.
-        self._in_a_row += trial.number not in self._failed_before
+        self._in_a_row += 1
         if self._in_a_row >= _IN_A_ROW:
             raise RunError(f"{_IN_A_ROW} trials in a row failed. The last: {trial.error}")
         # By number, not by arrival: failures come back sooner than results do.

@@ -1,7 +1,7 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +35,16 @@ Requester = TypeVar("Requester")
 """Whatever the caller knows an order by."""
 
 
+@dataclass
+class Account:
+    """What this launch has ordered and spent under one name."""
+
+    ordered: int = 0
+    """Decodes, but for those that failed or were withdrawn."""
+    decoded: int = 0
+    seconds: float = 0.0
+
+
 @dataclass(eq=False)
 class _PendingOrder:
     requester: Any
@@ -47,6 +57,7 @@ class _Work(Queue):
     """What is outstanding for one configuration, whoever asked for it."""
 
     point: Point
+    account: Account
     orders: list[_PendingOrder] = field(default_factory=list)
     claimed: dict[DecodeKey, Problem] = field(default_factory=dict)
     """Queued, on a worker, or being scored."""
@@ -69,6 +80,7 @@ class Scheduler(Generic[Requester]):
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
         self._single_batches = False
+        self.accounts: dict[str, Account] = defaultdict(Account)
         self.decodes = 0
         """Made by this launch."""
         self.seconds = 0.0
@@ -103,7 +115,9 @@ class Scheduler(Generic[Requester]):
     def stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
         return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
 
-    def order(self, requester: Requester, point: Point, problems: Sequence[Problem]) -> None:
+    def order(
+        self, requester: Requester, point: Point, problems: Sequence[Problem], account: str = ""
+    ) -> None:
         """Ask for records. A later `step` yields them all, or the failure, with `requester`."""
         stored = self._store.find(point.config)
         samples = range(self._space.task.samples)
@@ -117,7 +131,7 @@ class Scheduler(Generic[Requester]):
                 (requester, stored.records((p.example.key, p.scorer) for p in problems))
             )
             return
-        work = self._work.setdefault(point.config, _Work(point))
+        work = self._work.setdefault(point.config, _Work(point, self.accounts[account]))
         work.orders.append(_PendingOrder(requester, problems, set(missing)))
         unscored = []
         for key, (place, problem) in missing.items():
@@ -125,6 +139,7 @@ class Scheduler(Generic[Requester]):
                 continue
             work.claimed[key] = problem
             if (decode := stored.ids.get((key.prompt, key.sample))) is None:
+                work.account.ordered += 1
                 work.queued.append(
                     Queued(key, place, key.prompt not in self._store.modelled_prompts)
                 )
@@ -145,6 +160,15 @@ class Scheduler(Generic[Requester]):
             self._settle(work, [(decode, key, future.result())])
         while self._done:
             yield self._done.popleft()
+
+    def withdraw(self, is_meant: Callable[[Requester], bool]) -> None:
+        """Send no more of some requesters' decodes. Their orders end with the records there are."""
+        for work in list(self._work.values()):
+            if all(is_meant(order.requester) for order in work.orders):
+                work.account.ordered -= len(work.queued)
+                keys = {queued.key for queued in work.queued}
+                work.queued.clear()
+                self._release(work, keys)
 
     def close(self) -> None:
         """Store whatever is back, and stop scoring."""
@@ -201,6 +225,8 @@ class Scheduler(Generic[Requester]):
         ids = self._store.add(work.point.config, keys, results, self._priced(work.point, results))
         seconds = sum(result.seconds_spent for result in results)
         self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
+        work.account.decoded += len(ids)
+        work.account.seconds += seconds
         self._pace[work.point.config] = seconds / len(ids)
         return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
 
@@ -231,7 +257,9 @@ class Scheduler(Generic[Requester]):
     def _settle(self, work: _Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
         """Store scores, and complete the orders that were waiting for them."""
         self._store.add_scores(scored)
-        keys = {key for _, key, _ in scored}
+        self._release(work, {key for _, key, _ in scored})
+
+    def _release(self, work: _Work, keys: set[DecodeKey]) -> None:
         for key in keys:
             del work.claimed[key]
         for order in list(work.orders):
@@ -247,6 +275,7 @@ class Scheduler(Generic[Requester]):
         """Fail a configuration's orders. Chunks that are still out are stored on return."""
         for key in [*keys, *(queued.key for queued in work.queued)]:
             del work.claimed[key]
+            work.account.ordered -= 1
         work.queued.clear()
         self._done.extend((order.requester, failure) for order in work.orders)
         work.orders.clear()

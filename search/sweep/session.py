@@ -1,7 +1,7 @@
 """What a sweep and an evaluation both start: the store, the workers and the progress display."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +17,7 @@ from search.store.sqlite import writing
 from search.store.timing import SearchTiming
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
+from search.sweep.reusing import check_donors, reuse_decodes
 from search.sweep.scheduler import Scheduler
 from search.sweep.timing import planned_timing, settle_timing
 from search.sweep.usable import check_metrics
@@ -28,7 +29,7 @@ OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any
 
 @contextmanager
 def open_session(
-    workload: Workload, folder: Path, open_pool: OpenPool
+    workload: Workload, folder: Path, open_pool: OpenPool, donors: Sequence[Path] = ()
 ) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
     """Lock the folder, start the workers and record the launch; on exit, record how it ended."""
     space = workload.space
@@ -39,6 +40,7 @@ def open_session(
         check_metrics(space, folder)
         if is_sweep := "search" in workload.problems:
             planned_timing(space, folder)
+        check_donors(donors, workload)
         workload.model.checkpoint.fetch()
         log.info("Starting workers.")
         workers = open_pool(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
@@ -46,9 +48,12 @@ def open_session(
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
+        check_donors(donors, workload, conditions.dtype)
         timing = settle_timing(workload, folder, pool) if is_sweep else SearchTiming()
         writer = Writer(engine, workload, asdict(conditions), timing)
         writer.note_host_cpus(pool.host_cpus)
+        if donors:
+            reuse_decodes(donors, workload, writer)
         scheduler = stack.enter_context(closing(Scheduler[Any](space, writer, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)

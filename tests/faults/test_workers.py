@@ -106,10 +106,10 @@ def test_when_everything_fails_the_run_stops_early_with_the_cause(cluster, proje
     assert "RUNNING" not in project.states()
 
 
-def fail_in_turn(failed_before=(), working=()):
+def fail_in_turn(working=()):
     """How many trials of the paper's grid fail before the sweep gives up."""
     domain = load_space("prefix_scan").domain()
-    watch, trials = FailureWatch(domain, failed_before), []
+    watch, trials = FailureWatch(domain), []
     for number, point in enumerate(domain.points):
         trials.append(Trial(number, point, error=None if number in working else "no"))
         try:
@@ -119,10 +119,9 @@ def fail_in_turn(failed_before=(), working=()):
     return sum(bool(trial.error) for trial in trials)
 
 
-def test_a_bad_corner_or_known_failures_do_not_end_a_sweep():
+def test_a_bad_corner_does_not_end_a_sweep():
     assert fail_in_turn() == 200
     assert fail_in_turn(working=range(100, 972)) == 100
-    assert fail_in_turn(failed_before=range(972), working=[0]) == 971
 
 
 def test_a_worker_refuses_a_large_model_that_its_node_lacks_or_has_another_of(tmp_path):

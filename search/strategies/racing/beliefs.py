@@ -30,16 +30,17 @@ class Beliefs:
     """One surrogate for each objective, then one for each other metric that is constrained."""
 
     def __init__(self, domain: Domain, goal: Goal, points: Sequence[Point]) -> None:
-        self._goal, self._geometry = goal, Geometry(domain)
-        self._codes = self._geometry.encode(points)
-        metrics = {m.name: m for m in [*goal.objectives, *(c.metric for c in goal.constraints)]}
+        self._goal, self.geometry = goal, Geometry(domain)
+        self.codes = self.geometry.encode(points)
+        metrics = {m.name: m for m in [*goal.objectives, *(c.metric for c in goal.limits)]}
         self.surrogates = [
-            Surrogate(m, self._geometry.columns, goal.population) for m in metrics.values()
+            Surrogate(m, self.geometry.columns, goal.population) for m in metrics.values()
         ]
-        self._constrained = [list(metrics).index(c.metric.name) for c in goal.constraints]
+        self._constrained = [list(metrics).index(c.metric.name) for c in goal.limits]
         self._observed: dict[int, list[Observation]] = {}
         self._similarities: dict[int, Floats] = {}
         self._fitted_on = 0
+        self._best = np.ones(len(goal.objectives))
         self.counts = np.zeros(len(points))
         """The examples measured for each candidate."""
 
@@ -50,7 +51,7 @@ class Beliefs:
     def distances(
         self, first: Sequence[int], second: Sequence[int] | slice = slice(None)
     ) -> Floats:
-        return self._geometry.distances(self._codes[first], self._codes[second])
+        return self.geometry.distances(self.codes[first], self.codes[second])
 
     def posteriors(self, expected: Floats) -> list[Posterior]:
         """Each surrogate's posterior, with the variance that the `expected` counts will leave.
@@ -79,6 +80,8 @@ class Beliefs:
                 soon = surrogate.posterior(Design(rows, counts, similar), now.mean[rows])
                 now = replace(soon, mean=now.mean)
             posteriors.append(now)
+        means = np.stack([posterior.mean[rows] for posterior in posteriors])
+        self._best = self._objective_gains(means).max(0)
         return posteriors
 
     def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
@@ -86,17 +89,15 @@ class Beliefs:
 
         P(feasible) is the product over constraints of Phi((high - m) / s) - Phi((low - m) / s).
         """
-        objectives = self._goal.objectives
-        values = np.stack([from_latent(m, means[i]) for i, m in enumerate(objectives)], -1)
         chance = np.ones(means.shape[1:])
-        for index, constraint in zip(self._constrained, self._goal.constraints, strict=True):
+        for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             spread = np.sqrt(variances[index])
             low, high = (
                 to_latent(constraint.metric, bound) if np.isfinite(bound) else bound
                 for bound in (constraint.low, constraint.high)
             )
             chance *= ndtr((high - means[index]) / spread) - ndtr((low - means[index]) / spread)
-        return as_gains(values, objectives), chance
+        return self._goal.blended(self._objective_gains(means), self._best), chance
 
     def draw_gains(self, rows: Sequence[int], count: int, rng: np.random.Generator) -> Floats:
         """Draw gains [count, rows, objective] jointly. A draw that breaks a constraint is 0."""
@@ -107,9 +108,15 @@ class Beliefs:
         ]
         objectives = self._goal.objectives
         gains = as_gains(np.stack(draws[: len(objectives)], -1), objectives)
-        for index, constraint in zip(self._constrained, self._goal.constraints, strict=True):
+        gains = self._goal.blended(gains, self._best)
+        for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             gains[(draws[index] < constraint.low) | (draws[index] > constraint.high)] = 0
         return gains
+
+    def _objective_gains(self, means: Floats) -> Floats:
+        objectives = self._goal.objectives
+        values = [from_latent(metric, means[i]) for i, metric in enumerate(objectives)]
+        return as_gains(np.stack(values, -1), objectives)
 
     def _observations(self) -> list[tuple[int, int]]:
         """List the (row, examples) pairs to condition on.

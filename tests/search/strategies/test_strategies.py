@@ -8,14 +8,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from runners import InputError
 from search.space.load import load_space
 from search.stats.metrics import METRICS, make_records
 from search.strategies import STRATEGIES
-from search.strategies.searcher import Searcher
+from search.strategies.searcher import Restored, Searcher
 from search.strategies.trial import Constraint
 from search.sweep.budget import plan_budget
 
 GRID = ["samplers.scan={threshold: [0.3, 0.6, 0.9], block_size: [8, 16], merge_steps: [0.5, 1]}"]
+CORNER = ["samplers.fast_dllm={threshold: {low: 0.3, high: 0.95}, block_size: [8, 16, 32]}"]
 CONDITIONAL = [
     "samplers.scan={threshold: {low: 0.1, high: 1}, block_size: {low: 2, high: 16}}",
     "samplers.fast_dllm={threshold: {low: 0.1, high: 1, log: true}, cache: [none, dual]}",
@@ -95,7 +97,9 @@ def test_failures_do_not_count_as_trials_and_are_never_finalists(strategy):
 def test_a_restored_search_repeats_nothing(strategy):
     first = searcher_for(strategy, GRID, "search.trials=5")
     drive(first)
-    cut_short = [(t.point, t.records[: t.examples * (t.number % 3) // 2]) for t in first.trials]
+    cut_short = [
+        Restored(t.point, t.records[: t.examples * (t.number % 3) // 2]) for t in first.trials
+    ]
     second = searcher_for(strategy, GRID, "search.trials=9", restored=cut_short)
     drive(second)
     assert len({trial.point.config for trial in second.trials}) == len(second.trials) == 9
@@ -132,10 +136,39 @@ def test_racing_stops_poor_settings_early_and_takes_up_paused_ones():
     assert spent[16] > 3 * spent[8]
 
 
-def test_racing_keeps_many_workers_busy():
+def test_racing_takes_on_more_workers_as_results_come_back():
     searcher = searcher_for("auto", CONDITIONAL, trials=None)
-    depths = drive(searcher, budget=1200, workers=32)
-    assert set(depths[:-32]) == {32}
+    depths = drive(searcher, budget=1500, workers=256)
+    assert depths[0] == 24  # the initial design, and nothing blind
+    assert min(depths[:-40]) == 6
+    assert max(depths[40:]) > 20
+
+
+def test_racing_fails_less_often_than_random_search():
+    def failures(strategy, seed):
+        searcher = searcher_for(strategy, CORNER, "search.trials=20", f"search.seed={seed}")
+        drive(searcher, fails=lambda point: point.parameters["block_size"] == 32)
+        assert sum(not trial.error for trial in searcher.trials) == 20
+        return sum(bool(trial.error) for trial in searcher.trials)
+
+    racing, random = ([failures(name, seed) for seed in range(3)] for name in ("auto", "random"))
+    assert max(racing) <= min(random)
+
+
+@pytest.mark.parametrize("name", ["QMCSampler", "optuna.samplers.BruteForceSampler"])
+def test_any_optuna_sampler_can_be_named(name):
+    searcher = searcher_for(name, GRID, "search.trials=100")
+    drive(searcher)
+    assert len({trial.point.config for trial in searcher.trials}) == len(searcher.trials) == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("tpr", "Did you mean 'tpe'"), ("GridSampler", "search_space"), ("os.getcwd", "no Optuna")],
+)
+def test_a_sampler_that_cannot_run_is_refused_with_the_cause(name, message):
+    with pytest.raises(InputError, match=message):
+        searcher_for(name, GRID)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +196,7 @@ def test_constraints_steer_racing(constraint):
 @pytest.mark.parametrize("strategy", ["auto", "random", "tpe"])
 def test_restoring_never_goes_over_all_trials_for_each_one(strategy):
     domain = load_space(None, ["model=builtin", "task=arithmetic", *CONDITIONAL]).domain()
-    restored = [(point, decodes(point, 32)) for point in domain.distinct[:200]]
+    restored = [Restored(point, decodes(point, 32)) for point in domain.distinct[:200]]
     with cProfile.Profile() as profile:
         searcher = searcher_for(strategy, CONDITIONAL, "search.trials=201", restored=restored)
     calls = Counter()

@@ -1,0 +1,47 @@
+"""What a reader of a verdict should know, whichever setting is recommended."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from dashboards.labels import row_name
+from dashboards.terms import Role
+from search.stats.pareto import as_gains
+from search.store.reader import Snapshot
+
+
+def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
+    launch = snapshot.launch
+    if len(results):
+        yield from _of_results(snapshot, results)
+    if launch.finalists is None or launch.is_evaluation:
+        return
+    tried = {trial.label for trial in snapshot.trials}
+    if untried := [f"'{label}'" for label in launch.description["searched"] if label not in tried]:
+        yield (
+            f"The search gave no trial to {', '.join(untried)}, so nothing here is known of "
+            f"{'them' if untried[1:] else 'it'}: raise the budget, or set search.frontiers: each."
+        )
+    own = {snapshot.trials[number].config for number in launch.finalists}
+    judged = snapshot.judged() - {baseline.config for baseline in snapshot.baselines}
+    if judged - own:
+        yield (
+            f"Over this folder's launches, the unseen examples have now judged {len(judged)} "
+            "settings. Each further one makes the best of their scores more flattering."
+        )
+
+
+def _of_results(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
+    objectives = snapshot.launch.objectives
+    gains = as_gains(results[[m.name for m in objectives]].to_numpy(float), objectives)
+    frontier = gains[results["on_frontier"].to_numpy(bool)]
+    for row, own in zip(results.to_dict("records"), gains, strict=True):
+        if row["role"] == Role.BASELINE and len(frontier) and (own > frontier).all():
+            yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
+    finalists = results[results["role"] == Role.FINALIST]
+    if "search_accuracy" in results and len(finalists):
+        searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
+        yield (
+            f"The finalists averaged {searched:.1%} in the search, "
+            f"and {confirmed:.1%} on unseen examples."
+        )

@@ -1,0 +1,48 @@
+"""The finalists that an earlier launch chose, which a relaunch keeps if it can."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from search.store.schema import launches, trials
+
+
+@dataclass(frozen=True)
+class EarlierChoice:
+    numbers: list[int]
+    """The finalists' trial numbers, in that launch's study."""
+    finalists: Sequence[tuple[str, str]]
+    """Their labels and configurations."""
+    tried: frozenset[str]
+    """The configurations that they were chosen from."""
+    space: Mapping[str, Any]
+    confirmed: Mapping[str, int] | None
+    is_frozen: bool
+    """Whether this same search chose them, so that they stand."""
+    is_newest: bool
+    """Whether no launch has searched since."""
+
+
+def earlier_choice(
+    connection: Connection, setup: int, study: str, search_key: str
+) -> EarlierChoice | None:
+    """This same search's choice if it has made one, and otherwise the newest."""
+    query = select(launches).where(launches.c.setup == setup).order_by(launches.c.id.desc())
+    rows = [row for row in connection.execute(query) if not row.description["evaluation"]]
+    same = [row for row in rows if (row.study, row.search_key) == (study, search_key)][:1]
+    found = next((row for row in [*same, *rows] if row.finalists is not None), None)
+    if found is None:
+        return None
+    listed = select(trials.c.number, trials.c.label, trials.c.config).filter_by(study=found.study)
+    tried = {number: (label, config) for number, label, config in connection.execute(listed)}
+    return EarlierChoice(
+        found.finalists,
+        [tried[number] for number in found.finalists],
+        frozenset(config for _, config in tried.values()),
+        found.description["space"],
+        found.confirmed,
+        is_frozen=found in same,
+        is_newest=found is rows[0],
+    )

@@ -1,0 +1,91 @@
+"""Copies matching decodes from another run's folder, so that they are not decoded again."""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, insert, or_, select
+
+from runners.common.errors import InputError
+from runners.common.records import Pass, PassKind
+from search.store.decodes import Price, Scope
+from search.store.schema import conditions, decodes, timings
+from search.store.setups import changes, stored_setup
+from search.store.sqlite import reading
+
+PriceOf = Callable[[str, list[Pass]], Price]
+"""From a configuration and a pass log."""
+
+
+def check_donor(folder: Path, setup: Mapping[str, Any], optional: Collection[str]) -> None:
+    """Refuse a run whose outputs are of another model or protocol. `setup` may be partial."""
+    with reading(folder) as connection:
+        stored = stored_setup(connection)
+    if found := list(changes(stored, setup, optional)):
+        raise InputError(f"No decode of {folder} can be reused: {'; '.join(found)}.")
+
+
+def copy_decodes(
+    donor: Path,
+    engine: Engine,
+    scope: Scope,
+    wanted: tuple[Collection[str], Collection[str]],
+    price: PriceOf | None,
+) -> tuple[int, int]:
+    """Copy the decodes of the `wanted` configurations and prompts, at no cost.
+
+    With `price` they get modelled timings. Otherwise they keep their own, if those were measured
+    under the same conditions. Returns how many were copied, and how many had no usable timing.
+    """
+    copied, unusable = set(), set()
+    with reading(donor) as theirs, engine.begin() as ours:
+        here = ours.scalar(select(conditions.c.description).filter_by(id=scope.conditions))
+        own = select(decodes.c.config, decodes.c.prompt, decodes.c.sample)
+        known = set(ours.execute(own.filter_by(setup=scope.setup, seed=scope.seed)).tuples())
+        batches: dict[int, int] = {}
+        for output, timing, timed_under in _offered(theirs, scope, *wanted):
+            key = output["config"], output["prompt"], output["sample"]
+            if key in known or key in copied:
+                continue
+            if not (output["passes"] if price else timed_under == here and not timing["modelled"]):
+                unusable.add(key)
+                continue
+            row = output | {"id": None, "setup": scope.setup, "seed": scope.seed}
+            decode = ours.execute(insert(decodes), row).lastrowid
+            timing |= {"decode": decode, "conditions": scope.conditions, "price": None}
+            timing |= {"seconds_spent": 0, "passes_run": 0}
+            timing["batch"] = decode if price else batches.setdefault(timing["batch"], decode)
+            if price:
+                found = price(output["config"], _pass_log(output["passes"]))
+                timing |= {
+                    "modelled": True,
+                    "price": found.seconds,
+                    "extras": None,
+                    **found._asdict(),
+                }
+            ours.execute(insert(timings), timing)
+            copied.add(key)
+    return len(copied), len(unusable - copied)
+
+
+def _offered(
+    connection: Connection, scope: Scope, configs: Collection[str], prompts: Collection[str]
+) -> Iterator[tuple[dict[str, Any], dict[str, Any], Any]]:
+    """Each decode that is right for this seed, with a timing and that timing's conditions."""
+    query = (
+        select(decodes, timings, conditions.c.description)
+        .join_from(decodes, timings)
+        .join(conditions)
+        .where(or_(decodes.c.seed == scope.seed, decodes.c.used_seed.is_(False)))
+        .where(decodes.c.sample < scope.samples)
+    )
+    for row in connection.execute(query).mappings():
+        if row[decodes.c.config] in configs and row[decodes.c.prompt] in prompts:
+            output, timing = ({c.name: row[c] for c in table.c} for table in (decodes, timings))
+            yield output, timing, row[conditions.c.description]
+
+
+def _pass_log(stored: str) -> list[Pass]:
+    runs = json.loads(stored)
+    return [Pass(PassKind(kind), *shape) for kind, *shape, count in runs for _ in range(count)]

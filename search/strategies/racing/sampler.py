@@ -1,0 +1,192 @@
+"""Racing as an Optuna sampler: each batch of examples goes where it should gain the most.
+
+An Optuna trial is one request: a setting, and the count of examples to take it to. The initial
+design is a maximin sample of each entry, with a few examples for each point. After it, new and
+paused settings compete for every batch by their knowledge gradient, and a count of examples grows
+from n to max(n + 8, 1.5 n), rounded up to whole batches.
+
+Nothing depends on the size of the budget.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from search.space.distributions import LABEL, Distributions
+from search.space.domain import Domain
+from search.stats.metrics import Floats
+from search.strategies.base import Request
+from search.strategies.racing.beliefs import Beliefs
+from search.strategies.racing.failures import FailureRisk
+from search.strategies.racing.knowledge_gradient import knowledge_gradients
+from search.strategies.trial import Goal, Trial
+
+Flags = NDArray[np.bool_]
+_FIRST_EXAMPLES = 8
+_GROWTH = 1.5
+_STARTS_PER_AXIS = 4
+_MOST_CANDIDATES = 2000
+_REQUESTS_PER_ROUND = 3
+_NEAR_COPY = 0.1  # of an axis; one round never asks for two so close
+_NEGLIGIBLE_GAIN = 2e-6  # of the hypervolume, for each example
+_LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT = 6, 0.15  # the share is of the requests that are back
+_MOST_RISK = 0.15  # of failing, above that of the safest new candidate
+
+
+class RacingSampler(BaseSampler):
+    def __init__(
+        self, domain: Domain, goal: Goal, trials: Sequence[Trial], rng: np.random.Generator
+    ) -> None:
+        self._goal, self._rng, self._space = goal, rng, Distributions(domain)
+        listed = domain.distinct
+        order = np.random.default_rng(goal.seed).permutation(len(listed))
+        order = order[: max(_MOST_CANDIDATES, 2 * (goal.trials or 0))]
+        points = {listed[i].config: listed[i] for i in order}
+        points |= {trial.point.config: trial.point for trial in reversed(trials)}
+        self._points = list(points.values())
+        self._rows = {config: row for row, config in enumerate(points)}
+        self.beliefs = Beliefs(domain, goal, self._points)
+        self._risk = FailureRisk(self.beliefs.geometry, self.beliefs.codes)
+        self._limits = np.array([goal.examples_for(point) for point in self._points], dtype=float)
+        self._requested = np.zeros(len(points))
+        self._is_new = np.ones(len(points), dtype=bool)
+        self._nearest_started = np.full(len(points), np.inf)
+        self._newly_started: list[int] = []
+        self.measured: dict[int, Trial] = {}
+        self._queue: deque[int] = deque()
+        self._awaits_result, self._results = False, 0
+        self._labels = self.beliefs.codes[:, 0].astype(int)
+        starts = _STARTS_PER_AXIS * (np.array([len(axes) for axes in domain.axes.values()]) + 1)
+        self._starts = np.maximum(starts * min((goal.trials or np.inf) / 2 / starts.sum(), 1), 1)
+        self._values: dict[str, Any] = {}
+        self.returned: Trial | None = None
+        """Whose records the next `tell` is of. Optuna's own values are only their means."""
+        for trial in trials:
+            if trial.point is points[trial.point.config]:
+                self.observe(trial)
+
+    def plan(self, room: float, may_start: bool) -> Request | None:
+        """Settle what the next `ask` gives. Optuna has no way to answer "nothing for now"."""
+        counts, batch = self.beliefs.counts, self._goal.batch
+        is_open = (self._requested == counts) & (counts < self._limits)
+        is_open &= may_start | ~self._is_new
+        if (fresh := is_open & self._is_new).any():
+            risk = self._risk.chances()
+            is_open &= ~fresh | (risk <= risk[fresh].min() + _MOST_RISK)
+        row = self._choose(is_open, stops_early=np.isinf(room)) if room >= 1 else None
+        if row is None:
+            return None
+        if np.isfinite(room) and room > batch:
+            room -= room % batch
+        examples = int(min(self._next_counts(counts)[row], counts[row] + room))
+        self._claim(row, examples)
+        point = self._points[row]
+        self._values = {self._space.name(point.label, n): v for n, v in point.parameters.items()}
+        self._values |= {LABEL: point.label} if self._space.is_conditional else {}
+        return Request(point, examples)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return {}  # the axes depend on the label, so each is asked for by itself
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        """The planned setting's value or, for an axis that it does not use, any."""
+        kind: Any = param_distribution
+        unused = kind.choices[0] if isinstance(kind, CategoricalDistribution) else kind.low
+        return self._values.get(param_name, unused)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        assert self.returned is not None
+        self.observe(self.returned)
+
+    def observe(self, trial: Trial) -> None:
+        row = self._rows[trial.point.config]
+        self._claim(row, trial.examples)
+        self._awaits_result, self._results = False, self._results + 1
+        self._limits[row] = 0 if trial.error else self._goal.examples_for(trial.point)
+        if trial.error or trial.examples:
+            self._risk.record(row, failed=bool(trial.error))
+        if trial.error:
+            self.measured.pop(row, None)
+        elif trial.examples:
+            self.measured[row] = trial
+            self.beliefs.record(row, trial)
+
+    def _choose(self, is_open: Flags, stops_early: bool) -> int | None:
+        counts = self.beliefs.counts
+        unmeasured = is_open & (counts == 0)
+        if (cut_short := unmeasured & ~self._is_new).any():  # started by an earlier launch
+            return int(cut_short.argmax())
+        started = np.bincount(self._labels, ~self._is_new & (self._limits > 0), len(self._starts))
+        if (lagging := np.where(unmeasured, (started / self._starts)[self._labels], 1)).min() < 1:
+            return self._furthest(lagging == lagging.min())
+        # However many workers there are, only so much is ordered before results can guide it.
+        in_flight = int(((self._requested > counts) & (self._limits > 0)).sum())
+        if in_flight >= max(_LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT * self._results):
+            return None
+        while self._queue and not is_open[self._queue[0]]:
+            self._queue.popleft()
+        if not self._queue and is_open.any() and self.measured and not self._awaits_result:
+            wanted = max(_REQUESTS_PER_ROUND, in_flight // 3)  # many workers need many at a time
+            self._queue.extend(self._most_valuable(is_open, stops_early, wanted))
+            self._awaits_result = not self._queue
+        return self._queue.popleft() if self._queue else None
+
+    def _furthest(self, among: Flags) -> int:
+        """Choose the candidate that is furthest from every one started."""
+        # Only the initial design needs these distances, so a long run resumes without them.
+        while self._newly_started:
+            gaps = self.beliefs.distances([self._newly_started.pop()]).sum(0)[0]
+            self._nearest_started = np.minimum(self._nearest_started, gaps)
+        return int(np.where(among, self._nearest_started, -1).argmax())
+
+    def _most_valuable(self, is_open: Flags, stops_early: bool, wanted: int) -> list[int]:
+        """Choose the next few candidates by their knowledge gradients.
+
+        `stops_early` is for a search with no budget, which drops those with little left to gain.
+        """
+        counts = self.beliefs.counts
+        step = self._next_counts(counts)
+        plans = [step, np.minimum(counts + 3 * (step - counts), self._limits), self._limits]
+        is_measured = (counts > 0) & (self._limits > 0)
+        gradients = knowledge_gradients(
+            self.beliefs, self._requested, plans, is_open, is_measured, self._rng
+        )
+        if stops_early:
+            gradients[(gradients < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
+        chosen: list[int] = []
+        while len(chosen) < wanted and gradients.max() >= 0:
+            chosen.append(int(gradients.argmax()))
+            gradients[self.beliefs.distances(chosen[-1:]).sum(0)[0] < _NEAR_COPY] = -1
+        return chosen
+
+    def _next_counts(self, counts: Floats) -> Floats:
+        wanted = np.maximum(counts + _FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
+        batch = self._goal.batch
+        return np.asarray(np.minimum(np.ceil(wanted / batch) * batch, self._limits))
+
+    def _claim(self, row: int, examples: int) -> None:
+        if self._is_new[row]:
+            self._newly_started.append(row)
+        self._is_new[row], self._requested[row] = False, examples
