@@ -88,6 +88,8 @@ class RunView:
     verdict: str
     searchable_in_test: int
     """Of an evaluation's examples, how many a search of its space sees."""
+    has_copied_timings: bool
+    """Whether some confirmed or tested settings were timed in the run of another seed."""
     is_modelled: bool
     """Whether the speeds on search examples are modelled. All others are measured."""
     timing: str
@@ -201,8 +203,16 @@ class RunView:
         if self.results.empty:
             return self.search_caption
         counts, split = self.results["examples"], self.results["split"].iloc[0]
-        doubts = f", unconfirmed{self._modelled}" if self.is_unconfirmed else ""
-        return self.conditions.caption(counted(counts, SPLITS[split]) + doubts)
+        return self.conditions.caption(counted(counts, SPLITS[split]) + self.doubts(split))
+
+    def timing_of(self, split: str) -> str:
+        return "modelled" if self.is_modelled and split == "search" else "measured"
+
+    def doubts(self, split: str) -> str:
+        """What a caption adds to its count of examples from `split`."""
+        if split == "search":
+            return f", unconfirmed{self._modelled}"
+        return ", greedy settings timed with another seed" * self.has_copied_timings
 
     @property
     def search_caption(self) -> str:

@@ -57,7 +57,7 @@ def comparison_display(comparison: EntryComparison) -> Table:
     return Table(
         ["Quantity", "Matched on", first, second, "Gap", "Finding"],
         lines,
-        view.conditions.caption(examples + ", unconfirmed" * view.is_unconfirmed),
+        view.conditions.caption(examples + view.doubts(table["split"].iloc[0])),
         " ".join(sentences),
         labels=2,
     )

@@ -88,6 +88,10 @@ def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = Fa
         return ", ".join(
             f"{parameter_label(n).lower()} {value_label(v)}" for n, v in values.items()
         )
+    return spelled_settings(values)
+
+
+def spelled_settings(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={_spelled(value)}" for name, value in values.items())
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import BOUND_NOTE, OFF_FRONTIER, Cell, Table, interval_cell
-from dashboards.terms import COMPARISONS, Quantity, Role
+from dashboards.terms import Quantity, Role
 from dashboards.view import SPLITS, RunView
 
 MODEL, TASK, LENGTH = "model", "task", "gen_length"
 NO_COLUMNS = "none"
 _MOST_COLUMNS = 8
+_PAIRED = ("speedup", "_difference")
 _PLAIN = ("forward_passes", "tokens_per_second", "seconds_per_example")
 
 
@@ -24,7 +25,8 @@ class Methods:
     """One for each method in each `place`."""
     keys: Sequence[str]
     """The columns that tell the places apart."""
-    shown: Mapping[str, Quantity]
+    shown: Sequence[Sequence[Quantity]]
+    """For each place. One name may stand for different scores in two tasks."""
     views: Sequence[RunView]
     """A run of each place."""
     notes: Sequence[str]
@@ -44,21 +46,18 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
     down = [key for key in varied if key != across]
     groups = list(dict.fromkeys(rows[across])) if across else [""]
     rows = rows.assign(group=rows[across] if across else "")
-    columns = [
-        (group, quantity)
-        for group in groups
-        for name, quantity in methods.shown.items()
-        if rows.loc[rows["group"] == group, name].notna().any()
-    ]
+    columns = [(g, q) for g in groups for q in _quantities(methods, rows[rows["group"] == g])]
     lines, has_gaps = [], False
     for _, block in rows.groupby(down or (lambda _: 0), sort=False):
-        found = {(r["label"], r["role"], r["group"]): r for r in block.to_dict("records")}
-        listed = _listed(methods, block)
-        cells = [
-            _column([found.get((*method, group)) for method in listed], quantity)
-            for group, quantity in columns
-        ]
-        has_gaps |= len(found) < len(listed) * len(groups)
+        listed, cells = _listed(methods, block), []
+        for group, quantity in columns:
+            found = {
+                (row["label"], row["role"]): row
+                for row in block[block["group"] == group].to_dict("records")
+                if _kind(quantity) in map(_kind, methods.shown[row["place"]])
+            }
+            cells.append(_column([found.get(method) for method in listed], quantity))
+        has_gaps |= len(block) < len(listed) * len(groups)
         for (label, role), *numbers in zip(listed, *cells, strict=True):
             name = f"Bound: {label}" if role == Role.BOUND else label
             lines.append([*(Cell(block[key].iloc[0]) for key in down), Cell(name), *numbers])
@@ -74,10 +73,29 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
     )
 
 
+def _kind(quantity: Quantity) -> tuple[str, str, bool]:
+    return quantity.name, quantity.label, quantity.maximise
+
+
+def _quantities(methods: Methods, rows: pd.DataFrame) -> list[Quantity]:
+    """The columns that these rows fill. A score is in percent only if it is a share in all."""
+    found: dict[tuple[str, str, bool], Quantity] = {}
+    for place, own in rows.groupby("place"):
+        for quantity in methods.shown[int(str(place))]:
+            is_new = _kind(quantity) not in found or quantity.scale == 1
+            if is_new and own[quantity.name].notna().any():
+                found[_kind(quantity)] = quantity
+    names = [quantity.name for own in methods.shown for quantity in own]
+    scores_first = len({tuple(q.name for q in own) for own in methods.shown}) > 1
+    return sorted(
+        found.values(), key=lambda q: (scores_first and not q.is_score, names.index(q.name))
+    )
+
+
 def _across(methods: Methods, asked: str | None) -> str | None:
     if asked is None:
-        tasks = methods.rows[TASK].nunique()
-        return TASK if tasks > 1 and tasks * len(methods.shown) <= _MOST_COLUMNS else None
+        widths = [len(_quantities(methods, rows)) for _, rows in methods.rows.groupby(TASK)]
+        return TASK if widths[1:] and sum(widths) <= _MOST_COLUMNS else None
     asked = LENGTH if asked == f"task.{LENGTH}" else asked
     if asked not in (*methods.keys, NO_COLUMNS):
         names = ", ".join([*methods.keys, NO_COLUMNS])
@@ -125,7 +143,8 @@ def _caption(methods: Methods) -> str:
     tasks = [
         f"{task}, {counted(own['examples'], SPLITS[str(split)])}"
         + ", unconfirmed" * (split == "search")
-        for (task, split), own in rows.groupby([TASK, "split"], sort=False)
+        + ", modelled speeds" * (timing == "modelled")
+        for (task, split, timing), own in rows.groupby([TASK, "split", "timing"], sort=False)
     ]
     models = dict.fromkeys(view.conditions.model_name for view in methods.views)
     devices = dict.fromkeys(view.conditions.hardware for view in methods.views)
@@ -136,7 +155,9 @@ def _caption(methods: Methods) -> str:
 def _note(methods: Methods, has_gaps: bool) -> Iterator[str]:
     rows = methods.rows
     yield "Brackets are 95% intervals. The best estimate among a cell's methods is marked."
-    if compared := [q.label for name, q in methods.shown.items() if name in COMPARISONS]:
+    if compared := dict.fromkeys(
+        q.label for own in methods.shown for q in own if q.name.endswith(_PAIRED)
+    ):
         firsts = dict.fromkeys(name for v in methods.views for name in [*v.space["baselines"]][:1])
         names = " or ".join(f"'{name}'" for name in firsts)
         yield f"{' and '.join(compared)}: paired, against {names} in the same cell."

@@ -34,6 +34,9 @@ def entry_choices(snapshot: Snapshot, view: RunView) -> dict[str, EntryChoice]:
             only = [trial for trial in snapshot.trials if trial.label == label and not trial.error]
             choices |= {label: EntryChoice(only[0])} if only else {}
         elif len(own):
+            own = own[own["examples"] == own["examples"].max()].reset_index(
+                drop=True
+            )  # not dropped
             row = recommend(own, rule, snapshot.launch).row
             scores = own[quality.name]
             best = int(scores.argmax() if quality.maximise else scores.argmin())

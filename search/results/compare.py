@@ -9,7 +9,7 @@ import pandas as pd
 
 from dashboards.tables.comparison import EntryComparison
 from dashboards.terms import Role
-from dashboards.view import RunView
+from dashboards.view import RunView, eligible
 from runners.common.errors import InputError, suggest
 from search.results.run import Run, snapshot_of
 from search.results.view import build_view
@@ -69,7 +69,7 @@ def compare_entries(
     if not rows:
         raise InputError(" ".join(unmatched))
     split = str(view.results["split"].iloc[0])
-    table = pd.DataFrame(rows).assign(split=split, examples=examples)
+    table = pd.DataFrame(rows).assign(split=split, examples=examples, timing=view.timing_of(split))
     settings = {side.label: len(side.records) for side in sides}
     caveats = [*unmatched, *_caveats(view, first, second)]
     return EntryComparison(
@@ -81,8 +81,8 @@ def _quality(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
     if view.score is None and name is None:
         raise InputError("This run's prompts have no answers, so there is no accuracy to match.")
     metric = snapshot.launch.metric(name or view.trade_off[1])
-    if metric.timed or metric.name == _PASSES.name:
-        raise InputError(f"{metric.name} is a cost. --score takes a score, such as accuracy.")
+    if not metric.is_score:
+        raise InputError(f"{metric.name} is no score. --score takes one such as accuracy.")
     return metric
 
 
@@ -94,7 +94,7 @@ def _side(snapshot: Snapshot, view: RunView, label: str) -> _Side:
         )
     own = view.results[view.results["label"] == label]
     if label in view.space["samplers"]:
-        own = own[own["role"].eq(Role.FINALIST) & own["feasible"].astype(bool)]
+        own = own[own["role"].eq(Role.FINALIST) & eligible(own, view.parameters)]
     if own.empty:
         why = "`search status` lists any failures"
         if label in view.space["samplers"] and not view.has_own_frontiers:
@@ -103,7 +103,8 @@ def _side(snapshot: Snapshot, view: RunView, label: str) -> _Side:
             why = "None may be within the constraints"
         raise InputError(f"'{label}' has no measured finalist, and so no curve. {why}.")
     rows = own.to_dict("records")
-    records = [snapshot.records(row["split"]).of(snapshot.subject(row).config) for row in rows]
+    found = snapshot.records(rows[0]["split"])
+    records = [found.of(snapshot.subject(row).config)[: row["examples"]] for row in rows]
     return _Side(label, records, rows[0]["role"] == Role.BOUND)
 
 
@@ -170,6 +171,11 @@ def _caveats(view: RunView, first: str, second: str) -> Iterator[str]:
         yield (
             "Unconfirmed: these settings were picked on the same examples, and were not timed in "
             "turns. The intervals allow for neither."
+        )
+    if view.space["search"].get("aim") == "select":
+        yield (
+            "The search aimed at one setting, so a curve has only what stayed in contention. "
+            "The intervals do not allow for that choice."
         )
     searched = [label for label in (first, second) if view.searched.get(label)]
     if len(view.searched) > 1 and searched and not view.has_own_frontiers:

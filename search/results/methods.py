@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboards.tables.display import describe_settings
+from dashboards.tables.display import spelled_settings
 from dashboards.tables.methods import LENGTH, MODEL, TASK, Methods
 from dashboards.terms import COMPARISONS, Phase, Quantity, Role
 from dashboards.view import RunView
@@ -21,9 +21,12 @@ from search.results.tables import measured_row, reported_records
 from search.results.view import build_view
 from search.space.cells import SEED, MatrixCell, read_index
 from search.stats.metrics import Floats, Metric, Records, needs_accuracy
-from search.store.reader import has_launch
+from search.store.reader import Subject, has_launch
 
 _COSTS = ("forward_passes", "tokens_per_second", "speedup")
+_ENDS = ("", "_low", "_high")
+Method = tuple[str, Role]
+"""A label, and whether it is an entry's, a baseline's or a bound's."""
 _SPELLINGS = {"passes": "forward_passes", "speed_up": "speedup", "speed": "tokens_per_second"}
 
 
@@ -37,8 +40,9 @@ class _Measured:
     cell: MatrixCell | None
     split: str
     metrics: Mapping[str, Metric]
-    methods: Mapping[tuple[str, Role], tuple[EntryChoice, Records]]
+    methods: Mapping[Method, tuple[EntryChoice, Records]]
     """The baselines, the entries and then the bounds."""
+    widening: float
 
     @property
     def all_but_seed(self) -> str:
@@ -74,13 +78,13 @@ def methods_table(runs: Sequence[Run], metrics: Sequence[str] = ()) -> Methods:
         for number, (where, seeds) in enumerate(zip(keys, groups, strict=True))
         for row in _rows(seeds)
     )
-    quantities: dict[str, Quantity] = {n: m for f in measured for n, m in f.metrics.items()}
-    quantities |= {name: COMPARISONS[name] for name in COMPARISONS if name in rows}
+    known = [_quantities(seeds) for seeds in groups]
     for name in wanted:
-        if name not in quantities:
-            raise refusals.get(name) or InputError(f"{name} needs a measured baseline.")
-    scores = [name for found in measured for name in _scores(found.view)]
-    shown = {n: quantities[n] for n in wanted or [*scores, *_COSTS] if n in quantities}
+        if name not in rows or not any(name in own for own in known):
+            is_paired = name == "speedup" or any(name in own for own in known)
+            raise InputError(f"{name} needs a measured baseline.") if is_paired else refusals[name]
+    names = wanted or [*(name for found in measured for name in _scores(found.view)), *_COSTS]
+    shown = [[own[n] for n in dict.fromkeys(names) if n in own and n in rows] for own in known]
     views = [seeds[0].view for seeds in groups]
     return Methods(rows, list(keys[0]), shown, views, [*notes, *_notes(groups)])
 
@@ -90,7 +94,7 @@ def _read(
 ) -> _Measured:
     with snapshot_of(run) as snapshot:
         view, metrics = build_view(snapshot), dict(snapshot.launch.metrics)
-        for name in set(wanted) - metrics.keys() - COMPARISONS.keys():
+        for name in set(wanted) - metrics.keys() - {"speedup"}:
             try:
                 if not needs_accuracy(metric := snapshot.launch.metric(name)) or view.scored:
                     metrics[name] = metric
@@ -101,13 +105,24 @@ def _read(
         fixed = [EntryChoice(subject) for subject in snapshot.baselines]
         choices = [*fixed, *entry_choices(snapshot, view).values()]
         choices.sort(key=lambda choice: choice.subject.role is Role.BOUND)
-        split, records = reported_records(snapshot, [choice.subject for choice in choices])
+        split, records = reported_records(
+            snapshot, [choice.subject for choice in choices], with_dropped=True
+        )
     methods = {
         (choice.subject.label, choice.subject.role): (choice, records[choice.subject.config])
         for choice in choices
         if choice.subject.config in records
     }
-    return _Measured(view, source, cell, split, metrics, methods)
+    return _Measured(view, source, cell, split, metrics, methods, snapshot.launch.widening)
+
+
+def _quantities(seeds: Sequence[_Measured]) -> dict[str, Quantity]:
+    """What a place can show. A score is a share only if it is one under every seed."""
+    metrics = sorted(
+        (m for found in seeds for m in found.metrics.values()), key=lambda m: -m.is_share
+    )
+    paired = [replace(m.difference, maximise=m.maximise) for m in metrics if m.field]
+    return {quantity.name: quantity for quantity in [*metrics, COMPARISONS["speedup"], *paired]}
 
 
 def _scores(view: RunView) -> list[str]:
@@ -145,34 +160,62 @@ def _lengths(place: _Measured) -> str:
 
 
 def _rows(seeds: Sequence[_Measured]) -> Iterator[dict[str, Any]]:
-    view = seeds[0].view
-    first = (next(iter(view.space["baselines"]), ""), Role.BASELINE)
-    for key in dict.fromkeys(key for found in seeds for key in found.methods):
-        having = [found for found in seeds if key in found.methods]
-        records = _joined([found.methods[key][1] for found in having])
-        reference = records if key == first else None
-        if key != first and all(first in found.methods for found in having):
-            reference = _joined([found.methods[first][1] for found in having])
-        metrics = [_over_seeds(metric, len(having)) for metric in seeds[0].metrics.values()]
-        choices = [found.methods[key][0] for found in having]
-        settings = [_described(f.view, c) for f, c in zip(having, choices, strict=True)]
+    view, timed = seeds[0].view, _timed_seeds(seeds)
+    speeds = ("speedup", *(name for name, metric in seeds[0].metrics.items() if metric.timed))
+    for method in dict.fromkeys(method for found in seeds for method in found.methods):
+        choices = [found.methods[method][0] for found in seeds if method in found.methods]
+        settings = [_described(choice.subject, _given(view, choice.subject)) for choice in choices]
+        numbers = _averaged(method, seeds)
+        if len(timed) < len(seeds):
+            in_turns = _averaged(method, timed)
+            numbers |= {
+                n + end: in_turns[n + end] for n in speeds if n in in_turns for end in _ENDS
+            }
         yield {
-            "label": key[0],
-            "role": "entry" if key[1] is Role.TRIAL else str(key[1]),
+            "label": method[0],
+            "role": "entry" if method[1] is Role.TRIAL else str(method[1]),
+            "sampler": choices[0].subject.sampler,
             "settings": "; ".join(dict.fromkeys(settings)),
             "meets_rule": all(choice.meets_rule for choice in choices),
             "split": seeds[0].split,
-            "seeds": len(having),
-            **measured_row(key[1], records, metrics, reference),
+            "seeds": len(choices),
+            **numbers,
+            "timing": view.timing_of(seeds[0].split),
             "device": view.conditions.device,
             "dtype": view.conditions.dtype,
         }
 
 
-def _described(view: RunView, choice: EntryChoice) -> str:
-    subject = choice.subject
-    row = {"label": subject.label, "role": subject.role, **subject.parameters}
-    return describe_settings(view, row)
+def _timed_seeds(seeds: Sequence[_Measured]) -> Sequence[_Measured]:
+    """Those whose speeds count: the ones timed in turns, if they have every seed's settings."""
+
+    def settings(found: _Measured) -> set[tuple[Method, str]]:
+        return {(method, own[0].subject.config) for method, own in found.methods.items()}
+
+    in_turns = [found for found in seeds if not found.view.has_copied_timings]
+    is_whole = in_turns and all(settings(found) <= settings(in_turns[0]) for found in seeds)
+    return in_turns if is_whole else seeds
+
+
+def _averaged(method: Method, seeds: Sequence[_Measured]) -> dict[str, Any]:
+    """A method's metrics over the seeds that have it, and its comparisons with the baseline."""
+    having = [found for found in seeds if method in found.methods]
+    first = next(iter(having[0].view.space["baselines"]), ""), Role.BASELINE
+    records = _joined([found.methods[method][1] for found in having])
+    reference = records if method == first else None
+    if method != first and all(first in found.methods for found in having):
+        reference = _joined([found.methods[first][1] for found in having])
+    metrics = [_over_seeds(metric, len(having)) for metric in having[0].metrics.values()]
+    return measured_row(method[1], records, metrics, reference, max(f.widening for f in having))
+
+
+def _given(view: RunView, subject: Subject) -> list[str]:
+    entry = view.space["samplers" if subject.role is Role.TRIAL else "baselines"][subject.label]
+    return sorted(entry.keys() - {LENGTH})
+
+
+def _described(subject: Subject, names: Sequence[str]) -> str:
+    return spelled_settings(subject.among(names))
 
 
 def _joined(seeds: Sequence[Records]) -> Records:
@@ -199,6 +242,15 @@ def _notes(groups: Sequence[Sequence[_Measured]]) -> Iterator[str]:
         yield f"Settings were chosen in the cell {'; '.join(map(str, homes))}, and carried over."
     elif any(any(place.view.searched.values()) for place in places):
         yield "A searched entry shows the finalist that `select` picks in that cell."
+    for label, names in {k: v for p in places for k, v in p.view.searched.items() if v}.items():
+        found = [run.methods.get((label, Role.TRIAL)) for seeds in groups for run in seeds]
+        if len(settings := {_described(own[0].subject, names) for own in found if own}) == 1:
+            yield f"'{label}' has {settings.pop()}."
+    timed = [_timed_seeds(seeds) for seeds in groups]
+    if any(found.view.has_copied_timings for seeds in timed for found in seeds):
+        yield "Greedy settings were timed under one seed, and not in turns with the other seeds'."
+    elif sum(map(len, timed)) < sum(map(len, groups)):
+        yield "Speeds are from the seed under which all methods were timed in turns."
     weights = {(found.view.conditions.model, found.view.weights) for g in groups for found in g}
     if len(weights) > len(dict(weights)):
         yield "A model's weights are not the same in all its cells."

@@ -57,6 +57,7 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
         results=results,
         verdict=verdict,
         searchable_in_test=launch.description["searchable_in_test"],
+        has_copied_timings=snapshot.has_copied_timings(),
         is_modelled=launch.timing.modelled,
         timing=_describe_timing(snapshot),
         decodes=decodes,

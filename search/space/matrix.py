@@ -204,7 +204,10 @@ def _cell_root(root: Item, values: Mapping[str, Item], changes: Sequence[Overrid
             own.append((key.split("."), value))
             continue
         options = sorted(_options(key, value).items(), key=lambda pair: pair[0] != SHORTHANDS[key])
-        own += [(name.split(".") if "." in name else [key, name], item) for name, item in options]
+        own += [
+            (name.split(".") if "." in name or name == "objectives" else [key, name], item)
+            for name, item in options
+        ]
     if "task" in values:  # an option for all the tasks goes to those that have it
         shared = expand(root.entries()["task"]).entries() if "task" in root.entries() else {}
         root = _with(root, [(["task", k], replace(v, if_known=True)) for k, v in shared.items()])

@@ -52,6 +52,8 @@ class Workload:
     """Whether it has an accuracy. Prompts with no answers have none."""
     searchable_in_test: int = 0
     """How many test examples a search of this space sees."""
+    other_seeds: Sequence[Path] = ()
+    """Runs that differ only in their seed, and so have its greedy decodes."""
 
     @cached_property
     def trained(self) -> list[tuple[str, Path]]:

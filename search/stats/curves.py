@@ -9,7 +9,8 @@ Intervals are from a paired Bayesian bootstrap, in which each draw finds both fr
 
 - Every setting gets the same exponential weight w_i on example i.
 - Scores gain one example that only the first curve wins and one that only the second does, as in
-  `adjusted_wald`, so that few disagreements do not pass for certainty.
+  `adjusted_wald`, so that few disagreements do not pass for certainty. A graded score is won
+  by the range that it was seen to have.
 - The log of a cost moves by sum_g S_g * sum_(i in g) (w_i - 1) / sqrt(n_g) / n, where S_g sums the
   influences of the n_g examples that were timed together. It is widened to Student's t.
 - A frontier of noisy points is too good, and a redrawn one more so. The percentile interval is
@@ -135,7 +136,7 @@ def _score_gains(
     """[draw, setting] for each curve, turned so that more is better."""
     scores = [np.stack([np.divide(*score.terms(r)) for r in curve], 1) for curve in curves]
     seen = np.concatenate(scores, 1)
-    extremes = (0.0, 1.0) if score.is_share else (seen.min(), seen.max())
+    extremes = (0.0, 1.0) if score.is_share and not score.is_graded else (seen.min(), seen.max())
     padded = [
         np.vstack([own, np.outer(added, np.ones(own.shape[1]))])
         for own, added in zip(scores, (extremes, extremes[::-1]), strict=True)

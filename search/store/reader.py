@@ -260,6 +260,12 @@ class Snapshot:
         query = select(decodes.c.config).where(decodes.c.prompt == first.scalar_subquery())
         return set(self._connection.scalars(query))
 
+    def has_copied_timings(self) -> bool:
+        """Whether any timing outside the search was taken in the run of another seed."""
+        copied = self._scored(decodes.c.id).where(examples.c.split != "search")
+        copied = copied.where(timings.c.seconds_spent == 0).limit(1)
+        return self._connection.scalar(copied) is not None
+
     def has_short_batches(self) -> bool:
         is_batched = self.launch.setup["batch_size"] > 1
         return is_batched and bool(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from runners.common.stored_keys import stored_form
 from runners.workers.messages import Failure
-from runners.workers.pool import open_pool
 from search.results.run import Run
 from search.space.cells import read_index
 from search.space.layers import Source, as_overrides, read_override
@@ -26,7 +24,7 @@ from search.strategies.trial import Trial
 from search.sweep.folders import evaluation_folder, sweep_folder
 from search.sweep.matrix import run_cells
 from search.sweep.progress import Status
-from search.sweep.session import OpenPool, open_session
+from search.sweep.session import OpenPool, open_session, workers_at
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +76,7 @@ def run_evaluation(
         folder = evaluation_folder(tuned or out or Path("runs", f"eval-{plan.name}"), True)
         return run_cells(plan, folder, address, prepare, _measure, is_evaluation=True, tuned=tuned)
     folder = evaluation_folder(out or _default_folder(plan))
-    return _measure(prepare(plan, earlier_run(folder)), folder, partial(open_pool, address=address))
+    return _measure(prepare(plan, earlier_run(folder)), folder, workers_at(address))
 
 
 def _is_searched(plan: Plan) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.view import RunView
-from runners.workers.pool import open_pool
 from search.results.report import DashboardPage, write_outputs
 from search.results.run import Run
 from search.space.load import Space
@@ -21,7 +20,7 @@ from search.sweep.budget import plan_budget
 from search.sweep.folders import sweep_folder
 from search.sweep.matrix import run_cells
 from search.sweep.phases import Sweep
-from search.sweep.session import OpenPool, open_session
+from search.sweep.session import OpenPool, open_session, workers_at
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ def run_sweep(space: Space, out: str | Path | None, address: str | None) -> tupl
     """Run the sweep and write its report. Returns the run, and what that report shows."""
     folder = sweep_folder(out or Path("runs") / space.name)
     workload = prepare_sweep(space, earlier_run(folder), starts_workers_here(address))
-    run = sweep(workload, folder, partial(open_pool, address=address))
+    run = sweep(workload, folder, workers_at(address))
     return run, write_outputs(run)
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from search.space.matrix import Matrix
 from search.space.model import EarlierRun
 from search.space.workload import Workload
 from search.store.setups import check_setup, earlier_run
-from search.store.sqlite import run_lock
+from search.store.sqlite import has_tables, run_lock
 from search.sweep.budget import plan_budget
 from search.sweep.carrying import carried, choices_in, only_confirming
 from search.sweep.session import OpenPool
@@ -52,10 +53,11 @@ def run_cells(
             if not is_evaluation:
                 plan_budget(workload.space, workload.domain)
 
+    order = _in_order(cells, workloads)
     failures: dict[str, InputError | RunError] = {}
     with run_lock(folder), SharedPool(list(workloads.values()), address) as workers:
         MatrixIndex(name=matrix.name, cells=cells, is_evaluation=is_evaluation).write(folder)
-        for number, cell in enumerate(_in_order(cells, workloads), 1):
+        for number, cell in enumerate(order, 1):
             log.info("Cell %d of %d: %s", number, len(cells), cell.name)
             workload, own = workloads.pop(cell.name), folder / cell.name
             try:
@@ -68,7 +70,10 @@ def run_cells(
                         spaces[cell.name], choices_in(folder / str(cell.tuned_on)), check
                     )
                     workload = prepare(only_confirming(space), earlier_run(own))
-                run(workload, own, workers.opener(workload))
+                # A new cell may also take from later ones, as when a seed is put before the others.
+                others = order[: number - 1] if has_tables(own) else order
+                seeds = [folder / c.name for c in others if c.place == cell.place and c != cell]
+                run(replace(workload, other_seeds=seeds), own, workers.opener(workload))
             except (InputError, RunError) as error:
                 log.warning("Cell %s failed: %s", cell.name, error)
                 failures[cell.name] = error

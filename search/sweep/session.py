@@ -3,21 +3,21 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from dashboards.terms import Phase
 from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
-from runners.workers.pool import Pool
+from runners.workers.pool import Pool, open_pool
 from search.space.workload import Workload
 from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import writing
-from search.store.timing import SearchTiming
+from search.store.timing import SearchTiming, earlier_timing
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
-from search.sweep.reusing import check_donors, reuse_decodes
+from search.sweep.reusing import alike_seeds, check_donors, copy_greedy, reuse_decodes
 from search.sweep.scheduler import Scheduler
 from search.sweep.timing import planned_timing, settle_timing
 from search.sweep.usable import check_metrics
@@ -27,9 +27,21 @@ OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any
 """Opens a pool, as `open_pool` does."""
 
 
+def workers_at(address: str | None) -> OpenPool:
+    """Start workers on that Ray cluster, or else here."""
+
+    def start(
+        setup: Setup, demand: Demand, device: str | None
+    ) -> AbstractContextManager[Pool[Any]]:
+        log.info("Starting workers.")
+        return open_pool(setup, demand, device, address)
+
+    return start
+
+
 @contextmanager
 def open_session(
-    workload: Workload, folder: Path, open_pool: OpenPool, donors: Sequence[Path] = ()
+    workload: Workload, folder: Path, start: OpenPool, donors: Sequence[Path] = ()
 ) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
     """Lock the folder, start the workers and record the launch; on exit, record how it ended."""
     space = workload.space
@@ -42,15 +54,18 @@ def open_session(
             planned_timing(space, folder)
         check_donors(donors, workload)
         workload.model.checkpoint.fetch()
-        log.info("Starting workers.")
-        workers = open_pool(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
+        workers = start(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
         pool = stack.enter_context(workers)
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
         check_donors(donors, workload, conditions.dtype)
-        timing = settle_timing(workload, folder, pool) if is_sweep else SearchTiming()
+        if seeds := alike_seeds(workload, asdict(conditions)):  # calibrating would decode again
+            timing = replace(earlier_timing(seeds[0])[0], seconds_spent=0.0)
+        else:
+            timing = settle_timing(workload, folder, pool) if is_sweep else SearchTiming()
         writer = Writer(engine, workload, asdict(conditions), timing)
+        copy_greedy(seeds, workload, writer)
         writer.note_host_cpus(pool.host_cpus)
         if donors:
             reuse_decodes(donors, workload, writer)

@@ -8,9 +8,9 @@ from typing import Any, cast
 from runners.common.digests import digest
 from runners.workers.capacity import Demand
 from runners.workers.messages import Chunk, Setup
-from runners.workers.pool import Pool, open_pool
+from runners.workers.pool import Pool
 from search.space.workload import Workload
-from search.sweep.session import OpenPool
+from search.sweep.session import OpenPool, workers_at
 
 
 def workers_key(workload: Workload) -> str:
@@ -24,7 +24,7 @@ class SharedPool(ExitStack):
 
     def __init__(self, workloads: Sequence[Workload], address: str | None) -> None:
         super().__init__()
-        self._address = address
+        self._start = workers_at(address)
         self._open: tuple[str, Pool[Any]] | None = None
         self._trained: dict[str, dict[str, Any]] = {}
         for workload in workloads:
@@ -41,7 +41,7 @@ class SharedPool(ExitStack):
                 whole = replace(setup, trained=tuple(self._trained[key].values()))
                 self._open = (
                     key,
-                    self.enter_context(open_pool(whole, demand, device, self._address)),
+                    self.enter_context(self._start(whole, demand, device)),
                 )
             yield cast(Pool[Any], _TaskPool(self._open[1], setup.stops))
 

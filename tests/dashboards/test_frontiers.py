@@ -127,7 +127,7 @@ def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each):
         (["quik", "slow"], "Did you mean 'quick'"),
         (["slow", "slow"], "Name two"),
         (["quick", "slow", "--at-accuracy", 80], "as in 0.8"),
-        (["quick", "slow", "--score", "seconds_per_example"], "is a cost"),
+        (["quick", "slow", "--score", "seconds_per_example"], "is no score"),
     ],
 )
 def test_a_bad_comparison_is_named(each, arguments, message):
@@ -140,4 +140,5 @@ def test_the_table_of_a_run_with_own_frontiers_has_each_entrys_choice(each):
     assert list(table.index) == ["one token per pass", "Fast-dLLM", "quick", "slow"]
     best = each.results().query("role == 'finalist'").groupby("label")["accuracy"].max()
     assert table.loc[list(ENTRIES), "accuracy"].to_dict() == best.to_dict()
-    assert set(table.loc[list(ENTRIES), "settings"]) == {"threshold=0.9"}
+    assert table.loc["quick", "settings"] == "block_size=4, threshold=0.9"
+    assert "'slow' has threshold=0.9" in " ".join(command("table", each.folder).split())

@@ -140,3 +140,15 @@ def test_fetching_replaces_only_an_earlier_copy_and_only_with_a_whole_one(finish
     with pytest.raises(InputError, match="holds results that the cluster's run lacks"):
         unpack(lines, tmp_path)
     assert (tmp_path / "study.db").read_bytes() == before
+
+
+def test_a_matrix_runs_as_one_job_and_comes_back(cluster, project):
+    matrix = {"task.gen_length": [16, 32]}
+    project.write_space({"variant": [0, 1]}, matrix=matrix, tune_on={"task.gen_length": 16})
+    at, remote = ("--address", cluster.url), project.root / "remote"
+    log = project.start("submit", "space.yaml", *at, "--out", remote).ends_with(0)
+    assert "Cell 2 of 2: gen_length=32" in log
+    run_search("fetch", remote, *at, "--out", project.run)
+    table = search.load_run(project.run).table()
+    assert list(table["gen_length"]) == ["16", "32"]
+    assert table["settings"].nunique() == 1

@@ -1,5 +1,6 @@
 """Reading a matrix, a dict, and overrides that change the task or change nothing."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from runners import InputError
 from search.space.cells import in_earlier_folders
 from search.space.load import load_space
 from search.space.plan import load_plan
+from tests.support import ROOT
 
 BASE = {"model": "builtin", "task": "arithmetic", "samplers": {"fast_dllm": {"block_size": 8}}}
 TASKS = ["gsm8k", {"name": "humaneval", "search.confirm": 82}]
@@ -126,3 +128,12 @@ def test_another_task_or_model_sheds_what_belonged_to_the_first(tmp_path, caplog
     assert "task.data was file's" in caplog.text
     with pytest.raises(InputError, match="Unknown key 'scorer'"):
         load_plan(BASE, ["task.scorer=number", "task.name=gsm8k"])
+
+
+def test_the_files_of_the_page_on_comparing_methods_load(tmp_path):
+    page = (ROOT / "docs" / "comparing.md").read_text(encoding="utf-8")
+    for name, content in re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(content)
+    plan = load_plan(tmp_path / "paper.yaml")
+    assert "gen_length=128,seed=1" in [cell.name for cell in plan.cells if cell.is_carried]
+    assert len(plan.spaces[0].domain().distinct) == 8

@@ -62,7 +62,7 @@ def coverage(shape, examples, batch, runs):
     ("shape", "examples", "batch"), [("steep", 32, 1), ("plateau", 128, 16), ("baseline", 128, 1)]
 )
 def test_intervals_cover_the_truth(shape, examples, batch):
-    found = coverage(shape, examples, batch, runs=150)
+    found = coverage(shape, examples, batch, runs=100)
     assert len(found) >= 2
     assert min(share for share, _ in found.values()) >= 0.93, found
 

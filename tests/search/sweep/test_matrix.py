@@ -55,6 +55,11 @@ class Counting(Task):
 
     def score(self, output, reference):
         return bool(output)
+
+@task("graded", scores={"errors": "lower"})
+class Graded(Counting):
+    def score(self, output, reference):
+        return {"errors": 7 - len(output)}
 """
 
 
@@ -74,7 +79,7 @@ def space(tmp_path, monkeypatch):
         },
         "baselines": {"slow": {"sampler": "planted", "passes": 6}},
         "objectives": ["accuracy", "forward_passes"],
-        "search": {"strategy": "grid", "examples": 2, "confirm": 8},
+        "search": {"strategy": "grid", "examples": 2, "confirm": 8, "timing": "measured"},
         "workers": {"ray": False},
     }
 
@@ -94,14 +99,18 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
     space["tune_on"] = {"task.stop": "never"}
     run = search.launch(space)
     assert decoded(tmp_path)["model"].nunique() == 1
+    everything, whole = run.decodes(), run.table()
+    later = everything.query("cell.str.endswith('seed=1')")
+    assert set(later.query("passes_run > 0")["label"]) == {"lucky"}
+    assert len(decoded(tmp_path)) < len(everything) - len(later) / 2
     trials = run.trials().query("label == 'tuned'")
     assert list(trials.groupby("cell").size().sort_values()) == [1, 1, 1, 4]
     assert set(trials.tail(3)["skill"]) == {0.9}
     assert set(trials.tail(3)["passes"]) == {2}
 
-    decodes = run.decodes().query("split == 'confirm'")
+    decodes = everything.query("split == 'confirm'")
     assert set(decodes[decodes["cell"].str.startswith("stop==")]["output"]) == {"", "a "}
-    table = run.table().set_index(["task.stop", "label"]).loc["never"]
+    table = whole.set_index(["task.stop", "label"]).loc["never"]
     lucky = decodes.query("label == 'lucky' and cell.str.startswith('stop=never')")
     by_example = lucky.groupby("example")["correct"].mean()
     assert 0.5 in set(by_example)
@@ -109,15 +118,17 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
     found = table.loc["lucky", ["examples", "seeds", "accuracy", "accuracy_low"]]
     assert list(found) == pytest.approx([8, 2, span.value, span.low])
     assert list(table["forward_passes"]) == [6, 2, 1]
+    in_turns = run.results().query("cell == 'stop=never,seed=0' and label == 'lucky'")
+    assert table.loc["lucky", "speedup"] == pytest.approx(in_turns["speedup"].item())
+    assert "timed with another seed" in command("pareto", run.folder / "stop=never,seed=1")
 
     before = len(decoded(tmp_path))
-    assert search.launch(space).table().equals(run.table())
+    assert search.launch(space).table().equals(whole)
     assert len(decoded(tmp_path)) == before
 
     tested = search.evaluate(space, examples=3)
-    assert (tested.folder, set(tested.table()["split"])) == (run.folder / "eval", {"test"})
-    assert list(tested.table()["forward_passes"]) == [6, 2, 1] * 2
-    assert set(run.table()["split"]) == {"confirm"}
+    assert tested.folder == run.folder / "eval"
+    assert list(tested.table().query("split == 'test'")["forward_passes"]) == [6, 2, 1] * 2
     with pytest.raises(InputError, match=r"(?s)is a matrix.*stop=never,seed=1"):
         command("pareto", run.folder)
     with pytest.raises(InputError, match="holds a matrix"):
@@ -125,7 +136,7 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
 
     unpack(pack(run.folder), tmp_path / "fetched")
     unpack(pack(run.folder), tmp_path / "fetched")
-    assert search.load_run(tmp_path / "fetched").table().equals(run.table())
+    assert search.load_run(tmp_path / "fetched").table().equals(whole)
 
 
 @needs("pdflatex")
@@ -160,6 +171,30 @@ def test_the_table_names_data_sets_marks_the_best_and_survives_a_failed_cell(spa
     done = subprocess.run(["pdflatex", "-halt-on-error", page], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout
+
+
+def test_named_scores_keep_their_direction_and_their_own_columns(space, tmp_path):
+    space["matrix"] = {
+        "task": ["counting", {"name": "graded", "objectives": ["score.errors", "forward_passes"]}]
+    }
+    run = search.evaluate(
+        space | {"samplers": {"mute": {"sampler": "planted", "skill": 0}}}, examples=4
+    )
+    text = command(
+        "table",
+        run.folder,
+        "--metrics",
+        "accuracy,score.errors,score.errors_difference",
+        "--format",
+        "markdown",
+    )
+    heading, _, slow, mute = text.splitlines()[2:6]
+    assert heading == "| Method | counting: Accuracy | graded: errors | graded: \u0394 errors |"
+    assert ("**100.0%**" in slow, "**2.00**" in slow, "| 7.00" in mute) == (True, True, True)
+    rows = json.loads(command("compare", run.folder / "graded", "mute", "slow", "--format", "json"))
+    (nearest,) = (r for r in rows if (r["metric"], r["kind"]) == ("forward_passes", "nearest"))
+    assert (nearest["matched_on"], nearest["from"], nearest["to"]) == ("score.errors", 7, 2)
+    assert "'mute' has no tokens per second" in nearest["note"]
 
 
 def test_a_job_gets_every_cell_and_its_files(space, tmp_path, monkeypatch):
