@@ -71,6 +71,17 @@ def read_tensors(targets: Mapping[str, Tensor], files: Sequence[Path]) -> None:
         raise InputError(f"{files[0].parent} lacks {len(unfilled)} tensors, among them {first}.")
 
 
+def read_all(files: Sequence[Path], dtype: torch.dtype) -> dict[str, Tensor]:
+    """Every tensor in `files`, on the CPU, with the floating-point ones in `dtype`."""
+    tensors = {}
+    for path in files:
+        with open_weights(path) as file:
+            for name in file.keys():  # noqa: SIM118
+                tensor = file.get_tensor(name)
+                tensors[name] = tensor.to(dtype) if tensor.is_floating_point() else tensor
+    return tensors
+
+
 def write_tensors(
     tensors: Mapping[str, Tensor], path: Path, dtype: torch.dtype | None = None
 ) -> None:

@@ -62,9 +62,11 @@ class DiffusionGemma(nn.Module):
     def load(
         cls, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
     ) -> "DiffusionGemma":
-        from transformers import AutoModelForImageTextToText as AutoClass
+        from transformers import DiffusionGemmaForBlockDiffusion as Published
 
-        return cls(load_pretrained(AutoClass, "DiffusionGemma", checkpoint, device, dtype))
+        # On a CPU, mapped files would stay resident beside their copy in another dtype.
+        mapped = device.type != "cpu"
+        return cls(load_pretrained(Published, "DiffusionGemma", checkpoint, device, dtype, mapped))
 
     def encode(self, tokens: Tensor, positions: Tensor, real: Tensor | None, cache: Any) -> None:
         """Add `tokens` [B, T] to the cache. `real` [B, S] is False for padding, if there is any."""

@@ -11,6 +11,7 @@ import torch
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.tokenizer import quiet_transformers
+from runners.models.weights import read_all
 
 _NO_LIMIT = 10**9
 
@@ -34,13 +35,26 @@ def position_limit(config: Any) -> int:
 
 
 def load_pretrained(
-    auto_class: Any, kind: str, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
+    auto_class: Any,
+    kind: str,
+    checkpoint: Checkpoint,
+    device: torch.device,
+    dtype: torch.dtype,
+    mapped: bool = True,
 ) -> Any:
+    """Load the model. Unless its files are `mapped`, they are read here, a tensor at a time."""
+    from transformers import AutoConfig
+
     checkpoint.fetch()
     try:
         with quiet_transformers(), _without_adapter(checkpoint) as folder:
+            given: dict[str, Any] = {}
+            if not mapped:
+                given["config"] = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+                given["state_dict"] = read_all(checkpoint.weight_files(), dtype)
             model, report = auto_class.from_pretrained(
-                folder,
+                folder if mapped else None,
+                **given,
                 dtype=dtype,
                 use_safetensors=True,
                 trust_remote_code=False,

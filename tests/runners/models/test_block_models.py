@@ -8,6 +8,7 @@ import torch
 import runners
 from runners import InputError
 from runners.models import model as models
+from runners.models.hf.pretrained import load_pretrained
 from runners.models.model import inspect_model
 from runners.models.weights import empty_network
 from search.bench import shapes
@@ -108,6 +109,13 @@ def test_a_model_too_large_is_refused_before_its_weights_are_read(tmp_path, monk
     monkeypatch.setattr(models, "total_memory", lambda device: 80 * 2**30)
     with pytest.raises(InputError, match=r"102,\d+.* take 192 GiB in bfloat16, and .* has 80 GiB"):
         runners.load_model(configured(tmp_path, "llada2", FLASH), "cpu", "bfloat16")
+
+
+def test_diffusion_gemma_loads_alike_as_it_would_for_a_gpu(diffusion_gemma):
+    ours, checkpoint = diffusion_gemma.network.model, diffusion_gemma.info.checkpoint
+    mapped = load_pretrained(type(ours), "", checkpoint, torch.device("cpu"), torch.float32)
+    torch.testing.assert_close(ours.state_dict(), mapped.state_dict(), rtol=0, atol=0)
+    assert ours.num_parameters() == diffusion_gemma.info.shape.parameters  # so they are still tied
 
 
 def test_the_trained_block_comes_from_the_name_or_the_config(tmp_path, llada2):
