@@ -141,12 +141,12 @@ def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) 
             raise InputError("config.json sets quantization_config, which is not implemented.")
         if checkpoint.has_adapter:
             check_adapter(checkpoint)
-        if is_gemma:
-            return _gemma_info(checkpoint, tokenizer)
-        if family is None:
-            describe = _masked_lm_info if is_masked_lm(config) else _causal_lm_info
-            return describe(checkpoint, config, tokenizer)
-        return _family_info(checkpoint, config, tokenizer, family)
+        if family:
+            return _family_info(checkpoint, config, tokenizer, family)
+        if is_masked_lm(config):
+            return _masked_lm_info(checkpoint, config, tokenizer)
+        shape = GemmaShape.inspect(checkpoint) if is_gemma else CausalShape.inspect(checkpoint)
+        return _maskless_info(checkpoint, tokenizer, shape)
     except KeyError as missing:
         raise InputError(f"Model '{source}': config.json has no {missing}.") from None
     except InputError as error:
@@ -234,10 +234,10 @@ def _masked_lm_info(
     )
 
 
-def _causal_lm_info(
-    checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+def _maskless_info(
+    checkpoint: Checkpoint, tokenizer: Tokenizer | None, shape: CausalShape | GemmaShape
 ) -> ModelInfo:
-    shape = CausalShape.inspect(checkpoint)
+    is_causal = isinstance(shape, CausalShape)
     ends = _token_ids("eos_token_id", checkpoint, tokenizer, shape)
     return ModelInfo(
         checkpoint,
@@ -248,25 +248,8 @@ def _causal_lm_info(
         eos_id=ends[0],
         end_ids=frozenset(ends),
         max_length=shape.max_length,
-        shifted=True,
-        kind=ModelKind.CAUSAL,
-    )
-
-
-def _gemma_info(checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> ModelInfo:
-    shape = GemmaShape.inspect(checkpoint)
-    ends = _token_ids("eos_token_id", checkpoint, tokenizer, shape)
-    return ModelInfo(
-        checkpoint,
-        None,
-        shape,
-        tokenizer,
-        mask_id=-1,
-        eos_id=ends[0],
-        end_ids=frozenset(ends),
-        max_length=shape.max_length,
-        shifted=False,
-        kind=ModelKind.UNIFORM_NOISE,
+        shifted=is_causal,
+        kind=ModelKind.CAUSAL if is_causal else ModelKind.UNIFORM_NOISE,
     )
 
 
