@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from runners.common.tables import DataRow
 
+_LONGEST_NUMBER = 400
 # A minus sign counts unless it follows a digit or word, where it is a subtraction or a hyphen.
 _SIGN = r"(?:(?<![\w)])-)?"
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
@@ -100,6 +101,8 @@ def _marked(text: str) -> re.Match[str] | None:
 
 
 def _value(found: re.Match[str]) -> Fraction | None:
+    if len(found[0]) > _LONGEST_NUMBER:  # its power could take minutes
+        return None
     parts = {
         name: Fraction(Decimal(text.replace(",", "")))
         for name, text in found.groupdict().items()
