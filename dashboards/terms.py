@@ -74,9 +74,14 @@ class Quantity:
     """Whether it is a score of answers that are not just right or wrong."""
 
     @property
+    def noun(self) -> str:
+        """A score's name within a sentence."""
+        return "accuracy" if self.label == "Accuracy" else self.label
+
+    @property
     def difference(self) -> "Quantity":
         """A score less the baseline's. A share's is in points."""
-        label = "\u0394 " + ("accuracy" if self.label == "Accuracy" else self.label)
+        label = f"\u0394 {self.noun}"
         pattern = "{:+.1f}" if self.is_share else "{:+.3g}"
         return Quantity(f"{self.name}_difference", label, scale=self.scale, pattern=pattern)
 
@@ -109,8 +114,12 @@ Q = TypeVar("Q", bound=Quantity)
 
 
 def judged_score(objectives: Sequence[str], metrics: Mapping[str, Q]) -> Q | None:
-    """The score that settings are compared on: the first among the objectives, or else of all."""
-    names = (name for name in [*objectives, *metrics] if not name.startswith("pass@"))
+    """The score to compare settings on: the first among the objectives, or else `accuracy`."""
+    names = (
+        name
+        for name in [*objectives, *sorted(metrics, key="accuracy".__ne__)]
+        if not name.startswith("pass@")
+    )
     return next((metrics[name] for name in names if metrics[name].is_score), None)
 
 

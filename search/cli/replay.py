@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from runners.common.errors import InputError
 from search.cli.arguments import Only
 from search.console import show
 
@@ -22,7 +23,7 @@ def command(
         int | None, Option(min=1, help="The most for one setting. Default: all for auto, else 32.")
     ] = None,
     min_accuracy: Annotated[
-        float | None, Option(min=0, max=1, help="Aim at the fastest setting with this accuracy.")
+        float | None, Option(help="Aim at the fastest setting with this accuracy.")
     ] = None,
     only: Only = None,
     score: Annotated[
@@ -38,6 +39,9 @@ def command(
     from search.replay.simulation import replay
 
     recorded = table_of(read_decodes(table, encoding, score), parse_only(only))
+    spelled = recorded.accuracy.format
+    if min_accuracy is not None and recorded.accuracy.is_share and not 0 <= min_accuracy <= 1:
+        raise InputError(f"--min-accuracy takes a share, as in 0.8, not {min_accuracy:g}.")
     (outcome,) = replay(recorded, [budget], strategy, seed, examples, min_accuracy)
     if form == "json":
         found: dict[str, Any] = {"decodes": outcome.decodes}
@@ -50,7 +54,7 @@ def command(
         share = recorded.share_found(outcome.frontier)
         show(f"{outcome.decodes:,} decodes found {share:.4f} of the table's hypervolume.")
     elif outcome.recommended is None:
-        show(f"{outcome.decodes:,} decodes found no setting with {min_accuracy:.1%} accuracy.")
+        show(f"{outcome.decodes:,} decodes found no setting with {spelled(min_accuracy)} accuracy.")
         return
     else:
         show(f"After {outcome.decodes:,} decodes, the setting marked * is recommended.")
@@ -61,7 +65,7 @@ def command(
     ):
         varied = [f"{name}={point.parameters[name]}" for name in recorded.domain.axes[point.label]]
         mark = " *" * (point is outcome.recommended)
-        show(f"{accuracy:8.1%}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}{mark}")
+        show(f"{spelled(accuracy):>8}  {speed:8,.1f}  {' '.join([point.sampler, *varied])}{mark}")
 
 
 def _parameters(point: "Point") -> dict[str, Any]:

@@ -9,7 +9,8 @@ import moocore
 import numpy as np
 
 from search.space.domain import Domain, Point
-from search.stats.metrics import METRICS, Records
+from search.stats.metrics import METRICS, Metric, Records
+from search.stats.pareto import as_gains
 from search.strategies.searcher import Searcher
 from search.strategies.trial import Constraint, Goal, Trial
 
@@ -38,13 +39,19 @@ class DecodeTable:
         return self._hypervolume(points) / self._whole if self._whole else 1.0
 
     @cached_property
+    def accuracy(self) -> Metric:
+        """The metric of the table's scores."""
+        return OBJECTIVES[0].seen_in(*self.records.values())
+
+    @cached_property
     def _whole(self) -> float:
         return self._hypervolume(self.domain.points)
 
     def _hypervolume(self, points: Sequence[Point]) -> float:
         if not points:
             return 0.0
-        return float(moocore.hypervolume(self.values(points), ref=[0, 0], maximise=True))
+        gains = as_gains(self.values(points), [self.accuracy, *OBJECTIVES[1:]])
+        return float(moocore.hypervolume(gains, ref=[0, 0], maximise=True))
 
 
 @dataclass(frozen=True)

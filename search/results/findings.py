@@ -39,9 +39,10 @@ def _of_results(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
         if row["role"] == Role.BASELINE and len(frontier) and (own > frontier).all():
             yield f"As measured, {row_name(row)} beats the whole frontier on every objective."
     finalists = results[results["role"] == Role.FINALIST]
-    if "search_accuracy" in results and len(finalists):
-        searched, confirmed = finalists[["search_accuracy", "accuracy"]].mean()
+    score = snapshot.launch.score
+    if score and f"search_{score.name}" in results and len(finalists):
+        means = finalists[[f"search_{score.name}", score.name]].mean()
+        searched, confirmed = map(score.format, means)
         yield (
-            f"The finalists averaged {searched:.1%} in the search, "
-            f"and {confirmed:.1%} on unseen examples."
+            f"The finalists averaged {searched} in the search, and {confirmed} on unseen examples."
         )

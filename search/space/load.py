@@ -21,6 +21,7 @@ from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+from search.space.selection import check_shares
 from search.stats.metrics import COMPARED, PRICED_METRICS, Metric, find_metric
 
 REQUIRED_KEYS = ("model", "task", "samplers")
@@ -305,6 +306,9 @@ def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
     is_aimed = space.search.aim == "select" and space.select.max_drop is not None
     if is_aimed and not has_baseline(space.baselines):
         raise items["select"].entries()["max_drop"].error("To aim at this, add a baseline.")
+    if space.task.accuracy_label() is None:
+        with items["select"].blamed():
+            check_shares(space.select, " A task on another scale has to name its scores.")
     for name in space.select.weights or {}:
         with items["select"].entries()["weights"].blamed():
             space.metric(name)

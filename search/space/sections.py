@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from runners.common.options import Fraction, Options
+from runners.common.options import Options
 
 DEFAULT_TRIALS = 60
 
@@ -51,20 +51,10 @@ class Bounds(Options):
 
 
 class SelectSection(Options):
-    max_drop: Fraction | None = None
-    min_accuracy: Fraction | None = None
+    max_drop: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    min_accuracy: FiniteFloat | None = None
     min_speed: PositiveFloat | None = None
     weights: dict[str, NonNegativeFloat] | None = None
-
-    @property
-    def bars(self) -> dict[str, float]:
-        """The least that the rule allows, by the column of the results."""
-        lows = {
-            "accuracy_difference": None if self.max_drop is None else -self.max_drop,
-            "accuracy": self.min_accuracy,
-            "tokens_per_second": self.min_speed,
-        }
-        return {column: low for column, low in lows.items() if low is not None}
 
 
 class WorkersSection(Options):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, false, func, select
 
-from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name
+from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name, judged_score
 from runners.common.errors import InputError
 from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
 from search.space.domain import ORACLE, Point
@@ -119,6 +119,10 @@ class Launch:
     @property
     def objectives(self) -> list[Metric]:
         return [self.metrics[name] for name in self.space["objectives"]]
+
+    @property
+    def score(self) -> Metric | None:
+        return judged_score(self.space["objectives"], self.metrics)
 
     def metric(self, name: str) -> Metric:
         check_not_hidden(name, self.parameters)

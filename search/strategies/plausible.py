@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from search.stats.intervals import Interval, Z, interval, paired_difference, paired_ratio
-from search.stats.metrics import Floats, Records
+from search.stats.metrics import Floats, Metric, Records
 from search.stats.pareto import as_gains
 from search.strategies.trial import Constraint, Goal
 
@@ -25,8 +25,8 @@ def plausible_gains(
         return np.asarray(value + spread * rng.standard_normal((count, len(spans))))
 
     drawn = {m.name: draw([interval(m, own) for own, _ in measured]) for m in goal.objectives}
-    values = np.stack(list(drawn.values()), -1)
-    gains = as_gains(np.maximum(values, np.abs(values.mean(0)) / 4), goal.objectives)
+    objectives = [metric.seen_in(*(own for own, _ in measured)) for metric in goal.objectives]
+    gains = as_gains(np.stack([_possible(m, drawn[m.name]) for m in objectives], -1), objectives)
     gains = goal.blended(gains, gains.mean(0).max(0))
     for constraint in goal.constraints:
         if constraint.is_relative and measured[0][1] is None:
@@ -36,6 +36,13 @@ def plausible_gains(
             bounded = draw([_interval(constraint, *pair) for pair in measured])
         gains[(bounded < constraint.low) | (bounded > constraint.high)] = 0
     return gains
+
+
+def _possible(metric: Metric, draws: Floats) -> Floats:
+    """Bring normal draws back within the values that the metric can take."""
+    if metric.is_score and not metric.is_share:
+        return draws
+    return np.clip(draws, np.abs(draws.mean(0)) / 4, 1 if metric.is_share else None)
 
 
 def _interval(constraint: Constraint, records: Records, baseline: Records | None) -> Interval:

@@ -121,6 +121,8 @@ def _resolution(space: Space, budget: Budget) -> list[str]:
     confirm, rule = space.search.confirm, space.select
     if not confirm:
         return ["no accuracy gap, since search.confirm is 0"]
+    if label := space.task.accuracy_label():
+        return [f"a gap in {label} that depends on how much that varies between examples"]
     reached, widening = confirm, 1.0
     if space.search.aim == "select":
         contenders = budget.confirmation // confirm + max(len(space.baselines) - 1, 0)

@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 
+from dashboards.terms import judged_score
 from search.space.bounds import has_baseline
 from search.space.load import Space
 from search.space.sections import Bounds
-from search.space.selection import TIE_BREAK, effective_rule, preference
-from search.stats.metrics import COMPARED
+from search.space.selection import TIE_BREAK, Bar, bars, effective_rule, preference
+from search.stats.metrics import COMPARED, reported_metrics
 from search.strategies.trial import Constraint, Goal
 
 
@@ -28,16 +29,24 @@ def aimed_goal(space: Space, goal: Goal, scored: bool) -> Goal:
     """Under `aim: select`, narrow the goal to the setting that the rule would pick."""
     if space.search.aim != "select":
         return goal
-    rule = effective_rule(space.select, space.objectives, scored and has_baseline(space.baselines))
-    bars = [_constraint(space, name, Bounds(min=low)) for name, low in rule.bars.items()]
-    weights = preference(rule, space.objectives, scored)[1]
+    names = [metric.name for metric in space.objectives]
+    score = judged_score(names, reported_metrics(names, 1, space.extras, scored))
+    has_reference = score is not None and has_baseline(space.baselines)
+    rule = effective_rule(space.select, space.objectives, has_reference)
+    limits = [_limit(bar) for bar in bars(rule, score, space.metric)]
+    weights = preference(rule, space.objectives, score)[1]
     weights = {name: weight for name, weight in weights.items() if weight > TIE_BREAK}
     return replace(
         goal,
         objectives=[space.metric(name) for name in weights],
         weights=list(weights.values()),
-        constraints=[*goal.constraints, *bars],
+        constraints=[*goal.constraints, *limits],
     )
+
+
+def _limit(bar: Bar) -> Constraint:
+    ends = (bar.limit, math.inf) if bar.metric.maximise else (-math.inf, bar.limit)
+    return Constraint(bar.metric, *ends, is_relative=bar.is_relative)
 
 
 def _binds(bounds: Bounds) -> bool:

@@ -91,6 +91,7 @@ class Progress:
         solid = list({t.point.config: t for t in trials if t.examples > most / 2}.values())
         if not solid:
             return []
+        self._objectives = [m.seen_in(*(t.records for t in solid)) for m in self._objectives]
         gains = as_gains(np.array([t.values(self._objectives) for t in solid]), self._objectives)
         front = sorted(np.flatnonzero(on_frontier(gains)), key=lambda i: -gains[i, 0])
         return [solid[i] for i in front[:: -(-len(front) // _FRONTIER_ROWS)]]

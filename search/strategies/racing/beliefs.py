@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from search.space.domain import Domain, Point
-from search.stats.metrics import Floats
+from search.stats.metrics import Floats, Metric, Records
 from search.stats.pareto import as_gains
 from search.strategies.geometry import Geometry
 from search.strategies.racing.surrogate import (
@@ -37,6 +37,7 @@ class Beliefs:
             Surrogate(m, self.geometry.columns, goal.population) for m in metrics.values()
         ]
         self._constrained = [list(metrics).index(c.metric.name) for c in goal.limits]
+        self._records: dict[int, Records] = {}
         self._observed: dict[int, list[Observation]] = {}
         self._similarities: dict[int, Floats] = {}
         self._fitted_on = 0
@@ -45,8 +46,17 @@ class Beliefs:
         """The examples measured for each candidate."""
 
     def record(self, row: int, trial: Trial) -> None:
-        self._observed[row] = [Observation.of(s.metric, trial.records) for s in self.surrogates]
-        self.counts[row] = trial.examples
+        self._records[row], self.counts[row] = trial.records, trial.examples
+        stale = [row]
+        for index, surrogate in enumerate(self.surrogates):
+            # A score may turn out not to be right or wrong, or to leave [0, 1]: at most twice.
+            if (suited := surrogate.metric.seen_in(trial.records)) is not surrogate.metric:
+                columns, population = self.geometry.columns, self._goal.population
+                self.surrogates[index] = Surrogate(suited, columns, population)
+                stale, self._fitted_on = list(self._records), 0
+        for each in stale:
+            records = self._records[each]
+            self._observed[each] = [Observation.of(s.metric, records) for s in self.surrogates]
 
     def distances(
         self, first: Sequence[int], second: Sequence[int] | slice = slice(None)
@@ -93,7 +103,7 @@ class Beliefs:
         for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             spread = np.sqrt(variances[index])
             low, high = (
-                to_latent(constraint.metric, bound) if np.isfinite(bound) else bound
+                to_latent(self.surrogates[index].metric, bound) if np.isfinite(bound) else bound
                 for bound in (constraint.low, constraint.high)
             )
             chance *= ndtr((high - means[index]) / spread) - ndtr((low - means[index]) / spread)
@@ -106,15 +116,19 @@ class Beliefs:
             surrogate.draws(posterior, surrogate.similarity(gaps), rows, count, rng)
             for surrogate, posterior in zip(self.surrogates, posteriors, strict=True)
         ]
-        objectives = self._goal.objectives
+        objectives = self._objectives
         gains = as_gains(np.stack(draws[: len(objectives)], -1), objectives)
         gains = self._goal.blended(gains, self._best)
         for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             gains[(draws[index] < constraint.low) | (draws[index] > constraint.high)] = 0
         return gains
 
+    @property
+    def _objectives(self) -> list[Metric]:
+        return [surrogate.metric for surrogate in self.surrogates[: len(self._goal.objectives)]]
+
     def _objective_gains(self, means: Floats) -> Floats:
-        objectives = self._goal.objectives
+        objectives = self._objectives
         values = [from_latent(metric, means[i]) for i, metric in enumerate(objectives)]
         return as_gains(np.stack(values, -1), objectives)
 

@@ -39,14 +39,19 @@ _LEAST_OWN_NOISE = 0.1
 
 
 def to_latent(metric: Metric, value: float) -> float:
-    """Stabilise the variance: arcsin(sqrt(value)) for a share, and otherwise log(value)."""
+    """Stabilise the variance: arcsin(sqrt(value)) for a share, and otherwise log(value).
+
+    A score outside [0, 1] may be 0 or less, so it takes asinh, which is a logarithm far from 0.
+    """
     if metric.is_share:
         return float(np.arcsin(np.sqrt(np.clip(value, 0, 1))))
-    return float(np.log(max(value, 1e-12)))
+    return float(np.arcsinh(value) if metric.is_score else np.log(max(value, 1e-12)))
 
 
 def from_latent(metric: Metric, latent: Floats) -> Floats:
-    return np.sin(np.clip(latent, 0, np.pi / 2)) ** 2 if metric.is_share else np.exp(latent)
+    if metric.is_share:
+        return np.sin(np.clip(latent, 0, np.pi / 2)) ** 2
+    return np.sinh(latent) if metric.is_score else np.exp(latent)
 
 
 @dataclass(frozen=True)
@@ -69,9 +74,11 @@ class Observation:
             return cls(to_latent(metric, top.max()), np.zeros(len(top)))
         if metric.is_share:
             share = (top.sum() + 0.25) / (len(top) + 0.5)  # 0 of 8 is not proof of 0
-            return cls(
-                to_latent(metric, share), (top - top.mean()) / np.sqrt(4 * share * (1 - share))
-            )
+            value = to_latent(metric, top.mean() if metric.is_graded else share)
+            return cls(value, (top - top.mean()) / np.sqrt(4 * share * (1 - share)))
+        if metric.is_score:
+            slope = (1 + top.mean() ** 2 + top.var() / len(top)) ** -0.5
+            return cls(to_latent(metric, top.mean()), (top - top.mean()) * slope)
         mean = top.mean() or 0.5 / len(top)  # nor are 8 empty answers
         return cls(to_latent(metric, mean / bottom.mean()), top / mean - bottom / bottom.mean())
 
@@ -209,7 +216,8 @@ class Surrogate:
         for row, each in zip(residuals, observed, strict=True):
             row[: len(each.residuals)] = each.residuals
         counts = np.array([len(each.residuals) for each in observed])
-        if not self.metric.is_share:  # the arcsine fixes a share's at a quarter
+        # For right or wrong, the arcsine fixes it at a quarter.
+        if self.metric.is_graded or not self.metric.is_share:
             self._example_variance = float((residuals**2).sum() / max((counts - 1).sum(), 1))
         varied = residuals.any(1)
         if varied.sum() < 4:

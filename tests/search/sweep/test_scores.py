@@ -100,7 +100,8 @@ def test_anything_but_a_number_is_still_right_or_wrong(tmp_path):
 
 
 def test_named_scores_are_objectives_and_constraints_in_their_direction(tmp_path):
-    sections = {"objectives": ["score.error", "forward_passes"]}
+    sections = {"objectives": ["score.error", "forward_passes"], "select": {"max_drop": 20}}
+    sections["search"] = {"strategy": "grid", "examples": 4, "confirm": 4, "aim": "select"}
     run = launch(tmp_path, "several", constraints={"score.credit": {"min": 0.5}}, **sections)
     decodes, results = run.decodes(), run.results()
     assert list(decodes.correct) == list(decodes["score.credit"])
@@ -109,6 +110,7 @@ def test_named_scores_are_objectives_and_constraints_in_their_direction(tmp_path
         (0.25, 40),
     }
     assert list(run.pareto().steps) == [64]
+    assert results.query("recommended")["score.error_difference"].item() <= 20
     assert (results["score.error_low"] <= results["score.error"]).all()
     assert "Diff in error" in command("pareto", run.folder)
     assert "Diff in error" in command("table", run.folder, "--columns", "steps")
@@ -121,6 +123,10 @@ def test_a_score_that_is_better_lower_is_no_accuracy(tmp_path):
     run = launch(tmp_path, "erring")
     assert view_of(run).objectives == ["score.error", "tokens_per_second"]
     assert "accuracy" not in run.results()
+    verdict = " ".join(command("pareto", run.folder, "--max-drop", 15).split())
+    assert "within 15 of the first baseline's error" in verdict
+    assert "paired error difference lies in" in verdict or "the baseline 'slow'" in verdict
+    assert run.results().query("recommended")["score.error"].item() < 40
     with pytest.raises(InputError, match="Lower is better"):
         launch(tmp_path, "erring", select={"min_accuracy": 0.5})
 
