@@ -98,6 +98,7 @@ def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Rec
         sentences += (
             _certainty(row, b, launch) for b in demands if is_compared or not b.is_relative
         )
+    if launch.confirmed:  # whose intervals allow for looking at every contender
         ranked = results.loc[merit[allowed].sort_values().index]
         sentences += _safer_choice(ranked, best, demands, score)
     if "accuracy" in results and not results["accuracy"].any():

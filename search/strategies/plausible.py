@@ -15,9 +15,12 @@ _UNKNOWN_SPREAD = 0.1  # as a share of the value, where too few batches give no 
 
 
 def plausible_gains(
-    goal: Goal, measured: Sequence[Paired], count: int, rng: np.random.Generator
+    goal: Goal, measured: Sequence[Paired], count: int, rng: np.random.Generator, margin: float = 0
 ) -> Floats:
-    """Gains [draw, setting, objective]. A draw that breaks a constraint gains nothing."""
+    """Gains [draw, setting, objective]. A draw that breaks a constraint gains nothing.
+
+    With a `margin`, in standard errors, it must meet each constraint by that much.
+    """
 
     def draw(spans: Sequence[Interval]) -> Floats:
         value, low, high = np.array([[s.value, s.low, s.high] for s in spans]).T
@@ -34,7 +37,8 @@ def plausible_gains(
         bounded = None if constraint.is_relative else drawn.get(constraint.metric.name)
         if bounded is None:
             bounded = draw([_interval(constraint, *pair) for pair in measured])
-        gains[(bounded < constraint.low) | (bounded > constraint.high)] = 0
+        room = margin * bounded.std(0)
+        gains[(bounded - room < constraint.low) | (bounded + room > constraint.high)] = 0
     return gains
 
 

@@ -3,18 +3,20 @@
 It does no I/O. `search.stats.sequential` has the schedule, and says why the intervals hold.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from search.stats.intervals import Z
 from search.stats.metrics import Records
 from search.stats.pareto import best_subset
 from search.stats.sequential import looks, most_kept
 from search.strategies.plausible import plausible_gains
 from search.strategies.trial import Goal
 
-_DRAWS = 2000
+_DRAWS = 1000
 _LEAST_GAIN = 0.01
 """The share of the expected result that a contender must add, to go on."""
 Measure = Callable[[Sequence[str], int], Mapping[str, Records]]
@@ -43,7 +45,8 @@ class Screening:
                 return self.counts
             # Dropping gains nothing while all can have as many examples as the task has.
             if self._reach(total) < most:
-                self.groups = [self._kept(own, found, look == confirm) for own in self.groups]
+                last = min(most, max(total // (4 * len(self.groups)), confirm))
+                self.groups = [self._kept(own, found, look == confirm, last) for own in self.groups]
         last = min(self._reach(total), most)
         if any(self.groups) and (last := last - last % self.goal.batch) > confirm:
             self._measure(measure, last)
@@ -70,8 +73,13 @@ class Screening:
         self.reference = self.reference if self.reference in found else None
         return found
 
-    def _kept(self, own: Sequence[str], found: Mapping[str, Records], is_last: bool) -> list[str]:
-        """The few that give the best expected pick, so a fast risk goes on beside a safer one."""
+    def _kept(
+        self, own: Sequence[str], found: Mapping[str, Records], is_last: bool, last: int
+    ) -> list[str]:
+        """The few that give the best expected pick, so a fast risk goes on beside a safer one.
+
+        `last` is about how many examples they will end with.
+        """
         if len(own) < 2:
             return list(own)
         baseline = self._pooled(self.reference, found) if self.reference else None
@@ -79,7 +87,11 @@ class Screening:
         for config in own:
             records = self._pooled(config, found)
             pairs.append((records, None if baseline is None else baseline[: len(records)]))
-        gains = plausible_gains(self.goal, pairs, _DRAWS, np.random.default_rng(self.goal.seed))
+        # Half of a result's worth is that it meets the rule, and half that this can be shown.
+        margin, rng = Z * math.sqrt(len(pairs[0][0]) / last), np.random.default_rng(self.goal.seed)
+        gains = np.concatenate(
+            [plausible_gains(self.goal, pairs, _DRAWS, rng, m) for m in (0, margin)]
+        )
         chosen = best_subset(gains[..., 0].T, most_kept(len(own), is_last), _LEAST_GAIN)
         return [own[place] for place in chosen or [0]]
 

@@ -40,7 +40,7 @@ def traits_of(point: Point) -> Traits:
 
 
 @dataclass(eq=False)
-class _Probe:
+class _Sampled:
     """One batch of one setting, timed once in each round."""
 
     point: Point
@@ -65,7 +65,7 @@ class Calibration:
             seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in batch]
             prompts, stops = [problem.token_ids for problem in batch], decoding_stops(space.task)
             chunk = Chunk(point.sampler, point.parameters, prompts, seeds, stops=stops)
-            self._probes.append(_Probe(point, chunk))
+            self._probes.append(_Sampled(point, chunk))
 
     def run(self) -> Prices | None:
         """Time the probes in rounds, until the prices are good or further rounds cost too much."""
@@ -125,7 +125,7 @@ class Calibration:
                     self._note(probe, outcome)
         return not waiting
 
-    def _note(self, probe: _Probe, rows: Sequence[Generation]) -> None:
+    def _note(self, probe: _Sampled, rows: Sequence[Generation]) -> None:
         self._batches += 1
         self.seconds_spent += sum(row.seconds_spent for row in rows)
         probe.rows = rows
