@@ -50,7 +50,8 @@ def latex_table(table: Table) -> str:
 
     Intervals and parameters go under each row, so that it fits a page.
     """
-    count = len(table.titles)
+    count, size = len(table.titles), _latex_size(table)
+    small = size if size == r"\tiny" else r"\scriptsize"
     labels = "l" * table.labels if table.groups or table.labels > 1 else r"p{0.22\linewidth}"
     columns = rf"@{{\extracolsep{{\fill}}}}{labels}{'r' * (count - table.labels)}@{{}}"
     titles = (_stacked(map(_latex, _halves(title)), "b") for title in table.titles)
@@ -59,18 +60,35 @@ def latex_table(table: Table) -> str:
         r"\begin{table}",
         rf"\caption{{{_latex(table.caption)}. {_latex(table.note)}}}",
         r"\smallskip\centering\setlength{\tabcolsep}{1.5pt}",
-        r"\scriptsize" if count > 8 else r"\footnotesize",
+        size,
         rf"\begin{{tabular*}}{{\linewidth}}{{{columns}}}",
         r"\toprule",
         *_latex_groups(table),
         " & ".join(titles) + r" \\",
         r"\midrule",
-        "\n\\addlinespace\n".join(_latex_row(row, table.labels) for row in table.rows),
+        "\n\\addlinespace\n".join(_latex_row(row, table.labels, small) for row in table.rows),
         r"\bottomrule",
         r"\end{tabular*}",
         r"\end{table}",
     ]
     return "\n".join(lines)
+
+
+def _latex_size(table: Table) -> str:
+    """The largest type in which the table should fit one column of text."""
+    stacks = [
+        [*_halves(title), *(text for row in table.rows for text in (row[n].text, row[n].detail))]
+        for n, title in enumerate(table.titles)
+    ]
+    is_free = bool(table.groups) or table.labels > 1  # or else the names wrap
+    width = sum(max(map(_digits_wide, stack)) + 1 for stack in stacks) * is_free
+    if width > 86:
+        return r"\tiny"
+    return r"\scriptsize" if len(stacks) > 8 or width > 70 else r"\footnotesize"
+
+
+def _digits_wide(text: str) -> float:
+    return sum(0.55 if sign in " ,.[]/filjrt" else 1 for sign in text)
 
 
 def _halves(title: str) -> list[str]:
@@ -88,8 +106,11 @@ def _latex_groups(table: Table) -> list[str]:
     return [" & ".join(titles) + r" \\", " ".join(rules)] if titles else []
 
 
-def _latex_row(row: Sequence[Cell], labels: int) -> str:
-    cells = [*(_latex(cell.text) for cell in row[:labels]), *map(_latex_number, row[labels:])]
+def _latex_row(row: Sequence[Cell], labels: int, small: str) -> str:
+    cells = [
+        *(_latex(cell.text) for cell in row[:labels]),
+        *(_latex_number(cell, small) for cell in row[labels:]),
+    ]
     line = r"\raggedright " + " & ".join(cells) + r" \\"
     if not row[0].detail:
         return line
@@ -102,10 +123,10 @@ def _latex_row(row: Sequence[Cell], labels: int) -> str:
     )
 
 
-def _latex_number(cell: Cell) -> str:
+def _latex_number(cell: Cell, small: str) -> str:
     text, span = (re.sub(r"[-+](?=\d)", r"$\g<0>$", _latex(t)) for t in (cell.text, cell.detail))
     text = rf"\textbf{{\boldmath {text}}}" if cell.bold else text
-    return _stacked([text, rf"\scriptsize {span}"] if span else [text], "t")
+    return _stacked([text, rf"{small} {span}"] if span else [text], "t")
 
 
 def _stacked(parts: Iterable[str], anchor: str) -> str:

@@ -32,7 +32,8 @@ class Methods:
     notes: Sequence[str]
 
     def for_programs(self) -> pd.DataFrame:
-        return self.rows.drop(columns="place")
+        rows = self.rows.drop(columns="place")
+        return rows.astype({LENGTH: int}) if rows[LENGTH].str.isdigit().all() else rows
 
 
 def methods_display(methods: Methods, across: str | None = None) -> Table:
@@ -61,8 +62,8 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
         for (label, role), *numbers in zip(listed, *cells, strict=True):
             name = f"Bound: {label}" if role == Role.BOUND else label
             lines.append([*(Cell(block[key].iloc[0]) for key in down), Cell(name), *numbers])
-    titles = [parameter_label(key.split(".")[-1]) for key in down]
-    headings = [g if across in (MODEL, TASK) else f"{across} {g}" for g, _ in columns]
+    titles = [_title(key) for key in down]
+    headings = [g if across in (MODEL, TASK) else f"{_title(across or '')} {g}" for g, _ in columns]
     return Table(
         titles=[*titles, "Method", *(quantity.heading for _, quantity in columns)],
         groups=[*[""] * (len(down) + 1), *headings] if across else (),
@@ -71,6 +72,10 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
         note=" ".join([*_note(methods, has_gaps), *methods.notes]),
         labels=len(down) + 1,
     )
+
+
+def _title(key: str) -> str:
+    return parameter_label(key.split(".")[-1])
 
 
 def _kind(quantity: Quantity) -> tuple[str, str, bool]:

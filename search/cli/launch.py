@@ -1,5 +1,6 @@
 """`search launch`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -14,6 +15,10 @@ def command(
     overrides: Overrides = None,
     out: RunOut = None,
     address: Address = None,
+    reuse: Annotated[
+        list[Path] | None,
+        Option(metavar="RUN", help="Take the search's matching decodes from this run or matrix."),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the size and cost.")] = False,
 ) -> None:
     """Run a sweep, or resume it."""
@@ -31,8 +36,8 @@ def command(
         from search.sweep.launch import run_sweep, sweep_matrix
 
         if isinstance(loaded, Matrix):
-            show_matrix(sweep_matrix(loaded, out, address), "text")
+            show_matrix(sweep_matrix(loaded, out, address, reuse or ()), "text")
             return
-        run, view = run_sweep(loaded, out, address)
+        run, view = run_sweep(loaded, out, address, reuse or ())
     show(frontier_text(view))
     notice(f"\nWrote {run.folder / REPORT} and {run.folder / FIGURE}.")

@@ -130,13 +130,14 @@ def _rows(
         + " to ".join(map(matched.format, dict.fromkeys([low, high])))
         for label, (low, high) in zip(labels, spans, strict=True)
     )
+    told = f" In {matched.label.lower()}, {ranges}."
     for level in [None, *levels]:
         gap, row = pair.gap(matched, level), shared | {"kind": "mean" if level is None else "level"}
         if gap:
             yield row | {"overlap": True} | _numbers(gap, read, labels)
             continue
-        where = "" if level is None else f" at {matched.format(level)}"
-        finding = f"The curves do not overlap{where}. In {matched.label.lower()}, {ranges}."
+        where = "" if level is None else f" at {matched.heading.lower()} {matched.format(level)}"
+        finding, told = f"The curves do not overlap{where}.{told}", ""
         empty = dict.fromkeys(["a_value", "b_value", "value", "low", "high"], math.nan)
         at = math.nan if level is None else level
         yield row | {"overlap": False, "from": at, "to": at, **empty, "finding": finding}

@@ -16,12 +16,12 @@ from runners.common.errors import InputError
 from runners.common.registry import normalise
 from search.results.charts import run_names
 from search.results.chosen import EntryChoice, entry_choices
-from search.results.run import Run, snapshot_of
+from search.results.run import Run, cells_of, snapshot_of
 from search.results.tables import measured_row, reported_records
 from search.results.view import build_view
 from search.space.cells import SEED, MatrixCell, read_index
 from search.stats.metrics import Floats, Metric, Records, needs_accuracy
-from search.store.reader import Subject, has_launch
+from search.store.reader import Subject
 
 _COSTS = ("forward_passes", "tokens_per_second", "speedup")
 _ENDS = ("", "_low", "_high")
@@ -55,22 +55,25 @@ class _Measured:
 def methods_table(runs: Sequence[Run], metrics: Sequence[str] = ()) -> Methods:
     """A row for each method in each place. Runs that differ only in their seed are one place."""
     wanted = [_SPELLINGS.get(normalise(name), normalise(name)) for name in metrics]
-    measured, notes = [], []
+    measured, notes, found = [], [], None
     refusals: dict[str, InputError] = {}
     for run, source in zip(runs, run_names(runs), strict=True):
-        index, waiting = read_index(run.folder), []
+        index, begun, waiting = read_index(run.folder), cells_of(run), []
         for cell in index.cells if index else [None]:
-            own = Run(run.folder / cell.name) if cell else run
-            found = _read(own, source, cell, wanted, refusals) if has_launch(own.folder) else None
+            own = begun[cell.name] if cell else run
+            found = _read(own, source, cell, wanted, refusals) if own else None
             measured += [found] if found and found.methods else []
             if not (found and found.methods and found.view.phase is Phase.FINISHED):
                 waiting.append(cell.name if cell else source)
         notes += [f"Unfinished or missing: {'; '.join(waiting)}."] if waiting else []
     if not measured:
-        raise InputError("No method has a measured setting. `search status` shows the progress.")
+        why = found.view.verdict if found else "`search status` shows the progress."
+        raise InputError(f"No method has a measured setting. {why}")
     places: dict[str, list[_Measured]] = {}
     for found in measured:
-        places.setdefault(found.all_but_seed, []).append(found)
+        seeds = [other.view.space["search"]["seed"] for other in places.get(found.all_but_seed, ())]
+        is_repeat = found.view.space["search"]["seed"] in seeds  # and so no further seed
+        places.setdefault(found.all_but_seed + found.source * is_repeat, []).append(found)
     groups = [_alike(seeds) for seeds in places.values()]
     keys = _keys([seeds[0] for seeds in groups])
     rows = pd.DataFrame(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dashboards.terms import free_name
+from dashboards.terms import Phase, free_name
 from runners.common.errors import InputError
 from search.results.figures import FigureRequest
 from search.results.recommend import recommended_results
@@ -85,10 +85,17 @@ def load_run(folder: str | Path) -> Run:
 
 
 def cells_of(matrix: Run) -> dict[str, Run | None]:
-    """A matrix's runs by their subfolders, with None for one that has not begun."""
-    index = read_index(matrix.folder)
-    folders = {cell.name: matrix.folder / cell.name for cell in index.cells} if index else {}
-    return {name: Run(own) if has_launch(own) else None for name, own in folders.items()}
+    """A matrix's runs by their subfolders, with None for one that has not begun since an edit."""
+    if (index := read_index(matrix.folder)) is None:
+        return {}
+
+    def begun(name: str) -> Run | None:
+        if not has_launch((run := Run(matrix.folder / name)).folder):
+            return None
+        with snapshot_of(run) as snapshot:
+            return None if name in index.stale and snapshot.launch.phase is Phase.FINISHED else run
+
+    return {cell.name: begun(cell.name) for cell in index.cells}
 
 
 @contextmanager

@@ -55,6 +55,10 @@ class MatrixIndex(BaseModel, frozen=True):
     name: str
     cells: list[MatrixCell]
     is_evaluation: bool = False
+    spaces: str = ""
+    """A digest of its cells' spaces."""
+    stale: list[str] = []
+    """The cells that have not finished since those changed. A finished run there is outdated."""
 
     def write(self, folder: Path) -> None:
         with replacing(folder / INDEX) as file:

@@ -97,8 +97,8 @@ class CurvePair:
         (read,) = self._gains.keys() - {matched}
         with np.errstate(invalid="ignore"):  # neither curve may reach the level in a draw
             gaps = first - second
-        # In a draw, a curve that starts beyond a given level could be any amount better there.
-        beyond = [(start > high) & (level is not None) for start in lows]
+        # In a draw, a curve whose settings all lie beyond a level could be any amount better there.
+        beyond = [(along.min(1) > high) & (level is not None) for along, _ in curves]
         least, most = np.where(beyond[1], np.nan, gaps), np.where(beyond[0], np.nan, gaps)
         bounds = self._range(read, *_bounds(gaps, least, most))
         if any(np.isnan(gains).any() for both in self._gains.values() for gains in both):

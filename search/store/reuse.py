@@ -42,7 +42,7 @@ def copy_decodes(
     with reading(donor) as theirs, engine.begin() as ours:
         here = ours.scalar(select(conditions.c.description).filter_by(id=scope.conditions))
         own = select(decodes.c.config, decodes.c.prompt, decodes.c.sample)
-        known = set(ours.execute(own.filter_by(setup=scope.setup, seed=scope.seed)).tuples())
+        known = set(ours.execute(own.filter_by(setup=scope.setup, seed=scope.seed)))
         batches: dict[int, int] = {}
         for output, timing, timed_under in _offered(theirs, scope, *wanted):
             key = output["config"], output["prompt"], output["sample"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from runners.samplers.base import check_can_run
 from search.results.run import Run
@@ -56,7 +57,8 @@ def run_cells(
     order = _in_order(cells, workloads)
     failures: dict[str, InputError | RunError] = {}
     with run_lock(folder), SharedPool(list(workloads.values()), address) as workers:
-        MatrixIndex(name=matrix.name, cells=cells, is_evaluation=is_evaluation).write(folder)
+        index = _index(matrix, cells, is_evaluation, read_index(folder))
+        index.write(folder)
         for number, cell in enumerate(order, 1):
             log.info("Cell %d of %d: %s", number, len(cells), cell.name)
             workload, own = workloads.pop(cell.name), folder / cell.name
@@ -74,6 +76,10 @@ def run_cells(
                 others = order[: number - 1] if has_tables(own) else order
                 seeds = [folder / c.name for c in others if c.place == cell.place and c != cell]
                 run(replace(workload, other_seeds=seeds), own, workers.opener(workload))
+                index = index.model_copy(
+                    update={"stale": [n for n in index.stale if n != cell.name]}
+                )
+                index.write(folder)
             except (InputError, RunError) as error:
                 log.warning("Cell %s failed: %s", cell.name, error)
                 failures[cell.name] = error
@@ -86,6 +92,16 @@ def run_cells(
             + "".join(f"\n  {name}: {error}" for name, error in failures.items())
         )
     return Run(folder)
+
+
+def _index(
+    matrix: Matrix, cells: list[MatrixCell], is_evaluation: bool, earlier: MatrixIndex | None
+) -> MatrixIndex:
+    spaces = digest([[s.describe() for s in matrix.spaces], [c.tuned_on for c in cells]])
+    stale = earlier.stale if earlier and earlier.spaces == spaces else [c.name for c in cells]
+    return MatrixIndex(
+        name=matrix.name, cells=cells, is_evaluation=is_evaluation, spaces=spaces, stale=stale
+    )
 
 
 def placed_cells(matrix: Matrix, folder: Path) -> list[MatrixCell]:

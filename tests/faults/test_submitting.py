@@ -150,5 +150,5 @@ def test_a_matrix_runs_as_one_job_and_comes_back(cluster, project):
     assert "Cell 2 of 2: gen_length=32" in log
     run_search("fetch", remote, *at, "--out", project.run)
     table = search.load_run(project.run).table()
-    assert list(table["gen_length"]) == ["16", "32"]
+    assert list(table["gen_length"]) == [16, 32]
     assert table["settings"].nunique() == 1

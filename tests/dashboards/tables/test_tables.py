@@ -73,6 +73,7 @@ def test_latex_compiles_and_fits_the_page(planted, ablation, hostile, tmp_path):
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout.split("ODD NAMES")[0]
+    assert "tiny" not in (tmp_path / "ablation.tex").read_text()
 
 
 def test_names_stay_text_in_markdown_the_terminal_and_csv(hostile):

@@ -13,7 +13,7 @@ from search.cluster.bundle import write_bundle
 from search.cluster.transfer import pack, unpack
 from search.space.plan import load_plan
 from search.stats.intervals import wilson
-from search.sweep import launch
+from search.sweep import launch, matrix
 from tests.dashboards.support import command, needs
 
 # The task's right answer is any non-empty one, and the sampler's `skill` is its chance of that.
@@ -195,6 +195,30 @@ def test_named_scores_keep_their_direction_and_their_own_columns(space, tmp_path
     (nearest,) = (r for r in rows if (r["metric"], r["kind"]) == ("forward_passes", "nearest"))
     assert (nearest["matched_on"], nearest["from"], nearest["to"]) == ("score.errors", 7, 2)
     assert "'mute' has no tokens per second" in nearest["note"]
+
+
+def test_a_cell_reuses_the_search_of_the_runs_that_match_it(space, no_reports):
+    space |= {"samplers": {"tuned": space["samplers"]["tuned"]}, "baselines": {}}
+    donor = search.launch(space, out="donor")
+    run = search.launch(space | {"matrix": {"task.stop": ["never", "="]}}, reuse=donor.folder)
+    paid = run.decodes().groupby(["cell", "split"])["passes_run"].sum().gt(0)
+    assert list(paid.index[~paid]) == [("stop=never", "search")]
+
+
+def test_a_cell_that_an_edit_has_not_reached_is_left_out_and_named(space):
+    space |= {"samplers": {"planted": {"passes": 2}}, "matrix": {"task.gen_length": [16, 32]}}
+    run = search.evaluate(space, examples=1)
+
+    def interrupt(record):
+        if record.getMessage().startswith("Cell 2"):
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(matrix.log, "isEnabledFor", lambda level: True)
+        patch.setattr(matrix.log, "filters", [interrupt])
+        search.evaluate(space, overrides=["samplers.planted.passes=3"], examples=1)
+    assert list(run.table()["forward_passes"]) == [6, 3]
+    assert "missing: gen_length=32" in " ".join(command("table", run.folder).split())
 
 
 def test_a_job_gets_every_cell_and_its_files(space, tmp_path, monkeypatch):
