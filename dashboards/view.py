@@ -12,6 +12,7 @@ from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_nam
 
 DROPPED = "dropped"
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
+_DIALS = ("depth", "wordings", "cities")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class MeasuredOn:
             return "Built-in toy model"
         if self.model == "builtin_causal":
             return "Built-in causal toy model"
+        if self.model == "builtin_worksheet":
+            return "Built-in worksheet toy model"
         # With its parent, or a folder called llada would pass for the model of that name.
         return f"Local model {path.parent.name}/{path.name}" if path.is_absolute() else self.model
 
@@ -51,6 +54,9 @@ class MeasuredOn:
             return data_name(self.data)
         if self.task["name"] == "lm_eval":
             return f"{data_name(str(self.task['task']).removesuffix('.yaml'))} (lm-eval)"
+        if self.task["name"] == "worksheet" and self.task.keys() >= set(_DIALS):
+            dials = (f"{d} {'mixed' if self.task[d] is None else self.task[d]}" for d in _DIALS)
+            return f"worksheet ({', '.join(dials)})"
         return value_label(self.task["name"])
 
     @property

@@ -15,7 +15,7 @@ from runners.decoding.speculative import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
 from runners.models.tokenizer import Messages, answer_length
-from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run
+from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run, shipped_for
 from runners.samplers.causal_settings import CausalSettings
 
 _BLOCK_CANVASES = {ModelKind.BLOCK_CAUSAL: BlockCanvas, ModelKind.UNIFORM_NOISE: NoiseCanvas}
@@ -36,6 +36,7 @@ def generate(
     of messages, each with a `role` and `content`, always goes through the template.
     """
     method = SAMPLERS.find(sampler)
+    settings |= shipped_for(method.settings, settings, model.info.name)
     ids = _token_ids(model, prompt, chat)
     return decode_batch(model, [ids], method, method.settings.parse(settings), [seed])[0]
 

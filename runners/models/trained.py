@@ -26,14 +26,23 @@ class Trained:
 
     builtin: Path | None = None
     """What the value `builtin` stands for."""
+    by_model: tuple[tuple[str, Path], ...] = ()
+    """The shipped files of other built-in models, each of which goes by its model's name."""
+
+    def for_model(self, source: str, model: str) -> str:
+        """The source that `builtin` stands for on `model`. Any other stays as it is."""
+        return model if source == BUILTIN and model in dict(self.by_model) else source
+
+    def shipped(self, source: str) -> Path | None:
+        return self.builtin if source == BUILTIN else dict(self.by_model).get(source)
 
     def is_name(self, source: str) -> bool:
         """Whether `source` may mean something other than a local path."""
-        return (source == BUILTIN and self.builtin is not None) or bool(_HUB.fullmatch(source))
+        return bool(self.shipped(source) or _HUB.fullmatch(source))
 
     def locate(self, source: str) -> Path:
-        if source == BUILTIN and self.builtin:
-            return self.builtin
+        if shipped := self.shipped(source):
+            return shipped
         if (path := Path(source).expanduser()).exists():
             return path
         if not self.is_name(source):

@@ -88,6 +88,17 @@ class BlockSettings(Settings):
         return self
 
 
+def shipped_for(settings: type[Settings], values: Mapping[str, Any], model: str) -> dict[str, str]:
+    """The trained parameters that `values` leave at `builtin`, where `model` has its own file."""
+    own = {}
+    for owner in (settings, *settings.pieces_for(values)):
+        for name, kind in trained_parameters(owner).items():
+            source = values.get(name) or owner.model_fields[name].default
+            if (found := kind.for_model(source, model)) != source:
+                own[name] = found
+    return own
+
+
 def blocks_for(settings: BlockSettings) -> Blocks:
     return Blocks(gen_length=settings.gen_length, block_size=settings.block_size)
 

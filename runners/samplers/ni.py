@@ -13,9 +13,9 @@ from runners.decoding.commits.ni import Ni
 from runners.decoding.lengths import blocks_of, check_steps, same_as_gen_length
 from runners.decoding.step import Step
 from runners.decoding.unmask import unmask
-from runners.models.indicator.files import BUILTIN_INDICATOR
+from runners.models.indicator.files import INDICATOR
 from runners.models.model import Model, ModelInfo, require_cache
-from runners.models.trained import BUILTIN, Trained
+from runners.models.trained import BUILTIN
 from runners.samplers.base import BlockSettings, blocks_for, sampler
 
 
@@ -38,7 +38,7 @@ class BaseRuleSettings(BlockSettings):
 class NiSettings(BaseRuleSettings):
     threshold: Fraction | None = 0.95
     """Confidence that commits a token in the current block, besides each pass's quota."""
-    indicator: Annotated[str, Trained(builtin=BUILTIN_INDICATOR)] = BUILTIN
+    indicator: Annotated[str, INDICATOR] = BUILTIN
     """A file, a folder or owner/repository/file on the hub. It must be this model's own."""
     indicator_threshold: Fraction | None = 0.89
     """A score above it commits a token, in any block. With null, no indicator is run."""

@@ -13,7 +13,7 @@ from runners.common.versions import code_version
 from runners.decoding import caches, orders
 from runners.decoding.block_canvas import BlockCanvas, BlockLayout, unmask_blocks
 from runners.decoding.canvas import Canvas
-from runners.decoding.commits import history, ni, plain, prophet, wino  # noqa: F401
+from runners.decoding.commits import history, ni, plain, policy, prophet, wino  # noqa: F401
 from runners.decoding.pieces import CACHES, ON_REGISTER, ORDERS, RULES, Cache, Order, Piece, Rule
 from runners.decoding.unmask import unmask
 from runners.models.model import Model, ModelInfo, ModelKind

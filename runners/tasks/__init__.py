@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from runners.tasks import arithmetic, coding, competition_math, gsm8k, harness, own_data, recall  # noqa: F401
+from runners.tasks import (  # noqa: F401
+    arithmetic,
+    coding,
+    competition_math,
+    gsm8k,
+    harness,
+    own_data,
+    recall,
+    worksheet,
+)
 from runners.tasks.base import TASKS, Example, Splits, Task, Verdict, final_answer, task
 
 __all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]

@@ -30,6 +30,8 @@ class Training:
     """From a step's number, from 0, to the share of each optimiser's peak rate."""
     checkpoint: Path
     done: int = 0
+    updates: int = 1
+    """In each step. No checkpoint falls between them."""
 
     def restore(self, upgrade: Callable[[Any], Mapping[str, Any]] | None = None) -> None:
         """Go on from the checkpoint, if there is one. `upgrade` reads one in format 1's layout."""
@@ -53,13 +55,9 @@ class Training:
         """Take the remaining steps. `backward` fills in one step's gradients, and gives figures."""
         due = time.monotonic() + _SAVE_SECONDS
         for step in range(self.done, self.steps):
-            figures = backward(step)
-            if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
-                raise RunError(f"Training diverged at step {step + 1}. Try a lower learning rate.")
-            for optimiser in self.optimisers:
-                optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * self.schedule(step)
-                optimiser.step()
-                optimiser.zero_grad()
+            for _ in range(self.updates):
+                figures = backward(step)
+                self._update(step)
             self.done = step + 1
             if (started := time.monotonic()) >= due or self.done == self.steps:
                 self._save()
@@ -67,6 +65,14 @@ class Training:
                     _SAVE_SECONDS, (time.monotonic() - started) / _SHARE_SPENT_SAVING
                 )
             report("Training", self.done, self.steps, figures)
+
+    def _update(self, step: int) -> None:
+        if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+            raise RunError(f"Training diverged at step {step + 1}. Try a lower learning rate.")
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * self.schedule(step)
+            optimiser.step()
+            optimiser.zero_grad()
 
     def _save(self) -> None:
         state = {

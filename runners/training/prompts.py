@@ -1,4 +1,4 @@
-"""The prompts that a drafter or an indicator is trained on."""
+"""The prompts that a drafter, an indicator or a policy is trained on."""
 
 import logging
 
@@ -10,14 +10,16 @@ from runners.tasks.prompts import Problem, check_lengths, first_problems
 log = logging.getLogger(__name__)
 
 
-def training_problems(task: Task, model: ModelInfo, most: int, least: int = 1) -> list[Problem]:
+def training_problems(
+    task: Task, model: ModelInfo, most: int, least: int = 1, need_answers: bool = False
+) -> list[Problem]:
     """Up to `most` of the task's prompts that no evaluation uses."""
     problems = first_problems(task, model, task.training_examples(most), None)
     if len(problems) < least:
+        unscored = ", or give prompts without answers: --task file --set task.data=prompts.jsonl"
         raise InputError(
             f"The task has {len(problems)} training prompts that no evaluation uses, and training "
-            f"needs {least}. Choose a task with a training split, or give prompts without answers: "
-            "--task file --set task.data=prompts.jsonl."
+            f"needs {least}. Choose a task with a training split{'' if need_answers else unscored}."
         )
     check_lengths(model, problems, task.gen_length)
     log.info("There are %d training prompts.", len(problems))

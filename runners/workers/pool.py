@@ -1,7 +1,7 @@
 """The interface of a pool of workers, the pool of one that needs no Ray, and how to open either."""
 
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Generic, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol
 import torch
 
 from runners.common.errors import InputError, RunError
+from runners.common.records import Generation
 from runners.models.device import has_gpu
 from runners.workers.capacity import Demand
 from runners.workers.messages import Chunk, Conditions, Failure, Outcome, Setup, Ticket
@@ -115,3 +116,20 @@ def open_pool(
     else:
         with closing(InProcessPool[Any](setup, demand)) as local:
             yield local
+
+
+def run_chunks(
+    pool: Pool[Ticket], chunks: Iterable[tuple[Ticket, Chunk]], purpose: str
+) -> Iterator[tuple[Ticket, list[Generation]]]:
+    """Yield each chunk's decodes as they come. A failure is raised, as one of `purpose`."""
+    waiting = iter(chunks)
+    upcoming = next(waiting, None)
+    while upcoming or pool.busy:
+        pool.poll()
+        while upcoming and pool.has_room:
+            pool.submit(*upcoming)
+            upcoming = next(waiting, None)
+        for ticket, outcome in pool.collect(timeout=0.25):
+            if isinstance(outcome, Failure):
+                raise RunError(f"{purpose} failed: {outcome.reason}")
+            yield ticket, outcome

@@ -34,6 +34,7 @@ from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
 from runners.samplers.base import Sampler, Settings
 from runners.workers.messages import Chunk, Conditions, Failure, Host, Outcome, Setup
+from runners.workers.rollouts import RolloutChunk, roll_out
 
 _DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
 _MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
@@ -82,6 +83,10 @@ class Worker:
 
     def decode(self, chunk: Chunk) -> Outcome:
         """Decode a chunk. An error fails this chunk only, and the worker stays usable."""
+        if isinstance(chunk, RolloutChunk):
+            return self._guarded(
+                lambda _: roll_out(self._model, chunk, self._setup, self._trained), chunk
+            )
         if not chunk.is_timed and not self._model.info.causal:
             outcome = self._guarded(self._decode_shared, chunk)
             # A larger batch or the shared passes may have filled the device, through no fault of

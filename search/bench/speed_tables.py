@@ -140,7 +140,7 @@ def _rules_table(place: torch.device, dtype: torch.dtype) -> None:
         narrow = random_model(replace(shape, vocabulary=64), Path(folder), place, torch.bfloat16)
     show(f"\nEach rule's own work, in ms a pass, on 32 positions of {shape.vocabulary:,} tokens")
     for name in RULES:
-        if name != "ni":  # whose work is that of its indicator, which fits only one model
+        if name not in ("ni", "policy"):  # whose work is that of a network made for one model
             case = Case("unmask", {"rule": name, "gen_length": 32, "anchor_ids": None})
             times = Spread([1000 * pieces.own_work(case, model, [1] * 8) for _ in range(3)])
             show(f"{name:<18}{times!s:>28}")

@@ -14,6 +14,9 @@ Overrides = Annotated[
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 OutputFile = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
+ModelName = Annotated[
+    str | None, Option(help="A folder or a hub id. Default: the task's built-in model.")
+]
 Address = Annotated[
     str | None, Option(metavar="RAY", help="Join this Ray cluster instead of starting a local one.")
 ]

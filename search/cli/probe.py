@@ -5,14 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
-from search.cli.arguments import FigureFile, Width
+from runners.common.builtin import model_and_task
+from search.cli.arguments import FigureFile, ModelName, Width
 from search.cli.output import check_figure_file, prepare, write_figure
 from search.console import show
 
 
 def command(
-    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
-    task: str = "arithmetic",
+    model: ModelName = None,
+    task: Annotated[str | None, Option(help="Default: a built-in model's own.")] = None,
     overrides: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="As in task.gen_length=128 or model.device=cpu."),
@@ -30,7 +31,7 @@ def command(
     from search.probes.influence import probe_influence
     from search.space.load import KEYS, load_sections
 
-    flags = {"model": model, "task": task, "workers.batch_size": 8}
+    flags = {**model_and_task(model, task), "workers.batch_size": 8}
     # A probe decodes greedily, one token per pass, so it takes no sampler.
     sections = load_sections(flags, overrides or (), [key for key in KEYS if key != "samplers"])
     chart, summary = probe_influence(sections, examples, block_size)

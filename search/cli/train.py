@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
+from runners.common.builtin import model_and_task
 from runners.common.errors import InputError
-from search.cli.arguments import Address
+from search.cli.arguments import Address, ModelName
 from search.cli.output import resumable
 from search.console import notice, show
 
@@ -19,9 +20,12 @@ _KEPT = "The work so far is kept"
 
 @commands.command()
 def model(
-    out: Annotated[Path, Option(help="A new folder, or one to resume.")] = Path(
-        "models/arithmetic"
-    ),
+    out: Annotated[
+        Path | None, Option(help="A new folder, or one to resume. Default: models/TASK.")
+    ] = None,
+    task: Annotated[
+        Literal["arithmetic", "worksheet"], Option(help="worksheet trains builtin_worksheet.")
+    ] = "arithmetic",
     causal: Annotated[bool, Option("--causal", help="Train builtin_causal instead.")] = False,
     steps: Annotated[int | None, Option(min=1)] = None,
     batch_size: Annotated[int | None, Option(min=1)] = None,
@@ -30,11 +34,18 @@ def model(
     seed: Annotated[int | None, Option(min=0)] = None,
     threads: Annotated[int, Option(min=1, help="Other counts round differently.")] = 1,
 ) -> None:
-    """Train the built-in model on `arithmetic`. The defaults are the shipped model's recipe."""
+    """Train a built-in model. The defaults are the shipped model's recipe."""
+    if causal and task != "arithmetic":
+        raise InputError("--causal trains only on --task arithmetic.")
+    out = out or Path("models", task)
     import torch
 
     from runners.training.builtin.causal import CausalRecipe, train_causal_model
-    from runners.training.builtin.diffusion import train_model
+    from runners.training.builtin.diffusion import (
+        WorksheetRecipe,
+        train_model,
+        train_worksheet_model,
+    )
     from runners.training.builtin.fitting import Recipe
     from search.training.progress import TrainingProgress
 
@@ -46,6 +57,8 @@ def model(
         "seed": seed,
     }
     kind, train = (CausalRecipe, train_causal_model) if causal else (Recipe, train_model)
+    if task == "worksheet":
+        kind, train = WorksheetRecipe, train_worksheet_model
     recipe = kind(**{name: value for name, value in given.items() if value is not None})
     torch.set_num_threads(threads)
     with resumable(_KEPT), TrainingProgress() as report:
@@ -117,8 +130,10 @@ def drafter(
 
 @commands.command()
 def indicator(
-    model: Annotated[str, Option(help="builtin, a folder or a hub id.")] = "builtin",
-    task: Annotated[str, Option(help="Its training prompts are used.")] = "arithmetic",
+    model: ModelName = None,
+    task: Annotated[
+        str | None, Option(help="Its training prompts are used. Default: a built-in model's own.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A key under model, task, workers or plugins."),
@@ -141,16 +156,16 @@ def indicator(
     form: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Train an indicator for the ni sampler, or resume its training."""
-    if learning_rate is not None and not 0 < learning_rate < math.inf:
-        raise InputError(f"--learning-rate should be above 0, not {learning_rate}.")
-    file = out if out.suffix == ".safetensors" else out / "indicator.safetensors"
+    _check_learning_rate(learning_rate)
+    file = _trained_file(out, "indicator")
     with resumable(_KEPT):
         from runners.samplers.ni import BaseRuleSettings
         from search.space.load import load_sections
-        from search.training.indicator import IndicatorRequest, train_indicator, work_folder
+        from search.training.indicator import IndicatorRequest, train_indicator
+        from search.training.output import work_folder
         from search.training.progress import TrainingProgress
 
-        flags = {"model": model, "task": task, "workers.batch_size": 8}
+        flags = {**model_and_task(model, task), "workers.batch_size": 8}
         sections = load_sections(flags, overrides or (), ("model", "task", "workers", "plugins"))
         decoding = BaseRuleSettings.parse(
             {
@@ -170,6 +185,95 @@ def indicator(
         f"Give the ni sampler indicator={out}. The trajectories stay in {work_folder(file)} "
         "for another training, and may be deleted."
     )
+
+
+@commands.command()
+def policy(
+    model: ModelName = None,
+    task: Annotated[
+        str | None,
+        Option(help="Its training prompts and score are used. Default: a built-in model's own."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key under model, task, workers or plugins."),
+    ] = None,
+    out: Annotated[
+        Path, Option(help="A .safetensors file, or a folder for policy.safetensors.")
+    ] = Path("models/policy"),
+    one_token: Annotated[
+        bool, Option("--one-token", help="Commit one token per pass, and learn only the order.")
+    ] = False,
+    indicator: Annotated[
+        str | None, Option(help="Start from this trained indicator. Default: from reward alone.")
+    ] = None,
+    alpha: Annotated[float, Option(help="The speed factor's exponent.")] = 3.0,
+    block_size: Annotated[
+        list[int] | None, Option(min=1, help="Repeat it to train for several. Default: as in ni.")
+    ] = None,
+    steps: Annotated[int, Option(min=1, help="Each plays a batch of rollouts.")] = 200,
+    prompts: Annotated[int, Option(min=1, help="In a step.")] = 8,
+    rollouts: Annotated[int, Option(min=2, help="Of each prompt.")] = 8,
+    updates: Annotated[int, Option(min=1, help="On each step's rollouts.")] = 2,
+    examples: Annotated[
+        int, Option(min=2, help="The most prompts, held-out ones included.")
+    ] = 2048,
+    width: Annotated[
+        int | None, Option(min=4, help="A multiple of 4. Default: 128; 16 for a small model.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="Default: 3e-5; 0.32 / width below width 128.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
+    address: Address = None,
+    form: Annotated[Literal["text", "json"], Option("--format")] = "text",
+) -> None:
+    """Train a policy for the policy rule by reinforcement, or resume its training."""
+    _check_learning_rate(learning_rate)
+    if not 0 <= alpha < math.inf:
+        raise InputError(f"--alpha must be a finite number of at least 0, not {alpha}.")
+    if width and width % 4:
+        raise InputError(f"--width must be a multiple of 4, not {width}.")
+    options = {
+        "form": "one" if one_token else "any",
+        "alpha": alpha,
+        "block_sizes": tuple(block_size) if block_size else None,
+        "steps": steps,
+        "prompts": prompts,
+        "rollouts": rollouts,
+        "updates": updates,
+        "width": width,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    with resumable(_KEPT):
+        from search.space.load import load_sections
+        from search.training.policy import PolicyRequest, train_policy
+        from search.training.progress import TrainingProgress
+
+        flags = {**model_and_task(model, task, usual="worksheet"), "workers.batch_size": 8}
+        sections = load_sections(flags, overrides or (), ("model", "task", "workers", "plugins"))
+        request = PolicyRequest(sections, examples, indicator, options)
+        file = _trained_file(out, "policy").expanduser().resolve()
+        with TrainingProgress() as report:
+            origin = train_policy(request, file, address, report)
+    held_out = origin.training["held_out"]
+    lines = [
+        f"On {held_out['prompts']:,} held-out prompts, in blocks of {row['block_size']}: "
+        f"a mean score of {row['score']:.3f}, in {row['passes']:.1f} passes."
+        for row in held_out["blocks"]
+    ]
+    show(json.dumps(origin.training) if form == "json" else "\n".join(lines))
+    notice(f"Give the policy sampler policy={out}.")
+
+
+def _check_learning_rate(rate: float | None) -> None:
+    if rate is not None and not 0 < rate < math.inf:
+        raise InputError(f"--learning-rate should be above 0, not {rate}.")
+
+
+def _trained_file(out: Path, kind: str) -> Path:
+    return out if out.suffix == ".safetensors" else out / f"{kind}.safetensors"
 
 
 def _scores(held_out: dict[str, Any]) -> str:

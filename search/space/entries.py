@@ -18,7 +18,7 @@ from runners.common.options import Options
 from runners.common.records import Extra
 from runners.decoding.pieces import Piece
 from runners.models.trained import trained_parameters
-from runners.samplers.base import SAMPLERS, Sampler, Settings
+from runners.samplers.base import SAMPLERS, Sampler, Settings, shipped_for
 from runners.samplers.unmask import REGISTRIES, PieceSettings
 from search.space.axes import Choices, Dimension, Range
 from search.space.document import Item
@@ -129,7 +129,7 @@ class Entry:
         return {"sampler": self.sampler.name, **self.fixed, **axes}
 
 
-def read_entry(label: str, item: Item, gen_length: int) -> Entry:
+def read_entry(label: str, item: Item, gen_length: int, model: str) -> Entry:
     entries = item.entries()
     named = entries.pop("sampler", None)
     with (named or item).blamed():
@@ -152,7 +152,20 @@ def read_entry(label: str, item: Item, gen_length: int) -> Entry:
             fixed[name] = axis.values[0]
         else:
             axes[name] = axis
-    return Entry(label, sampler, fixed, axes, item)
+    return _with_shipped_files(Entry(label, sampler, fixed, axes, item), model)
+
+
+def _with_shipped_files(entry: Entry, model: str) -> Entry:
+    """Name the model's own shipped files, so that results are stored under their content."""
+    settings, fixed, axes = entry.sampler.settings, dict(entry.fixed), dict(entry.axes)
+    for branch in entry.branches:
+        fixed |= shipped_for(settings, branch.fixed, model)
+    for name, kind in trained_parameters(settings).items():
+        if name in axes:
+            fixed.pop(name, None)
+            sources = (kind.for_model(source, model) for source in axes[name].values)
+            axes[name] = Choices(tuple(dict.fromkeys(sources)))
+    return replace(entry, fixed=fixed, axes=axes)
 
 
 def read_value(options: type[Options], name: str, item: Item) -> Any:

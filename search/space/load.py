@@ -120,7 +120,7 @@ def read_space(root: Item, name: str) -> Space:
     common = _read_common(items)
     task = common.task
     samplers, baselines = set_oracles_apart(
-        _read_entries(items["samplers"], task), _read_entries(items["baselines"], task)
+        _read_entries(items["samplers"], common), _read_entries(items["baselines"], common)
     )
     extras = _declared_extras([*samplers, *baselines], task)
 
@@ -253,10 +253,11 @@ def _read_task(item: Item) -> tuple[str, Task]:
     return normalise(name.text()), read_options(kind, entries, item)
 
 
-def _read_entries(item: Item, task: Task) -> list[Entry]:
+def _read_entries(item: Item, common: CommonSections) -> list[Entry]:
     if len(item.entries()) > _MAX_ENTRIES:
         raise item.error(f"At most {_MAX_ENTRIES} entries are allowed.")
-    return [read_entry(label, entry, task.gen_length) for label, entry in item.entries().items()]
+    length, model = common.task.gen_length, common.model.path
+    return [read_entry(label, entry, length, model) for label, entry in item.entries().items()]
 
 
 def _declared_extras(entries: Sequence[Entry], task: Task) -> list[Extra]:

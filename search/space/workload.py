@@ -14,8 +14,9 @@ from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
+from runners.models.checkpoint import BUILTIN
 from runners.models.model import ModelInfo
-from runners.models.trained import BUILTIN, identity, trained_parameters
+from runners.models.trained import identity, trained_parameters
 from runners.samplers.base import SAMPLERS, check_can_run
 from runners.tasks import Splits
 from runners.tasks.base import has_accuracy
@@ -83,7 +84,7 @@ class Workload:
                     f"Sampler '{entry.sampler.name}' is defined in this program, where Ray's "
                     "workers cannot see it. Set workers.ray: false, or put it in a plugin's file."
                 )
-        trained = {source: path for source, path in self.trained if source != BUILTIN}
+        trained = {source: path for source, path in self.trained if source not in BUILTIN}
         return worker_setup(space, self.model, self.setup["model"]["weights"], trained)
 
     def worker_demand(self) -> Demand:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.terms import Phase, State
+from runners.common.builtin import model_and_task
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from runners.common.stored_keys import stored_form
@@ -110,7 +111,7 @@ def evaluation_overrides(
     """The overrides of `search eval`, and its flags as such. A bare key is the `sampler`'s."""
     if sampler is None:
         return list(given), as_overrides({"model": model, "task": task})
-    flags = {"model": model or "builtin", "task": task or "arithmetic", f"samplers.{sampler}": {}}
+    flags = {**model_and_task(model, task), f"samplers.{sampler}": {}}
     return with_bare_keys(given, sampler), as_overrides(flags)
 
 

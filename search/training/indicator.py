@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from runners.common.digests import digest
-from runners.common.errors import InputError
 from runners.common.files import replacing
 from runners.models.device import choose_device, choose_dtype
-from runners.models.indicator.files import Origin, indicator_bytes, read_indicator
+from runners.models.indicator.files import indicator_bytes
 from runners.models.indicator.matching import fingerprint
 from runners.models.model import ModelInfo, load_weights, require_bidirectional
+from runners.models.selector_files import Origin, SelectorFile
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
 from runners.tasks.prompts import Problem
@@ -29,9 +29,9 @@ from runners.workers.pool import Pool, open_pool
 from search.space.load import CommonSections
 from search.space.model import open_model
 from search.space.workers import worker_demand, worker_setup
+from search.training.output import finished_earlier, held_out_count, work_folder
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 512
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def train_indicator(
     source, workers = sections.model, sections.workers
     with training_lock(work):
         if file.exists():
-            return _finished_earlier(file, key)
+            advice = ", and any trajectories that still apply are used again"
+            return finished_earlier(SelectorFile("indicator", file), key, advice)
         info.checkpoint.fetch()
         setup, demand = worker_setup(sections, info, weights), worker_demand(workers, info)
         pool = open_pool(setup, demand, address=address)
@@ -103,16 +104,11 @@ def train_indicator(
     return origin
 
 
-def work_folder(file: Path) -> Path:
-    """The folder of its trajectories. It is hidden, so that `search submit` leaves it out."""
-    return file.with_name(f".{file.stem}.work")
-
-
 def _plan(
     request: IndicatorRequest, setup: Mapping[str, Any], problems: Sequence[Problem], work: Path
 ) -> tuple[list[Shard], list[Shard]]:
     """The shards to train on, and those of the prompts that are held out."""
-    kept = max(1, min(int(len(problems) * _HELD_OUT_SHARE), _MOST_HELD_OUT))
+    kept = held_out_count(len(problems))
     count = request.trajectories - kept
     if count > len(problems) - kept and not request.decoding.temperature:
         count = len(problems) - kept
@@ -149,17 +145,3 @@ def _collect_missing(
 
 def _trajectories(shards: Sequence[Shard]) -> int:
     return sum(len(shard.seeds) for shard in shards)
-
-
-def _finished_earlier(file: Path, key: str) -> Origin:
-    try:
-        origin = read_indicator(file).origin
-    except InputError:
-        origin = None
-    if origin is None or origin.training.get("key") != key:
-        raise InputError(
-            f"{file} exists, and this command did not make it. Choose another --out, or move the "
-            "file away, and any trajectories that still apply are used again."
-        )
-    log.info("This indicator is already trained.")
-    return origin

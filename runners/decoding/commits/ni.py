@@ -16,10 +16,10 @@ from runners.decoding.commits.plain import Quota
 from runners.decoding.pieces import Reads, rule
 from runners.decoding.step import Step
 from runners.models.indicator import matching
-from runners.models.indicator.files import BUILTIN_INDICATOR, IndicatorFile, read_indicator
+from runners.models.indicator.files import INDICATOR, IndicatorFile, read_indicator
 from runners.models.indicator.network import Indicator
 from runners.models.model import Model, ModelInfo
-from runners.models.trained import BUILTIN, Trained
+from runners.models.trained import BUILTIN
 
 
 @rule("ni")
@@ -28,7 +28,7 @@ class Ni(Quota):
 
     threshold: Fraction | None = 0.95
     """Confidence that commits a token in the current block, besides each pass's quota."""
-    indicator: Annotated[str, Trained(builtin=BUILTIN_INDICATOR)] = BUILTIN
+    indicator: Annotated[str, INDICATOR] = BUILTIN
     """A file, a folder or owner/repository/file on the hub. It must be this model's own."""
     indicator_threshold: Fraction | None = 0.89
     """A score above it commits a token, in any block. With null, no indicator is run."""

@@ -1,1 +1,1 @@
-"""Trains the built-in models on the `arithmetic` task."""
+"""Trains the built-in models on their generated tasks."""

@@ -1,7 +1,8 @@
-"""Trains the built-in masked diffusion model on `arithmetic`, and saves it in LLaDA's layout."""
+"""Trains the built-in masked diffusion models, and saves them in LLaDA's layout."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,8 @@ from torch.nn import functional as F
 from runners.models.families import LLADA
 from runners.models.network import Network, Shape
 from runners.models.weights import save_network
-from runners.tasks.chains import ANSWER_LENGTH, LINE_LENGTH, Chain, chains
+from runners.tasks import chains, sheets
+from runners.tasks.chains import ANSWER_LENGTH
 from runners.training.builtin.fitting import HEAD_SIZE, Recipe, fit, new_model_folder
 from runners.training.builtin.vocabulary import BOS, EOS, EOT, MASK, build_tokenizer, save_tokenizer
 from runners.training.loop import Report
@@ -22,23 +24,61 @@ from runners.training.loop import Report
 # Real models meet text cut at any length. One trained on a single length fails on any other
 # gen_length, and whenever a cached pass hides the blocks that follow.
 _CANVAS_LENGTHS = [*range(12, ANSWER_LENGTH, 4), *[ANSWER_LENGTH] * 7, 96, 128]
-_VALUE_START, _DRILL_SPAN = 3, 4  # in tokens, within a line of working
+_VALUE_FROM_END, _DRILL_SPAN = 2, 4  # in tokens, within a line of working
+_EASY_SHARE = 0.5
+
+Problem = chains.Chain | sheets.Sheet
+
+
+@dataclass(frozen=True)
+class WorksheetRecipe(Recipe):
+    steps: int = 3000
+    task: str = "worksheet"
 
 
 def train_model(recipe: Recipe, folder: Path, report: Report) -> None:
-    tokenizer, problems = build_tokenizer(), chains("train", recipe.seed)
+    """Train a model for `arithmetic`."""
+    problems = chains.chains("train", recipe.seed)
+    _train(problems, build_tokenizer(chains.PHRASES), chains.LINE_LENGTH, recipe, folder, report)
+
+
+def train_worksheet_model(recipe: Recipe, folder: Path, report: Report) -> None:
+    """Train one model for every setting of the dials of `worksheet`."""
+    easy = round(_EASY_SHARE * recipe.steps * recipe.batch_size)
+    problems = _easy_first(sheets.sheets("train", recipe.seed), easy)
+    _train(problems, build_tokenizer(sheets.PHRASES), sheets.LINE_LENGTH, recipe, folder, report)
+
+
+def _easy_first(problems: Iterator[sheets.Sheet], count: int) -> Iterator[sheets.Sheet]:
+    """Let the first `count` use ever more of the numbers and operations.
+
+    With all of them, an operand or an operation alone says nothing of the value, so the model
+    gets no hint of where to look, and stays at chance for thousands of steps.
+    """
+    names = list(sheets.OPERATIONS)
+    for number, sheet in enumerate(islice(problems, count)):
+        growth = number / count
+        digits, known = (round(2 * (size / 2) ** growth) for size in (sheets.MODULUS, len(names)))
+        starts = tuple(start % digits for start in sheet.starts)
+        operations = tuple(names[names.index(name) % known] for name in sheet.operations)
+        if (easier := replace(sheet, starts=starts, operations=operations)).pool == "train":
+            yield easier
+    yield from problems
+
+
+def _train(
+    problems: Iterator[Problem],
+    tokenizer: Tokenizer,
+    line: int,
+    recipe: Recipe,
+    folder: Path,
+    report: Report,
+) -> None:
     batches = (list(islice(problems, recipe.batch_size)) for _ in range(recipe.steps))
     with new_model_folder(recipe, folder) as checkpoint:
         network = _new_network(recipe, tokenizer.get_vocab_size())
-        fit(
-            network,
-            network.layers,
-            batches,
-            partial(_loss, network, tokenizer),
-            recipe,
-            checkpoint,
-            report,
-        )
+        loss_of = partial(_loss, network, tokenizer, line)
+        fit(network, network.layers, batches, loss_of, recipe, checkpoint, report)
         _save(network, tokenizer, folder)
 
 
@@ -61,7 +101,7 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Network:
     return network
 
 
-def _masks(count: int, length: int) -> Tensor:
+def _masks(count: int, length: int, line: int) -> Tensor:
     """Masks [count, length]. Half are drills; the others are random, each at its own rate.
 
     Under random masks few hidden values can be worked out from what is left, and a model this
@@ -69,14 +109,14 @@ def _masks(count: int, length: int) -> Tensor:
     after it, so that each follows from the line before.
     """
     drills = round(count / 2)
-    shifted = torch.arange(length) + LINE_LENGTH * torch.arange(drills)[:, None]
-    drilled = (shifted - _VALUE_START) % (2 * LINE_LENGTH) < _DRILL_SPAN
+    shifted = torch.arange(length) + line * torch.arange(drills)[:, None]
+    drilled = (shifted - line + _VALUE_FROM_END) % (2 * line) < _DRILL_SPAN
     others = count - drills
     rates = (torch.arange(others) + torch.rand(others)) / others
     return torch.cat([drilled, torch.rand(others, length) < rates[:, None]])
 
 
-def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain]) -> Tensor:
+def _loss(network: Network, tokenizer: Tokenizer, line: int, problems: Sequence[Problem]) -> Tensor:
     """Predict the masked tokens of each answer. Prompts stay whole."""
     eos_id, mask_id = tokenizer.encode(EOS + MASK).ids
     prompts = [tokenizer.encode(BOS + problem.question + EOT).ids for problem in problems]
@@ -85,7 +125,7 @@ def _loss(network: Network, tokenizer: Tokenizer, problems: Sequence[Chain]) -> 
     padding = [start - len(prompt) for prompt in prompts]
     length = _CANVAS_LENGTHS[int(torch.randint(len(_CANVAS_LENGTHS), ()))]
     targets = torch.tensor([(ids + [eos_id] * length)[:length] for ids in answers])
-    masked = _masks(len(problems), length)
+    masked = _masks(len(problems), length, line)
 
     padded = torch.tensor([[eos_id] * n + ids for n, ids in zip(padding, prompts, strict=True)])
     tokens = torch.cat([padded, targets.masked_fill(masked, mask_id)], 1)

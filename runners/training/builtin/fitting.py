@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from runners.common.errors import InputError
-from runners.tasks.chains import Chain
 from runners.training.builtin.muon import Muon
 from runners.training.folder import is_finished, training_folder
 from runners.training.loop import Report, Training, seeded
@@ -18,6 +18,7 @@ from runners.training.loop import Report, Training, seeded
 HEAD_SIZE = 16
 _WARM_UP_STEPS = 50
 _DECAY_SHARE = 0.4
+Batch = TypeVar("Batch")
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ def new_model_folder(recipe: Recipe, folder: Path) -> Iterator[Path]:
 def fit(
     network: nn.Module,
     layers: nn.Module,
-    batches: Iterator[list[Chain]],
-    loss_of: Callable[[list[Chain]], Tensor],
+    batches: Iterator[Batch],
+    loss_of: Callable[[Batch], Tensor],
     recipe: Recipe,
     checkpoint: Path,
     report: Report,

@@ -2,6 +2,8 @@
 
 import json
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
@@ -9,7 +11,12 @@ import torch
 import runners
 from runners.decoding.pieces import CACHES, ORDERS, RULES
 from runners.generation import decode_batch
+from runners.models.indicator.matching import fingerprint
+from runners.models.policy.files import PolicyFile, policy_bytes
+from runners.models.policy.network import PolicyNetwork
+from runners.models.selector_files import Origin
 from runners.samplers import SAMPLERS, Rule, rule
+from runners.training.loop import seeded
 from tests.runners.samplers.test_samplers import favouring, recording
 from tests.support import DATA
 
@@ -38,9 +45,24 @@ COMBINATIONS = [
     if name not in ("wino", "prophet") or (cache == "none" and order != "dpad")
 ]
 PUBLISHED = "klass hierarchical credit entropy_bound wino prophet adablock dkv_cache dpad"
+_policies = TemporaryDirectory()
+
+
+def random_policy(model):
+    path = Path(_policies.name, f"{model.info.checkpoint.folder.name}.safetensors")
+    if not path.exists():
+        with torch.device("cpu"), seeded(0):
+            network = PolicyNetwork(8, "any")
+            network.head.data.normal_()
+        training = {"width": 8, "form": "any"}
+        origin = Origin(model="", fingerprint=fingerprint(model), training=training)
+        path.write_bytes(policy_bytes(PolicyFile(network, None, origin)))
+    return path
 
 
 def decode(model, prompts, seeds, **values):
+    if values.get("rule") == "policy":
+        values |= {"policy": random_policy(model), "policy_temperature": 1}
     unmask = SAMPLERS["unmask"]
     return decode_batch(model, prompts, unmask, unmask.settings.parse(ACTIVE | values), seeds)
 

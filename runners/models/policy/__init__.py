@@ -1,0 +1,1 @@
+"""A learned unmasking policy: a small network that says which masks a pass commits."""

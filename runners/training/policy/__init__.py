@@ -1,0 +1,1 @@
+"""Trains an unmasking policy by reinforcement, on rollouts from the workers."""

@@ -1,0 +1,34 @@
+"""Where the training of an indicator or a policy writes."""
+
+import logging
+from pathlib import Path
+
+from runners.common.errors import InputError
+from runners.models.selector_files import Origin, SelectorFile
+
+log = logging.getLogger(__name__)
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 512
+
+
+def work_folder(file: Path) -> Path:
+    """The folder of the work so far. It is hidden, so that `search submit` leaves it out."""
+    return file.with_name(f".{file.stem}.work")
+
+
+def held_out_count(prompts: int) -> int:
+    return max(1, min(int(prompts * _HELD_OUT_SHARE), _MOST_HELD_OUT))
+
+
+def finished_earlier(file: SelectorFile, key: str, advice: str = "") -> Origin:
+    """Describe the file, if the training named `key` made it. Any other is never replaced."""
+    try:
+        origin = file.read()[1]
+    except InputError:
+        origin = None
+    if origin is None or origin.training.get("key") != key:
+        raise InputError(
+            f"{file.path} exists, and this command did not make it. Choose another --out, or move "
+            f"the file away{advice}."
+        )
+    log.info("This %s is already trained.", file.kind)
+    return origin
