@@ -6,12 +6,15 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from search.cli.arguments import Only
+from search.cli.output import write_figure
 
-Suite = Literal["decode", "sweep", "frontier", "scale"]
+Suite = Literal["decode", "sweep", "frontier", "scale", "effects"]
 
 
 def command(
-    suite: Annotated[Suite | None, Argument(help="Default: all, or decode on CUDA.")] = None,
+    suite: Annotated[
+        Suite | None, Argument(help="Default: all but effects, or decode on CUDA.")
+    ] = None,
     device: Annotated[Literal["cpu", "cuda"], Option(help="For decode and sweep.")] = "cpu",
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
@@ -31,7 +34,14 @@ def command(
     frontier: the decodes that each search needs to find a table's frontier.
 
     scale: the trials and the workers that one driver can carry.
+
+    effects: what scan, NI and a policy gain on `worksheet`, with a figure, in runs/effects.
     """
+    if suite == "effects":
+        from search.bench.effects import effects
+
+        folder = Path("runs", "effects")
+        write_figure(effects(folder), folder / "effects.png", 2)
     if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
         suite = "decode"
     if suite in (None, "decode"):

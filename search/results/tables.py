@@ -288,17 +288,17 @@ def _measures(
     row: Row = {"examples": len(records)}
     for metric in metrics:
         span = interval(metric, records).widened(widening, *_range(metric))
-        row |= _with_bounds(metric.name, span)
+        row |= with_bounds(metric.name, span)
     if reference is None:
         return row
     shared = min(len(records), len(reference))
     pair = records[:shared], reference[:shared]
     speedup = paired_ratio(METRICS["tokens_per_second"], *pair).widened(widening)
     is_itself = records is reference  # and so leaves no doubt
-    row |= _with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
+    row |= with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
     for score in (metric for metric in metrics if metric.field):
         difference = Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, *pair)
-        row |= _with_bounds(score.difference.name, difference.widened(widening, least=-np.inf))
+        row |= with_bounds(score.difference.name, difference.widened(widening, least=-np.inf))
     return row
 
 
@@ -308,7 +308,7 @@ def _range(metric: Metric) -> tuple[float, float]:
     return -np.inf if metric.is_score else 0, np.inf
 
 
-def _with_bounds(name: str, span: Interval) -> Row:
+def with_bounds(name: str, span: Interval) -> Row:
     return {name: span.value, f"{name}_low": span.low, f"{name}_high": span.high}
 
 
