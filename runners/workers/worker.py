@@ -140,11 +140,7 @@ class Worker:
             decoded += decode_batch(
                 model, prompts, sampler, settings, seeds, self._stops(chunk), shared=self._shared
             )
-        timed = {extra.column for extra in sampler.extras_for(chunk.settings) if extra.timed}
-        return [
-            replace(g, extras={name: v for name, v in g.extras.items() if name not in timed})
-            for g in decoded
-        ]
+        return decoded
 
     def _decode_timed(self, chunk: Chunk) -> list[Generation]:
         sampler = SAMPLERS.find(chunk.sampler)

@@ -1,11 +1,14 @@
 """How many decodes each kind of search needs to find a recorded table's frontier."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
 from search.replay.simulation import DecodeTable, replay
+from search.space.sections import SearchSection
 
 TARGET = 0.99
 BUDGETS = (750, 1500, 3000, 6000, 12_000, 24_000, 48_000, 96_000)
@@ -40,6 +43,8 @@ class Curve:
     seeds: int
     shares: dict[int, float]
     """The mean share of the table's hypervolume, by budget."""
+    passes: dict[int, float]
+    """The mean forward passes of those decodes, with none shared."""
 
     @property
     def needed(self) -> int | None:
@@ -53,9 +58,10 @@ def measure(table: DecodeTable, method: Method, seeds: int) -> Curve:
         [_shares(table, method, budgets, split, seed) for seed in range(seeds)]
         for split in method.splits
     ]
-    curve = Curve(seeds, {})
+    curve = Curve(seeds, {}, {})
     for budget in budgets:
-        curve.shares[budget] = max(float(np.mean([next(s) for s in split])) for split in searches)
+        means = [np.mean([next(search) for search in split], 0).tolist() for split in searches]
+        curve.shares[budget], curve.passes[budget] = max(means)
         if curve.needed and budget >= ALWAYS_RUN[-1]:
             break
     return curve
@@ -63,7 +69,7 @@ def measure(table: DecodeTable, method: Method, seeds: int) -> Curve:
 
 def _shares(
     table: DecodeTable, method: Method, budgets: Sequence[int], examples: int | None, seed: int
-) -> Iterator[float]:
+) -> Iterator[tuple[float, float]]:
     if method.repeats:  # a repeated draw is paid for, and teaches nothing
         assert examples is not None
         examples = min(examples, max(map(len, table.records.values())))
@@ -72,4 +78,20 @@ def _shares(
         )
         budgets = [len(set(draws[: budget // examples])) * examples for budget in budgets]
     for outcome in replay(table, budgets, method.strategy, seed, examples):
-        yield table.share_found(outcome.frontier)
+        yield table.share_found(outcome.frontier), outcome.passes
+
+
+def answer_found(table: DecodeTable, min_accuracy: float, seeds: int) -> float:
+    """The mean `share_of_speed` of what a search that aims at `min_accuracy` recommends."""
+    searches = (replay(table, ALWAYS_RUN[:1], "auto", s, None, min_accuracy) for s in range(seeds))
+    return fmean(table.share_of_speed(found.recommended, min_accuracy) for (found,) in searches)
+
+
+def found_by_workers(table: DecodeTable, workers: int, seeds: int) -> float:
+    """The mean share that a space's default search finds, with so many requests out at once."""
+    sizes = SearchSection()
+    searches = (
+        replay(table, [math.inf], "auto", seed, sizes.examples, None, workers, sizes.trial_limit)
+        for seed in range(seeds)
+    )
+    return fmean(table.share_found(found.frontier) for (found,) in searches)

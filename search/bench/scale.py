@@ -8,13 +8,26 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import optuna
+from optuna.samplers import RandomSampler
+
+from dashboards.terms import State
 from search.bench.simulated_workers import SimulatedWorkers
 from search.results.report import write_outputs
+from search.space.distributions import Distributions
 from search.space.load import load_space
 from search.space.workload import Workload, prepare_sweep
+from search.stats.metrics import DECODE_NUMBERS, make_records, summarise
+from search.store.optuna_storage import optuna_storage
+from search.store.optuna_study import StudyMirror
+from search.store.sqlite import writing
+from search.strategies.trial import Trial
+from search.sweep.budget import plan_budget
 from search.sweep.launch import sweep
 
 EXAMPLES = 25
@@ -39,6 +52,8 @@ class LongRun:
     """Bytes, of this process so far."""
     status: Cost
     pareto: Cost
+    resume: Cost
+    """Of the finished run."""
 
 
 def long_run(trials: int) -> LongRun:
@@ -56,10 +71,45 @@ def long_run(trials: int) -> LongRun:
             with _timed(resource.RUSAGE_CHILDREN, costs):
                 arguments = [sys.executable, "-m", "_dllm_search", command, folder]
                 subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
-    search, report, status, pareto = costs
+        with _timed(resource.RUSAGE_SELF, costs):
+            sweep(workload, Path(folder), workers.open_pool)
+    search, report, status, pareto, resume = costs
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
-    return LongRun(Cost(search.wall / trials, search.cpu / trials), report, peak, status, pareto)
+    return LongRun(
+        Cost(search.wall / trials, search.cpu / trials), report, peak, status, pareto, resume
+    )
+
+
+def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
+    """Seconds to start and end a trial in a study of `trials`: our way, and by Optuna's calls."""
+    workload = _workload(trials)
+    points, goal = workload.domain.distinct, plan_budget(workload.space, workload.domain).goal
+    records = make_records(correct=np.ones((EXAMPLES, 1)), **dict.fromkeys(DECODE_NUMBERS, 1))
+    listed = [Trial(n, points[n % len(points)], records) for n in range(trials + timed)]
+    metrics, costs = workload.metrics.values(), list[Cost]()
+    with (
+        TemporaryDirectory() as name,
+        writing(Path(name)) as engine,
+        optuna_storage(Path(name)) as storage,
+    ):
+        mirror = StudyMirror(storage, "scale", workload.domain, goal, metrics)
+        with engine.begin() as connection:
+            mirror.write(connection, [(trial, State.COMPLETE) for trial in listed[:trials]])
+        with _timed(resource.RUSAGE_SELF, costs):
+            for trial, state in product(listed[trials:], (State.RUNNING, State.COMPLETE)):
+                with engine.begin() as connection:
+                    mirror.write(connection, [(trial, state)])
+        study = optuna.load_study(study_name="scale", storage=storage, sampler=RandomSampler())
+        axes = Distributions(workload.domain).of("scan")
+        study.ask(axes)  # which reads the whole study, once
+        with _timed(resource.RUSAGE_SELF, costs):
+            for _ in range(timed):
+                asked = study.ask(axes)
+                for key, value in summarise(records, metrics).items():
+                    asked.set_user_attr(key, value)
+                study.tell(asked, [1.0] * len(goal.objectives))
+    return costs[0].wall / timed, costs[1].wall / timed
 
 
 def busy_share(count: int, seconds: float) -> float:

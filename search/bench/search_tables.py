@@ -1,15 +1,27 @@
 """The tables of `search bench frontier` and `search bench scale`."""
 
+import math
 import os
 from pathlib import Path
 
+import numpy as np
+
 from runners.common.errors import InputError, suggest
 from runners.workers.ray_session import ray_session
-from search.bench.frontier import ALWAYS_RUN, METHODS, TARGET, measure
-from search.bench.scale import EXAMPLES, Cost, busy_share, long_run
+from search.bench.frontier import (
+    ALWAYS_RUN,
+    METHODS,
+    TARGET,
+    answer_found,
+    found_by_workers,
+    measure,
+)
+from search.bench.scale import EXAMPLES, Cost, busy_share, long_run, optuna_costs
 from search.bench.simulated_table import simulated_decodes
+from search.bench.verdicts import CONFIRM, FINALISTS, simulate
 from search.console import notice, show
 from search.replay.recorded import parse_only, read_decodes, table_of
+from search.replay.simulation import DecodeTable
 
 _TRIALS = (2500, 25_000)
 _WORKERS = (64, 256, 512, 1024, 2048, 4096)
@@ -25,14 +37,17 @@ def scale_tables() -> None:
     show(f"{os.cpu_count()} cores, at a load of {os.getloadavg()[0]:.1f}.")
     with ray_session("local"):
         show(f"\nRandom search, {EXAMPLES} examples for each trial. Wall time (CPU time).")
-        headings = ("ms per trial", "Report, s", "status, s", "pareto, s", "Peak GB")
+        headings = ("ms per trial", "Report, s", "status, s", "pareto, s", "Resume, s", "Peak GB")
         show("Trials" + "".join(heading.rjust(15) for heading in headings))
         for trials in _TRIALS:
             run = long_run(trials)
             times = both(run.per_trial, 1000) + "".join(
-                map(both, (run.report, run.status, run.pareto))
+                map(both, (run.report, run.status, run.pareto, run.resume))
             )
             show(f"{trials:6,}{times}{run.peak_memory / 1e9:15.2f}")
+        ours, public = optuna_costs(_TRIALS[-1])
+        show(f"\nA trial in an Optuna study of {_TRIALS[-1]:,}: {ours * 1000:.1f} ms directly,")
+        show(f"and {public * 1000:.1f} ms through Optuna's public interface.")
         show(f"\nWorkers   Busy, at {_DECODE_SECONDS} seconds for each decode")
         for count in _WORKERS:
             share = busy_share(count, _DECODE_SECONDS)
@@ -63,3 +78,29 @@ def frontier_table(
         last, best = max(curve.shares), max(curve.shares.values())
         needed = f"{curve.needed:,}" if curve.needed else f"over {last:,} (best {best:.4f})"
         show(f"{METHODS[name].title:<32}{curve.seeds:>6}{shares}  {needed}")
+        if not math.isnan(curve.passes[last]):
+            passes = "".join(f"{curve.passes[budget]:10,.0f}" for budget in ALWAYS_RUN)
+            show(f"{'  passes, with none shared':<38}{passes}")
+    if "auto" in (methods or METHODS):
+        _racing_tables(recorded, seeds)
+
+
+def _racing_tables(recorded: DecodeTable, seeds: int) -> None:
+    show(f"\nShare of the best speed at an accuracy, aimed at for {ALWAYS_RUN[0]:,} decodes")
+    best = recorded.values(recorded.domain.points)[:, 0].max()
+    for accuracy in (round(share * best, 2) for share in (0.97, 0.9, 0.75, 0.5)):
+        show(f"{accuracy:8.0%}{answer_found(recorded, accuracy, seeds):10.4f}")
+    show("\nShare of the hypervolume that the default search finds, by its workers")
+    for workers in (1, 256):
+        show(f"{workers:8}{found_by_workers(recorded, workers, seeds):10.4f}")
+
+
+def verdicts_table(runs: int = 1000) -> None:
+    show(f"\nSIMULATED confirmation of {FINALISTS} finalists on {CONFIRM} examples, {runs:,} times")
+    show(f"{'True accuracy difference':<38}{'Truly holds':>12}{'Falsely':>9}{'Coverage':>10}")
+    cases = {"All just past -2": (-0.0201,) * 2, "0 to -9": (0, -0.09), "All 0": (0, 0)}
+    for title, ends in cases.items():
+        for name, is_sequential in (("sequential", True), ("equal shares", False)):
+            found = simulate(np.linspace(*ends, FINALISTS), runs, is_sequential)
+            shares = f"{found.truly_holds:12.1%}{found.falsely_holds:9.1%}{found.coverage:10.1%}"
+            show(f"{f'{title}, {name}':<38}{shares}")

@@ -5,17 +5,17 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from search.cli.arguments import Only
+from search.cli.arguments import Only, Overrides
 from search.cli.output import write_figure
 
-Suite = Literal["decode", "sweep", "frontier", "scale", "effects"]
+Suite = Literal["decode", "sweep", "timing", "frontier", "scale", "effects"]
 
 
 def command(
     suite: Annotated[
         Suite | None, Argument(help="Default: all but effects, or decode on CUDA.")
     ] = None,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode and sweep.")] = "cpu",
+    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode, sweep and timing.")] = "cpu",
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
     ] = None,
@@ -24,6 +24,8 @@ def command(
         list[str] | None, Option("--method", help="For frontier. Default: all of them.")
     ] = None,
     seeds: Annotated[int, Option(min=1, help="For frontier.")] = 20,
+    space: Annotated[str | None, Option(help="For timing: measure this space's grid.")] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Run our benchmarks.
 
@@ -31,7 +33,9 @@ def command(
 
     sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
 
-    frontier: the decodes that each search needs to find a table's frontier.
+    timing: the passes and the worker time that modelled time saves, and its error.
+
+    frontier: the decodes that each search needs to find a table's frontier, or its answer.
 
     scale: the trials and the workers that one driver can carry.
 
@@ -52,10 +56,16 @@ def command(
         from search.bench.speed_tables import sweep_table
 
         sweep_table(device)
+    if suite in (None, "timing"):
+        from search.bench.timing_tables import timing_tables
+
+        timing_tables(device, space, overrides or ())
     if suite in (None, "frontier"):
-        from search.bench.search_tables import frontier_table
+        from search.bench.search_tables import frontier_table, verdicts_table
 
         frontier_table(table, only, methods, seeds)
+        if not (table or methods):
+            verdicts_table()
     if suite in (None, "scale"):
         from search.bench.search_tables import scale_tables
 

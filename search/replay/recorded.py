@@ -67,10 +67,13 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
             f"Few rows share their settings. Are all of these parameters: {', '.join(names[1:])}?"
         )
 
-    measured = np.full((len(_MEASURED), setting.max() + 1, example.max() + 1, 1), np.nan)
-    for field, name in zip(measured, _MEASURED, strict=True):
-        field[setting[::-1], example[::-1], 0] = _numbers(frame, name)[::-1]  # the first row wins
-    records = make_records(**dict(zip(_MEASURED, measured, strict=True)))
+    columns = {name: _numbers(frame, name) for name in _MEASURED}
+    passes = frame.reindex(columns=["forward_passes"]).iloc[:, 0]  # it may be absent
+    columns["forward_passes"] = pd.to_numeric(passes, errors="coerce").to_numpy(float)
+    measured = np.full((len(columns), setting.max() + 1, example.max() + 1, 1), np.nan)
+    for field, numbers in zip(measured, columns.values(), strict=True):
+        field[setting[::-1], example[::-1], 0] = numbers[::-1]  # the first row wins
+    records = make_records(**dict(zip(columns, measured, strict=True)))
     points = []
     for number, row in enumerate(
         settings[names].iloc[np.unique(setting, return_index=True)[1]].to_dict("records")

@@ -43,6 +43,15 @@ class DecodeTable:
         """The metric of the table's scores."""
         return OBJECTIVES[0].seen_in(*self.records.values())
 
+    def share_of_speed(self, point: Point | None, min_accuracy: float) -> float:
+        """Its speed over the best with that accuracy, up to 1. It is 0 if over a point short."""
+        values = self.values(self.domain.points)
+        best = values[values[:, 0] >= min_accuracy, 1].max(initial=0.0)
+        if point is None:
+            return float(not best)
+        ((accuracy, speed),) = self.values([point])
+        return 0.0 if accuracy < min_accuracy - 0.01 else float(speed / max(best, speed))
+
     @cached_property
     def _whole(self) -> float:
         return self._hypervolume(self.domain.points)
@@ -58,13 +67,15 @@ class DecodeTable:
 class ReplayResult:
     decodes: int
     frontier: list[Point]
+    passes: float
+    """The forward passes of those decodes, with none shared. NaN if the table has no count."""
     recommended: Point | None = None
     """Under `min_accuracy`, the setting that is expected to be the fastest that has it."""
 
 
 def replay(
     table: DecodeTable,
-    budgets: Sequence[int],
+    budgets: Sequence[float],
     strategy: str,
     seed: int,
     examples: int | None = None,
@@ -86,7 +97,7 @@ def replay(
     recorded = {config: int(has.sum()) for config, has in present.items()}
     most = max(recorded.values())
     if examples is None:
-        examples = most if strategy == "auto" else min(WHOLE_TRIAL_EXAMPLES, budgets[0])
+        examples = most if strategy == "auto" else int(min(WHOLE_TRIAL_EXAMPLES, budgets[0]))
     goal = Goal(OBJECTIVES, min(examples, most), trials, seed=seed, least_gain=0)
     goal = replace(goal, population=most, recorded=recorded)
     if min_accuracy is not None:
@@ -107,4 +118,5 @@ def replay(
         least = 1 if min_accuracy is None else goal.least_examples
         found = [trial.point for trial in searcher.finalists(least=least)]
         best = None if min_accuracy is None else next(iter(found), None)
-        yield ReplayResult(searcher.ordered, found, best)
+        paid = [t.records["forward_passes"].sum() for t in searcher.trials if t.examples]
+        yield ReplayResult(searcher.ordered, found, float(sum(paid)), best)

@@ -1,6 +1,6 @@
 """The keys of a space file, other than its samplers and task, with their defaults."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from runners.common.options import Options
+from search.space.strategy_names import read_strategy
 
 DEFAULT_TRIALS = 60
 
@@ -36,6 +37,11 @@ class SearchSection(Options):
     timing: Literal["auto", "measured", "modelled"] = "auto"
     aim: Literal["frontier", "select"] = "frontier"
     frontiers: Literal["one", "each"] = "one"
+
+    @classmethod
+    def parse_value(cls, name: str, value: Any) -> Any:
+        value = super().parse_value(name, value)
+        return read_strategy(value) if name == "strategy" else value
 
     @property
     def trial_limit(self) -> int | None:

@@ -55,6 +55,8 @@ class Workload:
     """How many test examples a search of this space sees."""
     other_seeds: Sequence[Path] = ()
     """Runs that differ only in their seed, and so have its greedy decodes."""
+    donors: Sequence[Path] = ()
+    """Runs whose decodes its search may take, for `--reuse`."""
 
     @cached_property
     def trained(self) -> list[tuple[str, Path]]:

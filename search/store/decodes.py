@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Engine, and_, bindparam, func, insert, select
 
-from runners.common.records import Extra, Generation, Score
+from runners.common.records import SPECULATIVE_EXTRAS, Extra, Generation, Score
 from search.stats.metrics import DECODE_NUMBERS, Records
 from search.store.schema import decodes, scores, timings
 
@@ -169,6 +169,7 @@ class DecodeStore:
                 timing["price"] = prices[place].seconds if prices else None
                 if prices and key.prompt in self.modelled_prompts:
                     timing |= {"modelled": True, "batch": decode, **prices[place]._asdict()}
+                    timing["extras"] = _as_json(self._priced_extras(result, prices[place]) or None)
                 times.append(timing)
             if outputs:
                 connection.execute(_ADD_DECODE, outputs)
@@ -183,6 +184,11 @@ class DecodeStore:
         ]
         with self._engine.begin() as connection:
             connection.execute(_ADD_SCORE, rows)
+
+    def _priced_extras(self, result: Generation, price: Price) -> dict[str, float]:
+        """Drafting and verifying keep their shares of the time. No other timed extra is known."""
+        parts = self._timed & {extra.column for extra in SPECULATIVE_EXTRAS} & result.extras.keys()
+        return {name: result.extras[name] * price.seconds / result.seconds for name in parts}
 
     def _split(self, result: Generation) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a decode wrote and did, and what it cost on this hardware."""

@@ -1,29 +1,19 @@
 """Copies matching decodes from another run's folder, so that they are not decoded again."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, insert, or_, select
 
-from runners.common.errors import InputError
 from runners.common.records import Pass, PassKind
 from search.store.decodes import Price, Scope
 from search.store.schema import conditions, decodes, timings
-from search.store.setups import changes, stored_setup
 from search.store.sqlite import reading
 
 PriceOf = Callable[[str, list[Pass]], Price]
 """From a configuration and a pass log."""
-
-
-def check_donor(folder: Path, setup: Mapping[str, Any], optional: Collection[str]) -> None:
-    """Refuse a run whose outputs are of another model or protocol. `setup` may be partial."""
-    with reading(folder) as connection:
-        stored = stored_setup(connection)
-    if found := list(changes(stored, setup, optional)):
-        raise InputError(f"No decode of {folder} can be reused: {'; '.join(found)}.")
 
 
 def copy_decodes(

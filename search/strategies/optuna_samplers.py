@@ -4,7 +4,6 @@ Left alone, TPE repeats about half of its proposals on a grid.
 """
 
 import inspect
-import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,22 +18,8 @@ from search.strategies.base import WholeTrials
 from search.strategies.geometry import Geometry
 from search.strategies.trial import Goal, Trial
 
-SHORT_NAMES = {"tpe": "TPESampler", "nsga2": "NSGAIISampler", "gp": "GPSampler"}
-OPTUNAS = [n for n in optuna.samplers.__all__ if n.endswith("Sampler") and "Base" not in n]
 # Optuna finds each trial's generation by going over all before it.
 _MOST_RESTORED_TO_BREED = 500
-
-
-def sampler_class(name: str) -> type[BaseSampler] | None:
-    """The class that a name in `optuna.samplers`, or a dotted path, stands for."""
-    name = SHORT_NAMES.get(name) or {n.lower(): n for n in OPTUNAS}.get(name.lower(), name)
-    if name not in OPTUNAS and "." not in name:
-        return None
-    try:
-        found = pkgutil.resolve_name(f"optuna.samplers.{name}" if name in OPTUNAS else name)
-    except (ImportError, AttributeError, ValueError):
-        return None
-    return found if isinstance(found, type) and issubclass(found, BaseSampler) else None
 
 
 def make_sampler(kind: type[BaseSampler], seed: int, trials: int | None = None) -> BaseSampler:
@@ -59,7 +44,7 @@ def try_sampler(kind: type[BaseSampler], objectives: int) -> None:
                 study.tell(asked, [asked.suggest_int("x", 0, 9)] * objectives)
     except Exception as error:
         raise InputError(
-            f"search.strategy: {kind.__name__} cannot run this search: {describe_error(error)}"
+            f"Strategy {kind.__name__} cannot run this search: {describe_error(error)}"
         ) from None
 
 

@@ -20,6 +20,7 @@ from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import has_tables, run_lock
 from search.sweep.budget import plan_budget
 from search.sweep.carrying import carried, choices_in, only_confirming
+from search.sweep.reusing import Donors, with_donors
 from search.sweep.session import OpenPool
 from search.sweep.shared_pool import SharedPool, workers_key
 
@@ -34,6 +35,7 @@ def run_cells(
     run: Callable[[Workload, Path, OpenPool], object],
     is_evaluation: bool = False,
     tuned: Path | None = None,
+    reuse: Donors = (),
 ) -> Run:
     """Check every cell, then `run` each. One that fails does not stop the others.
 
@@ -54,6 +56,7 @@ def run_cells(
             if not is_evaluation:
                 plan_budget(workload.space, workload.domain)
 
+    workloads = dict(zip(workloads, with_donors(list(workloads.values()), reuse), strict=True))
     order = _in_order(cells, workloads)
     failures: dict[str, InputError | RunError] = {}
     with run_lock(folder), SharedPool(list(workloads.values()), address) as workers:

@@ -5,22 +5,47 @@ Under `--reuse`, confirmation is always decoded here.
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runners.common.errors import InputError
 from runners.common.records import Pass
+from search.results.run import load_run
+from search.space.cells import read_index
 from search.space.workload import Workload
 from search.store.decodes import Price
-from search.store.reuse import check_donor
 from search.store.setups import changes, earlier_run
 from search.store.writer import Writer
 from search.sweep.calibration import traits_of
 
 log = logging.getLogger(__name__)
+Donors = str | Path | Sequence[str | Path]
+"""The folders of runs or matrices whose decodes may be reused."""
 
 
-def reuse_decodes(donors: Sequence[Path], workload: Workload, writer: Writer) -> None:
-    for donor in donors:
+def with_donors(workloads: Sequence[Workload], reuse: Donors) -> list[Workload]:
+    """Give each workload those of the runs, or of their cells, that have its model and protocol."""
+    matching: list[list[Path]] = [[] for _ in workloads]
+    for given in [reuse] if isinstance(reuse, str | Path) else reuse:
+        folder = load_run(given).folder
+        index, reasons = read_index(folder), []
+        for run in [folder / cell.name for cell in index.cells] if index else [folder]:
+            stored = earlier_run(run).setup
+            for own, workload in zip(matching, workloads, strict=True):
+                found = changes(stored, workload.setup, workload.optional_keys)
+                reasons.append("; ".join(found) if stored else "it has no decodes")
+                own += [] if reasons[-1] else [run]
+        if all(reasons):
+            raise InputError(f"No decode of {given} can be reused: {reasons[0]}.")
+    return [replace(w, donors=own) for w, own in zip(workloads, matching, strict=True)]
+
+
+def reuse_decodes(workload: Workload, writer: Writer, dtype: str) -> None:
+    for donor in workload.donors:
+        if (theirs := earlier_run(donor).setup["dtype"]) != dtype:
+            log.warning("%s is not reused: it was decoded in %s, not %s.", donor, theirs, dtype)
+            continue
         copied, unusable = _copy(donor, "search", workload, writer)
         log.info("Reused %s decodes from %s.", f"{copied:,}", donor)
         if unusable:
@@ -63,9 +88,3 @@ def _copy(donor: Path, split: str, workload: Workload, writer: Writer) -> tuple[
 
     is_modelled = writer.timing.modelled and split == "search"
     return writer.copy_decodes(donor, (points, prompts), price if is_modelled else None)
-
-
-def check_donors(donors: Sequence[Path], workload: Workload, dtype: str | None = None) -> None:
-    setup = {**workload.setup, **({"dtype": dtype} if dtype else {})}
-    for donor in donors:
-        check_donor(donor, setup, workload.optional_keys)

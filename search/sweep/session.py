@@ -1,7 +1,7 @@
 """What a sweep and an evaluation both start: the store, the workers and the progress display."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from search.store.sqlite import writing
 from search.store.timing import SearchTiming, earlier_timing
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
-from search.sweep.reusing import alike_seeds, check_donors, copy_greedy, reuse_decodes
+from search.sweep.reusing import alike_seeds, copy_greedy, reuse_decodes
 from search.sweep.scheduler import Scheduler
 from search.sweep.timing import planned_timing, settle_timing
 from search.sweep.usable import check_metrics
@@ -41,7 +41,7 @@ def workers_at(address: str | None) -> OpenPool:
 
 @contextmanager
 def open_session(
-    workload: Workload, folder: Path, start: OpenPool, donors: Sequence[Path] = ()
+    workload: Workload, folder: Path, start: OpenPool
 ) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
     """Lock the folder, start the workers and record the launch; on exit, record how it ended."""
     space = workload.space
@@ -52,14 +52,12 @@ def open_session(
         check_metrics(space, folder)
         if is_sweep := "search" in workload.problems:
             planned_timing(space, folder)
-        check_donors(donors, workload)
         workload.model.checkpoint.fetch()
         workers = start(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
         pool = stack.enter_context(workers)
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
         check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
-        check_donors(donors, workload, conditions.dtype)
         if seeds := alike_seeds(workload, asdict(conditions)):  # calibrating would decode again
             timing = replace(earlier_timing(seeds[0])[0], seconds_spent=0.0)
         else:
@@ -67,8 +65,7 @@ def open_session(
         writer = Writer(engine, workload, asdict(conditions), timing)
         copy_greedy(seeds, workload, writer)
         writer.note_host_cpus(pool.host_cpus)
-        if donors:
-            reuse_decodes(donors, workload, writer)
+        reuse_decodes(workload, writer, conditions.dtype)
         scheduler = stack.enter_context(closing(Scheduler[Any](space, writer, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)

@@ -10,8 +10,8 @@ import pytest
 
 from runners import InputError
 from search.space.load import load_space
+from search.space.strategy_names import STRATEGIES
 from search.stats.metrics import METRICS, make_records
-from search.strategies import STRATEGIES
 from search.strategies.searcher import Restored, Searcher
 from search.strategies.trial import Constraint
 from search.sweep.budget import plan_budget

@@ -25,9 +25,9 @@ workers: {ray: false}
 OUTPUTS = ["label", "threshold", "cache", "example", "output", "forward_passes", "tokens_fed"]
 
 
-def launch(folder, *overrides):
+def launch(folder, *overrides, reuse=()):
     (folder / "space.yaml").write_text(SMALL)
-    return search.launch(folder / "space.yaml", overrides=overrides, out=folder)
+    return search.launch(folder / "space.yaml", overrides=overrides, out=folder, reuse=reuse)
 
 
 def searched(run):
@@ -76,6 +76,20 @@ def test_memory_as_a_constraint_is_measured_and_never_mixed_with_prices(modelled
     assert set(run.decodes().timing) == {"measured"}
     assert searched(run)[OUTPUTS].equals(searched(modelled)[OUTPUTS])
     assert view_of(run).timing == "measured (peak_memory cannot be modelled)"
+
+
+def test_a_reused_decode_costs_nothing_and_never_enters_confirmation(modelled, tmp_path):
+    with pytest.raises(InputError, match=r"task\.chat changed"):
+        launch(tmp_path, "task.chat=false", reuse=modelled.folder)
+    run = launch(tmp_path, "search.timing=modelled", "search.examples=5", reuse=modelled.folder)
+    free = run.decodes().query("seconds_spent == 0").reset_index(drop=True)
+    assert free[OUTPUTS].equals(searched(modelled)[OUTPUTS])
+    assert (set(free.split), set(free.passes_run), set(free.timing)) == (
+        {"search"},
+        {0},
+        {"modelled"},
+    )
+    assert len(searched(run)) == 5 * 7
 
 
 def test_a_run_goes_on_as_it_began(tmp_path):

@@ -1,0 +1,166 @@
+"""What modelled time saves, how far off its prices are, and whether a busy machine moves them."""
+
+import multiprocessing
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+
+from runners.common.digests import decode_seed
+from runners.common.errors import RunError
+from runners.common.records import Generation
+from runners.models.checkpoint import Checkpoint
+from runners.models.families import LLADA
+from runners.models.network import Network
+from runners.models.weights import save_network
+from runners.workers.capacity import Demand
+from runners.workers.messages import Chunk, Failure, Outcome, Setup
+from runners.workers.pool import InProcessPool, Pool
+from search.bench.shapes import EIGHTH, random_model
+from search.results.run import Run, snapshot_of
+from search.space.load import Space
+from search.space.plan import load_plan
+from search.space.workload import Workload, prepare_sweep
+from search.sweep.launch import sweep
+
+_SETTINGS_TIMED, _SAMPLE_SECONDS = 24, 30
+_LOAD_SECONDS = 1.0
+Source = str | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Saving:
+    """A search under modelled time, calibration included, against the same decodes measured."""
+
+    decodes: int
+    fewer_passes: float
+    less_time: float
+    median_error: float
+    """Of a setting's price, against its measured time."""
+
+
+class _CountingPool(InProcessPool[Any]):
+    """Counts all the worker's time and passes, in warm-ups and calibration too."""
+
+    seconds, passes_run = 0.0, 0
+
+    def poll(self) -> None:
+        started = time.perf_counter()
+        super().poll()
+        self.seconds += time.perf_counter() - started
+
+    def collect(self, timeout: float) -> list[tuple[Any, Outcome]]:
+        ended = super().collect(timeout)
+        for _, outcome in ended:
+            self.passes_run += (
+                0 if isinstance(outcome, Failure) else sum(g.passes_run for g in outcome)
+            )
+        return ended
+
+
+def saving(source: Source, overrides: Sequence[str]) -> Saving:
+    """Search under modelled time, then time a sample of the same decodes and scale it by price."""
+    workload = _workload(source, [*overrides, "search.timing=modelled"])
+    with _searched(workload) as (run, pool), snapshot_of(run) as snapshot:
+        seconds, passes_run = pool.seconds, pool.passes_run
+        found = snapshot.records("search")
+        points = {
+            s.config: s for s in [*snapshot.trials, *snapshot.baselines] if s.config in found.spans
+        }
+        configs = np.random.default_rng(0).permutation(list(points))[:_SETTINGS_TIMED].tolist()
+        prices = {config: found.of(config)["seconds"][:, 0] for config in configs}
+        count = _SAMPLE_SECONDS // sum(own.mean() for own in prices.values())
+        count = int(np.clip(count, 1, min(map(len, prices.values()))))
+        measured = dict.fromkeys(configs, 0.0)
+        for problem in workload.problems["search"][:count]:  # in turns, as in confirmation
+            seeds = [decode_seed(workload.space.search.seed, problem.example.key, 0)]
+            for config in configs:
+                point = points[config]
+                chunk = Chunk(point.sampler, point.parameters, [problem.token_ids], seeds)
+                measured[config] += _decode(pool, chunk).seconds
+        priced = {config: own[:count].sum() for config, own in prices.items()}
+        in_all = found.records["seconds"].sum() * sum(measured.values()) / sum(priced.values())
+        return Saving(
+            found.records.size,
+            found.records["forward_passes"].sum() / passes_run,
+            in_all / seconds,
+            median(abs(priced[config] / measured[config] - 1) for config in configs),
+        )
+
+
+def ranking_under_load(source: Source, overrides: Sequence[str], timing: str) -> float:
+    """The rank correlation of the trials' speeds, idle and beside a load that comes and goes."""
+    workload = _workload(source, [*overrides, f"search.timing={timing}"])
+    with _searched(workload) as (run, _):
+        idle = run.trials()["tokens_per_second"]
+    with _competing_load(), _searched(workload) as (run, _):
+        return float(idle.corr(run.trials()["tokens_per_second"], method="spearman"))
+
+
+@contextmanager
+def eighth_of_llada() -> Iterator[str]:
+    """A checkpoint with random weights, and the built-in model's tokenizer."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        network = random_model(EIGHTH, folder, torch.device("cpu"), torch.float32).network
+        assert isinstance(network, Network)
+        save_network(LLADA, network, folder / "model.safetensors")
+        for file in Checkpoint.find("builtin").weight_files()[0].parent.glob("tokenizer*"):
+            shutil.copy(file, folder)
+        yield name
+
+
+def _workload(source: Source, overrides: Sequence[str]) -> Workload:
+    space = load_plan(source, [*overrides, "search.confirm=0", "workers={ray: false}"])
+    assert isinstance(space, Space)
+    return prepare_sweep(space)
+
+
+@contextmanager
+def _searched(workload: Workload) -> Iterator[tuple[Run, _CountingPool]]:
+    pool = _CountingPool(workload.worker_setup(), workload.worker_demand())
+
+    @contextmanager
+    def workers(setup: Setup, demand: Demand, device: str | None) -> Iterator[Pool[Any]]:
+        yield pool
+
+    with TemporaryDirectory() as folder:
+        yield sweep(workload, Path(folder), workers), pool
+    pool.close()
+
+
+def _decode(pool: Pool[Any], chunk: Chunk) -> Generation:
+    pool.submit(None, chunk)
+    pool.poll()
+    ((_, outcome),) = pool.collect(timeout=0)
+    if isinstance(outcome, Failure):
+        raise RunError(outcome.reason)
+    return outcome[0]
+
+
+@contextmanager
+def _competing_load() -> Iterator[None]:
+    context = multiprocessing.get_context("fork")
+    processes = [context.Process(target=_spin, daemon=True) for _ in range(2 * joblib.cpu_count())]
+    for process in processes:
+        process.start()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def _spin() -> None:
+    while True:
+        if time.time() // _LOAD_SECONDS % 2:
+            time.sleep(0.01)

@@ -1,0 +1,44 @@
+"""The tables of `search bench timing`."""
+
+from collections.abc import Sequence
+
+from search.bench.modelled_time import Source, eighth_of_llada, ranking_under_load, saving
+from search.console import show
+
+_GRID = ["search.strategy=grid", "search.trials=null"]
+_RANKED = ["search.strategy=random", "search.trials=40", "search.examples=8", "baselines={}"]
+_BLOCKS = {"block_size": [8, 16], "steps": [2, 4]}
+# Random weights reach no threshold, so these set their own counts of passes.
+_FIXED_SCHEDULES = {
+    "llada": _BLOCKS,
+    "fast_dllm": {**_BLOCKS, "cache": ["none", "prefix", "dual"], "threshold": None},
+    "scan": {"block_size": [4, 8], "threshold": 0, "merge_steps": [0.25, 0.75]},
+}
+
+
+def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> None:
+    """The built-in model's tables or, with `space`, one row for that space's whole grid."""
+    given = [f"model.device={device}", *overrides]
+    show("Modelled time, calibration included, against the same decodes measured. One worker.")
+    show(f"{'Decodes':>36}{'Fewer passes run':>18}{'Less worker time':>18}{'Median error':>14}")
+    if space:
+        _row(f"{space}, grid", space, [*_GRID, *given])
+        return
+    _row("prefix_scan, grid", "prefix_scan", [*_GRID, "search.examples=8", *given])
+    _row("The demo's search", "prefix_scan", given)
+    with eighth_of_llada() as model:
+        task = {"name": "arithmetic", "gen_length": 16}
+        wide = {"model": model, "task": task, "samplers": _FIXED_SCHEDULES}
+        found = saving(wide, [*_GRID, "search.examples=2", *given])
+    show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{found.median_error:50.1%}")
+    show("Rank correlation of 40 settings' speeds, idle and under a load that comes and goes:")
+    for timing in ("modelled", "measured"):
+        show(f"{timing:<28}{ranking_under_load('prefix_scan', [*_RANKED, *given], timing):8.3f}")
+
+
+def _row(title: str, source: Source, overrides: Sequence[str]) -> None:
+    found = saving(source, overrides)
+    show(
+        f"{title:<28}{found.decodes:8,}{found.fewer_passes:17.2f}x{found.less_time:17.2f}x"
+        f"{found.median_error:14.1%}"
+    )
