@@ -21,7 +21,7 @@ from dashboards.render.chart import (
 )
 
 _END = Style("#D55E00", dashed=True)
-_MOST_TICKS = 64
+_MOST_TICKS = 32
 _LONGEST_NAME = 22
 
 

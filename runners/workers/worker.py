@@ -1,11 +1,10 @@
 """What a worker does: load the model once, then decode the chunks that it is sent."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
 
 import torch
 
@@ -130,16 +129,17 @@ class Worker:
             self._working_room = room = free_memory(model.device) // 2
             room = min(room, _MOST_SHARED_ON_A_CPU) if model.device.type == "cpu" else room
             self._shared = SharedPasses(room, model.info.has_cache)
-        if sampler.is_known_to_batch(chunk.settings):
+        if takes_any := sampler.is_known_to_batch(chunk.settings):
             lengths = max(map(len, chunk.prompts)), settings.gen_length
             for_a_row = estimate_memory(model.info, model.dtype, 1, *lengths).working
             size = max(size, self._working_room // (2 * for_a_row))
-        decoded = []
-        for start in range(0, len(chunk.prompts), size):
-            prompts, seeds = chunk.prompts[start : start + size], chunk.seeds[start : start + size]
-            decoded += decode_batch(
+        decoded, count = [], len(chunk.prompts)
+        for start in range(0, count, size):
+            prompts, seeds = _batch(chunk, start, min(size, count - start) if takes_any else size)
+            done = decode_batch(
                 model, prompts, sampler, settings, seeds, self._stops(chunk), shared=self._shared
             )
+            decoded += _without_filler(done, count - start)
         return decoded
 
     def _decode_timed(self, chunk: Chunk) -> list[Generation]:
@@ -149,9 +149,7 @@ class Worker:
         stops, recorder = self._stops(chunk), OrderRecorder() if chunk.records_order else None
 
         def run(start: int) -> list[Generation]:
-            # Repeats fill a short batch, so that every timing is of the batch size that it claims.
-            rows = [(start + n) % count for n in range(size)]
-            prompts, seeds = [chunk.prompts[n] for n in rows], [chunk.seeds[n] for n in rows]
+            prompts, seeds = _batch(chunk, start, size)
             graphs = compiled_graphs()
             reset_peak_memory(model.device)
             done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
@@ -166,16 +164,14 @@ class Worker:
             settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []
         for start in range(0, count, size):
-            generations, real = run(start), min(size, count - start)
-            costs: dict[str, Any] = {
-                "peak_memory": peak_memory(model.device),
-                "filler_seconds": generations[0].seconds * (size - real) / real,
-            }
+            generations, peak = run(start), peak_memory(model.device)
             orders = recorder.order.tolist() if recorder else [None] * size
-            decoded += [
-                replace(g, order=o, **costs) for g, o in zip(generations, orders, strict=True)
+            done = [
+                replace(g, peak_memory=peak, order=o)
+                for g, o in zip(generations, orders, strict=True)
             ]
-        return decoded[:count]
+            decoded += _without_filler(done, count - start)
+        return decoded
 
     @torch.inference_mode()
     def _warm_up_passes(self) -> None:
@@ -188,3 +184,15 @@ class Worker:
         if info.has_cache:
             everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
             canvas.cached_pass(block, ALL, canvas.attention_mask(everything))
+
+
+def _batch(chunk: Chunk, start: int, size: int) -> tuple[list[Sequence[int]], list[int]]:
+    """Prompts and seeds. Repeats fill a short batch, so that it has the size that it claims."""
+    rows = [(start + n) % len(chunk.prompts) for n in range(size)]
+    return [chunk.prompts[n] for n in rows], [chunk.seeds[n] for n in rows]
+
+
+def _without_filler(batch: Sequence[Generation], wanted: int) -> list[Generation]:
+    """The first `wanted` rows, which bear the time of the others."""
+    kept, filler = batch[:wanted], sum(row.seconds for row in batch[wanted:])
+    return [replace(row, filler_seconds=filler / len(kept)) for row in kept]

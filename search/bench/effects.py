@@ -12,8 +12,8 @@ from dashboards.labels import counted
 from dashboards.render.chart import Chart
 from search.console import show
 from search.probes.influence import probe_influence
+from search.results.measures import with_bounds
 from search.results.run import Run, snapshot_of
-from search.results.tables import with_bounds
 from search.results.view import build_view
 from search.space.cells import read_index
 from search.space.load import load_sections

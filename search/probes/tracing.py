@@ -30,7 +30,7 @@ from search.console import notice
 from search.results.run import Run, snapshot_of
 from search.results.view import build_view
 from search.space.model import require_tokenizer
-from search.store.reader import Subject
+from search.store.launch import Subject
 
 
 def plan_chart(run: Run, kind: str, number: int | None) -> Chart:

@@ -13,7 +13,8 @@ from dashboards.terms import Role
 from dashboards.view import RunView
 from search.results.recommend import recommend
 from search.space.sections import SelectSection
-from search.store.reader import Snapshot, Subject
+from search.store.launch import Subject
+from search.store.reader import Snapshot
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from runners.common.errors import InputError, suggest
 from search.results.examples import with_examples
 from search.results.view import build_view
 from search.stats.metrics import Metric
-from search.store.reader import POSITION, Snapshot, Subject
+from search.store.launch import Subject
+from search.store.reader import POSITION, Snapshot
 
 _KEYS = ["split", "example", "sample"]
 

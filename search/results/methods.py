@@ -16,12 +16,13 @@ from runners.common.errors import InputError
 from runners.common.registry import normalise
 from search.results.charts import run_names
 from search.results.chosen import EntryChoice, entry_choices
+from search.results.measures import measured_row
 from search.results.run import Run, cells_of, snapshot_of
-from search.results.tables import measured_row, reported_records
+from search.results.tables import reported_records
 from search.results.view import build_view
 from search.space.cells import SEED, MatrixCell, read_index
 from search.stats.metrics import Floats, Metric, Records, needs_accuracy
-from search.store.reader import Subject
+from search.store.launch import Subject
 
 _COSTS = ("forward_passes", "tokens_per_second", "speedup")
 _ENDS = ("", "_low", "_high")

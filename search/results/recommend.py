@@ -20,7 +20,8 @@ from search.stats import planning
 from search.stats.intervals import Interval
 from search.stats.metrics import METRICS, TOKENS_FED, Metric, needs_accuracy
 from search.stats.pareto import as_gains
-from search.store.reader import Launch, Snapshot
+from search.store.launch import Launch
+from search.store.reader import Snapshot
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A run's tables: its trials, its decodes and, with intervals, its finalists or its grid."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +13,11 @@ from dashboards.terms import Phase, Role, free_name
 from dashboards.view import DROPPED, eligible, enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
 from search.results.examples import with_examples
-from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
+from search.results.measures import Row, measures, without_timings
 from search.stats.metrics import COMPARED, METRICS, Metric, Records
 from search.stats.pareto import as_gains, on_frontier
-from search.store.reader import Launch, Snapshot, Subject
-
-Row = dict[str, Any]
+from search.store.launch import Launch, Subject
+from search.store.reader import Snapshot
 
 
 def trials_table(snapshot: Snapshot) -> pd.DataFrame:
@@ -70,12 +69,12 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
     for subject in subjects:
         row = {
             "split": split,
-            **_measures(measured[subject.config], metrics, reference, launch.widening),
+            **measures(measured[subject.config], metrics, reference, launch.widening),
         }
         if split == "confirm" and len(searched := snapshot.records("search").of(subject.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
-        rows.append(_without_timings(row, metrics) if subject.role is Role.BOUND else row)
+        rows.append(without_timings(row, metrics) if subject.role is Role.BOUND else row)
 
     table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
     table = _with_timing(table, launch, split)
@@ -157,7 +156,7 @@ def ablation_table(
             b for b in baselines if {value(b, "gen_length")} == lengths and b.config in measured
         ]
         for subject in [*members, *alike[:1]]:
-            found = _measures(
+            found = measures(
                 measured[subject.config],
                 launch.metrics.values(),
                 control,
@@ -181,31 +180,12 @@ def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
     )
 
 
-def measured_row(
-    role: Role,
-    records: Records,
-    metrics: Sequence[Metric],
-    reference: Records | None,
-    widening: float = 1.0,
-) -> Row:
-    """A setting's metrics with their intervals, and its comparisons with the `reference`."""
-    row = _measures(records, metrics, reference, widening)
-    return _without_timings(row, metrics) if role is Role.BOUND else row
-
-
 def _with_timing(table: pd.DataFrame, launch: Launch, split: str) -> pd.DataFrame:
     """In a run that has modelled speeds, say in a column whether these are."""
     if launch.timing.modelled:
         kind = "modelled" if split == "search" else "measured"
         table[free_name("timing", launch.parameters)] = kind
     return table
-
-
-def _without_timings(row: Row, metrics: Sequence[Metric]) -> Row:
-    """Blank a bound's time and memory, which include its reference run."""
-    timed = ["speedup", *(metric.name for metric in metrics if metric.timed)]
-    columns = {form.format(n) for n in timed for form in ("{}", "{}_low", "{}_high", "search_{}")}
-    return {name: np.nan if name in columns else value for name, value in row.items()}
 
 
 def _column(values: list[Any]) -> Any:
@@ -239,7 +219,7 @@ def _against_baseline(snapshot: Snapshot, trials: pd.DataFrame, name: str) -> "p
     for number in trials["trial"]:
         own = found.of(snapshot.trials[number].config)
         values.append(
-            _measures(own, [METRICS["accuracy"]], reference)[name] if len(reference) else np.nan
+            measures(own, [METRICS["accuracy"]], reference)[name] if len(reference) else np.nan
         )
     return pd.Series(values, trials.index, float)
 
@@ -280,36 +260,6 @@ def _records(
 ) -> dict[str, Records]:
     found = {subject.config: snapshot.records(split).of(subject.config) for subject in subjects}
     return {config: records for config, records in found.items() if len(records) >= least}
-
-
-def _measures(
-    records: Records, metrics: Collection[Metric], reference: Records | None, widening: float = 1.0
-) -> Row:
-    row: Row = {"examples": len(records)}
-    for metric in metrics:
-        span = interval(metric, records).widened(widening, *_range(metric))
-        row |= with_bounds(metric.name, span)
-    if reference is None:
-        return row
-    shared = min(len(records), len(reference))
-    pair = records[:shared], reference[:shared]
-    speedup = paired_ratio(METRICS["tokens_per_second"], *pair).widened(widening)
-    is_itself = records is reference  # and so leaves no doubt
-    row |= with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
-    for score in (metric for metric in metrics if metric.field):
-        difference = Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, *pair)
-        row |= with_bounds(score.difference.name, difference.widened(widening, least=-np.inf))
-    return row
-
-
-def _range(metric: Metric) -> tuple[float, float]:
-    if metric.is_share:
-        return 0, 1
-    return -np.inf if metric.is_score else 0, np.inf
-
-
-def with_bounds(name: str, span: Interval) -> Row:
-    return {name: span.value, f"{name}_low": span.low, f"{name}_high": span.high}
 
 
 def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:

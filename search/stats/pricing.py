@@ -25,6 +25,7 @@ from runners.common.records import Generation, Pass
 from search.stats.metrics import Floats
 
 OWN_SUMS = ("decodes", "passes", "read")
+_TICK = 2**-30  # seconds; whole ticks add up exactly, in any order
 _RIDGE, _TRAITS_RIDGE = 0.1, 0.15
 
 
@@ -59,7 +60,8 @@ class Prices:
 
     def seconds(self, traits: Traits, passes: Sequence[Pass]) -> float:
         terms = _terms((*traits.method, *traits.values), pass_sums(passes, self.expert_chance))
-        return max(sum(self.rates.get(name, 0.0) * size for name, size in terms.items()), 1e-9)
+        price = sum(self.rates.get(name, 0.0) * size for name, size in terms.items())
+        return max(round(price / _TICK), 1) * _TICK
 
     def memory(self, traits: Traits) -> int:
         return self.peak_memory.get(traits.method[0]) or max(self.peak_memory.values())

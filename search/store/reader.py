@@ -1,7 +1,7 @@
 """One consistent view of a run, as its newest launch defined it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,22 +10,17 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, false, func, select
 
-from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name, judged_score
+from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name
 from runners.common.errors import InputError
-from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
-from search.space.domain import ORACLE, Point
+from search.space.domain import ORACLE
 from search.stats.metrics import (
     TOKENS_FED,
     Metric,
     Records,
-    check_not_hidden,
-    find_metric,
-    is_hidden,
-    reported_metrics,
 )
-from search.stats.sequential import screening_factor
 from search.store import schema
 from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
+from search.store.launch import Launch, Subject
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
 from search.store.scoring import suited_scores
 from search.store.sqlite import has_tables, is_being_written, reading
@@ -33,102 +28,6 @@ from search.store.timing import SearchTiming
 
 POSITION = OURS + "position"
 """An example's place in its split. Unlike its name, it cannot be another's too."""
-
-
-@dataclass(frozen=True, eq=False)
-class Subject(Point):
-    """A setting that the run measures: a trial, a baseline or a bound."""
-
-    role: Role
-    number: int | None = None
-    state: State | None = None
-    error: str | None = None
-    """These three are a trial's."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    id: int
-    started: str
-    study: str
-    description: dict[str, Any]
-    """From `Workload.describe`."""
-    phase: Phase
-    finalists: list[int] | None
-    errors: dict[str, str]
-    setup: dict[str, Any]
-    """The model and protocol, with the conditions of its timings."""
-    parameters: frozenset[str]
-    """The names of its trials' and baselines' parameters."""
-    timing: SearchTiming
-    scores: Mapping[str, Metric] = field(default_factory=dict, kw_only=True)
-    """The means of its scores, suited to the values that those took."""
-    confirmed: dict[str, int] | None
-    """After a sequential confirmation, the examples that each configuration was given."""
-
-    @cached_property
-    def contenders(self) -> dict[str, int]:
-        """The part of `confirmed` that could be dropped: all but the first baseline and bounds."""
-        baselines = self.description["baselines"]
-        exempt = {p["config"] for n, p in enumerate(baselines) if not n or p["sampler"] == ORACLE}
-        return {c: count for c, count in (self.confirmed or {}).items() if c not in exempt}
-
-    @property
-    def dropped(self) -> set[str]:
-        most = max(self.contenders.values(), default=0)
-        return {config for config, count in self.contenders.items() if count < most}
-
-    @property
-    def widening(self) -> float:
-        """What confirmed intervals are widened by, to allow for how contenders were dropped."""
-        return screening_factor(list(self.contenders.values()))
-
-    @property
-    def space(self) -> dict[str, Any]:
-        return dict(self.description["space"])
-
-    @property
-    def is_evaluation(self) -> bool:
-        return bool(self.description["evaluation"])
-
-    @property
-    def scored(self) -> bool:
-        return bool(self.description["scored"])
-
-    @property
-    def causal(self) -> bool:
-        return bool(self.description["causal"])
-
-    @cached_property
-    def extras(self) -> list[Extra]:
-        declared = [Extra(**fields) for fields in self.description.get("extras", ())]
-        named = [NamedScore(**fields) for fields in self.description.get("scores", ())]
-        return [*(SPECULATIVE_EXTRAS if self.causal else ()), *named, *declared]
-
-    @cached_property
-    def metrics(self) -> dict[str, Metric]:
-        """The metrics that were measured."""
-        space = self.space
-        first = [*space["objectives"], *space["constraints"]]
-        metrics = reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
-        metrics |= self.scores
-        if "accuracy" in metrics and metrics["accuracy"].is_graded:
-            metrics = {n: m for n, m in metrics.items() if n in first or not n.startswith("pass@")}
-        return {name: m for name, m in metrics.items() if not is_hidden(name, self.parameters)}
-
-    @property
-    def objectives(self) -> list[Metric]:
-        return [self.metrics[name] for name in self.space["objectives"]]
-
-    @property
-    def score(self) -> Metric | None:
-        return judged_score(self.space["objectives"], self.metrics)
-
-    def metric(self, name: str) -> Metric:
-        check_not_hidden(name, self.parameters)
-        return self.scores.get(name) or find_metric(
-            name, self.space["task"]["samples"], self.extras
-        )
 
 
 @dataclass(frozen=True)
