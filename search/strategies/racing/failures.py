@@ -4,12 +4,13 @@ import numpy as np
 
 from search.stats.metrics import METRICS, Floats
 from search.strategies.geometry import Geometry
-from search.strategies.racing.surrogate import Design, Observation, Surrogate, from_latent
+from search.strategies.racing.surrogate import Design, Flags, Observation, Surrogate, from_latent
 
 _SHARE = METRICS["accuracy"]  # any share: here, that of settings which fail
 _WEIGHT = 32  # an outcome counts as so many examples, since it seldom changes
 _MOST_OBSERVED = 200
 _REFIT_GROWTH = 1.2
+_MOST_RISK, _HOPELESS, _ENOUGH_FAILURES = 0.15, 0.9, 8
 
 
 class FailureRisk:
@@ -19,19 +20,32 @@ class FailureRisk:
         self._geometry, self._codes = geometry, codes
         self._surrogate = Surrogate(_SHARE, geometry.columns, np.inf)
         self._failed: dict[int, bool] = {}
-        self._has_failures, self._fitted_on = False, 0
+        self._labels = codes[:, 0].astype(int)
+        self._failures = np.zeros(self._labels.max() + 1)
+        """By label."""
+        self._fitted_on = 0
         self._chances: Floats | None = None
 
     def record(self, row: int, failed: bool) -> None:
         if self._failed.get(row) != failed:
+            self._failures[self._labels[row]] += failed - self._failed.get(row, False)
             self._failed[row], self._chances = failed, None
-            self._has_failures |= failed
 
-    def chances(self) -> Floats:
-        """Each candidate's chance of failing."""
+    def avoided(self, untried: Flags) -> Flags:
+        """Those that are much likelier to fail than their entry's safest, or all but sure to.
+
+        Each entry is judged by itself, so that one failure does not shut it out of the search.
+        """
+        if not self._failures.any():
+            return np.zeros_like(untried)
         if self._chances is None:
-            self._chances = self._posterior() if self._has_failures else np.zeros(len(self._codes))
-        return self._chances
+            self._chances = self._posterior()
+        safest = np.ones(len(self._failures))
+        np.minimum.at(safest, self._labels[untried], self._chances[untried])
+        has_success = self._failures.sum() < len(self._failed)
+        is_hopeless = has_success & (self._failures >= _ENOUGH_FAILURES) & (safest > _HOPELESS)
+        bar = np.where(is_hopeless, -1, safest + _MOST_RISK)
+        return np.asarray(untried & (self._chances > bar[self._labels]))
 
     def _posterior(self) -> Floats:
         rows = []

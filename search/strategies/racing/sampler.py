@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
 from optuna.study import Study
@@ -26,9 +25,9 @@ from search.strategies.base import Request
 from search.strategies.racing.beliefs import Beliefs
 from search.strategies.racing.failures import FailureRisk
 from search.strategies.racing.knowledge_gradient import knowledge_gradients
+from search.strategies.racing.surrogate import Flags
 from search.strategies.trial import Goal, Trial
 
-Flags = NDArray[np.bool_]
 _FIRST_EXAMPLES = 8
 _GROWTH = 1.5
 _STARTS_PER_AXIS = 4
@@ -37,7 +36,6 @@ _REQUESTS_PER_ROUND = 3
 _NEAR_COPY = 0.1  # of an axis; one round never asks for two so close
 _NEGLIGIBLE_GAIN = 2e-6  # of the hypervolume, for each example
 _LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT = 6, 0.15  # the share is of the requests that are back
-_MOST_RISK = 0.15  # of failing, above that of the safest new candidate
 
 
 class RacingSampler(BaseSampler):
@@ -77,9 +75,7 @@ class RacingSampler(BaseSampler):
         counts, batch = self.beliefs.counts, self._goal.batch
         is_open = (self._requested == counts) & (counts < self._limits)
         is_open &= may_start | ~self._is_new
-        if (fresh := is_open & self._is_new).any():
-            risk = self._risk.chances()
-            is_open &= ~fresh | (risk <= risk[fresh].min() + _MOST_RISK)
+        is_open &= ~self._risk.avoided(is_open & self._is_new)
         row = self._choose(is_open, stops_early=np.isinf(room)) if room >= 1 else None
         if row is None:
             return None

@@ -3,14 +3,15 @@
 from contextlib import closing
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.decoding.sharing import SharedPasses
+from runners.decoding.sharing import SharedPasses, Sharing
 from runners.generation import decode_batch
 from runners.models.artifacts import pack_model
 from runners.models.checkpoint import Checkpoint
-from runners.samplers import SAMPLERS, Settings, sampler
+from runners.samplers import SAMPLERS, Canvas, Settings, sampler
 from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker
 from tests.support import DATA
@@ -89,6 +90,17 @@ def test_a_pass_is_shared_whatever_is_read_of_it(llada):
     ]
     assert [g.passes_shared > 0 for g in runs] == [False, True, True]
     assert runs[2].passes_run == 0
+
+
+@torch.inference_mode()
+def test_a_pass_of_one_token_is_shared(llada):
+    shared, computed = SharedPasses(2**30, has_cache=True), []
+    for _ in range(2):
+        canvas = Canvas(llada, PROMPTS[:1], 4, [0], sharing=(sharing := Sharing(shared, 1, 3)))
+        canvas.full_pass(slice(0, 1), store=True)
+        canvas.cached_pass(slice(2, 3), slice(None))
+        computed += sharing.computed
+    assert computed == [2, 0]
 
 
 def test_evicted_keys_and_values_are_computed_again_and_counted(llada):

@@ -155,6 +155,17 @@ def test_racing_fails_less_often_than_random_search():
     assert max(racing) <= min(random)
 
 
+def test_racing_gives_up_on_an_entry_that_always_fails_but_not_after_one_failure():
+    def working(fails):
+        searcher = searcher_for("auto", CONDITIONAL, "search.trials=30")
+        drive(searcher, fails=lambda point: point.sampler == "fast_dllm" and fails(point))
+        return [not t.error for t in searcher.trials if t.point.sampler == "fast_dllm"]
+
+    assert len(working(lambda point: True)) < 12
+    only_the_first = iter([True])
+    assert sum(working(lambda point: next(only_the_first, False))) > 3
+
+
 @pytest.mark.parametrize("name", ["QMCSampler", "optuna.samplers.BruteForceSampler"])
 def test_any_optuna_sampler_can_be_named(name):
     searcher = searcher_for(name, GRID, "search.trials=100")
