@@ -16,13 +16,13 @@ samplers: # besides threshold, scan, ni and policy
     verify_threshold: [0.1, 0.5, 0.9]
     block_size: 64
     early_stop: true
-  prophet: {steps: [8, 16, 32], block_size: [32, 64], anchor_ids: null, answer_start: [0, 48]}
+  prophet: {steps: [8, 16, 32, 64], block_size: [32, 64], anchor_ids: null, answer_start: [0, 48]}
   adablock:
     threshold: [0.3, 0.5, 0.7, 0.9]
     cache: [none, dual]
     delimiter_ids: [299] # the token that ends a line
     early_stop: true
-  dkv_cache: {steps: [8, 16, 32], block_size: 64, refresh_interval: [4, 8]}
+  dkv_cache: {steps: [8, 16, 32, 64], block_size: 64, refresh_interval: [4, 8]}
   dpad: {threshold: [0.3, 0.5, 0.7, 0.9], block_size: [16, 32], cache: [none, dual]}
 
 search: {trials: 780, examples: 16, confirm: 64, finalists: 3} # up to 60 settings each
