@@ -46,6 +46,8 @@ class Saving:
     less_time: float
     median_error: float
     """Of a setting's price, against its measured time."""
+    error_at_one_pace: float
+    """The same without the factor common to all settings, which a machine's drift gives."""
 
 
 class _CountingPool(InProcessPool[Any]):
@@ -88,12 +90,14 @@ def saving(source: Source, overrides: Sequence[str]) -> Saving:
                 chunk = Chunk(point.sampler, point.parameters, [problem.token_ids], seeds)
                 measured[config] += _decode(pool, chunk).seconds
         priced = {config: own[:count].sum() for config, own in prices.items()}
-        in_all = found.records["seconds"].sum() * sum(measured.values()) / sum(priced.values())
+        pace = sum(measured.values()) / sum(priced.values())
+        in_all = found.records["seconds"].sum() * pace
         return Saving(
             found.records.size,
             found.records["forward_passes"].sum() / passes_run,
             in_all / seconds,
             median(abs(priced[config] / measured[config] - 1) for config in configs),
+            median(abs(pace * priced[config] / measured[config] - 1) for config in configs),
         )
 
 

@@ -1,6 +1,5 @@
 """The tables of `search bench frontier` and `search bench scale`."""
 
-import math
 import os
 from pathlib import Path
 
@@ -78,7 +77,7 @@ def frontier_table(
         last, best = max(curve.shares), max(curve.shares.values())
         needed = f"{curve.needed:,}" if curve.needed else f"over {last:,} (best {best:.4f})"
         show(f"{METHODS[name].title:<32}{curve.seeds:>6}{shares}  {needed}")
-        if not math.isnan(curve.passes[last]):
+        if curve.passes[last] > 0:
             passes = "".join(f"{curve.passes[budget]:10,.0f}" for budget in ALWAYS_RUN)
             show(f"{'  passes, with none shared':<38}{passes}")
     if "auto" in (methods or METHODS):

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from search.bench.modelled_time import Source, eighth_of_llada, ranking_under_load, saving
+from search.bench.modelled_time import Saving, Source, eighth_of_llada, ranking_under_load, saving
 from search.console import show
+from search.space.entries import MAX_LISTED
 
-_GRID = ["search.strategy=grid", "search.trials=null"]
+_GRID = ["search.strategy=grid", f"search.trials={MAX_LISTED}"]
 _RANKED = ["search.strategy=random", "search.trials=40", "search.examples=8", "baselines={}"]
 _BLOCKS = {"block_size": [8, 16], "steps": [2, 4]}
 # Random weights reach no threshold, so these set their own counts of passes.
@@ -20,7 +21,8 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
     """The built-in model's tables or, with `space`, one row for that space's whole grid."""
     given = [f"model.device={device}", *overrides]
     show("Modelled time, calibration included, against the same decodes measured. One worker.")
-    show(f"{'Decodes':>36}{'Fewer passes run':>18}{'Less worker time':>18}{'Median error':>14}")
+    headings = ("Fewer passes run", "Less worker time", "Median error", "Without drift")
+    show(f"{'Decodes':>36}" + "".join(heading.rjust(18) for heading in headings))
     if space:
         _row(f"{space}, grid", space, [*_GRID, *given])
         return
@@ -30,7 +32,7 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
         task = {"name": "arithmetic", "gen_length": 16}
         wide = {"model": model, "task": task, "samplers": _FIXED_SCHEDULES}
         found = saving(wide, [*_GRID, "search.examples=2", *given])
-    show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{found.median_error:50.1%}")
+    show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{_errors(found):>72}")
     show("Rank correlation of 40 settings' speeds, idle and under a load that comes and goes:")
     for timing in ("modelled", "measured"):
         show(f"{timing:<28}{ranking_under_load('prefix_scan', [*_RANKED, *given], timing):8.3f}")
@@ -40,5 +42,9 @@ def _row(title: str, source: Source, overrides: Sequence[str]) -> None:
     found = saving(source, overrides)
     show(
         f"{title:<28}{found.decodes:8,}{found.fewer_passes:17.2f}x{found.less_time:17.2f}x"
-        f"{found.median_error:14.1%}"
+        f"{_errors(found)}"
     )
+
+
+def _errors(found: Saving) -> str:
+    return f"{found.median_error:18.1%}{found.error_at_one_pace:18.1%}"

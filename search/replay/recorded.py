@@ -68,8 +68,10 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
         )
 
     columns = {name: _numbers(frame, name) for name in _MEASURED}
-    passes = frame.reindex(columns=["forward_passes"]).iloc[:, 0]  # it may be absent
-    columns["forward_passes"] = pd.to_numeric(passes, errors="coerce").to_numpy(float)
+    if "forward_passes" in frame:  # only benchmarks read it, so a gap in it stops nothing
+        columns["forward_passes"] = pd.to_numeric(
+            frame["forward_passes"], errors="coerce"
+        ).to_numpy(float)
     measured = np.full((len(columns), setting.max() + 1, example.max() + 1, 1), np.nan)
     for field, numbers in zip(measured, columns.values(), strict=True):
         field[setting[::-1], example[::-1], 0] = numbers[::-1]  # the first row wins

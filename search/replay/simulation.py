@@ -68,7 +68,7 @@ class ReplayResult:
     decodes: int
     frontier: list[Point]
     passes: float
-    """The forward passes of those decodes, with none shared. NaN if the table has no count."""
+    """The forward passes of those decodes, with none shared. 0 if the table has no count."""
     recommended: Point | None = None
     """Under `min_accuracy`, the setting that is expected to be the fastest that has it."""
 
@@ -118,5 +118,9 @@ def replay(
         least = 1 if min_accuracy is None else goal.least_examples
         found = [trial.point for trial in searcher.finalists(least=least)]
         best = None if min_accuracy is None else next(iter(found), None)
-        paid = [t.records["forward_passes"].sum() for t in searcher.trials if t.examples]
-        yield ReplayResult(searcher.ordered, found, float(sum(paid)), best)
+        yield ReplayResult(searcher.ordered, found, sum(map(_passes, searcher.trials)), best)
+
+
+def _passes(trial: Trial) -> float:
+    is_counted = "forward_passes" in (trial.records.dtype.names or ())
+    return float(trial.records["forward_passes"].sum()) if is_counted else 0.0

@@ -26,6 +26,7 @@ from search.stats.metrics import Floats
 
 OWN_SUMS = ("decodes", "passes", "read")
 _TICK = 2**-30  # seconds; whole ticks add up exactly, in any order
+_NEIGHBOURS = 2  # on each side
 _RIDGE, _TRAITS_RIDGE = 0.1, 0.15
 
 
@@ -89,6 +90,18 @@ def fit_prices(
         return prices
     finer = _fit(batches, expert_chance, with_values=True)
     return min(prices, finer, key=lambda found: found.high_error)
+
+
+def drift(residuals: Floats) -> Floats:
+    """The part of each log residual, in the order of timing, that its neighbours in time share.
+
+    A machine's pace wanders, which would otherwise be put down to the settings that met it.
+    """
+    padded = np.pad(residuals - residuals.mean(), _NEIGHBOURS, constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2 * _NEIGHBOURS + 1)
+    near = np.nanmedian(np.delete(windows, _NEIGHBOURS, 1), 1)
+    near -= near.mean()
+    return np.asarray(near * np.clip(near @ residuals / max(near @ near, 1e-12), 0, 1))
 
 
 def _fit(batches: Sequence[TimedBatch], expert_chance: float, with_values: bool) -> Prices:

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,14 @@ from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool
 from search.space.domain import ORACLE, Point
 from search.space.workload import Workload
-from search.stats.pricing import Prices, TimedBatch, Traits, fit_prices
+from search.stats.metrics import Floats
+from search.stats.pricing import Prices, TimedBatch, Traits, drift, fit_prices
 from search.strategies.geometry import Geometry
 
 log = logging.getLogger(__name__)
 _FEWEST_PROBES, _USUAL_PROBES, _PROBES_PER_PART = 8, 20, 3
 _MOST_CANDIDATES = 1000
-_ROUNDS, _CHEAP_ROUNDS, _CHEAP_SECONDS = 3, 9, 2.0
+_ROUNDS, _CHEAP_ROUNDS, _CHEAP_SECONDS = 3, 6, 1.5
 _GOOD_MEDIAN, _GOOD_HIGH = 0.04, 0.12
 
 
@@ -46,7 +47,8 @@ class _Sampled:
     point: Point
     chunk: Chunk
     rows: Sequence[Generation] = ()
-    seconds: list[float] = field(default_factory=list)
+    timings: list[int] = field(default_factory=list)
+    """Its places among all the timings."""
 
 
 class Calibration:
@@ -56,7 +58,10 @@ class Calibration:
         self.seconds_spent = 0.0
         self.obstacle = ""
         """Why `run` gave no prices."""
-        self._batches = self._rounds = 0
+        self._seconds: list[float] = []
+        """For a row of each batch, in the order of their return."""
+        self._drift = np.zeros(0)
+        self._rounds = 0
         space, problems = workload.space, cycle(workload.problems["search"])
         self._expert_chance = 1 - (1 - workload.model.expert_share) ** space.workers.batch_size
         self._probes = []
@@ -81,15 +86,17 @@ class Calibration:
                 self.obstacle = "too few of the calibration's settings could be decoded"
                 break
             self._rounds += 1
-            prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise, self._expert_chance)
-            if prices.median_error <= _GOOD_MEDIAN and prices.high_error <= _GOOD_HIGH:
+            prices = self._fit()
+            is_good = prices.median_error <= _GOOD_MEDIAN and prices.high_error <= _GOOD_HIGH
+            if is_good and self.seconds_spent > _CHEAP_SECONDS:
                 break
+        return prices
         return prices
 
     @property
     def noise(self) -> float:
         """The relative standard error of a probe's time. No prices could be nearer to it."""
-        logs = np.log([probe.seconds[: self._rounds] for probe in self._probes])
+        logs = np.log([self._steady(probe) for probe in self._probes])
         return float(np.sqrt(logs.var(1, ddof=1).mean() / self._rounds)) if self._rounds > 1 else 0
 
     def on_the_scale_of(self, earlier: Prices, prices: Prices) -> Prices:
@@ -100,8 +107,26 @@ class Calibration:
         scale = median(earlier.seconds(*log) / prices.seconds(*log) for log in logs)
         return replace(prices, rates={name: rate * scale for name, rate in prices.rates.items()})
 
+    def _fit(self) -> Prices:
+        """Fit the prices, take the machine's drift out of the timings, and fit again."""
+        self._drift = np.zeros(len(self._seconds))
+        rough = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+        residuals = np.zeros(len(self._seconds))
+        for probe in self._probes:
+            price = fmean(rough.seconds(traits_of(probe.point), row.passes) for row in probe.rows)
+            residuals[probe.timings] = np.log(np.take(self._seconds, probe.timings) / price)
+        self._drift = drift(residuals)
+        return fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+
+    def _steady(self, probe: _Sampled) -> Floats:
+        """A probe's seconds in each whole round, at the calibration's mean pace."""
+        places = probe.timings[: self._rounds]
+        return np.asarray(np.take(self._seconds, places) / np.exp(self._drift[places]))
+
     def _timed(self) -> list[TimedBatch]:
-        return [TimedBatch(traits_of(p.point), p.rows, median(p.seconds)) for p in self._probes]
+        return [
+            TimedBatch(traits_of(p.point), p.rows, median(self._steady(p))) for p in self._probes
+        ]
 
     def _time_each(self) -> bool:
         """Run one round, and say whether it could be paid for. A probe that fails is dropped."""
@@ -109,10 +134,10 @@ class Calibration:
         pool, waiting, back = self._pool, deque(self._probes), 0
         count, fits = len(waiting), True
         while (waiting and fits) or pool.busy:
-            pace = self.seconds_spent / max(self._batches, 1)
+            pace = self.seconds_spent / max(len(self._seconds), 1)
             fits = fits and self.seconds_spent + (count - back) * pace <= self._allowed
             while waiting and fits and pool.has_room:
-                if pool.busy and not self._batches and self._allowed < math.inf:
+                if pool.busy and not self._seconds and self._allowed < math.inf:
                     break  # until there is a pace
                 probe = waiting.popleft()
                 pool.submit(probe, probe.chunk)
@@ -126,11 +151,11 @@ class Calibration:
         return not waiting
 
     def _note(self, probe: _Sampled, rows: Sequence[Generation]) -> None:
-        self._batches += 1
+        probe.timings.append(len(self._seconds))
         self.seconds_spent += sum(row.seconds_spent for row in rows)
         probe.rows = rows
         # Less the time that other programs held its processor, so that their load sets no price.
-        probe.seconds.append(max(rows[0].seconds - rows[0].preempted_seconds, 1e-9))
+        self._seconds.append(max(rows[0].seconds - rows[0].preempted_seconds, 1e-9))
 
 
 def _spread(workload: Workload) -> list[Point]:

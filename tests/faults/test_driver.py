@@ -21,7 +21,9 @@ OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
 def test_after_signals_and_kills_the_run_equals_an_undisturbed_one(cluster, project):
     sections = {
-        "search": {"strategy": "grid", "examples": 5, "confirm": 4, "finalists": 2},
+        # Measured, so that the diary has no calibration in it.
+        "search": {"strategy": "grid", "examples": 5, "confirm": 4, "finalists": 2}
+        | {"timing": "measured"},
         "baselines": {"plain": {"sampler": "llada"}},
         "workers": {"count": 1, "gpus": 0},
     }

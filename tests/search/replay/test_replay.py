@@ -120,3 +120,14 @@ def test_a_bad_table_names_the_line_and_cause(tmp_path, text, message):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         table_of(read_decodes(tmp_path / "table.csv"))
+
+
+def test_aiming_at_an_accuracy_recommends_the_fastest_setting_that_has_it(decodes, tmp_path):
+    decodes.to_csv(path := tmp_path / "table.csv", index=False)
+    table = table_of(decodes)
+    bar = float(np.median(table.values(table.domain.points)[:, 0]))
+    (outcome,) = replay(table, [len(decodes)], "auto", seed=0, min_accuracy=bar)
+    assert table.share_of_speed(outcome.recommended, bar) == 1
+    answer = replayed(path, "--min-accuracy", bar)
+    assert answer["recommended"] == answer["frontier"][0]
+    assert replayed(path, "--min-accuracy", 1)["recommended"] is None

@@ -80,7 +80,8 @@ def test_a_released_run_resumes_without_decoding(name, tmp_path):
 
 @pytest.mark.parametrize("name", KEYS["spaces"])
 def test_a_shipped_space_keeps_its_keys(name):
-    workload = prepare_sweep(load_space(name))
+    # `all_samplers` has since asked for a frontier for each entry, which is another search.
+    workload = prepare_sweep(load_space(name, ["search.frontiers=one"] * (name == "all_samplers")))
     assert KEYS["spaces"][name] == {
         "study_key": workload.study_key,
         "search_key": workload.search_key,

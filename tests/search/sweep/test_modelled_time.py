@@ -12,7 +12,7 @@ import search
 from runners import InputError
 from runners.common.records import Generation, Pass, PassKind
 from search.results.view import view_of
-from search.stats.pricing import TimedBatch, Traits, fit_prices
+from search.stats.pricing import TimedBatch, Traits, drift, fit_prices
 
 SMALL = """
 model: builtin
@@ -147,3 +147,10 @@ def test_prices_take_in_each_samplers_own_work(efforts):
     errors = [abs(prices.seconds(b.traits, b.rows[0].passes) / b.seconds - 1) for b in batches[20:]]
     assert np.median(errors) < 0.03
     assert prices.median_error < 0.06
+
+
+def test_a_slow_spell_is_taken_for_drift_and_plain_noise_is_not():
+    noise = np.random.default_rng(0).normal(0, 0.03, 60)
+    spell = 0.3 * (np.arange(60) // 15 % 2) - 0.15
+    assert np.median(abs(drift(noise + spell) - spell)) < 0.04
+    assert abs(drift(noise)).max() < 0.02
