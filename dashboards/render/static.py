@@ -144,7 +144,8 @@ def _set_axis(drawn: Any, axis: Axis, most_ticks: int) -> None:
         drawn.set_ticks(list(ticks), [printable(name) for name in ticks.values()])
     drawn.set_ticks([], minor=True)
     if axis.upright:
-        size = min(_SMALL, 0.55 * 72 * drawn.figure.get_figwidth() / len(axis.ticks or [0]))
+        inches = drawn.figure.get_figwidth() - 1.4  # less the other axis and a colour bar
+        size = min(_SMALL, 72 * inches / len(axis.ticks or [0]) / 1.4)
         drawn.set_tick_params(labelrotation=90, labelsize=size, length=1.5, pad=1)
     if not axis.numbered:
         drawn.set_tick_params(label1On=False, length=0)

@@ -15,7 +15,7 @@ Its error is taken by leaving out one timed decode at a time.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -27,7 +27,7 @@ from search.stats.metrics import Floats
 OWN_SUMS = ("decodes", "passes", "read")
 _TICK = 2**-30  # seconds; whole ticks add up exactly, in any order
 _NEIGHBOURS = 2  # on each side
-_RIDGE, _TRAITS_RIDGE = 0.1, 0.15
+_RIDGE, _TRAITS_RIDGE = 0.3, 0.2
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ class Prices:
         terms = _terms((*traits.method, *traits.values), pass_sums(passes, self.expert_chance))
         price = sum(self.rates.get(name, 0.0) * size for name, size in terms.items())
         return max(round(price / _TICK), 1) * _TICK
+
+    def scaled(self, factor: float) -> "Prices":
+        return replace(self, rates={name: rate * factor for name, rate in self.rates.items()})
 
     def memory(self, traits: Traits) -> int:
         return self.peak_memory.get(traits.method[0]) or max(self.peak_memory.values())

@@ -5,7 +5,7 @@ import math
 import random
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from statistics import fmean, median
 from typing import Any
@@ -49,6 +49,11 @@ class _Sampled:
     rows: Sequence[Generation] = ()
     timings: list[int] = field(default_factory=list)
     """Its places among all the timings."""
+    wall_seconds: float = 0.0
+    """For a row, over all its timings."""
+
+    def price(self, prices: Prices) -> float:
+        return fmean(prices.seconds(traits_of(self.point), row.passes) for row in self.rows)
 
 
 class Calibration:
@@ -104,8 +109,7 @@ class Calibration:
         batches = self._timed()
         known = [b for b in batches if b.traits.method[0] in earlier.peak_memory] or batches
         logs = [(batch.traits, row.passes) for batch in known for row in batch.rows]
-        scale = median(earlier.seconds(*log) / prices.seconds(*log) for log in logs)
-        return replace(prices, rates={name: rate * scale for name, rate in prices.rates.items()})
+        return prices.scaled(median(earlier.seconds(*log) / prices.seconds(*log) for log in logs))
 
     def _fit(self) -> Prices:
         """Fit the prices, take the machine's drift out of the timings, and fit again."""
@@ -113,10 +117,14 @@ class Calibration:
         rough = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
         residuals = np.zeros(len(self._seconds))
         for probe in self._probes:
-            price = fmean(rough.seconds(traits_of(probe.point), row.passes) for row in probe.rows)
-            residuals[probe.timings] = np.log(np.take(self._seconds, probe.timings) / price)
+            residuals[probe.timings] = np.log(
+                np.take(self._seconds, probe.timings) / probe.price(rough)
+            )
         self._drift = drift(residuals)
-        return fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+        prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+        # Confirmation will wait for its processor as these did. That moves no setting's rank.
+        in_all = sum(len(p.timings) * p.price(prices) for p in self._probes)
+        return prices.scaled(sum(probe.wall_seconds for probe in self._probes) / in_all)
 
     def _steady(self, probe: _Sampled) -> Floats:
         """A probe's seconds in each whole round, at the calibration's mean pace."""
@@ -154,7 +162,8 @@ class Calibration:
         probe.timings.append(len(self._seconds))
         self.seconds_spent += sum(row.seconds_spent for row in rows)
         probe.rows = rows
-        # Less the time that other programs held its processor, so that their load sets no price.
+        probe.wall_seconds += rows[0].seconds
+        # Less the time that other programs held its processor, so that their load ranks no setting.
         self._seconds.append(max(rows[0].seconds - rows[0].preempted_seconds, 1e-9))
 
 

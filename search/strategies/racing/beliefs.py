@@ -17,9 +17,10 @@ from search.strategies.racing.surrogate import (
     Posterior,
     Surrogate,
     from_latent,
+    smoothed_share,
     to_latent,
 )
-from search.strategies.trial import Goal, Trial
+from search.strategies.trial import Constraint, Goal, Trial
 
 _REFIT_GROWTH = 1.3
 # The cost grows with the cube of these, so beyond them only the best-measured trials count.
@@ -104,7 +105,7 @@ class Beliefs:
             spread = np.sqrt(variances[index])
             low, high = (
                 to_latent(self.surrogates[index].metric, bound) if np.isfinite(bound) else bound
-                for bound in (constraint.low, constraint.high)
+                for bound in self._bounds(index, constraint)
             )
             chance *= ndtr((high - means[index]) / spread) - ndtr((low - means[index]) / spread)
         return self._goal.blended(self._objective_gains(means), self._best), chance
@@ -120,8 +121,21 @@ class Beliefs:
         gains = as_gains(np.stack(draws[: len(objectives)], -1), objectives)
         gains = self._goal.blended(gains, self._best)
         for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
-            gains[(draws[index] < constraint.low) | (draws[index] > constraint.high)] = 0
+            low, high = self._bounds(index, constraint)
+            gains[(draws[index] < low) | (draws[index] > high)] = 0
         return gains
+
+    def _bounds(self, index: int, constraint: Constraint) -> tuple[float, float]:
+        """Its bounds, with a continuity correction, so that a share can meet one exactly."""
+        metric, count = self.surrogates[index].metric, self._goal.examples
+        if not metric.is_share or metric.is_graded:
+            return constraint.low, constraint.high
+        fewest, most = (
+            np.ceil(constraint.low * count - 1e-6),
+            np.floor(constraint.high * count + 1e-6),
+        )
+        low = smoothed_share(fewest - 0.5, count) if fewest > 0 else -np.inf
+        return low, smoothed_share(most + 0.5, count) if most < count else np.inf
 
     @property
     def _objectives(self) -> list[Metric]:

@@ -48,6 +48,11 @@ def to_latent(metric: Metric, value: float) -> float:
     return float(np.arcsinh(value) if metric.is_score else np.log(max(value, 1e-12)))
 
 
+def smoothed_share(right: float, count: int) -> float:
+    """A share, drawn a little toward a half: 0 of 8 is not proof of 0."""
+    return (right + 0.25) / (count + 0.5)
+
+
 def from_latent(metric: Metric, latent: Floats) -> Floats:
     if metric.is_share:
         return np.sin(np.clip(latent, 0, np.pi / 2)) ** 2
@@ -73,7 +78,7 @@ class Observation:
         if metric.is_peak:
             return cls(to_latent(metric, top.max()), np.zeros(len(top)))
         if metric.is_share:
-            share = (top.sum() + 0.25) / (len(top) + 0.5)  # 0 of 8 is not proof of 0
+            share = smoothed_share(top.sum(), len(top))
             value = to_latent(metric, top.mean() if metric.is_graded else share)
             return cls(value, (top - top.mean()) / np.sqrt(4 * share * (1 - share)))
         if metric.is_score:

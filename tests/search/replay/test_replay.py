@@ -131,3 +131,5 @@ def test_aiming_at_an_accuracy_recommends_the_fastest_setting_that_has_it(decode
     answer = replayed(path, "--min-accuracy", bar)
     assert answer["recommended"] == answer["frontier"][0]
     assert replayed(path, "--min-accuracy", 1)["recommended"] is None
+    decodes.assign(correct=decodes.correct | decodes.block_size.eq(4)).to_csv(path, index=False)
+    assert replayed(path, "--min-accuracy", 1)["recommended"]["block_size"] == 4

@@ -77,6 +77,6 @@ class Simulated:
         is_right = np.random.default_rng(seed).random() < min(care + 0.2, 0.95)
         self.made[chunk.sampler, repr(chunk.settings), tuple(prompt)] += 1
         self.seconds += (seconds := passes * self.pace)
-        text = f"#### {self._answers[tuple(prompt)] if is_right else -1}"
+        text = f"Answer: {self._answers[tuple(prompt)] if is_right else -1}"
         shape = Pass(PassKind.FULL, 100, 100, 32, writes_cache=False)
         return Generation([0], text, 40, [shape] * passes, seconds, peak_memory=1)

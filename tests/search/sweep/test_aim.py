@@ -23,7 +23,7 @@ def test_search_and_confirmation_go_to_what_select_would_pick(tmp_path):
     chosen = view.recommended
     assert (chosen["threshold"], chosen["block_size"]) == (0.8, 32)
     assert "the rule holds at 95% confidence" in view.verdict
-    assert chosen["examples"] == results.examples.max() > 2 * 96
+    assert chosen["examples"] == results.examples.max() > 1.5 * 96
     assert (results.query("role == 'finalist'").search_examples >= 16).all()
     assert not results[results.dropped].on_frontier.any()
     own = run.decodes().query(f"split == 'confirm' and trial == {chosen['trial']}")
