@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 _FEWEST_PROBES, _USUAL_PROBES, _PROBES_PER_PART = 8, 20, 3
 _MOST_CANDIDATES = 1000
 _ROUNDS, _CHEAP_ROUNDS, _CHEAP_SECONDS = 3, 6, 1.5
-_GOOD_MEDIAN, _GOOD_HIGH = 0.04, 0.12
+_GOOD, _FAIR = (0.04, 0.12), (0.1, 0.3)  # the median error, and the 90th percentile
+_MODEST_SHARE = 0.05  # of the search; a calibration that is larger settles for fair prices
 
 
 def traits_of(point: Point) -> Traits:
@@ -69,6 +70,9 @@ class Calibration:
         self._rounds = 0
         space, problems = workload.space, cycle(workload.problems["search"])
         self._expert_chance = 1 - (1 - workload.model.expert_share) ** space.workers.batch_size
+        settings = min(len(workload.domain.distinct), space.search.trial_limit or math.inf)
+        decodes = min(settings * space.search.examples, space.search.max_decodes or math.inf)
+        self._modest_batches = _MODEST_SHARE * decodes / space.workers.batch_size
         self._probes = []
         for point in _spread(workload):
             batch = list(islice(problems, space.workers.batch_size))
@@ -92,9 +96,18 @@ class Calibration:
                 break
             self._rounds += 1
             prices = self._fit()
-            is_good = prices.median_error <= _GOOD_MEDIAN and prices.high_error <= _GOOD_HIGH
-            if is_good and self.seconds_spent > _CHEAP_SECONDS:
+            most = _FAIR if len(self._seconds) > self._modest_batches else _GOOD
+            is_enough = prices.median_error <= most[0] and prices.high_error <= most[1]
+            if is_enough and self.seconds_spent > _CHEAP_SECONDS:
                 break
+        return prices
+
+    def holds(self, prices: Prices) -> bool:
+        """Whether they are fair. Noise is not held against them: measuring would be no better."""
+        return (
+            prices.median_error - self.noise <= _FAIR[0]
+            and prices.high_error - 2 * self.noise <= _FAIR[1]
+        )
         return prices
         return prices
 
@@ -114,14 +127,14 @@ class Calibration:
     def _fit(self) -> Prices:
         """Fit the prices, take the machine's drift out of the timings, and fit again."""
         self._drift = np.zeros(len(self._seconds))
-        rough = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+        rough = fit_prices(self._timed(), _GOOD[1] + 2 * self.noise)
         residuals = np.zeros(len(self._seconds))
         for probe in self._probes:
             residuals[probe.timings] = np.log(
                 np.take(self._seconds, probe.timings) / probe.price(rough)
             )
         self._drift = drift(residuals)
-        prices = fit_prices(self._timed(), _GOOD_HIGH + 2 * self.noise)
+        prices = fit_prices(self._timed(), _GOOD[1] + 2 * self.noise)
         # Confirmation will wait for its processor as these did. That moves no setting's rank.
         in_all = sum(len(p.timings) * p.price(prices) for p in self._probes)
         return prices.scaled(sum(probe.wall_seconds for probe in self._probes) / in_all)

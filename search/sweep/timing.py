@@ -15,7 +15,6 @@ from search.store.timing import SearchTiming, earlier_timing
 from search.sweep.calibration import Calibration
 
 log = logging.getLogger(__name__)
-_MOST_MEDIAN_ERROR, _MOST_HIGH_ERROR = 0.1, 0.3
 _SHARE_OF_HOURS = 0.15
 
 
@@ -76,12 +75,7 @@ def _calibrated(
             return timing.measured(calibration.obstacle)
         log.warning("The earlier prices stay, since %s.", calibration.obstacle)
         return timing
-    # On a noisy machine measured time would be worse still, so noise is not held against them.
-    median, high = (
-        prices.median_error - calibration.noise,
-        prices.high_error - 2 * calibration.noise,
-    )
-    if median > _MOST_MEDIAN_ERROR or high > _MOST_HIGH_ERROR:
+    if not calibration.holds(prices):
         fault = (
             f"the calibration does not hold (its median error is {prices.median_error:.0%}, and "
             f"one batch in ten is off by {prices.high_error:.0%})"
