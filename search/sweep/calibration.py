@@ -127,17 +127,20 @@ class Calibration:
     def _fit(self) -> Prices:
         """Fit the prices, take the machine's drift out of the timings, and fit again."""
         self._drift = np.zeros(len(self._seconds))
-        rough = fit_prices(self._timed(), _GOOD[1] + 2 * self.noise)
+        rough = self._prices()
         residuals = np.zeros(len(self._seconds))
         for probe in self._probes:
             residuals[probe.timings] = np.log(
                 np.take(self._seconds, probe.timings) / probe.price(rough)
             )
         self._drift = drift(residuals)
-        prices = fit_prices(self._timed(), _GOOD[1] + 2 * self.noise)
+        prices = self._prices()
         # Confirmation will wait for its processor as these did. That moves no setting's rank.
         in_all = sum(len(p.timings) * p.price(prices) for p in self._probes)
         return prices.scaled(sum(probe.wall_seconds for probe in self._probes) / in_all)
+
+    def _prices(self) -> Prices:
+        return fit_prices(self._timed(), _GOOD[1] + 2 * self.noise, self._expert_chance)
 
     def _steady(self, probe: _Sampled) -> Floats:
         """A probe's seconds in each whole round, at the calibration's mean pace."""
