@@ -125,13 +125,16 @@ class Layer(nn.Module):
         attended = attend(queries, keys, values, mask)
         return self.mix(x, attended.transpose(1, 2).flatten(2))
 
+    def attention_input(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.attention_norm, self.shape.norm_eps)
+
     def project(
         self, x: Tensor, positions: Rotary, context: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Queries [B, H, T, h], and keys and values together [2, B, K, T, h]."""
         shape, qkv = self.shape, self.qkv
         heads, kv_heads = shape.heads, shape.kv_heads
-        normed = rms_norm(x, self.attention_norm, shape.norm_eps)
+        normed = self.attention_input(x)
         if context is not None:
             normed = torch.cat([context, normed], 1)
         joined = F.linear(normed, qkv.weight, qkv.bias).view(*normed.shape[:2], -1, shape.head_size)

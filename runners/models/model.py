@@ -12,7 +12,7 @@ import torch
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.device import choose_device, choose_dtype, device_name, in_gib, total_memory
-from runners.models.drafters.files import is_speculators_format
+from runners.models.drafters.config import is_speculators_format
 from runners.models.families import FAMILIES, Family
 from runners.models.hf.causal_lm import CausalLM, CausalShape, is_causal_lm
 from runners.models.hf.diffusion_gemma import GEMMA_TYPE, DiffusionGemma, GemmaShape

@@ -15,6 +15,7 @@ from runners.models.hub import REPOSITORY, download
 BUILTIN = "builtin"
 _HUB = re.compile(rf"(?P<repository>{REPOSITORY})(/(?P<file>[^@]+))?(@(?P<revision>.+))?")
 _SUFFIXES = (".json", ".safetensors", ".pth")
+PICKLED_WEIGHTS = "pytorch_model.bin"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ def unpack_trained(artifact: Artifact, stack: ExitStack) -> str:
 def _files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
-    return sorted(file for file in path.iterdir() if file.is_file() and file.suffix in _SUFFIXES)
+    files = sorted(file for file in path.iterdir() if file.is_file() and file.suffix in _SUFFIXES)
+    is_pickled = (path / PICKLED_WEIGHTS).is_file() and not (path / "model.safetensors").is_file()
+    return [*files, path / PICKLED_WEIGHTS] if is_pickled else files
 
 
 @cache
@@ -88,7 +91,7 @@ def _download(source: str) -> Path:
     parts = _HUB.fullmatch(source)
     assert parts is not None
     file = parts["file"]
-    wanted = [file] if file else [f"*{suffix}" for suffix in _SUFFIXES]
+    wanted = [file] if file else [*(f"*{suffix}" for suffix in _SUFFIXES), PICKLED_WEIGHTS]
     folder = download(parts["repository"], parts["revision"], wanted)
     if not (path := Path(folder, file or "")).exists():
         raise InputError(f"{parts['repository']} on the hub has no file {file}.")

@@ -1,4 +1,4 @@
-"""Moves weights between safetensors files and the network."""
+"""Moves weights between files and the network."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,36 +56,69 @@ def read_tensors(targets: Mapping[str, Tensor], files: Sequence[Path]) -> None:
     for path in files:
         with open_weights(path) as file:
             for name in file.keys():  # noqa: SIM118 (the file is not iterable)
-                if name not in unfilled:
-                    raise InputError(f"{path} holds {name}, which config.json does not imply.")
-                target, stored = unfilled.pop(name), file.get_slice(name).get_shape()
-                if stored != list(target.shape):
-                    raise InputError(
-                        f"{name} in {path} has shape {stored}, but config.json implies "
-                        f"{list(target.shape)}."
-                    )
+                target = _take(unfilled, name, file.get_slice(name).get_shape(), path)
                 if not target.is_meta:
                     target.copy_(file.get_tensor(name))
+    _check_filled(unfilled, files[0])
+
+
+def check_tensors(
+    targets: Mapping[str, Tensor], shapes: Mapping[str, Sequence[int]], path: Path
+) -> None:
+    """Refuse a file whose tensors, of these `shapes`, are not exactly the `targets`."""
+    unfilled = dict(targets)
+    for name, shape in shapes.items():
+        _take(unfilled, name, list(shape), path)
+    _check_filled(unfilled, path)
+
+
+def _take(unfilled: dict[str, Tensor], name: str, stored: list[int], path: Path) -> Tensor:
+    if name not in unfilled:
+        raise InputError(f"{path} holds {name}, which config.json does not imply.")
+    if stored != (implied := list(unfilled[name].shape)):
+        raise InputError(f"{name} in {path} has shape {stored}, but config.json implies {implied}.")
+    return unfilled.pop(name)
+
+
+def _check_filled(unfilled: Mapping[str, Tensor], path: Path) -> None:
     if unfilled:
         first = next(iter(unfilled))
-        raise InputError(f"{files[0].parent} lacks {len(unfilled)} tensors, among them {first}.")
+        raise InputError(f"{path.parent} lacks {len(unfilled)} tensors, among them {first}.")
 
 
-def read_all(files: Sequence[Path], dtype: torch.dtype) -> dict[str, Tensor]:
+def read_pickled(path: Path) -> dict[str, Tensor]:
+    """The tensors that `torch.save` wrote. No code in the file is run."""
+    try:
+        stored = torch.load(path, "cpu", weights_only=True)
+    except Exception:  # unpickling a damaged file can raise anything
+        stored = None
+    if not isinstance(stored, dict) or not all(isinstance(t, Tensor) for t in stored.values()):
+        raise InputError(
+            f"{path} is damaged, or holds more than named tensors. It is read as weights only."
+        )
+    return stored
+
+
+def read_all(files: Sequence[Path], dtype: torch.dtype | None = None) -> dict[str, Tensor]:
     """Every tensor in `files`, on the CPU, with the floating-point ones in `dtype`."""
     tensors = {}
     for path in files:
         with open_weights(path) as file:
             for name in file.keys():  # noqa: SIM118
-                tensor = file.get_tensor(name)
-                tensors[name] = tensor.to(dtype) if tensor.is_floating_point() else tensor
+                tensors[name] = _cast(file.get_tensor(name), dtype)
     return tensors
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
+    return tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
 
 
 def write_tensors(
     tensors: Mapping[str, Tensor], path: Path, dtype: torch.dtype | None = None
 ) -> None:
-    copies = {n: view.detach().to("cpu", dtype).contiguous().clone() for n, view in tensors.items()}
+    copies = {
+        n: _cast(view.detach().cpu(), dtype).contiguous().clone() for n, view in tensors.items()
+    }
     path.write_bytes(save(copies, {"format": "pt"}))  # `save_file` makes it unreadable to others
 
 

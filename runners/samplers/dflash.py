@@ -12,8 +12,8 @@ from runners.common.errors import InputError
 from runners.common.records import Pass, PassKind
 from runners.decoding.speculative import Continuation
 from runners.models.checkpoint import BUILTIN
-from runners.models.drafters import files as drafter_files
-from runners.models.drafters.network import Drafter
+from runners.models.drafters import dflash_files
+from runners.models.drafters.dflash import DFlash
 from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained, identity
@@ -24,8 +24,8 @@ BUILTIN_DRAFTER = BUILTIN["builtin_causal"].with_name("builtin_drafter")
 
 
 @lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters
-def _resident(folder: Path, content: str, device: torch.device, dtype: torch.dtype) -> Drafter:
-    return drafter_files.load_drafter(folder, device, dtype)
+def _resident(folder: Path, content: str, device: torch.device, dtype: torch.dtype) -> DFlash:
+    return dflash_files.load_drafter(folder, device, dtype)
 
 
 class AutoregressiveSettings(CausalSettings):
@@ -39,12 +39,12 @@ class DFlashSettings(CausalSettings):
     block_size: PositiveInt | None = None
     """Tokens that the model checks in one pass; all but one are drafts. Default: the drafter's."""
 
-    _loaded: Drafter
+    _loaded: DFlash
 
     def check_model(self, model: ModelInfo) -> None:
         super().check_model(model)
         folder, target = self.file("drafter"), model.shape
-        shape = drafter_files.read_shape(folder)
+        shape = dflash_files.read_shape(folder)
         assert isinstance(target, CausalShape)
         wanted = shape.target_layers, shape.width, shape.vocabulary
         found = target.layers, target.width, target.vocabulary
@@ -54,7 +54,7 @@ class DFlashSettings(CausalSettings):
                 f"Drafter '{self.drafter}' is for a model with {sizes.format(*wanted)}, but "
                 f"'{model.name}' has {sizes.format(*found)}."
             )
-        drafter_files.check_drafter_weights(folder, shape)
+        dflash_files.check_drafter_weights(folder, shape)
 
     def prepare(self, model: Model) -> None:
         folder = self.file("drafter")
@@ -62,9 +62,9 @@ class DFlashSettings(CausalSettings):
 
     def canonical(self) -> dict[str, Any]:
         folder = self.file("drafter")
-        size = self.block_size or drafter_files.read_shape(folder).block_size
+        size = self.block_size or dflash_files.read_shape(folder).block_size
         # Format 1 passed over this key, so what it stored for such a drafter is another network's.
-        causal = {"causal": True} if drafter_files.sets_causal(folder) else {}
+        causal = {"causal": True} if dflash_files.sets_causal(folder) else {}
         return super().canonical() | {"block_size": size} | causal
 
 

@@ -69,6 +69,9 @@ def model(
 @commands.command()
 def drafter(
     out: Annotated[Path, Option(help="A new folder, or one whose training is to resume.")],
+    kind: Annotated[
+        Literal["dflash", "eagle3"], Option(help="The sampler that it is for.")
+    ] = "dflash",
     model: Annotated[str, Option(help="The target: a folder or a hub id.")] = "builtin_causal",
     task: Annotated[str, Option(help="Its training prompts are used.")] = "arithmetic",
     overrides: Annotated[
@@ -82,22 +85,34 @@ def drafter(
     steps: Annotated[int | None, Option(min=0, help="Default: 6 epochs.")] = None,
     batch_size: Annotated[int, Option(min=1, help="Sequences in a step.")] = 32,
     learning_rate: Annotated[float, Option(help="Its peak.")] = 6e-4,
-    layers: Annotated[int, Option(min=1, help="The drafter's depth.")] = 5,
-    block_size: Annotated[int, Option(min=2, help="The anchor and its drafts.")] = 16,
+    layers: Annotated[int | None, Option(min=1, help="dflash: its depth. Default: 5.")] = None,
+    block_size: Annotated[
+        int | None, Option(min=2, help="dflash: the anchor and its drafts. Default: 16.")
+    ] = None,
     gamma: Annotated[
         float | None,
-        Option(min=0, help="Draft k weighs exp(-(k-1)/gamma); 0 for 1. Default: by block size."),
+        Option(
+            min=0, help="dflash: draft k weighs exp(-(k-1)/gamma); 0 for 1. Default: by block size."
+        ),
     ] = None,
-    anchors: Annotated[int, Option(min=1, help="The most blocks from one sequence.")] = 512,
+    anchors: Annotated[
+        int | None, Option(min=1, help="dflash: the most blocks from one sequence. Default: 512.")
+    ] = None,
     fixed_anchors: Annotated[
-        bool, Option("--fixed-anchors", help="Tile each response with blocks, not at random.")
+        bool, Option("--fixed-anchors", help="dflash: tile each response with blocks.")
     ] = False,
+    passes: Annotated[
+        int | None, Option(min=1, help="eagle3: the depth that it learns to draft to. Default: 7.")
+    ] = None,
+    draft_vocabulary: Annotated[
+        int | None, Option(min=1, help="eagle3: the most tokens that it can draft. Default: 32000.")
+    ] = None,
     no_features: Annotated[
         bool, Option("--no-features", help="Read only the embeddings, not the target's layers.")
     ] = False,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
 ) -> None:
-    """Train a DFlash drafter for a causal model. The defaults follow the paper."""
+    """Train a DFlash or EAGLE-3 drafter for a causal model."""
     for flag, value in {"--learning-rate": learning_rate, "--gamma": gamma or 1}.items():
         if not 0 < value < math.inf:
             raise InputError(f"{flag} must be a finite number above 0, not {value}.")
@@ -111,7 +126,9 @@ def drafter(
         "block_size": block_size,
         "gamma": gamma,
         "anchors": anchors,
-        "fixed_anchors": fixed_anchors,
+        "fixed_anchors": fixed_anchors or None,
+        "passes": passes,
+        "draft_vocabulary": draft_vocabulary,
         "features": not no_features,
         "learning_rate": learning_rate,
         "seed": seed,
@@ -124,8 +141,8 @@ def drafter(
         flags = {"model": model, "task": task}
         sections = load_sections(flags, overrides or (), ("model", "task", "plugins"))
         with TrainingProgress() as report:
-            train_from_flags(sections, examples, options, out, responses, report)
-    notice(f"The drafter is in {out}. Use it with --set samplers.dflash.drafter={out}.")
+            train_from_flags(sections, kind, examples, options, out, responses, report)
+    notice(f"The drafter is in {out}. Use it with --set samplers.{kind}.drafter={out}.")
 
 
 @commands.command()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from runners.common.errors import InputError
 from runners.models.model import load_model
 from runners.tasks.base import decoding_stops
+from runners.training.drafter.dflash import DFlashRecipe
+from runners.training.drafter.eagle3 import Eagle3Recipe
 from runners.training.drafter.fitting import DrafterRecipe, train_drafter
 from runners.training.loop import Report
 from runners.training.prompts import training_problems
@@ -16,10 +19,12 @@ from search.space.load import CommonSections
 from search.space.model import open_model
 
 _EPOCHS = 6
+_RECIPES: dict[str, type[DrafterRecipe]] = {"dflash": DFlashRecipe, "eagle3": Eagle3Recipe}
 
 
 def train_from_flags(
     sections: CommonSections,
+    kind: str,
     examples: int,
     options: Mapping[str, Any],
     out: Path,
@@ -27,6 +32,9 @@ def train_from_flags(
     report: Report,
 ) -> None:
     """Train a drafter into `out`. `options` are a recipe's, with None for a default."""
+    given = {key: value for key, value in options.items() if value is not None}
+    if foreign := sorted(given.keys() - {field.name for field in fields(_RECIPES[kind])}):
+        raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to --kind {kind}.")
     sections, info = open_model(sections)
     if not info.causal:
         raise InputError(f"A drafter is for a causal model, and '{info.name}' is not one.")
@@ -34,10 +42,13 @@ def train_from_flags(
     prompts = [problem.token_ids for problem in training_problems(task, info, examples)]
     defaults: dict[str, Any] = {
         "steps": math.ceil(_EPOCHS * len(prompts) / options["batch_size"]),
-        "gamma": float(round(1 + 3 * options["block_size"] / 8)),
         "gen_length": task.gen_length,
         "stops": decoding_stops(task),
     }
-    recipe = DrafterRecipe(**defaults | {k: v for k, v in options.items() if v is not None})
+    if kind == "dflash":
+        defaults["gamma"] = float(
+            round(1 + 3 * given.get("block_size", DFlashRecipe.block_size) / 8)
+        )
+    recipe = _RECIPES[kind](**defaults | given)
     load = partial(load_model, source.path, source.device, source.dtype, info.checkpoint.commit)
     train_drafter(info, load, prompts, recipe, out, responses, report)

@@ -1,1 +1,1 @@
-"""DFlash's drafter: its network and its files."""
+"""The drafters of speculative decoding: each one's network, and its files."""

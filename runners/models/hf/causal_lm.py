@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
+from runners.models.drafters.config import drafter_kind
 from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
 from runners.models.tokenizer import quiet_transformers
 
@@ -33,8 +34,9 @@ class CausalShape:
     def inspect(cls, checkpoint: Checkpoint) -> "CausalShape":
         from transformers import AutoModelForCausalLM
 
-        saved_as = str((checkpoint.read_json("config.json").get("architectures") or [""])[0])
-        if saved_as.startswith("DFlash"):
+        given = checkpoint.read_json("config.json")
+        saved_as = str((given.get("architectures") or [""])[0])
+        if drafter_kind(given):
             raise InputError("it is a drafter. Give it as `drafter`, and its target as the model.")
         model = build_empty(AutoModelForCausalLM, checkpoint)
         if saved_as and saved_as.lower() != type(model).__name__.lower():
@@ -71,7 +73,7 @@ class CausalLM(nn.Module):
         self.model = model
         self.config = model.config.get_text_config()
         self.embed = model.get_input_embeddings()
-        self._head = model.get_output_embeddings()
+        self.head = model.get_output_embeddings()
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "CausalLM":
@@ -103,14 +105,14 @@ class CausalLM(nn.Module):
         return logits, torch.cat([out.hidden_states[state][0] for state in states], -1)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._head(hidden)
+        logits: Tensor = self.head(hidden)
         return logits
 
     def new_cache(self, batch: int = 1, length: int = 0) -> Any:
         """An empty cache. It grows as needed, and `crop(-n)` drops its last n entries."""
         from transformers import DynamicCache
 
-        with torch.device(self._head.weight.device):
+        with torch.device(self.head.weight.device):
             cache = DynamicCache(config=self.model.config)
         cache.activate_past_recording()  # or a sliding layer forgets what a roll-back needs
         return cache
@@ -124,7 +126,7 @@ class CausalLM(nn.Module):
         """Decode a batch greedily. Rows that end early are padded with the first of `end_ids`."""
         start = max(map(len, prompts))
         rows = [F.pad(torch.tensor(p), (start - len(p), 0), value=-1) for p in prompts]
-        tokens = torch.stack(rows).to(self._head.weight.device)
+        tokens = torch.stack(rows).to(self.head.weight.device)
         with quiet_transformers():
             tokens = self.model.generate(
                 tokens.clamp(min=0),

@@ -1,1 +1,1 @@
-"""Trains a DFlash drafter on its target's own responses."""
+"""Trains a drafter on its target's own responses."""

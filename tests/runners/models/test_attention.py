@@ -8,8 +8,8 @@ from torch.overrides import TorchFunctionMode
 from torch.profiler import profile
 
 import runners
-from runners.models.drafters.files import read_shape
-from runners.models.drafters.network import Drafter
+from runners.models.drafters.dflash import DFlash
+from runners.models.drafters.dflash_files import read_shape
 from runners.models.layers import attend
 from runners.models.network import Network
 from tests.support import DATA
@@ -33,7 +33,7 @@ def test_off_the_cpu_no_mask_meets_grouped_heads(dream):
     with torch.device("meta"), AttentionCalls() as calls:
         network, positions = Network(dream.info.shape), torch.arange(6)[None]
         network(positions, network.encode_positions(positions), mask=torch.zeros(1, 1, 6, 6))
-        drafter = Drafter(read_shape(DATA / "dflash" / "drafter_sliding"))
+        drafter = DFlash(read_shape(DATA / "dflash" / "drafter_sliding"))
         features, block = torch.zeros(1, 4, 96), torch.zeros(1, 2, 32)
         drafter(features, block, drafter.encode_positions(positions), drafter.masks(4, 6))
     assert calls.masked_and_grouped == [False] * 5

@@ -12,7 +12,7 @@ import runners
 from runners import InputError
 from runners.models.artifacts import pack_model, unpack_model
 from runners.models.checkpoint import Checkpoint
-from runners.models.drafters.files import read_shape
+from runners.models.drafters.dflash_files import read_shape
 from runners.models.model import inspect_model, load_weights
 from search.space.load import load_space
 from search.space.model import EarlierRun

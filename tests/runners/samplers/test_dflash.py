@@ -15,8 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import runners
 from runners.decoding import speculative
 from runners.generation import decode_batch
-from runners.models.drafters.files import read_shape, save_drafter
-from runners.models.drafters.network import AttentionSpan, Drafter
+from runners.models.drafters.dflash import AttentionSpan, DFlash
+from runners.models.drafters.dflash_files import read_shape, save_drafter
 from runners.models.model import inspect_model
 from runners.samplers import SAMPLERS
 from runners.tasks.chains import Chain
@@ -51,7 +51,7 @@ def random_pair(folder, kind, **sizes):
         read_shape(DRAFTER), spans=(AttentionSpan(),), vocabulary=config.vocab_size, mask_id=0
     )
     shape = replace(shape, target_layers=layers, feature_layers=tuple(range(-1, layers)))
-    save_drafter(Drafter(shape), folder, 512)
+    save_drafter(DFlash(shape), folder, 512)
     return stock, runners.load_model(folder / "target", device="cpu"), folder
 
 

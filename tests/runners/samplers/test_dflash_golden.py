@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 import runners
-from runners.models.drafters.files import load_drafter
-from runners.training.drafter.blocks import TrainingBlocks, block_loss
+from runners.models.drafters.dflash_files import load_drafter
+from runners.training.drafter.dflash import TrainingBlocks, block_loss
 from tests.support import DATA
 
 FOLDER = DATA / "dflash"

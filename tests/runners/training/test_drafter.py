@@ -12,13 +12,13 @@ from typer.testing import CliRunner
 
 import runners
 from runners.models.checkpoint import BUILTIN
-from runners.models.drafters.files import read_shape
-from runners.models.drafters.network import Drafter
+from runners.models.drafters.dflash import DFlash
+from runners.models.drafters.dflash_files import read_shape
 from runners.samplers.dflash import BUILTIN_DRAFTER
 from runners.tasks.chains import chains
 from runners.training import loop
 from runners.training.builtin.causal import CausalRecipe
-from runners.training.drafter.blocks import TrainingBlocks, block_loss, draw_anchors
+from runners.training.drafter.dflash import TrainingBlocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
 from search.cli import app
 from search.training.progress import TrainingProgress
@@ -107,7 +107,7 @@ def test_a_checkpoint_of_format_1_resumes_to_the_same_weights(trained, tmp_path,
     monkeypatch.setattr(loop, "_SHARE_SPENT_SAVING", float("inf"))
     monkeypatch.setattr(TrainingProgress, "__call__", interrupt)
     assert train(tmp_path).exit_code == 130
-    path, holder = tmp_path / ".training" / "state.pt", Drafter(read_shape(trained))
+    path, holder = tmp_path / ".training" / "state.pt", DFlash(read_shape(trained))
     state = torch.load(path)
 
     def unfused(tensors):
@@ -188,7 +188,7 @@ def test_anchors_lie_in_the_response_at_random_or_on_a_grid():
 
 def test_padding_a_batch_does_not_change_its_loss(qwen3):
     torch.manual_seed(0)
-    drafter = Drafter(read_shape(DATA / "dflash" / "drafter"))
+    drafter = DFlash(read_shape(DATA / "dflash" / "drafter"))
     features, blocks = [], []
     for length, anchors in [(9, [4, 7]), (20, [5, 6, 11, 18])]:
         tokens, is_response = torch.randint(30, (length,)), torch.arange(length) >= 4

@@ -33,7 +33,7 @@ class AttentionSpan:
 
 
 @dataclass(frozen=True)
-class DrafterShape:
+class DFlashShape:
     width: int
     heads: int
     kv_heads: int
@@ -57,8 +57,8 @@ class DrafterShape:
         return LayerShape(*sizes, self.norm_eps, qk_norm=True)
 
 
-class Drafter(nn.Module):
-    def __init__(self, shape: DrafterShape) -> None:
+class DFlash(nn.Module):
+    def __init__(self, shape: DFlashShape) -> None:
         super().__init__()
         self.shape = shape
         self.fc = nn.Linear(len(shape.feature_layers) * shape.width, shape.width, bias=False)

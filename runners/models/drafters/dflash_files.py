@@ -7,40 +7,35 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from runners.common.errors import InputError
-from runners.models.drafters.network import AttentionSpan, Drafter, DrafterShape
-from runners.models.families import with_plain_rope
+from runners.models.drafters.config import (
+    ASSUMED,
+    CONFIG,
+    WEIGHTS,
+    DrafterConfig,
+    check_assumed,
+    read_config,
+    write_config,
+)
+from runners.models.drafters.dflash import AttentionSpan, DFlash, DFlashShape
 from runners.models.weights import read_tensors, write_tensors
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _ARCHITECTURE = "DFlashDraftModel"
-# Any other value would change the network.
-_ASSUMED = {
-    "attention_bias": False,
-    "hidden_act": "silu",
-    "mlp_bias": False,
-    "rope_type": "default",
+_ASSUMED = ASSUMED | {
     "use_swa": False,
     "shift_label": False,
     "input_embedding_scale": 1,
     "output_multiplier": 1,
     "final_logit_softcapping": None,
-    "quantization_config": None,
 }
 
 
-class _Config(BaseModel):
-    hidden_size: PositiveInt
-    intermediate_size: PositiveInt
-    num_hidden_layers: PositiveInt
-    num_attention_heads: PositiveInt
+class _Config(DrafterConfig):
     num_key_value_heads: PositiveInt
     head_dim: PositiveInt = 128
-    rms_norm_eps: PositiveFloat = 1e-6
     rope_theta: PositiveFloat
-    vocab_size: PositiveInt
     num_target_layers: PositiveInt
     mask_token_id: NonNegativeInt
     block_size: PositiveInt = 16
@@ -52,10 +47,6 @@ class _Config(BaseModel):
     causal: bool | None = None
 
 
-def is_speculators_format(config: Mapping[str, Any]) -> bool:
-    return bool({"speculators_config", "speculators_model_type"} & config.keys())
-
-
 def spread_layers(target_layers: int, count: int) -> list[int]:
     """Choose target layers by the released rule: evenly from the second to the third last."""
     if count == 1:
@@ -63,20 +54,11 @@ def spread_layers(target_layers: int, count: int) -> list[int]:
     return [round(1 + i * (target_layers - 4) / (count - 1)) for i in range(count)]
 
 
-def read_shape(folder: Path) -> DrafterShape:
-    if not folder.is_dir():
-        raise InputError(f"Drafter {folder} is a file. Give the folder that holds {CONFIG}.")
-    for name in (CONFIG, WEIGHTS):
-        if not (folder / name).is_file():
-            raise InputError(f"Drafter {folder} has no {name}.")
-    try:
-        return _shape(json.loads((folder / CONFIG).read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        first = error.errors()[0]
-        reason = f"{first['loc'][0]}: {first['msg']}."
-    except (OSError, ValueError) as error:
-        reason = str(error)
-    raise InputError(f"Cannot use {folder / CONFIG} as a drafter's: {reason}")
+def read_shape(folder: Path) -> DFlashShape:
+    shape = read_config(folder, "dflash", _shape)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"Drafter {folder} has no {WEIGHTS}.")
+    return shape
 
 
 def sets_causal(folder: Path) -> bool:
@@ -85,21 +67,15 @@ def sets_causal(folder: Path) -> bool:
     return any("causal" in section for section in (config, config.get("dflash_config") or ()))
 
 
-def _shape(given: Any) -> DrafterShape:
-    if not isinstance(given, dict):
-        raise InputError("it does not hold a JSON object.")
-    if is_speculators_format(given):
-        raise InputError("it is in the speculators format; only DFlash's own is implemented.")
+def _shape(given: dict[str, Any]) -> DFlashShape:
     if (named := given.get("architectures")) != [_ARCHITECTURE]:
         raise InputError(f"its architecture is {named}, and only {_ARCHITECTURE} is implemented.")
     section = given.get("dflash_config")
     own = {k: v for k, v in section.items() if v is not None} if isinstance(section, dict) else {}
     if unknown := sorted(own.keys() - _Config.model_fields.keys() - _ASSUMED.keys()):
         raise InputError(f"it sets dflash_config.{unknown[0]}, which is not implemented.")
-    given = with_plain_rope(given) | own
-    for key, assumed in _ASSUMED.items():
-        if given.get(key) not in (None, assumed):
-            raise InputError(f"it sets {key} to {given[key]}, which is not implemented.")
+    given |= own
+    check_assumed(given, _ASSUMED)
     config = _Config.model_validate(given)
     targets = config.num_target_layers
     features = config.target_layer_ids or spread_layers(targets, config.num_hidden_layers)
@@ -107,7 +83,7 @@ def _shape(given: Any) -> DrafterShape:
         raise InputError(f"target_layer_ids {features} do not fit a target of {targets} layers.")
     if config.mask_token_id >= config.vocab_size:
         raise InputError(f"mask_token_id is outside the vocabulary of {config.vocab_size}.")
-    return DrafterShape(
+    return DFlashShape(
         width=config.hidden_size,
         heads=config.num_attention_heads,
         kv_heads=config.num_key_value_heads,
@@ -145,42 +121,33 @@ def _spans(config: _Config) -> tuple[AttentionSpan, ...]:
     )
 
 
-def check_drafter_weights(folder: Path, shape: DrafterShape) -> None:
+def check_drafter_weights(folder: Path, shape: DFlashShape) -> None:
     """Refuse a file whose header does not fit `shape`."""
     read_tensors(_meta_tensors(shape), [folder / WEIGHTS])
 
 
 @lru_cache
-def _meta_tensors(shape: DrafterShape) -> Mapping[str, torch.Tensor]:
+def _meta_tensors(shape: DFlashShape) -> Mapping[str, torch.Tensor]:
     with torch.device("meta"):
-        return Drafter(shape).requires_grad_(False).tensors()
+        return DFlash(shape).requires_grad_(False).tensors()
 
 
-def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> Drafter:
+def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> DFlash:
     with torch.device("meta"):
-        drafter = Drafter(read_shape(folder)).requires_grad_(False).to(dtype)
+        drafter = DFlash(read_shape(folder)).requires_grad_(False).to(dtype)
     read_tensors(drafter.to_empty(device=device).tensors(), [folder / WEIGHTS])
     return drafter
 
 
-def save_drafter(drafter: Drafter, folder: Path, max_length: int) -> None:
+def save_drafter(drafter: DFlash, folder: Path, max_length: int) -> None:
     """Write a drafter whose layers all see everything, as those that we train do."""
     shape = drafter.shape
     config = {
         "architectures": [_ARCHITECTURE],
         "model_type": "qwen3",
         "dtype": "bfloat16",
-        "attention_bias": False,
-        "hidden_act": "silu",
-        "tie_word_embeddings": False,
-        "hidden_size": shape.width,
-        "intermediate_size": shape.mlp_width,
         "num_hidden_layers": len(shape.spans),
         "layer_types": ["full_attention"] * len(shape.spans),
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "head_dim": shape.head_size,
-        "rms_norm_eps": shape.norm_eps,
         "rope_theta": shape.rope_theta,
         "max_position_embeddings": max_length,
         "vocab_size": shape.vocabulary,
@@ -189,4 +156,4 @@ def save_drafter(drafter: Drafter, folder: Path, max_length: int) -> None:
         "dflash_config": {"mask_token_id": shape.mask_id, "target_layer_ids": shape.feature_layers},
     }
     write_tensors(drafter.tensors(), folder / WEIGHTS, torch.bfloat16)
-    (folder / CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    write_config(folder, shape.layer, config)
