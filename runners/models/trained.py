@@ -27,15 +27,15 @@ class Trained:
 
     builtin: Path | None = None
     """What the value `builtin` stands for."""
-    by_model: tuple[tuple[str, Path], ...] = ()
-    """The shipped files of other built-in models, each of which goes by its model's name."""
+    others: tuple[tuple[str, Path], ...] = ()
+    """More shipped files, by name. One that has a built-in model's name is that model's own."""
 
     def for_model(self, source: str, model: str) -> str:
         """The source that `builtin` stands for on `model`. Any other stays as it is."""
-        return model if source == BUILTIN and model in dict(self.by_model) else source
+        return model if source == BUILTIN and model in dict(self.others) else source
 
     def shipped(self, source: str) -> Path | None:
-        return self.builtin if source == BUILTIN else dict(self.by_model).get(source)
+        return self.builtin if source == BUILTIN else dict(self.others).get(source)
 
     def is_name(self, source: str) -> bool:
         """Whether `source` may mean something other than a local path."""

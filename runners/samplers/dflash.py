@@ -21,6 +21,7 @@ from runners.samplers.base import sampler
 from runners.samplers.causal_settings import CausalSettings
 
 BUILTIN_DRAFTER = BUILTIN["builtin_causal"].with_name("builtin_drafter")
+_OTHER_DRAFTERS = (("builtin_long", BUILTIN_DRAFTER.with_name("builtin_drafter_long")),)
 
 
 @lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters
@@ -34,8 +35,8 @@ class AutoregressiveSettings(CausalSettings):
 
 
 class DFlashSettings(CausalSettings):
-    drafter: Annotated[str, Trained(BUILTIN_DRAFTER)]
-    """A drafter for this model: builtin, a folder or a hub id."""
+    drafter: Annotated[str, Trained(BUILTIN_DRAFTER, _OTHER_DRAFTERS)]
+    """A drafter for this model: builtin, builtin_long, a folder or a hub id."""
     block_size: PositiveInt | None = None
     """Tokens that the model checks in one pass; all but one are drafts. Default: the drafter's."""
 

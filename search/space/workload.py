@@ -14,9 +14,8 @@ from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
-from runners.models.checkpoint import BUILTIN
 from runners.models.model import ModelInfo
-from runners.models.trained import identity, trained_parameters
+from runners.models.trained import Trained, identity, trained_parameters
 from runners.samplers.base import SAMPLERS, check_can_run
 from runners.tasks import Splits
 from runners.tasks.base import has_accuracy
@@ -59,15 +58,15 @@ class Workload:
     """Runs whose decodes its search may take, for `--reuse`."""
 
     @cached_property
-    def trained(self) -> list[tuple[str, Path]]:
-        """The trained files that its samplers name, and where they are on this machine."""
+    def trained(self) -> list[tuple[str, Trained]]:
+        """The trained files that its samplers name, each with the parameter that locates it."""
         named = {
             (point.parameters[name], parameter): None
             for point in [*self.domain.points, *self.baselines]
             for name, parameter in trained_parameters(SAMPLERS[point.sampler].settings).items()
             if name in point.parameters
         }
-        return [(source, parameter.locate(source)) for source, parameter in named]
+        return list(named)
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -86,7 +85,7 @@ class Workload:
                     f"Sampler '{entry.sampler.name}' is defined in this program, where Ray's "
                     "workers cannot see it. Set workers.ray: false, or put it in a plugin's file."
                 )
-        trained = {source: path for source, path in self.trained if source not in BUILTIN}
+        trained = {name: kind.locate(name) for name, kind in self.trained if not kind.shipped(name)}
         return worker_setup(space, self.model, self.setup["model"]["weights"], trained)
 
     def worker_demand(self) -> Demand:
@@ -108,7 +107,7 @@ class Workload:
                 [[entry.version, *entry.axes] for entry in self.space.samplers],
                 *sorted({p.registered_as + code_version(p, p.declared_version) for p in pieces}),
                 [plugin.version for plugin in self.space.plugins],
-                sorted({identity(path) for _, path in self.trained}),
+                sorted({identity(kind.locate(source)) for source, kind in self.trained}),
                 [(p.example.key, p.scorer) for p in self.problems.get("search", ())],
                 [self.space.search.seed, self.space.task.samples, "test" in self.problems],
             ]

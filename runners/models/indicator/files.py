@@ -15,7 +15,7 @@ from runners.models.trained import Trained, identity
 BUILTIN_INDICATOR = Path(__file__).parent / "builtin.safetensors"
 INDICATOR = Trained(
     BUILTIN_INDICATOR,
-    by_model=(("builtin_worksheet", BUILTIN_INDICATOR.with_stem("builtin_worksheet")),),
+    others=(("builtin_worksheet", BUILTIN_INDICATOR.with_stem("builtin_worksheet")),),
 )
 
 

@@ -1,0 +1,18 @@
+"""The drafters that ship under a name."""
+
+import search
+from tests.support import run_search
+
+
+def launch(space, folder, *overrides):
+    sizes = ["search.examples=6", "search.confirm=0", "workers.ray=false"]
+    run_search("launch", space, *(f"--set={o}" for o in (*sizes, *overrides)), "--out", folder)
+    return search.load_run(folder)
+
+
+def test_the_longer_training_is_accepted_for_longer(tmp_path):
+    both = "samplers.dflash.drafter=[builtin, builtin_long]"
+    run = launch("dflash", tmp_path, both, "samplers.dflash.block_size=8")
+    lengths = run.trials().set_index("drafter")["acceptance_length"]
+    assert lengths["builtin_long"] > 1.4 * lengths["builtin"]
+    assert run.decodes().groupby("example")["output"].nunique().eq(1).all()
