@@ -21,7 +21,9 @@ def training_folder(folder: Path, recipe: Mapping[str, Any]) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _RECIPE).write_text(json.dumps(recipe, indent=2, sort_keys=True) + "\n")
     try:
-        earlier = json.loads((folder / _RECIPE).read_text())
+        # A switch that is newer than the folder was off in its training.
+        earlier = {key: False for key, value in recipe.items() if isinstance(value, bool)}
+        earlier |= json.loads((folder / _RECIPE).read_text())
         changed = [key for key, value in recipe.items() if earlier[key] != value]
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(f"{folder} is in use. Choose a new or empty folder.") from None

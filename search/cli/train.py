@@ -110,6 +110,9 @@ def drafter(
     no_features: Annotated[
         bool, Option("--no-features", help="Read only the embeddings, not the target's layers.")
     ] = False,
+    input_only: Annotated[
+        bool, Option("--input-only", help="dflash: give the features to the first layer only.")
+    ] = False,
     seed: Annotated[int, Option(min=0, max=2**63 - 1)] = 0,
 ) -> None:
     """Train a DFlash or EAGLE-3 drafter for a causal model."""
@@ -127,6 +130,7 @@ def drafter(
         "gamma": gamma,
         "anchors": anchors,
         "fixed_anchors": fixed_anchors or None,
+        "input_only": input_only or None,
         "passes": passes,
         "draft_vocabulary": draft_vocabulary,
         "features": not no_features,

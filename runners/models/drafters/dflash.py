@@ -50,6 +50,8 @@ class DFlashShape:
     """The target's layers whose outputs it reads. -1 is the embedding."""
     target_layers: int
     vocabulary: int
+    input_only: bool = False
+    """The features enter only as the first layer's input. An ablation, and not DFlash proper."""
 
     @property
     def layer(self) -> LayerShape:
@@ -81,8 +83,35 @@ class DFlash(nn.Module):
         """
         context, x = self.fuse(features), block
         fed = slice(-features.shape[1] - block.shape[1], None)
+        if self.shape.input_only:
+            return self._from_input(context, block, rotary, masks[0], cache, fed)
         for depth, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
             x = layer(x, rotary, None if cache is None else cache[depth], fed, mask, ALL, context)
+        return rms_norm(x, self.norm, self.shape.norm_eps)
+
+    def _from_input(
+        self,
+        context: Tensor,
+        block: Tensor,
+        rotary: Rotary,
+        mask: Tensor | None,
+        cache: Tensor | None,
+        slots: slice | Tensor,
+    ) -> Tensor:
+        """`forward`, with the context passing through the layers, causally, ahead of the block.
+
+        A context row sees its own slot, and the earlier ones that the block's `mask` shows. So
+        padding may lie anywhere, if that mask hides it and a row's slots are in order of position.
+        """
+        x, count = torch.cat([context, block], 1), context.shape[1]
+        keys = torch.arange(x.shape[1] if cache is None else cache.shape[-2], device=x.device)
+        own = (keys[None, slots] if isinstance(slots, slice) else slots)[:, None, :count, None]
+        mask = torch.ones_like(keys, dtype=torch.bool) if mask is None else mask
+        mask = mask.expand(len(x), 1, block.shape[1], -1)
+        mask = torch.cat([mask.any(2, keepdim=True) & (keys < own) | (keys == own), mask], 2)
+        for depth, layer in enumerate(self.layers):
+            rows = slice(count, None) if depth == len(self.layers) - 1 else ALL
+            x = layer(x, rotary, None if cache is None else cache[depth], slots, mask, rows)
         return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def fuse(self, features: Tensor) -> Tensor:

@@ -23,6 +23,9 @@ from runners.models.drafters.dflash import AttentionSpan, DFlash, DFlashShape
 from runners.models.weights import read_tensors, write_tensors
 
 _ARCHITECTURE = "DFlashDraftModel"
+# The authors' loader takes any architecture for its own. So the ablation also has a model type
+# that transformers refuses, and keeps its mask token in a section that they do not read.
+_INPUT_ONLY_ARCHITECTURE, _INPUT_ONLY_TYPE = "DFlashInputOnlyDraftModel", "dflash_input_only"
 _ASSUMED = ASSUMED | {
     "use_swa": False,
     "shift_label": False,
@@ -68,12 +71,14 @@ def sets_causal(folder: Path) -> bool:
 
 
 def _shape(given: dict[str, Any]) -> DFlashShape:
-    if (named := given.get("architectures")) != [_ARCHITECTURE]:
+    named = given.get("architectures")
+    input_only = named == [_INPUT_ONLY_ARCHITECTURE]
+    if named != [_ARCHITECTURE] and not input_only:
         raise InputError(f"its architecture is {named}, and only {_ARCHITECTURE} is implemented.")
-    section = given.get("dflash_config")
+    section = given.get(_section(input_only))
     own = {k: v for k, v in section.items() if v is not None} if isinstance(section, dict) else {}
     if unknown := sorted(own.keys() - _Config.model_fields.keys() - _ASSUMED.keys()):
-        raise InputError(f"it sets dflash_config.{unknown[0]}, which is not implemented.")
+        raise InputError(f"it sets {_section(input_only)}.{unknown[0]}, which is not implemented.")
     given |= own
     check_assumed(given, _ASSUMED)
     config = _Config.model_validate(given)
@@ -83,6 +88,9 @@ def _shape(given: dict[str, Any]) -> DFlashShape:
         raise InputError(f"target_layer_ids {features} do not fit a target of {targets} layers.")
     if config.mask_token_id >= config.vocab_size:
         raise InputError(f"mask_token_id is outside the vocabulary of {config.vocab_size}.")
+    spans = _spans(config)
+    if input_only and set(spans) != {AttentionSpan()}:
+        raise InputError("an input-only drafter cannot have causal or sliding layers.")
     return DFlashShape(
         width=config.hidden_size,
         heads=config.num_attention_heads,
@@ -91,13 +99,18 @@ def _shape(given: dict[str, Any]) -> DFlashShape:
         mlp_width=config.intermediate_size,
         rope_theta=config.rope_theta,
         norm_eps=config.rms_norm_eps,
-        spans=_spans(config),
+        spans=spans,
         block_size=config.block_size,
         mask_id=config.mask_token_id,
         feature_layers=tuple(features),
         target_layers=targets,
         vocabulary=config.vocab_size,
+        input_only=input_only,
     )
+
+
+def _section(input_only: bool) -> str:
+    return "input_only_config" if input_only else "dflash_config"
 
 
 def _spans(config: _Config) -> tuple[AttentionSpan, ...]:
@@ -142,9 +155,10 @@ def load_drafter(folder: Path, device: torch.device, dtype: torch.dtype) -> DFla
 def save_drafter(drafter: DFlash, folder: Path, max_length: int) -> None:
     """Write a drafter whose layers all see everything, as those that we train do."""
     shape = drafter.shape
+    own = {"mask_token_id": shape.mask_id, "target_layer_ids": shape.feature_layers}
     config = {
-        "architectures": [_ARCHITECTURE],
-        "model_type": "qwen3",
+        "architectures": [_INPUT_ONLY_ARCHITECTURE if shape.input_only else _ARCHITECTURE],
+        "model_type": _INPUT_ONLY_TYPE if shape.input_only else "qwen3",
         "dtype": "bfloat16",
         "num_hidden_layers": len(shape.spans),
         "layer_types": ["full_attention"] * len(shape.spans),
@@ -153,7 +167,7 @@ def save_drafter(drafter: DFlash, folder: Path, max_length: int) -> None:
         "vocab_size": shape.vocabulary,
         "num_target_layers": shape.target_layers,
         "block_size": shape.block_size,
-        "dflash_config": {"mask_token_id": shape.mask_id, "target_layer_ids": shape.feature_layers},
+        _section(shape.input_only): own,
     }
     write_tensors(drafter.tensors(), folder / WEIGHTS, torch.bfloat16)
     write_config(folder, shape.layer, config)

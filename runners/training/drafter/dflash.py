@@ -33,6 +33,7 @@ class DFlashRecipe(DrafterRecipe):
     """0 weighs all of a block's positions alike."""
     anchors: int = 512
     fixed_anchors: bool = False
+    input_only: bool = False
 
     def train(self, job: DrafterJob, folder: Path) -> None:
         shape = self._shape(job)
@@ -60,6 +61,7 @@ class DFlashRecipe(DrafterRecipe):
             feature_layers=tuple(dict.fromkeys(spread)) if self.features else (-1,),
             target_layers=depth,
             vocabulary=job.model.info.shape.vocabulary,
+            input_only=self.input_only,
         )
 
     def _objective(
