@@ -1,6 +1,10 @@
-"""Which built-in diffusion model goes with which task."""
+"""Which built-in model goes with which task."""
 
-_MODELS = {"arithmetic": "builtin", "worksheet": "builtin_worksheet"}
+_MODELS = {
+    "arithmetic": "builtin",
+    "worksheet": "builtin_worksheet",
+    "hometowns": "builtin_hometowns",
+}
 
 
 def model_and_task(

@@ -15,7 +15,7 @@ from runners.models.hub import REPOSITORY, download, is_hub_id
 log = logging.getLogger(__name__)
 BUILTIN = {
     name: Path(__file__).parent / name
-    for name in ("builtin", "builtin_causal", "builtin_worksheet")
+    for name in ("builtin", "builtin_causal", "builtin_hometowns", "builtin_worksheet")
 }
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]

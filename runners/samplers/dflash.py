@@ -21,7 +21,10 @@ from runners.samplers.base import sampler
 from runners.samplers.causal_settings import CausalSettings
 
 BUILTIN_DRAFTER = BUILTIN["builtin_causal"].with_name("builtin_drafter")
-_OTHER_DRAFTERS = (("builtin_long", BUILTIN_DRAFTER.with_name("builtin_drafter_long")),)
+_OTHER_DRAFTERS = (
+    ("builtin_long", BUILTIN_DRAFTER.with_name("builtin_drafter_long")),
+    ("builtin_hometowns", BUILTIN_DRAFTER.with_name("builtin_drafter_hometowns")),
+)
 
 
 @lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters

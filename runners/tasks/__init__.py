@@ -8,6 +8,7 @@ from runners.tasks import (  # noqa: F401
     competition_math,
     gsm8k,
     harness,
+    hometowns,
     own_data,
     recall,
     worksheet,

@@ -6,27 +6,17 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from runners.tasks.base import Example, Splits, Task, task
+from runners.tasks.base import Example, task
 from runners.tasks.chains import ANSWER_LENGTH, Split, chains
+from runners.tasks.generated import GeneratedTask
 
 
 @task("arithmetic")
-class Arithmetic(Task):
+class Arithmetic(GeneratedTask):
     """Generated chains of 4 to 12 operations modulo 100, with a worked answer."""
 
     gen_length: PositiveInt = ANSWER_LENGTH
     """Answer positions, for samplers that do not set their own."""
-    problems: PositiveInt = 2000
-    """How many to generate for the search, and how many more for the test set."""
-
-    outside_protocol = Task.outside_protocol | {"problems"}
-
-    def load(self) -> Splits:
-        test = self._generate("test", self.problems)
-        return Splits(self._generate("search", self.problems), test, test)
-
-    def training_examples(self, count: int) -> list[Example]:
-        return self._generate("train", count)
 
     def score(self, output: str, reference: Any) -> bool:
         # Only the first conclusion counts, or a model could list them all.

@@ -30,6 +30,12 @@ PHRASES = [_OPENING, _ASK, _CONCLUDE, " = ", _ASSIGNMENTS[0].lstrip(), *_ASSIGNM
 Split = Literal["train", "search", "test"]
 
 
+def pool_of(text: str) -> Split:
+    """An eighth of all texts are for the search, an eighth for the test, the rest for training."""
+    bucket = zlib.crc32(text.encode()) % 8
+    return "search" if bucket == 0 else "test" if bucket == 1 else "train"
+
+
 @dataclass(frozen=True)
 class Chain:
     start: int
@@ -57,8 +63,7 @@ class Chain:
     @property
     def pool(self) -> Split:
         """The pool of a problem, decided by its text alone so that no seed leaks it to training."""
-        bucket = zlib.crc32(self.question.encode()) % 8
-        return "search" if bucket == 0 else "test" if bucket == 1 else "train"
+        return pool_of(self.question)
 
     def _lines(self) -> list[str]:
         return [_ASSIGNMENTS[step] + name for step, name in enumerate(self.operations)]

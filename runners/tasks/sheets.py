@@ -1,11 +1,10 @@
 """The generated problems of the `worksheet` task: short chains, free wording and coupled words."""
 
 import random
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from runners.tasks.chains import Split
+from runners.tasks.chains import Split, pool_of
 
 MODULUS, LINES, MAX_CITIES = 10, 12, 3
 LINE_LENGTH = 4  # in built-in tokens, so blocks of 4, 8 or 16 positions hold whole lines
@@ -80,8 +79,7 @@ class Sheet:
     @property
     def pool(self) -> Split:
         """Decided by the operations alone, so that no seed or dial leaks a problem to training."""
-        bucket = zlib.crc32("".join(self.operations).encode()) % 8
-        return "search" if bucket == 0 else "test" if bucket == 1 else "train"
+        return pool_of("".join(self.operations))
 
 
 def sheets(

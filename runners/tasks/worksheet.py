@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
-from runners.tasks.base import Example, Splits, Task, task
+from runners.tasks.base import Example, task
 from runners.tasks.chains import ANSWER_LENGTH, Split
+from runners.tasks.generated import GeneratedTask
 from runners.tasks.sheets import CITIES, LINES, MAX_CITIES, VARIABLES, VISIT, WORDINGS, sheets
 
 
 @task("worksheet")
-class Worksheet(Task):
+class Worksheet(GeneratedTask):
     """Generated sheets of 12 sums, with dials for depth, free wording and coupled words."""
 
     gen_length: PositiveInt = ANSWER_LENGTH
@@ -23,17 +24,6 @@ class Worksheet(Task):
     """Equally right ways to write each line's "is". With null, it varies by problem."""
     cities: Annotated[int, Field(ge=0, le=MAX_CITIES)] | None = 1
     """Cities to name, in two words that must agree. With null, it varies by problem."""
-    problems: PositiveInt = 2000
-    """How many to generate for the search, and how many more for the test set."""
-
-    outside_protocol = Task.outside_protocol | {"problems"}
-
-    def load(self) -> Splits:
-        test = self._generate("test", self.problems)
-        return Splits(self._generate("search", self.problems), test, test)
-
-    def training_examples(self, count: int) -> list[Example]:
-        return self._generate("train", count)
 
     def score(self, output: str, reference: Any) -> bool:
         """Every value must be right and every city real, with nothing else in the answer."""

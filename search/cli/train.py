@@ -24,9 +24,10 @@ def model(
         Path | None, Option(help="A new folder, or one to resume. Default: models/TASK.")
     ] = None,
     task: Annotated[
-        Literal["arithmetic", "worksheet"], Option(help="worksheet trains builtin_worksheet.")
+        Literal["arithmetic", "worksheet", "hometowns"],
+        Option(help="The last two train builtin_worksheet and, with --causal, builtin_hometowns."),
     ] = "arithmetic",
-    causal: Annotated[bool, Option("--causal", help="Train builtin_causal instead.")] = False,
+    causal: Annotated[bool, Option("--causal", help="Train a causal model instead.")] = False,
     steps: Annotated[int | None, Option(min=1)] = None,
     batch_size: Annotated[int | None, Option(min=1)] = None,
     width: Annotated[int | None, Option(min=1, help="A multiple of 16.")] = None,
@@ -35,12 +36,19 @@ def model(
     threads: Annotated[int, Option(min=1, help="Other counts round differently.")] = 1,
 ) -> None:
     """Train a built-in model. The defaults are the shipped model's recipe."""
-    if causal and task != "arithmetic":
-        raise InputError("--causal trains only on --task arithmetic.")
+    if causal and task == "worksheet":
+        raise InputError("--causal trains only on --task arithmetic or hometowns.")
+    if not causal and task == "hometowns":
+        raise InputError("--task hometowns is for a causal model. Add --causal.")
     out = out or Path("models", task)
     import torch
 
-    from runners.training.builtin.causal import CausalRecipe, train_causal_model
+    from runners.training.builtin.causal import (
+        CausalRecipe,
+        HometownsRecipe,
+        train_causal_model,
+        train_hometowns_model,
+    )
     from runners.training.builtin.diffusion import (
         WorksheetRecipe,
         train_model,
@@ -59,6 +67,8 @@ def model(
     kind, train = (CausalRecipe, train_causal_model) if causal else (Recipe, train_model)
     if task == "worksheet":
         kind, train = WorksheetRecipe, train_worksheet_model
+    elif task == "hometowns":
+        kind, train = HometownsRecipe, train_hometowns_model
     recipe = kind(**{name: value for name, value in given.items() if value is not None})
     torch.set_num_threads(threads)
     with resumable(_KEPT), TrainingProgress() as report:
@@ -73,7 +83,9 @@ def drafter(
         Literal["dflash", "eagle3"], Option(help="The sampler that it is for.")
     ] = "dflash",
     model: Annotated[str, Option(help="The target: a folder or a hub id.")] = "builtin_causal",
-    task: Annotated[str, Option(help="Its training prompts are used.")] = "arithmetic",
+    task: Annotated[
+        str | None, Option(help="Its training prompts are used. Default: a built-in model's own.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A space's key under model, task or plugins."),
@@ -142,7 +154,7 @@ def drafter(
         from search.training.drafter import train_from_flags
         from search.training.progress import TrainingProgress
 
-        flags = {"model": model, "task": task}
+        flags = model_and_task(model, task)
         sections = load_sections(flags, overrides or (), ("model", "task", "plugins"))
         with TrainingProgress() as report:
             train_from_flags(sections, kind, examples, options, out, responses, report)
