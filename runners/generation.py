@@ -11,7 +11,7 @@ from runners.common.records import Generation, by_column
 from runners.decoding.block_canvas import BlockCanvas, NoiseCanvas
 from runners.decoding.canvas import Canvas, Observer
 from runners.decoding.sharing import SharedPasses, Sharing
-from runners.decoding.speculative import Continuation
+from runners.decoding.speculative.loop import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
 from runners.models.tokenizer import Messages, answer_length
@@ -72,13 +72,13 @@ def decode_batch(
     info = model.info
     check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
-    if (info.shifted or info.kind is ModelKind.UNIFORM_NOISE) and not all(prompts):
+    if (info.shifted or info.causal or info.kind is ModelKind.UNIFORM_NOISE) and not all(prompts):
         raise InputError(f"Model '{info.name}' needs a prompt of at least one token.")
 
     with torch.inference_mode():
         settings.prepare(model)
         if isinstance(settings, CausalSettings):
-            return [_continue(model, prompts[0], sampler, settings, seeds[0], stops)]
+            return _continue(model, prompts, sampler, settings, seeds, stops)
         limit, clock = settings.limit_on_passes(), BatchClock(model.device, len(prompts))
         shared = shared if info.can_share_passes else None
         sharing = Sharing(shared, len(prompts), max(map(len, prompts))) if shared else None
@@ -120,27 +120,30 @@ def _by_row(reported: Mapping[str, Any], rows: int) -> list[dict[str, float]]:
 
 def _continue(
     model: Model,
-    prompt: Sequence[int],
+    prompts: Sequence[Sequence[int]],
     sampler: Sampler,
     settings: CausalSettings,
-    seed: int,
+    seeds: Sequence[int],
     stops: Sequence[str],
-) -> Generation:
-    clock = BatchClock(model.device, 1)
-    state = Continuation(model, prompt, settings.sampling(model.info), seed, stops)
-    sampler.decode(state, settings)
+) -> list[Generation]:
+    clock = BatchClock(model.device, len(prompts))
+    batch = Continuation(model, prompts, settings.sampling(model.info), seeds, stops)
+    sampler.decode(batch, settings)
     seconds, preempted = clock.read()
     ends = model.info.end_ids | settings.stop_ids(model.info)
-    return Generation(
-        state.tokens,
-        *_answer(model, state.tokens, ends, stops),
-        state.passes.of_row(0),
-        seconds,
-        by_column(sampler.extras, state.extras()),
-        state.acceptance_lengths,
-        used_seed=settings.temperature > 0,
-        preempted_seconds=preempted,
-    )
+    return [
+        Generation(
+            row.tokens,
+            *_answer(model, row.tokens, ends, stops),
+            batch.passes.of_row(row.number),
+            seconds,
+            by_column(sampler.extras, extras),
+            row.acceptance_lengths,
+            used_seed=settings.temperature > 0,
+            preempted_seconds=preempted,
+        )
+        for row, extras in zip(batch.rows, batch.extras(), strict=True)
+    ]
 
 
 def _answer(

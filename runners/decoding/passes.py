@@ -1,6 +1,6 @@
 """The one door through which a decode calls a network. Pass counts derive from its log."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -47,6 +47,13 @@ class PassLog:
         self._calls.append((shape, rows, copies))
         if self._sharing and fed:
             return self._sharing.run(network, inputs, fed, shape.writes_cache)  # type: ignore[arg-type,return-value]
+        return network(*inputs)
+
+    def run_ragged(
+        self, network: Callable[..., T], inputs: Sequence[Any], shapes: Mapping[int, Pass]
+    ) -> T:
+        """Call `network` for the rows in `shapes`, each of which has a shape of its own."""
+        self._calls += [(shape, (row,), 1) for row, shape in shapes.items()]
         return network(*inputs)
 
     def amend(self, **sizes: Tensor) -> None:

@@ -30,6 +30,10 @@ class LayerShape:
     qkv_bias: bool = False
     qk_norm: bool = False
 
+    def new_cache(self, layers: int, rows: int, length: int, like: Tensor) -> Tensor:
+        """Keys and values [layers, 2, B, K, S, h]. They are zeros, since a mask hides no NaN."""
+        return like.new_zeros(layers, 2, rows, self.kv_heads, length, self.head_size)
+
 
 @dataclass(frozen=True)
 class Rotary:

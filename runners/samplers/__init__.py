@@ -9,10 +9,12 @@ from runners.decoding.step import Step
 from runners.decoding.topologies import topology
 from runners.models.trained import Trained
 from runners.samplers import (  # noqa: F401
+    autoregressive,
     block_diffusion,
     dflash,
     diffusion_gemma,
     dream,
+    eagle3,
     fast_dllm,
     llada,
     ni,

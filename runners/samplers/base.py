@@ -19,6 +19,7 @@ from runners.decoding.block_canvas import BlockLayout
 from runners.decoding.lengths import check_blocks, same_as_gen_length
 from runners.decoding.orders import Blocks
 from runners.decoding.pieces import Piece
+from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
 
@@ -113,12 +114,17 @@ def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None
             f"'{model.name}' is {'causal' if model.causal else model.kind.value}, so its samplers "
             f"are: {', '.join(sorted(others))}."
         )
-    if model.causal and batch_size > 1:
-        raise InputError(
-            f"This sampler decodes one prompt at a time, so workers.batch_size must be 1, "
-            f"not {batch_size}."
-        )
+    if batch_size > 1:
+        check_takes_masks(model, "workers.batch_size")
     settings.check_model(model)
+
+
+def check_takes_masks(model: ModelInfo, key: str) -> None:
+    if isinstance(model.shape, CausalShape) and not model.shape.takes_masks:
+        raise InputError(
+            f"Model '{model.name}' makes its own positions or attention mask, which cannot hold a "
+            f"batch or a tree. So {key} must be 1."
+        )
 
 
 def check_block_size(settings: Settings, size: int, model: ModelInfo) -> None:
@@ -152,7 +158,10 @@ class Sampler:
         return [*self.extras, *(extra for piece in pieces for extra in piece.declared_extras)]
 
     def is_known_to_batch(self, values: Mapping[str, Any]) -> bool:
-        """Whether it takes any batch. A plugin may have been written for one row alone."""
+        """Whether untimed decodes may have any batch size.
+
+        A plugin may have been written for one row alone, and a causal model's extras are timed.
+        """
         parts = [self.decode, self.settings, *self.settings.pieces_for(values)]
         return ModelKind.CAUSAL not in self.settings.model_kinds and all(
             is_ours(p.__module__) for p in parts

@@ -1,14 +1,19 @@
 """The settings that the samplers which write from left to right share."""
 
 import json
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from runners.common.errors import InputError
-from runners.decoding.speculative import Sampling
+from runners.decoding.speculative.loop import Sampling
 from runners.decoding.token_ids import read_ids
-from runners.models.model import ModelInfo, ModelKind
+from runners.models.model import Model, ModelInfo, ModelKind
+from runners.models.trained import identity
 from runners.samplers.base import Settings
 
 
@@ -33,6 +38,13 @@ class StoppingSettings(Settings):
             raise InputError(f"Stop token {last} is outside the vocabulary of {vocabulary}.")
 
 
+@lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters
+def _resident(
+    load: Callable[..., Any], folder: Path, content: str, device: torch.device, dtype: torch.dtype
+) -> Any:
+    return load(folder, device, dtype)
+
+
 class CausalSettings(StoppingSettings):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Keep the most likely tokens that reach this mass."""
@@ -40,6 +52,14 @@ class CausalSettings(StoppingSettings):
     """Keep this many of the most likely tokens; 0 keeps all."""
 
     model_kinds = frozenset({ModelKind.CAUSAL})
+
+    def prepare(self, model: Model) -> None:
+        _resident.cache_clear()
+
+    def resident_drafter(self, load: Callable[..., Any], model: Model) -> Any:
+        """The parameter `drafter`, loaded in place of any other."""
+        folder = self.file("drafter")
+        return _resident(load, folder, identity(folder), model.device, model.dtype)
 
     def sampling(self, model: ModelInfo) -> Sampling:
         return Sampling(

@@ -1,22 +1,18 @@
-"""DFlash (arXiv 2602.06036), and plain decoding on the same loop as its baseline."""
+"""DFlash (arXiv 2602.06036)."""
 
-from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 from pydantic import PositiveInt
-from torch import Tensor
 
 from runners.common.errors import InputError
-from runners.common.records import Pass, PassKind
-from runners.decoding.speculative import Continuation
+from runners.decoding.speculative.dflash import BlockDrafting
+from runners.decoding.speculative.loop import Continuation
 from runners.models.checkpoint import BUILTIN
 from runners.models.drafters import dflash_files
 from runners.models.drafters.dflash import DFlash
 from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo
-from runners.models.trained import Trained, identity
+from runners.models.trained import Trained
 from runners.samplers.base import sampler
 from runners.samplers.causal_settings import CausalSettings
 
@@ -25,16 +21,6 @@ _OTHER_DRAFTERS = (
     ("builtin_long", BUILTIN_DRAFTER.with_name("builtin_drafter_long")),
     ("builtin_hometowns", BUILTIN_DRAFTER.with_name("builtin_drafter_hometowns")),
 )
-
-
-@lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters
-def _resident(folder: Path, content: str, device: torch.device, dtype: torch.dtype) -> DFlash:
-    return dflash_files.load_drafter(folder, device, dtype)
-
-
-class AutoregressiveSettings(CausalSettings):
-    def prepare(self, model: Model) -> None:
-        _resident.cache_clear()
 
 
 class DFlashSettings(CausalSettings):
@@ -61,8 +47,7 @@ class DFlashSettings(CausalSettings):
         dflash_files.check_drafter_weights(folder, shape)
 
     def prepare(self, model: Model) -> None:
-        folder = self.file("drafter")
-        self._loaded = _resident(folder, identity(folder), model.device, model.dtype)
+        self._loaded = self.resident_drafter(dflash_files.load_drafter, model)
 
     def canonical(self) -> dict[str, Any]:
         folder = self.file("drafter")
@@ -72,38 +57,9 @@ class DFlashSettings(CausalSettings):
         return super().canonical() | {"block_size": size} | causal
 
 
-@sampler("autoregressive", AutoregressiveSettings)
-def decode_plainly(continuation: Continuation, settings: AutoregressiveSettings) -> None:
-    """Plain decoding by a causal model: one token for each pass."""
-    continuation.run()
-
-
 @sampler("dflash", DFlashSettings)
-def decode(continuation: Continuation, settings: DFlashSettings) -> None:
+def decode(batch: Continuation, settings: DFlashSettings) -> None:
     """DFlash: a diffusion drafter proposes a block, and a causal model checks it in one pass."""
-    drafter, target, device = settings._loaded, continuation.target, continuation.model.device
-    block_size = min(settings.block_size or drafter.shape.block_size, settings.gen_length)
-    length = len(continuation.prompt) + settings.gen_length
-    rotary = drafter.encode_positions(torch.arange(length, device=device)[None])
-    cache = drafter.new_cache(length)
-    masks = torch.full((block_size,), drafter.shape.mask_id, device=device)
-    cached = 0
-
-    def draft(features: Tensor, anchor: Tensor, size: int) -> Tensor:
-        nonlocal cached
-        start = cached + len(features)
-        end = start + size
-        block = target.embed(torch.cat([anchor, masks[1:size]])[None])
-        inputs = (
-            features[None],
-            block,
-            rotary[cached:end],
-            drafter.masks(start, end),
-            cache[..., :end, :],
-        )
-        shape = Pass(PassKind.DRAFT, end - cached, end, size - 1, writes_cache=True)
-        hidden = continuation.passes.run(drafter, inputs, shape)
-        cached = start  # the next call writes over this block's keys and values
-        return target.logits(hidden[0, 1:]).argmax(-1)
-
-    continuation.run(draft, block_size, drafter.shape.feature_layers)
+    drafter = settings._loaded
+    size = min(settings.block_size or drafter.shape.block_size, settings.gen_length)
+    batch.run(BlockDrafting(batch, drafter, size) if size > 1 else None)

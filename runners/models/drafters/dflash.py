@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from runners.models.families import HF_LAYER_NAMES
-from runners.models.layers import ALL, Layer, LayerShape, Rotary, rms_norm
+from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class AttentionSpan:
     causal: bool = False
     window: int | None = None
 
-    def mask(self, start: int, end: int, device: torch.device) -> Tensor | None:
-        """The mask [Q, S] of a block from `start` to `end`, over it and all that comes before."""
+    def mask(self, slots: Tensor, visible: Tensor) -> Tensor:
+        """[B, 1, Q or 1, S]: what a block at `slots` [B, Q] sees of the `visible` [B, 1, S]."""
         if not self.causal and self.window is None:
-            return None
-        positions = torch.arange(end, device=device)
-        behind = positions[start:, None] - positions
-        near = behind.abs() < (self.window or end)
-        return near & (behind >= 0) if self.causal else near
+            return visible[:, None]
+        behind = slots[..., None] - torch.arange(visible.shape[-1], device=slots.device)
+        near = behind.abs() < (self.window or visible.shape[-1])
+        # A slot past its row's block may have nothing else to see.
+        return (visible & near & (behind >= 0 if self.causal else True) | (behind == 0))[:, None]
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,18 @@ class DFlash(nn.Module):
         rotary: Rotary,
         masks: Sequence[Tensor | None],
         cache: Tensor | None = None,
+        slots: Columns = ALL,
     ) -> Tensor:
         """What the target's head reads, [B, Q, H], for the embedded `block` [B, Q, H].
 
         `rotary` covers the C positions of `features`, then the block. Each layer has its mask.
-        With a cache, the keys and values of both go to its last C + Q slots.
+        With a cache, the keys and values of both go to its `slots` [B, C + Q].
         """
         context, x = self.fuse(features), block
-        fed = slice(-features.shape[1] - block.shape[1], None)
         if self.shape.input_only:
-            return self._from_input(context, block, rotary, masks[0], cache, fed)
+            return self._from_input(context, block, rotary, masks[0], cache, slots)
         for depth, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
-            x = layer(x, rotary, None if cache is None else cache[depth], fed, mask, ALL, context)
+            x = layer(x, rotary, None if cache is None else cache[depth], slots, mask, ALL, context)
         return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def _from_input(
@@ -96,7 +96,7 @@ class DFlash(nn.Module):
         rotary: Rotary,
         mask: Tensor | None,
         cache: Tensor | None,
-        slots: slice | Tensor,
+        slots: Columns,
     ) -> Tensor:
         """`forward`, with the context passing through the layers, causally, ahead of the block.
 
@@ -127,18 +127,11 @@ class DFlash(nn.Module):
             named |= layer.tensors(f"layers.{depth}", HF_LAYER_NAMES)
         return named | {"norm.weight": self.norm}
 
-    def masks(self, start: int, end: int) -> list[Tensor | None]:
-        """Each layer's mask for one block, from position `start` to `end`."""
-        spans, device = self.shape.spans, self.fc.weight.device
-        distinct = {span: span.mask(start, end, device) for span in set(spans)}
+    def masks(self, slots: Tensor, visible: Tensor) -> list[Tensor]:
+        """Each layer's `AttentionSpan.mask`."""
+        spans = self.shape.spans
+        distinct = {span: span.mask(slots, visible) for span in set(spans)}
         return [distinct[span] for span in spans]
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         return Rotary.of(positions, self.shape.head_size, self.shape.rope_theta)
-
-    def new_cache(self, length: int) -> Tensor:
-        """Room for one row's keys and values: [layers, 2, 1, key/value heads, S, h]."""
-        shape = self.shape
-        return self.fc.weight.new_empty(
-            len(shape.spans), 2, 1, shape.kv_heads, length, shape.head_size
-        )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.models.families import HF_LAYER_NAMES
-from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
+from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,13 @@ class Eagle3Shape:
     has_embedding: bool = False
     """Without one, it uses the target's."""
 
+    def layers_read(self, target_layers: int) -> tuple[int, ...]:
+        return self.feature_layers or default_layers(target_layers)
 
-def default_layers(target_layers: int) -> tuple[int, int, int] | None:
-    """The layers that the authors read. They differ only in a target of seven or more."""
-    return (1, target_layers // 2 - 1, target_layers - 4) if target_layers >= 7 else None
+
+def default_layers(target_layers: int) -> tuple[int, ...]:
+    """The layers that the authors read. There are none below seven, where they coincide."""
+    return (1, target_layers // 2 - 1, target_layers - 4) if target_layers >= 7 else ()
 
 
 class PairLayer(Layer):
@@ -62,6 +65,21 @@ class Eagle3(nn.Module):
         self.head = nn.Linear(width, shape.draft_vocabulary, bias=False)
         self.register_buffer("d2t", torch.zeros(shape.draft_vocabulary, dtype=torch.long))
         self.register_buffer("t2d", torch.ones(shape.vocabulary, dtype=torch.bool))
+
+    def forward(
+        self,
+        embedded: Tensor,
+        states: Tensor,
+        positions: Tensor,
+        cache: Tensor | None,
+        slots: Columns,
+        mask: Tensor,
+        read: Columns = ALL,
+    ) -> Tensor:
+        """The next states at `read`, from tokens and the states before them, both [B, T, H]."""
+        x, rotary = torch.cat([embedded, states], -1), self.encode_positions(positions)
+        following: Tensor = self.layer(x, rotary, cache, slots, mask[:, None], read)
+        return following
 
     def logits(self, states: Tensor) -> Tensor:
         """[..., D], from the layer's output."""

@@ -7,13 +7,11 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.config import drafter_kind
 from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
-from runners.models.tokenizer import quiet_transformers
 
 
 def is_causal_lm(config: Mapping[str, Any]) -> bool:
@@ -29,6 +27,8 @@ class CausalShape:
     max_length: int
     width: int
     layers: int
+    takes_masks: bool
+    """Whether it runs under our own positions and mask, as a batch or a tree must."""
 
     @classmethod
     def inspect(cls, checkpoint: Checkpoint) -> "CausalShape":
@@ -49,7 +49,20 @@ class CausalShape:
             position_limit(config),
             config.hidden_size,
             config.num_hidden_layers,
+            model._supports_attention_backend
+            and "position_ids" in inspect.signature(model.forward).parameters
+            and _windows(config) is not None,
         )
+
+
+def _windows(config: Any) -> dict[str, int | None] | None:
+    """How far back each type of layer sees, unless that is more than one window can say."""
+    from transformers.cache_utils import get_layer_types_and_kwargs
+
+    types, options = get_layer_types_and_kwargs(config)
+    found = {(kind, own.get("sliding_window")) for kind, own in zip(types, options, strict=True)}
+    is_known = set(types) <= {"full_attention", "sliding_attention"}
+    return dict(found) if is_known and len(found) == len(set(types)) else None
 
 
 def _check_cache(model: Any) -> None:
@@ -74,6 +87,7 @@ class CausalLM(nn.Module):
         self.config = model.config.get_text_config()
         self.embed = model.get_input_embeddings()
         self.head = model.get_output_embeddings()
+        self._windows = _windows(self.config) or {}
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "CausalLM":
@@ -84,57 +98,55 @@ class CausalLM(nn.Module):
         return cls(model)
 
     def forward(
-        self, tokens: Tensor, cache: Any, rows: int, feature_layers: Sequence[int] = ()
+        self,
+        tokens: Tensor,
+        cache: Any,
+        read: int,
+        feature_layers: Sequence[int] = (),
+        positions: Tensor | None = None,
+        mask: Any = None,
     ) -> tuple[Tensor, Tensor]:
-        """Logits [rows, V] for the last of the `tokens` [T], and features [T, layers * width].
+        """Logits [..., read, V] for the last of the `tokens` [..., T], and features [..., T, F].
 
         Features are the outputs of `feature_layers`, joined. Layer -1 is the embedding.
         """
         states = [layer + 1 for layer in feature_layers]
         out = self.model(
-            tokens[None],
+            torch.atleast_2d(tokens),
             cache=cache,
             use_cache=cache is not None,
-            logits_to_keep=rows,
-            output_hidden_states=states or False,
+            logits_to_keep=read,
+            output_hidden_states=sorted(set(states)) or False,
             return_dict=True,
+            **({} if positions is None else {"position_ids": positions, "attention_mask": mask}),
         )
-        logits = out.logits[0]
+        logits = out.logits if tokens.ndim > 1 else out.logits[0]
         if not states:
-            return logits, logits.new_empty(len(tokens), 0)
-        return logits, torch.cat([out.hidden_states[state][0] for state in states], -1)
+            return logits, logits.new_empty(*tokens.shape, 0)
+        features = torch.cat([out.hidden_states[state] for state in states], -1)
+        return logits, features.view(*tokens.shape, -1)
+
+    def attention_mask(self, sees: Tensor, positions: Tensor, seen: Tensor) -> Any:
+        """The mask for tokens at `positions` [B, T], each of which `sees` some slots [B, T, S].
+
+        `seen` [B, S] is the position in each slot, by which a sliding layer narrows the mask.
+        """
+        masks, dtype = {}, self.head.weight.dtype
+        for kind, window in self._windows.items():
+            near = sees & (positions[..., None] - seen[:, None] < window) if window else sees
+            hidden = torch.full_like(near, torch.finfo(dtype).min, dtype=dtype)
+            masks[kind] = hidden.masked_fill_(near, 0)[:, None]
+        return masks if len(masks) > 1 else masks.popitem()[1]
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.head(hidden)
         return logits
 
     def new_cache(self, batch: int = 1, length: int = 0) -> Any:
-        """An empty cache. It grows as needed, and `crop(-n)` drops its last n entries."""
-        from transformers import DynamicCache
+        """An empty `SlotCache`. It grows as needed."""
+        from runners.models.hf.slot_cache import SlotCache
 
-        with torch.device(self.head.weight.device):
-            cache = DynamicCache(config=self.model.config)
-        cache.activate_past_recording()  # or a sliding layer forgets what a roll-back needs
-        return cache
+        return SlotCache(self.config.num_hidden_layers)
 
     def encode_positions(self, positions: Tensor) -> NoReturn:
         raise InputError("A causal model cannot fill in masks.")
-
-    def continue_greedily(
-        self, prompts: Sequence[Sequence[int]], length: int, end_ids: Sequence[int]
-    ) -> list[list[int]]:
-        """Decode a batch greedily. Rows that end early are padded with the first of `end_ids`."""
-        start = max(map(len, prompts))
-        rows = [F.pad(torch.tensor(p), (start - len(p), 0), value=-1) for p in prompts]
-        tokens = torch.stack(rows).to(self.head.weight.device)
-        with quiet_transformers():
-            tokens = self.model.generate(
-                tokens.clamp(min=0),
-                attention_mask=(tokens >= 0).long(),
-                max_new_tokens=length,
-                do_sample=False,
-                eos_token_id=list(end_ids),
-                pad_token_id=end_ids[0],
-            )
-        continuations: list[list[int]] = tokens[:, start:].tolist()
-        return continuations

@@ -90,7 +90,7 @@ def _layers(depth: int) -> tuple[int, ...]:
 def teach(target: CausalLM, drafter: Eagle3, tokens: Tensor, is_response: Tensor) -> list[Tensor]:
     """The target's part of a `Lesson`. Its logits start at the response."""
     read = len(tokens) - int(is_response.int().argmax())
-    layers = drafter.shape.feature_layers or default_layers(target.config.num_hidden_layers)
+    layers = drafter.shape.layers_read(target.config.num_hidden_layers)
     logits, features = target(tokens.to(drafter.t2d.device), None, read, layers)
     return [features, logits[:, drafter.t2d], drafter.t2d[logits.argmax(-1)]]
 

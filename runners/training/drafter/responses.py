@@ -4,9 +4,12 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
+
 from runners.common.digests import digest
 from runners.common.errors import InputError
-from runners.models.hf.causal_lm import CausalLM
+from runners.decoding.speculative.loop import Continuation, Sampling
+from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model
 
 _BATCH = 32
@@ -22,21 +25,29 @@ def regenerate(
     on_progress: Callable[[int], None],
 ) -> list[list[int]]:
     """The greedy response to each prompt, with the token that ends it."""
-    info, target = model.info, model.network
-    assert isinstance(target, CausalLM) and info.tokenizer is not None
+    info = model.info
+    assert isinstance(info.shape, CausalShape) and info.tokenizer is not None
+    greedy, size = (
+        Sampling(gen_length, 0, 0, 1, info.end_ids),
+        _BATCH if info.shape.takes_masks else 1,
+    )
     conditions = [info.checkpoint.identity(), gen_length, stops]
     keys = [digest([conditions, prompt]) for prompt in prompts]
     known = _read(path)
     missing = [(key, prompt) for key, prompt in zip(keys, prompts, strict=True) if key not in known]
     missing.sort(key=lambda pair: -len(pair[1]))  # little padding, and the most memory first
     path.parent.mkdir(parents=True, exist_ok=True)
-    for first in range(0, len(missing), _BATCH):
+    for first in range(0, len(missing), size):
         on_progress(len(prompts) - len(missing) + first)
-        batch = dict(missing[first : first + _BATCH])
-        rows = target.continue_greedily(list(batch.values()), gen_length, sorted(info.end_ids))
+        batch = dict(missing[first : first + size])
+        with torch.inference_mode():
+            answers = Continuation(model, list(batch.values()), greedy, [], stops)
+            answers.run()
         with path.open("a", encoding="utf-8") as file:
-            for key, ids in zip(batch, rows, strict=True):
-                known[key] = ids[: info.tokenizer.answer(ids, info.end_ids, stops).tokens + 1]
+            for key, row in zip(batch, answers.rows, strict=True):
+                known[key] = row.tokens[
+                    : info.tokenizer.answer(row.tokens, info.end_ids, stops).tokens + 1
+                ]
                 file.write(json.dumps({"key": key, "response": known[key]}) + "\n")
     on_progress(len(prompts))
     return [known[key] for key in keys]

@@ -43,7 +43,8 @@ def test_tensors(qwen3, case):
     start, end = context.numel(), context.numel() + block.numel()
     features = target(context.flatten(), None, 1, drafter.shape.feature_layers)[1][None]
     rotary = drafter.encode_positions(torch.arange(end)[None])
-    hidden = drafter(features, target.embed(block.view(1, -1)), rotary, drafter.masks(start, end))
+    masks = drafter.masks(torch.arange(start, end)[None], torch.ones(1, 1, end, dtype=torch.bool))
+    hidden = drafter(features, target.embed(block.view(1, -1)), rotary, masks)
     found = {
         "target_features": features,
         "fused_context": drafter.fuse(features),

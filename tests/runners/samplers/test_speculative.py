@@ -1,4 +1,4 @@
-"""DFlash must write what its target would, whatever the drafter."""
+"""Speculative decoding must write what its target would, whatever the drafter and the batch."""
 
 import json
 import shutil
@@ -13,16 +13,19 @@ from scipy.stats import chisquare
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import runners
-from runners.decoding import speculative
+from runners.decoding.speculative import loop
 from runners.generation import decode_batch
 from runners.models.drafters.dflash import AttentionSpan, DFlash
 from runners.models.drafters.dflash_files import read_shape, save_drafter
+from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape
+from runners.models.drafters.eagle3_files import save_eagle3
 from runners.models.model import inspect_model
 from runners.samplers import SAMPLERS
 from runners.tasks.chains import Chain
 from tests.support import DATA
 
 TARGET, DRAFTER = DATA / "dflash" / "target", DATA / "dflash" / "drafter"
+EAGLE3 = DATA / "eagle3" / "drafter"
 PROMPT = [18, 24]
 CHAIN = Chain(47, (" + 8", " * 3", " - 2", " - 9"))
 SIZES = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -30,6 +33,12 @@ SIZES = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "num_atten
 
 def dflash(model, prompt=PROMPT, **options):
     return runners.generate(model, prompt, "dflash", **{"drafter": DRAFTER} | options)
+
+
+def batch(model, prompts, name, seeds=None, stops=(), **options):
+    method = SAMPLERS[name]
+    seeds = seeds or [0] * len(prompts)
+    return decode_batch(model, prompts, method, method.settings.parse(options), seeds, stops)
 
 
 def edited(folder, source, **changes):
@@ -40,7 +49,10 @@ def edited(folder, source, **changes):
 
 
 def random_pair(folder, kind, **sizes):
-    """A random target, as transformers and as we run it, and a random drafter's folder."""
+    """A random target, as transformers and as we run it, and random drafters' folder.
+
+    DFlash's is in the folder itself, and EAGLE-3's in `eagle3` there.
+    """
     rest = {"num_key_value_heads": 1, "intermediate_size": 32, "initializer_range": 0.3}
     config = AutoConfig.for_model(kind, **SIZES | sizes, **rest, eos_token_id=2)
     torch.manual_seed(0)
@@ -52,13 +64,24 @@ def random_pair(folder, kind, **sizes):
     )
     shape = replace(shape, target_layers=layers, feature_layers=tuple(range(-1, layers)))
     save_drafter(DFlash(shape), folder, 512)
+    (folder / "eagle3").mkdir()
+    layer, vocabulary = replace(shape.layer, qk_norm=False), config.vocab_size
+    save_eagle3(Eagle3(Eagle3Shape(layer, 1e4, vocabulary, vocabulary, (-1, 0, 0))), folder / "eagle3", 512)
     return stock, runners.load_model(folder / "target", device="cpu"), folder
 
 
-@pytest.fixture(scope="module", params=["qwen3", "llama", "mistral"])
+TARGETS = {
+    "qwen3": {},
+    "llama": {},
+    "mistral": {"sliding_window": 5},  # shorter than a block, so a refused draft crosses it
+    "gemma2": {"sliding_window": 4, "head_dim": 8},  # two types of layer, and eager attention
+    "gpt2": {"n_positions": 33},  # learned positions, which a draft past the end would overrun
+}
+
+
+@pytest.fixture(scope="module", params=TARGETS)
 def with_random_drafter(request, tmp_path_factory):
-    """Mistral's window is shorter than a block, so its roll-backs cross it."""
-    extra = {"sliding_window": 5} if request.param == "mistral" else {}
+    extra = TARGETS[request.param]
     return random_pair(tmp_path_factory.mktemp(request.param), request.param, **extra)
 
 
@@ -75,11 +98,63 @@ def test_greedy_output_is_that_of_transformers(with_random_drafter, prompt, bloc
     assert plain.forward_passes == len(plain.token_ids)
 
 
-def fit_to_the_target(folder, draws=400, temperature=2.0):
+@settings(max_examples=4)
+@given(st.lists(st.lists(st.integers(0, 31), min_size=1, max_size=9), min_size=2, max_size=4))
+def test_batches_and_trees_give_the_greedy_output_of_transformers(with_random_drafter, prompts):
+    stock, model, drafter = with_random_drafter
+    prompts = [*prompts, [5] * 9]
+    expected = [
+        stock.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=24)[0, ids.shape[1] :].tolist()
+        for ids in (torch.tensor([prompt]) for prompt in prompts)
+    ]
+    # So wide a tree holds the target's choice often, though the drafter is random.
+    tree = {"drafter": drafter / "eagle3", "branches": 20, "depth": 2, "tree_size": 300}
+    for name, options in {"autoregressive": {}, "dflash": {"drafter": drafter}, "eagle3": tree}.items():
+        outs = batch(model, prompts, name, gen_length=24, **options)
+        assert [out.token_ids for out in outs] == expected
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7, "top_k": 6}])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("autoregressive", {}),
+        ("dflash", {"drafter": DRAFTER}),
+        ("dflash", {"drafter": DATA / "dflash" / "drafter_sliding", "block_size": 16}),
+        ("eagle3", {"drafter": EAGLE3, "branches": 1, "depth": 4}),
+        ("eagle3", {"drafter": EAGLE3, "branches": 3, "depth": 3, "tree_size": 12}),
+    ],
+)
+def test_each_row_of_a_batch_decodes_as_it_would_alone(qwen3, name, options, sampling):
+    draws = torch.Generator().manual_seed(0)
+    prompts = [torch.randint(30, (1 + n % 11,), generator=draws).tolist() for n in range(32)]
+    options = options | sampling | {"gen_length": 18, "stop_token_ids": [7]}
+    together = batch(qwen3, prompts, name, list(range(32)), **options)
+    assert len({len(out.token_ids) for out in together}) > 4
+    for seed, out in list(enumerate(together))[::3]:
+        alone = runners.generate(qwen3, prompts[seed], name, seed=seed, **options)
+        assert (out.token_ids, out.acceptance_lengths) == (alone.token_ids, alone.acceptance_lengths)
+        assert out.passes == alone.passes
+        assert out.draft_seconds + out.verify_seconds < out.seconds
+
+
+def test_a_model_that_makes_its_own_mask_takes_only_one_chain(tmp_path):
+    stock, model, drafter = random_pair(tmp_path, "bloom")
+    expected = stock.generate(torch.tensor([PROMPT]), max_new_tokens=9)[0, 2:].tolist()
+    assert dflash(model, drafter=drafter, gen_length=9).token_ids == expected
+    with pytest.raises(runners.InputError, match=r"workers\.batch_size must be 1"):
+        batch(model, [PROMPT, [3]], "autoregressive")
+    with pytest.raises(runners.InputError, match="branches must be 1"):
+        runners.generate(model, PROMPT, "eagle3", drafter=drafter / "eagle3")
+
+
+def fit_to_the_target(folder, name, draws=400, temperature=2.0):
     """The p-value of the counts of all 27 answers of three tokens, from a vocabulary of three."""
     stock, model, drafter = random_pair(folder, "llama", vocab_size=3, num_hidden_layers=1)
     options = {"gen_length": 3, "temperature": temperature, "stop_token_ids": []}
-    outs = [dflash(model, [1], drafter=drafter, seed=seed, **options) for seed in range(draws)]
+    tree = {"drafter": drafter / "eagle3", "branches": 2, "depth": 1, "tree_size": 5}
+    options |= tree if name == "eagle3" else {"drafter": drafter}
+    outs = batch(model, [[1]] * draws, name, list(range(draws)), **options)
     assert sum(out.acceptance_lengths == [2] for out in outs) > draws / 10
     answers = torch.cartesian_prod(*[torch.arange(3)] * 3)
     logits = stock(torch.nn.functional.pad(answers[:, :2], (1, 0), value=1)).logits.detach()
@@ -93,13 +168,19 @@ def fit_to_the_target(folder, draws=400, temperature=2.0):
     return chisquare(seen, due).pvalue
 
 
-def test_sampling_has_the_targets_distribution(tmp_path):
-    assert fit_to_the_target(tmp_path) > 0.01
+@pytest.mark.parametrize("name", ["dflash", "eagle3"])
+def test_sampling_has_the_targets_distribution(tmp_path, name):
+    assert fit_to_the_target(tmp_path, name) > 0.01
 
 
-def test_that_test_fails_when_every_draft_is_accepted(tmp_path, monkeypatch):
-    monkeypatch.setattr(speculative, "accepted", lambda drafts, chosen: len(drafts))
-    assert fit_to_the_target(tmp_path) < 1e-4
+@pytest.mark.parametrize("name", ["dflash", "eagle3"])
+def test_that_test_fails_when_a_draft_is_always_accepted(tmp_path, monkeypatch, name):
+    def first_children(tokens, parents, chosen):
+        return real([0] * len(tokens), parents, [0] * len(tokens))
+
+    real = loop.accepted
+    monkeypatch.setattr(loop, "accepted", first_children)
+    assert fit_to_the_target(tmp_path, name) < 1e-4
 
 
 @pytest.mark.parametrize("narrow", [{}, {"top_k": 3}, {"top_p": 0.8}])
@@ -108,6 +189,7 @@ def test_a_seed_gives_the_same_text_with_any_block_size(qwen3, narrow):
     plain = runners.generate(qwen3, PROMPT, "autoregressive", seed=1, **options).token_ids
     for size in (3, 8):
         assert dflash(qwen3, seed=1, block_size=size, **options).token_ids == plain
+    assert runners.generate(qwen3, PROMPT, "eagle3", seed=1, drafter=EAGLE3, **options).token_ids == plain
     assert dflash(qwen3, seed=2, **options).token_ids != plain
 
 
@@ -139,13 +221,14 @@ def test_a_stop_string_ends_the_decode_inside_a_block(builtin_causal):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_every_tensor_is_made_on_the_models_device(dtype):
+@pytest.mark.parametrize("drafter", ["dflash/drafter_sliding", "eagle3/drafter"])
+def test_every_tensor_is_made_on_the_models_device(dtype, drafter):
     model = runners.load_model(TARGET, device="cpu", dtype=dtype)
-    options = {"drafter": DATA / "dflash" / "drafter_sliding", "gen_length": 16}
-    options |= {"temperature": 0.5, "top_k": 5, "top_p": 0.9}
+    options = {"drafter": DATA / drafter, "gen_length": 16, "name": drafter.split("/")[0]}
+    options |= {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "prompts": [PROMPT, [3]]}
     with torch.device("meta"):
-        out = dflash(model, **options)
-    assert out.token_ids == dflash(model, **options).token_ids
+        outs = batch(model, **options)
+    assert [out.token_ids for out in outs] == [out.token_ids for out in batch(model, **options)]
 
 
 def test_settings_that_decode_alike_are_stored_as_one():
@@ -162,7 +245,8 @@ def test_config_keys_that_the_reference_files_leave_out(tmp_path):
     shape = read_shape(edited(tmp_path, sliding, **changes))
     assert (shape.block_size, shape.feature_layers) == (16, (1, 17, 33))
     assert shape.spans == (AttentionSpan(window=12), AttentionSpan(window=12), AttentionSpan())
-    assert AttentionSpan(window=2).mask(2, 4, "cpu").int().tolist() == [[0, 1, 1, 1], [0, 0, 1, 1]]
+    mask = AttentionSpan(window=2).mask(torch.tensor([[2, 3]]), torch.ones(1, 1, 4).bool())
+    assert mask[0, 0].int().tolist() == [[0, 1, 1, 1], [0, 0, 1, 1]]
 
 
 @pytest.mark.parametrize(

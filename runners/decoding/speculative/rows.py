@@ -1,0 +1,95 @@
+"""The rows of a batch: each one's answer, and where its tokens lie in the caches.
+
+Prompts are padded on the left, to end in the same slot. From there each row advances at its own
+pace, and what lies beyond its anchor is stale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from runners.models.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Ending:
+    """When an answer is complete."""
+
+    gen_length: int
+    stop_ids: frozenset[int]
+    stops: Sequence[str]
+    tokenizer: Tokenizer | None
+
+    def completes_stop(self, before: Sequence[int], tokens: Sequence[int]) -> bool:
+        if not self.stops or self.tokenizer is None:
+            return False
+        return self.tokenizer.completes_stop(before, tokens, self.stops)
+
+
+@dataclass
+class AnswerRow:
+    number: int
+    start: int
+    """The slot of its prompt's first token."""
+    prompt_length: int
+    ending: Ending
+    tokens: list[int] = field(default_factory=list)
+    acceptance_lengths: list[int] = field(default_factory=list)
+    has_ended: bool = False
+
+    @property
+    def position(self) -> int:
+        """Its anchor's, which is also the count of its tokens in the caches."""
+        return self.prompt_length + len(self.tokens) - 1
+
+    @property
+    def room(self) -> int:
+        return self.ending.gen_length - len(self.tokens)
+
+    @property
+    def fresh(self) -> int:
+        """The positions that the last pass added to the target's cache."""
+        return self.acceptance_lengths[-1] if self.acceptance_lengths else self.prompt_length
+
+    def emit(self, tokens: Sequence[int]) -> int:
+        """Append `tokens` up to the one that ends the answer. How many were appended?"""
+        before, ending = len(self.tokens), self.ending
+        may_stop = ending.completes_stop(self.tokens, tokens)
+        for token in tokens:
+            self.has_ended = (
+                token in ending.stop_ids
+                or self.room == 1
+                or (may_stop and ending.completes_stop(self.tokens, [token]))
+            )
+            self.tokens.append(token)
+            if self.has_ended:
+                break
+        return len(self.tokens) - before
+
+
+class Slots:
+    """The places of the unfinished `rows` in one cycle. Each tensor is [B, 1]."""
+
+    def __init__(self, rows: Sequence[AnswerRow], device: torch.device) -> None:
+        self.rows, self.device = rows, device
+        facts = [(row.start, row.start + row.position, row.fresh, row.room) for row in rows]
+        columns = torch.tensor(facts, device=device)[..., None].unbind(1)
+        self.start, self.anchor, self.fresh, self.room = columns
+        self.last = max(anchor for _, anchor, _, _ in facts)
+        """The furthest anchor's slot."""
+        self.is_aligned = all(fact[:2] == (0, self.last) for fact in facts)
+
+    def around_anchor(self, before: int, count: int) -> Tensor:
+        """[B, before + count]: the slots up to the anchor, and `count` from it on."""
+        return self.anchor + torch.arange(-before, count, device=self.device)
+
+    def written(self, slots: Tensor, spare: int) -> Tensor:
+        """The `slots`, with `spare` for those before a row's fresh positions, which are filler."""
+        return slots.where(slots >= self.anchor - self.fresh, spare)
+
+    def visible(self, width: int, beyond: Tensor | int = 0) -> Tensor:
+        """[B, 1, width]: each row's own slots, up to its anchor and so many `beyond`."""
+        slots = torch.arange(width, device=self.device)
+        return ((slots >= self.start) & (slots < self.anchor + beyond))[:, None]
