@@ -16,7 +16,6 @@ from torch.nn.utils.rnn import pad_sequence
 from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape, default_layers
 from runners.models.drafters.eagle3_files import save_eagle3
 from runners.models.hf.causal_lm import CausalLM
-from runners.models.layers import attend
 from runners.training.drafter.corpus import Corpus
 from runners.training.drafter.fitting import DrafterJob, DrafterRecipe, Objective
 from runners.training.loop import seeded
@@ -137,15 +136,13 @@ def pass_losses(
     # Rows that never reach a counted position give only the first pass's keys and values.
     first = max(int(counted.any(0).int().argmax()) - passes + 1, 0)
     rows, fed = torch.arange(first, length, device=device), torch.arange(length, device=device)
-    masks, pairs, losses, verdicts = [], [], [], []
+    ahead, pairs, losses, verdicts = rows[:, None] < fed, [], [], []
     for j in range(passes):
         x = torch.cat([target.embed(tokens[:, fed + j + 1]).float(), states], -1)
         queries, pair = layer.project(x, drafter.encode_positions(fed[None] + j), None)
         pairs.append(pair)
-        masks.append(rows[:, None] == fed if j else rows[:, None] >= fed)
-        keys, values = torch.cat(pairs, 3).unbind()
-        attended = attend(queries[:, :, -len(rows) :], keys, values, torch.cat(masks, 1))
-        states, fed = layer.mix(x[:, -len(rows) :], attended.transpose(1, 2).flatten(2)), rows
+        attended = _attend(queries[:, :, -len(rows) :], pairs, ahead)
+        states, fed = layer.mix(x[:, -len(rows) :], attended), rows
 
         sequence, row = counted[:, rows + j].nonzero().unbind(1)
         logits = drafter.logits(states[sequence, row]).float()
@@ -154,3 +151,20 @@ def pass_losses(
         losses.append((entropies * draftable[taught]).sum())
         verdicts.append((logits.argmax(-1) == best[taught]) & draftable[taught])
     return torch.stack(losses), verdicts
+
+
+def _attend(queries: Tensor, pairs: Sequence[Tensor], ahead: Tensor) -> Tensor:
+    """Attention over the first pass's rows that are not `ahead`, and its own in each later pass.
+
+    One mask over all the passes' keys would be nearly empty, and take several times as long.
+    """
+    (keys, values), *later = (pair[:, :, :, None].unbind() for pair in pairs)
+    queries = queries.unflatten(1, (keys.shape[1], -1)) * queries.shape[-1] ** -0.5
+    scores = [(queries @ keys.mT).masked_fill_(ahead, -torch.inf)]
+    scores += [(queries * own).sum(-1, keepdim=True) for own, _ in later]
+    weights = torch.cat(scores, -1).softmax(-1)
+    first, *others = weights.split_with_sizes([keys.shape[-2]] + [1] * len(later), -1)
+    attended = first @ values
+    for weight, (_, own) in zip(others, later, strict=True):
+        attended = attended + weight * own
+    return attended.flatten(1, 2).transpose(1, 2).flatten(2)
