@@ -82,12 +82,12 @@ def against_baseline(
     def theirs() -> Tokens:
         return [baseline.decode(prompt, **case.settings) for prompt in prompts]
 
-    return _in_turn(lambda: case.tokens(model, prompts), theirs, rounds)
+    return in_turn(lambda: case.tokens(model, prompts), theirs, rounds)
 
 
 def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparison:
     """Time all the prompts at once, against one at a time."""
-    return _in_turn(
+    return in_turn(
         lambda: case.tokens(model, prompts, len(prompts)),
         lambda: case.tokens(model, prompts),
         rounds,
@@ -99,7 +99,7 @@ def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Compari
     fused = replace(plain, network=copy.deepcopy(plain.network, shared))
     compile_layers(fused.network)
     case.decode(fused, prompts)
-    return _in_turn(
+    return in_turn(
         lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds
     )
 
@@ -113,7 +113,7 @@ def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:
     return Spread(ratios)
 
 
-def _in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:
+def in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:
     """Time two decoders, each of which goes first in every other round.
 
     Reading the tokens waits for a GPU.

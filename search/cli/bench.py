@@ -8,14 +8,14 @@ from typer import Argument, Option
 from search.cli.arguments import Only, Overrides
 from search.cli.output import write_figure
 
-Suite = Literal["decode", "sweep", "timing", "frontier", "scale", "effects"]
+Suite = Literal["decode", "speculative", "sweep", "timing", "frontier", "scale", "effects"]
 
 
 def command(
     suite: Annotated[
-        Suite | None, Argument(help="Default: all but effects, or decode on CUDA.")
+        Suite | None, Argument(help="Default: all but effects, or the first two on CUDA.")
     ] = None,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="For decode, sweep and timing.")] = "cpu",
+    device: Annotated[Literal["cpu", "cuda"], Option(help="For the first four.")] = "cpu",
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
     ] = None,
@@ -30,6 +30,8 @@ def command(
     """Run our benchmarks.
 
     decode: our samplers' speed against a plain loop on transformers.
+
+    speculative: plain causal decoding against transformers' generate, and the gain of a batch.
 
     sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
 
@@ -46,12 +48,16 @@ def command(
 
         folder = Path("runs", "effects")
         write_figure(effects(folder), folder / "effects.png", 2)
-    if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
-        suite = "decode"
     if suite in (None, "decode"):
         from search.bench.speed_tables import decode_tables
 
         decode_tables(device)
+    if suite in (None, "speculative"):
+        from search.bench.speculative import speculative_tables
+
+        speculative_tables(device)
+    if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
+        return
     if suite in (None, "sweep"):
         from search.bench.speed_tables import sweep_table
 
