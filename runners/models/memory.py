@@ -10,7 +10,7 @@ from runners.models.model import ModelInfo
 from runners.models.network import Shape
 
 _LOGIT_COPIES_BYTES = 8  # a float32 softmax and one more copy, beside the logits themselves
-_ROWS_VERIFIED = 16
+_ROWS_VERIFIED = 64  # a large tree
 _WIDEST_BLOCK = 64  # of a block-causal model, whose passes read only one
 _DRAW_COPIES = 4  # DiffusionGemma keeps the last pass's logits, and draws in float64
 

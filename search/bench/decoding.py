@@ -99,9 +99,7 @@ def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Compari
     fused = replace(plain, network=copy.deepcopy(plain.network, shared))
     compile_layers(fused.network)
     case.decode(fused, prompts)
-    return in_turn(
-        lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds
-    )
+    return in_turn(lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds)
 
 
 def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:

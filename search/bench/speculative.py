@@ -19,9 +19,12 @@ _BATCH = 16
 _CASES = {
     "autoregressive": Case("autoregressive", {"gen_length": 64}),
     "dflash": Case("dflash", {"gen_length": 64, "drafter": "builtin"}),
-    "eagle3, a chain": Case("eagle3", {"gen_length": 64, "drafter": "builtin", "branches": 1, "depth": 6}),
+    "eagle3, a chain": Case(
+        "eagle3", {"gen_length": 64, "drafter": "builtin", "branches": 1, "depth": 6}
+    ),
     "eagle3, tree of 16": Case(
-        "eagle3", {"gen_length": 64, "drafter": "builtin", "branches": 2, "depth": 6, "tree_size": 16}
+        "eagle3",
+        {"gen_length": 64, "drafter": "builtin", "branches": 2, "depth": 6, "tree_size": 16},
     ),
 }
 
@@ -72,4 +75,6 @@ def _prompts(model: Model, count: int) -> Prompts:
 
 
 def _row(name: str, comparison: Comparison) -> None:
-    show(f"{name:<20}{comparison.speed_up!s:>26}, with {comparison.same_tokens:.0%} the same tokens")
+    show(
+        f"{name:<20}{comparison.speed_up!s:>26}, with {comparison.same_tokens:.0%} the same tokens"
+    )

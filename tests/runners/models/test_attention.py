@@ -35,7 +35,8 @@ def test_off_the_cpu_no_mask_meets_grouped_heads(dream):
         network(positions, network.encode_positions(positions), mask=torch.zeros(1, 1, 6, 6))
         drafter = DFlash(read_shape(DATA / "dflash" / "drafter_sliding"))
         features, block = torch.zeros(1, 4, 96), torch.zeros(1, 2, 32)
-        drafter(features, block, drafter.encode_positions(positions), drafter.masks(4, 6))
+        masks = drafter.masks(positions[:, 4:], torch.ones(1, 1, 6, dtype=torch.bool))
+        drafter(features, block, drafter.encode_positions(positions), masks)
     assert calls.masked_and_grouped == [False] * 5
 
 

@@ -66,7 +66,9 @@ def random_pair(folder, kind, **sizes):
     save_drafter(DFlash(shape), folder, 512)
     (folder / "eagle3").mkdir()
     layer, vocabulary = replace(shape.layer, qk_norm=False), config.vocab_size
-    save_eagle3(Eagle3(Eagle3Shape(layer, 1e4, vocabulary, vocabulary, (-1, 0, 0))), folder / "eagle3", 512)
+    save_eagle3(
+        Eagle3(Eagle3Shape(layer, 1e4, vocabulary, vocabulary, (-1, 0, 0))), folder / "eagle3", 512
+    )
     return stock, runners.load_model(folder / "target", device="cpu"), folder
 
 
@@ -104,12 +106,18 @@ def test_batches_and_trees_give_the_greedy_output_of_transformers(with_random_dr
     stock, model, drafter = with_random_drafter
     prompts = [*prompts, [5] * 9]
     expected = [
-        stock.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=24)[0, ids.shape[1] :].tolist()
+        stock.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=24)[
+            0, ids.shape[1] :
+        ].tolist()
         for ids in (torch.tensor([prompt]) for prompt in prompts)
     ]
     # So wide a tree holds the target's choice often, though the drafter is random.
     tree = {"drafter": drafter / "eagle3", "branches": 20, "depth": 2, "tree_size": 300}
-    for name, options in {"autoregressive": {}, "dflash": {"drafter": drafter}, "eagle3": tree}.items():
+    for name, options in {
+        "autoregressive": {},
+        "dflash": {"drafter": drafter},
+        "eagle3": tree,
+    }.items():
         outs = batch(model, prompts, name, gen_length=24, **options)
         assert [out.token_ids for out in outs] == expected
 
@@ -133,7 +141,10 @@ def test_each_row_of_a_batch_decodes_as_it_would_alone(qwen3, name, options, sam
     assert len({len(out.token_ids) for out in together}) > 4
     for seed, out in list(enumerate(together))[::3]:
         alone = runners.generate(qwen3, prompts[seed], name, seed=seed, **options)
-        assert (out.token_ids, out.acceptance_lengths) == (alone.token_ids, alone.acceptance_lengths)
+        assert (out.token_ids, out.acceptance_lengths) == (
+            alone.token_ids,
+            alone.acceptance_lengths,
+        )
         assert out.passes == alone.passes
         assert out.draft_seconds + out.verify_seconds < out.seconds
 
@@ -189,7 +200,10 @@ def test_a_seed_gives_the_same_text_with_any_block_size(qwen3, narrow):
     plain = runners.generate(qwen3, PROMPT, "autoregressive", seed=1, **options).token_ids
     for size in (3, 8):
         assert dflash(qwen3, seed=1, block_size=size, **options).token_ids == plain
-    assert runners.generate(qwen3, PROMPT, "eagle3", seed=1, drafter=EAGLE3, **options).token_ids == plain
+    assert (
+        runners.generate(qwen3, PROMPT, "eagle3", seed=1, drafter=EAGLE3, **options).token_ids
+        == plain
+    )
     assert dflash(qwen3, seed=2, **options).token_ids != plain
 
 

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import runners
 from runners.models.drafters.dflash import DFlash
 from runners.tasks.arithmetic import Arithmetic
+from tests.runners.samplers.test_speculative import batch
 from tests.runners.training.test_drafter import train
 
 SIZE = 8
@@ -75,3 +76,13 @@ def test_a_decode_feeds_the_drafter_what_training_did(builtin_causal, tmp_path, 
             assert all(row.nonzero()[:, 0].tolist() == keys for row in trained[0, 0, slots])
             assert decoded is None or (decoded.sum(-1) == len(keys)).all()
         assert_close(logits(cycle.hidden), logits(hidden[:, slots]), atol=1e-4, rtol=1e-4)
+
+
+def test_an_input_only_drafter_drafts_alike_in_a_batch(builtin_causal, tmp_path):
+    assert (
+        train(tmp_path, f"{ONE_ANSWER} --steps 15 --learning-rate 0.01 --input-only").exit_code == 0
+    )
+    prompts = [builtin_causal.info.encode(e.prompt) for e in Arithmetic().training_examples(4)]
+    together = batch(builtin_causal, prompts, "dflash", drafter=tmp_path)
+    alone = [batch(builtin_causal, [prompt], "dflash", drafter=tmp_path)[0] for prompt in prompts]
+    assert [out.acceptance_lengths for out in together] == [out.acceptance_lengths for out in alone]

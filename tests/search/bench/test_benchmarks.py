@@ -7,7 +7,7 @@ import torch
 
 from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
-from search.bench import decoding, pieces
+from search.bench import decoding, pieces, speculative
 from search.bench.baseline import Baseline
 from search.bench.block_baselines import BlockBaseline, Qwen3Baseline
 from search.bench.decoding import Case
@@ -46,6 +46,11 @@ def test_the_block_baselines_give_our_tokens(sdar, llada2):
         (llada2, BlockBaseline(llada2)),
     ]:
         assert decoding.against_baseline(case, model, baseline, PROMPTS, 1).same_tokens == 1
+
+
+def test_generate_gives_our_tokens_at_the_same_length(qwen3):
+    prompts = [[3, 30, 7, 9], [5]]
+    assert speculative.against_generate(qwen3, prompts, gen_length=40, rounds=1).same_tokens == 1
 
 
 def test_a_cached_pass_keeps_to_its_count_of_operators(llada, tmp_path):

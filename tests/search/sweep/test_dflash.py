@@ -86,7 +86,6 @@ def test_a_flat_list_of_stop_tokens_is_one_value(given, choices):
 @pytest.mark.parametrize(
     ("space", "override", "message"),
     [
-        ("dflash", "workers.batch_size=2", "workers.batch_size must be 1"),
         ("dflash", "samplers.dflash.stop_token_ids=[a]", "should be a list of token ids"),
         ("dflash", "samplers.dflash.stop_token_ids=[299]", "outside the vocabulary"),
         ("prefix_scan", "model=builtin_causal", "is causal"),
