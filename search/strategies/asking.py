@@ -30,6 +30,7 @@ class AskTell:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._domain, self._goal, self._space = domain, goal, Distributions(domain)
         self._storage, self._count = InMemoryStorage(), 0
+        self._running: dict[str, optuna.Trial] = {}
         self._study = optuna.create_study(
             storage=self._storage,
             directions=["maximize" if m.maximise else "minimize" for m in goal.objectives],
@@ -50,8 +51,15 @@ class AskTell:
                 values[name] = axis.snap(value) if isinstance(axis, Range) else value
         return asked, label, values
 
-    def add(self, point: Point) -> optuna.Trial:
-        """A running trial for a point that the sampler did not propose."""
+    def start(self, point: Point, asked: optuna.Trial | None = None) -> None:
+        """Note that `point` is being run: as `asked`, or else unproposed."""
+        self._running[point.key] = asked or self._add(point)
+
+    def finish(self, trial: Trial) -> None:
+        """Tell what a trial now has, whether it was started here or restored."""
+        self.tell(self._running.pop(trial.point.key, None) or self._add(trial.point), trial)
+
+    def _add(self, point: Point) -> optuna.Trial:
         study, number = self._study, self._count
         self._space.add_running_trial(study, point, {})
         self._count += 1  # since listing the trials for each one restored would be quadratic

@@ -56,7 +56,6 @@ class OptunaStrategy(WholeTrials):
         sampler = make_sampler(kind, int(self.rng.integers(2**31)), goal.trials)
         self._study, self._geometry = AskTell(domain, goal, sampler), Geometry(domain)
         self._codes = self._geometry.encode(domain.distinct)
-        self._running: dict[str, optuna.Trial] = {}
         whole = [trial for trial in trials if trial.examples == goal.examples]
         if issubclass(kind, BaseGASampler) and len(whole) > _MOST_RESTORED_TO_BREED:
             whole = list(dict.fromkeys([*self.finalists(), *whole[-_MOST_RESTORED_TO_BREED:]]))
@@ -66,18 +65,16 @@ class OptunaStrategy(WholeTrials):
     def new_point(self) -> Point | None:
         asked, label, values = self._study.ask()
         point = self.domain.locate(label, values)
-        if point is None or point.config in self.tried:
-            self._study.tell(asked, None)
-            point = self._nearest_untried(label, values)
-            if point is None:
-                return None
-            asked = self._study.add(point)
-        self._running[point.key] = asked
+        if point is not None and point.config not in self.tried:
+            self._study.start(point, asked)
+            return point
+        self._study.tell(asked, None)
+        if point := self._nearest_untried(label, values):
+            self._study.start(point)
         return point
 
     def observe(self, trial: Trial) -> None:
-        asked = self._running.pop(trial.point.key, None) or self._study.add(trial.point)
-        self._study.tell(asked, trial)
+        self._study.finish(trial)
 
     def _nearest_untried(self, label: str, values: dict[str, Any]) -> Point | None:
         points = self.domain.distinct

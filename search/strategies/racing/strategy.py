@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import optuna
 
 from search.space.domain import Domain
 from search.stats.pareto import best_subset, coverage
@@ -21,17 +20,15 @@ class Racing(Strategy):
         super().__init__(domain, goal, trials)
         self._sampler = RacingSampler(domain, goal, trials, self.rng)
         self._study = AskTell(domain, goal, self._sampler)
-        self._running: dict[str, optuna.Trial] = {}
 
     def propose(self, room: float, may_start: bool) -> Request | None:
         if request := self._sampler.plan(room, may_start):
-            self._running[request.point.key] = self._study.ask()[0]
+            self._study.start(request.point, self._study.ask()[0])
         return request
 
     def observe(self, trial: Trial) -> None:
         self._sampler.returned = trial
-        asked = self._running.pop(trial.point.key, None) or self._study.add(trial.point)
-        self._study.tell(asked, trial)
+        self._study.finish(trial)
 
     def finalists(self, least: int = 1) -> list[Trial]:
         """Choose greedily the set of largest expected hypervolume, which hedges near ties."""
