@@ -23,5 +23,5 @@ matrix:
 
 # Every setting writes the same text, so only speed is at stake.
 objectives: [tokens_per_second, acceptance_length]
-search: {strategy: grid, examples: 32, confirm: 256, finalists: 2, frontiers: each, timing: measured}
+search: {strategy: grid, examples: 64, confirm: 256, finalists: 2, frontiers: each, timing: measured}
 select: {weights: {tokens_per_second: 1}}

@@ -39,7 +39,7 @@ def test_the_causal_engine_logs_what_its_target_and_its_drafter_are_fed(qwen3):
     calls = []
 
     def note(_, inputs):
-        calls.append((len(inputs[0]), len(inputs[0]) + inputs[1].get_seq_length()))
+        calls.append((inputs[0].numel(), inputs[0].numel() + inputs[1].get_seq_length()))
 
     options = {"drafter": DATA / "dflash" / "drafter", "block_size": 4, "stop_token_ids": []}
     with qwen3.network.register_forward_pre_hook(note):

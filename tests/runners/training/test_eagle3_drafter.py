@@ -46,8 +46,7 @@ def test_the_shipped_one_had_dflashs_responses_and_budget(builtin_causal):
     shared = ours.keys() & theirs.keys()
     assert shared >= {"model", "prompts", "steps", "batch_size"}
     assert {key: ours[key] for key in shared} == {key: theirs[key] for key in shared}
-    chain = acceptance(builtin_causal, "builtin")
-    assert 3 < chain < acceptance(builtin_causal, "builtin", branches=4, tree_size=32)
+    assert acceptance(builtin_causal, "builtin", depth=6) > 6
 
 
 def test_training_raises_acceptance(builtin_causal, tmp_path):
