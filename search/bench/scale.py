@@ -8,15 +8,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import optuna
 from optuna.samplers import RandomSampler
+from optuna.trial import TrialState
 
-from dashboards.terms import State
 from search.bench.simulated_workers import SimulatedWorkers
 from search.results.report import write_outputs
 from search.space.distributions import Distributions
@@ -24,10 +24,8 @@ from search.space.load import load_space
 from search.space.workload import Workload, prepare_sweep
 from search.stats.metrics import DECODE_NUMBERS, make_records, summarise
 from search.store.optuna_storage import optuna_storage
-from search.store.optuna_study import StudyMirror
+from search.store.optuna_study import Study, StudyTrial, write_study
 from search.store.sqlite import writing
-from search.strategies.trial import Trial
-from search.sweep.budget import plan_budget
 from search.sweep.launch import sweep
 
 EXAMPLES = 25
@@ -82,34 +80,29 @@ def long_run(trials: int) -> LongRun:
 
 
 def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
-    """Seconds to start and end a trial in a study of `trials`: our way, and by Optuna's calls."""
+    """Seconds to write a trial in a study of `trials`: our way, and by Optuna's calls."""
     workload = _workload(trials)
-    points, goal = workload.domain.distinct, plan_budget(workload.space, workload.domain).goal
+    points, space = workload.domain.distinct, Distributions(workload.domain)
     records = make_records(correct=np.ones((EXAMPLES, 1)), **dict.fromkeys(DECODE_NUMBERS, 1))
-    listed = [Trial(n, points[n % len(points)], records) for n in range(trials + timed)]
-    metrics, costs = workload.metrics.values(), list[Cost]()
-    with (
-        TemporaryDirectory() as name,
-        writing(Path(name)) as engine,
-        optuna_storage(Path(name)) as storage,
-    ):
-        mirror = StudyMirror(storage, "scale", workload.domain, goal, metrics)
-        with engine.begin() as connection:
-            mirror.write(connection, [(trial, State.COMPLETE) for trial in listed[:trials]])
-        with _timed(resource.RUSAGE_SELF, costs):
-            for trial, state in product(listed[trials:], (State.RUNNING, State.COMPLETE)):
-                with engine.begin() as connection:
-                    mirror.write(connection, [(trial, state)])
+    scores, axes = summarise(records, workload.metrics.values()), space.of("scan")
+    objectives = {metric.name: metric.maximise for metric in workload.space.objectives}
+    values, costs = [1.0] * len(objectives), list[Cost]()
+    listed = [
+        StudyTrial(n, TrialState.COMPLETE, space.at(points[n % len(points)])[0], scores, values)
+        for n in range(trials)
+    ]
+    with TemporaryDirectory() as name, writing(Path(name)), optuna_storage(Path(name)) as storage:
+        with _timed(resource.RUSAGE_SELF, costs), storage.engine.begin() as connection:
+            write_study(connection, Study("", "scale", objectives, axes, listed, datetime.now()))
         study = optuna.load_study(study_name="scale", storage=storage, sampler=RandomSampler())
-        axes = Distributions(workload.domain).of("scan")
         study.ask(axes)  # which reads the whole study, once
         with _timed(resource.RUSAGE_SELF, costs):
             for _ in range(timed):
                 asked = study.ask(axes)
-                for key, value in summarise(records, metrics).items():
+                for key, value in scores.items():
                     asked.set_user_attr(key, value)
-                study.tell(asked, [1.0] * len(goal.objectives))
-    return costs[0].wall / timed, costs[1].wall / timed
+                study.tell(asked, values)
+    return costs[0].wall / trials, costs[1].wall / timed
 
 
 def busy_share(count: int, seconds: float) -> float:

@@ -1,5 +1,7 @@
 """`search dashboard`."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -14,20 +16,22 @@ def command(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
 ) -> None:
     """Serve Optuna Dashboard on this machine only. It cannot alter the run."""
-    from dashboards.render.server import loopback_server
-    from search.results.run import load_run, snapshot_of
-    from search.store.optuna_storage import dashboard_app
+    from dashboards.render.server import in_background, loopback_server
+    from search.results.mirror import Follower, wait_for_sweep
+    from search.results.run import run_folder
+    from search.store.optuna_storage import optuna_storage
 
-    run = load_run(folder)
-    with snapshot_of(run) as snapshot:
-        launch = snapshot.launch
-    if launch.is_evaluation:
-        raise InputError(f"{folder} is an evaluation, which has no study. Use `search report`.")
-    with dashboard_app(run.folder, launch.study) as (app, page):
-        try:
-            server = loopback_server(app, port)
-        except OSError as error:
-            raise InputError(f"Cannot use port {port}: {error.strerror}. Try --port.") from None
-        with server:
-            notice(f"Open http://127.0.0.1:{server.server_port}{page} (Ctrl-C stops it).")
-            server.serve_forever()
+    folder = run_folder(folder)
+    try:
+        server = loopback_server(lambda *request: follower.site(*request), port)
+    except OSError as error:
+        raise InputError(f"Cannot use port {port}: {error.strerror}. Try --port.") from None
+    with server:
+        wait_for_sweep(folder)
+        with TemporaryDirectory() as scratch, optuna_storage(Path(scratch)) as storage:
+            follower = Follower(folder, storage)
+            follower.refresh()
+            with in_background(server):
+                address = f"http://127.0.0.1:{server.server_port}{follower.site.home}"
+                notice(f"Open {address} (Ctrl-C stops it).")
+                follower.follow()

@@ -76,12 +76,16 @@ class Run:
 
 def load_run(folder: str | Path) -> Run:
     """Open a run by its folder, or by the study.db in it."""
-    path = Path(folder).expanduser().resolve()
-    run = Run(path.parent if path.name in (FILE_NAME, INDEX) else path)
+    run = Run(run_folder(folder))
     if read_index(run.folder):
         return run
     with snapshot_of(run):
         return run
+
+
+def run_folder(given: str | Path) -> Path:
+    path = Path(given).expanduser().resolve()
+    return path.parent if path.name in (FILE_NAME, INDEX) else path
 
 
 def cells_of(matrix: Run) -> dict[str, Run | None]:

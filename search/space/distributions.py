@@ -37,13 +37,18 @@ class Distributions:
     def of(self, label: str) -> dict[str, BaseDistribution]:
         return self._axes[label]
 
-    def add_running_trial(self, study: Study, point: Point, attributes: dict[str, Any]) -> None:
+    def at(self, point: Point) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+        """A point's parameters under Optuna's names, and their distributions."""
         label = point.label
         values = point.among(self.of(label))
         distributions = {self.name(label, name): self.of(label)[name] for name in values}
         params = {self.name(label, name): value for name, value in values.items()}
         if self.is_conditional:
             distributions[LABEL], params[LABEL] = self.labels, label
+        return params, distributions
+
+    def add_running_trial(self, study: Study, point: Point, attributes: dict[str, Any]) -> None:
+        params, distributions = self.at(point)
         study.add_trial(
             create_trial(
                 state=TrialState.RUNNING,

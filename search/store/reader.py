@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,10 +54,13 @@ def has_launch(folder: Path) -> bool:
 class Snapshot:
     """Reads a run inside one transaction, so all its answers are of one moment."""
 
-    def __init__(self, connection: Connection, folder: Path) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, folder: Path, study: str | None = None) -> None:
+        """With `study`, read the run as that study's last launch left it."""
+        self._connection, self.is_newest = connection, study is None
         query = select(launches, schema.setups.c.description, schema.conditions.c.description)
         query = query.join(schema.setups).join(schema.conditions).order_by(launches.c.id.desc())
+        if study is not None:
+            query = query.where(launches.c.study == study)
         if (row := connection.execute(query.limit(1)).first()) is None:
             raise InputError(f"{folder} has no results yet.")
         phase = Phase(row.phase)
@@ -147,6 +151,22 @@ class Snapshot:
         query = select(func.count(), func.total(timings.c.seconds_spent))
         count, seconds = self._connection.execute(query).one()
         return count, seconds + self.launch.timing.seconds_spent
+
+    def seconds_spent(self, split: str) -> dict[str, float]:
+        """The worker time that each configuration's decodes on a split really took."""
+        query = self._scored(decodes.c.config, func.total(timings.c.seconds_spent).label("spent"))
+        query = query.where(examples.c.split == split).group_by(decodes.c.config)
+        return {row.config: row.spent for row in self._connection.execute(query)}
+
+    def study_started(self) -> datetime:
+        """When this study was first launched, in UTC."""
+        query = select(func.min(launches.c.started)).filter_by(study=self.launch.study)
+        started = self._connection.execute(query).scalar_one()
+        return datetime.fromisoformat(started).replace(tzinfo=None)
+
+    def other_studies(self) -> list[str]:
+        query = select(launches.c.study).where(launches.c.study != self.launch.study)
+        return list(dict.fromkeys(self._connection.scalars(query.order_by(launches.c.id))))
 
     def price_errors(self, configs: Sequence[str]) -> list[float]:
         """For each of these that was confirmed, its price over its measured time, less 1."""

@@ -16,12 +16,12 @@ from search.store import schema
 from search.store.choices import earlier_choice
 from search.store.decodes import DecodeStore, Scope
 from search.store.migrations import migrate
-from search.store.optuna_study import StudyMirror, TrialRow
 from search.store.reuse import PriceOf, copy_decodes
 from search.store.scoring import recover_numbers
 from search.store.setups import setup_ids
 from search.store.sqlite import driver
 from search.store.timing import SearchTiming
+from search.strategies.trial import Trial
 
 _UPSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
 
@@ -105,8 +105,7 @@ class Writer:
                 delete(schema.studies).where(studies.name.not_in(select(launches.study)))
             )
 
-    def save_trials(self, trials: Sequence[TrialRow], mirror: StudyMirror | None = None) -> None:
-        """Write them to our table and to Optuna's, in one transaction so that they always agree."""
+    def save_trials(self, trials: Sequence[tuple[Trial, State]]) -> None:
         rows = [
             {
                 "study": self.study,
@@ -123,8 +122,6 @@ class Writer:
         if rows:
             with self._engine.begin() as connection:
                 connection.execute(_UPSERT_TRIAL, rows)
-                if mirror:
-                    mirror.write(connection, trials)
 
     def freeze_finalists(self, numbers: Sequence[int]) -> None:
         self._update(finalists=numbers)

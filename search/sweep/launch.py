@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.view import RunView
-from search.results.report import DashboardPage, write_outputs
+from search.results.mirror import Mirror
+from search.results.report import write_outputs
 from search.results.run import Run
 from search.space.load import Space
 from search.space.matrix import Matrix
 from search.space.plan import load_plan
 from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_sweep
-from search.store.optuna_storage import optuna_storage
 from search.store.setups import earlier_run
 from search.sweep.budget import plan_budget
 from search.sweep.folders import sweep_folder
@@ -68,12 +68,7 @@ def run_sweep(
 def sweep(workload: Workload, folder: Path, workers: OpenPool) -> Run:
     budget = plan_budget(workload.space, workload.domain)
     log.info("Up to %d trials and %s decodes, in %s.", budget.trials, f"{budget.decodes:,}", folder)
-    run = Run(folder)
-    page = DashboardPage(run)
-    with (
-        open_session(workload, folder, workers) as (writer, scheduler, progress),
-        optuna_storage(folder) as storage,
-    ):
-        Sweep(workload, budget, writer, storage, scheduler, progress, page.refresh_if_due).run()
-    page.refresh()
-    return run
+    mirror = Mirror(folder)
+    with open_session(workload, folder, workers, mirror.refresh) as (writer, scheduler, progress):
+        Sweep(workload, budget, writer, scheduler, progress, mirror.refresh_if_due).run()
+    return Run(folder)

@@ -6,14 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
-from optuna.storages import RDBStorage
-
 from dashboards.terms import Phase, State
 from runners.common.errors import InputError, RunError
 from runners.workers.messages import Failure
 from search.space.workload import Workload
 from search.stats.metrics import Records
-from search.store.optuna_study import StudyMirror
 from search.store.writer import Writer
 from search.strategies.searcher import Lane, Searcher
 from search.strategies.trial import Trial
@@ -36,13 +33,12 @@ class Sweep:
         workload: Workload,
         budget: Budget,
         writer: Writer,
-        storage: RDBStorage,
         scheduler: Scheduler[Trial | Fixed | None],
         progress: Progress,
         on_step: Callable[[], None] = lambda: None,
     ) -> None:
         self._workload, self._budget, self._writer = workload, budget, writer
-        self._storage, self._scheduler = storage, scheduler
+        self._scheduler = scheduler
         self._progress, self._on_step = progress, on_step
         space, rows = workload.space, scheduler.search_batch
         self._options, self._problems = space.search, workload.problems["search"]
@@ -60,13 +56,10 @@ class Sweep:
         )
         self._earlier = earlier_finalists(writer.earlier, searcher.trials)
         self._is_frozen = bool(writer.earlier and writer.earlier.is_frozen)
-        self._mirror: StudyMirror | None = None
 
     def run(self) -> None:
         searcher, writer = self._searcher, self._writer
         self._check_budget()
-        metrics, domain = self._workload.metrics.values(), self._workload.domain
-        self._mirror = StudyMirror(self._storage, writer.study, domain, self._budget.goal, metrics)
         if searcher.trials:
             log.info("Resuming with %d trials from earlier launches.", len(searcher.trials))
         try:
@@ -142,8 +135,6 @@ class Sweep:
             if len(records) < len(self._problems):
                 raise RunError(f"The search is judged against {baselines[0].name}, which failed.")
             searcher.aim_at(replace(searcher.goal, baseline=records))
-            assert self._mirror is not None
-            self._mirror.goal = replace(self._mirror.goal, baseline=records)
         self._save(searcher.trials)
 
     def _retry_failures(self) -> None:
@@ -219,8 +210,7 @@ class Sweep:
                 )
                 self._writer.add_error(requester.name, outcome.reason)
         self._progress.update(self._status)
-        if self._mirror:
-            self._on_step()
+        self._on_step()
 
     def _tell(self, trial: Trial, outcome: Records | Failure) -> None:
         is_retry = trial.error is not None
@@ -245,7 +235,7 @@ class Sweep:
             if not self._top_up([searcher.finalists(lane) for lane in lanes], goal.least_examples):
                 break
         chosen = [searcher.finalists(lane, goal.least_examples) for lane in lanes]
-        self._top_up(chosen, goal.examples)  # only a whole trial can be a best trial to Optuna
+        self._top_up(chosen, goal.examples)
         wanted = [trial for trial in _in_turns(chosen) if not trial.error]
         kept = self._confirmation.affordable(wanted)
         if len(kept) < len(wanted) and self._earlier:
@@ -277,7 +267,7 @@ class Sweep:
 
     def _save(self, trials: Sequence[Trial], if_partial: State = State.RUNNING) -> None:
         rows = [(trial, self._state(trial, if_partial)) for trial in trials]
-        self._writer.save_trials(rows, self._mirror)
+        self._writer.save_trials(rows)
 
     def _status(self) -> Status:
         searcher, budget, scheduler = self._searcher, self._budget, self._scheduler

@@ -12,6 +12,7 @@ from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
 from runners.workers.pool import Pool, open_pool
 from search.space.workload import Workload
+from search.store.optuna_storage import optuna_storage
 from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import writing
 from search.store.timing import SearchTiming, earlier_timing
@@ -41,9 +42,12 @@ def workers_at(address: str | None) -> OpenPool:
 
 @contextmanager
 def open_session(
-    workload: Workload, folder: Path, start: OpenPool
+    workload: Workload, folder: Path, start: OpenPool, on_end: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
-    """Lock the folder, start the workers and record the launch; on exit, record how it ended."""
+    """Lock the folder, start the workers and record the launch; on exit, record how it ended.
+
+    `on_end` is called after that, while the folder is still locked.
+    """
     space = workload.space
     with ExitStack() as stack:
         engine = stack.enter_context(writing(folder))
@@ -52,6 +56,8 @@ def open_session(
         check_metrics(space, folder)
         if is_sweep := "search" in workload.problems:
             planned_timing(space, folder)
+            with optuna_storage(folder):  # so that a dashboard can open while the workers start
+                pass
         workload.model.checkpoint.fetch()
         workers = start(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
         pool = stack.enter_context(workers)
@@ -70,6 +76,7 @@ def open_session(
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)
         )
+        stack.callback(on_end)
         try:
             yield writer, scheduler, progress
         except KeyboardInterrupt:

@@ -87,17 +87,12 @@ def test_stored_outputs_are_what_the_sampler_gives(finished_run, builtin):
 def test_study_db_alone_is_the_run_and_an_optuna_study(finished_run, tmp_path):
     shutil.copy(finished_run.folder / "study.db", tmp_path)
     trials, study = search.load_run(tmp_path).trials(), load_study(tmp_path, "prefix_scan")
-    assert study.metric_names == ["accuracy", "tokens_per_second"]
+    assert [name.split()[0] for name in study.metric_names] == ["accuracy", "tokens_per_second"]
     for theirs, ours in zip(study.trials, trials.to_dict("records"), strict=True):
         assert theirs.params == {name: ours[name] for name in PARAMETERS}
-        assert (
-            theirs.state.name
-            == ours["state"]
-            == ("COMPLETE" if ours["examples"] == 16 else "PRUNED")
-        )
-        if ours["state"] == "COMPLETE":
-            assert theirs.values == [ours["accuracy"], ours["tokens_per_second"]]
-    assert study.best_trials
+        assert ours["state"] == ("COMPLETE" if ours["examples"] == 16 else "PRUNED")
+        assert theirs.values == [ours["accuracy"], ours["tokens_per_second"]]
+    assert {trial.user_attrs["examples"] for trial in study.best_trials} == {16}
 
 
 def test_the_same_command_again_decodes_nothing(finished_run, tmp_path):

@@ -1,0 +1,283 @@
+"""A run as two Optuna studies: the report's results, and the search's own scores.
+
+Their form follows from what Optuna Dashboard does with a study:
+
+- Its best trials are the complete ones that no other beats, whatever the constraints.
+- Its contour pairs the nth complete trial with the nth trial's parameters, so the complete trials
+  must come first. It and the importance leave out all others.
+- An open tab fetches trials again only from the first one that is running or waiting.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState
+
+from dashboards.figures.importance import importance_chart
+from dashboards.figures.pareto import pareto_chart
+from dashboards.labels import STATES, counted, row_name, shortened
+from dashboards.render.cards import bar_cards, text_card
+from dashboards.render.chart import CannotShow
+from dashboards.render.interactive import Json, plotly_figure
+from dashboards.tables.display import describe_settings
+from dashboards.terms import LIVE_PHASES, Phase, Role, State
+from dashboards.view import SPLITS, RunView, eligible
+from search.space.axes import Choices, Dimension, Range
+from search.space.distributions import Distributions
+from search.space.domain import Domain
+from search.stats.metrics import COMPARED, Metric
+from search.store.launch import Subject
+from search.store.optuna_study import Study, StudyTrial
+from search.store.reader import Snapshot
+from search.strategies.trial import Constraint
+
+RESULTS = "/results"
+"""The key of the results' study. A search's is its name, which has no slash."""
+_SETTING = "setting"
+_PLACEHOLDER = StudyTrial(
+    -1, TrialState.WAITING, {}, {"note": "Not a trial: it keeps an open tab up to date."}
+)
+_APART = {"group (keeps frontiers apart)": True, "group (again, minimised)": False}
+
+
+def results_study(snapshot: Snapshot, view: RunView) -> Study:
+    """The finalists under their trial numbers. Its best trials are the report's frontier.
+
+    A setting is one parameter, so that no contour or importance is drawn from a chosen few.
+    """
+    results, objectives = view.results, snapshot.launch.objectives
+    rows = results.assign(feasible=eligible(results, view.parameters))
+    finalists = sorted(
+        rows[rows["role"] == Role.FINALIST].to_dict("records"), key=lambda row: row["trial"]
+    )
+    is_confirmed = bool(results["split"].eq("confirm").any())
+    split, kind = ("confirm", "confirmed") if is_confirmed else ("search", "unconfirmed")
+    groups = _groups(view, finalists)
+    trials = []
+    for row, group in zip(finalists, groups, strict=True):
+        values = _values(row, objectives)
+        values += [group] * len(_APART) * (bool(values) and len(set(groups)) > 1)
+        state = TrialState.COMPLETE if row["feasible"] and values else TrialState.PRUNED
+        setting = {_SETTING: _setting(view, row)}
+        trials.append(StudyTrial(row["trial"], state, setting, _result(view, row), values))
+
+    facts = {"Verdict": view.verdict, "Measured on": view.caption}
+    if view.phase is not Phase.FINISHED:
+        facts["Run"] = f"Unfinished: {view.phase}."
+    remarks = [f"The {'finalists' if is_confirmed else 'leaders'}, by their trial numbers."]
+    if view.has_own_frontiers:
+        remarks += ["The best trials are each entry's own frontier.", view.missing_frontiers]
+    if len(set(groups)) > 1:
+        remarks.append("The last two objectives are no measurements: they only keep these apart.")
+    if any(trial.state is TrialState.PRUNED for trial in trials):
+        remarks.append("A pruned one broke a constraint, or was dropped during confirmation.")
+    remarks.append(
+        "The baselines are in the figure. The effects of parameters are in the search's study."
+    )
+    facts["Trials"] = " ".join(filter(None, remarks))
+    chosen = row_name(view.recommended) if view.recommended else "nothing"
+    figures = [text_card(facts)]
+    with suppress(CannotShow):  # until a trial is back
+        figures.append(plotly_figure(pareto_chart({view.name: view}), in_card=True))
+    settings = [trial.parameters[_SETTING] for trial in trials]
+    return Study(
+        RESULTS,
+        f"{view.name}, {kind} results. Recommended: {shortened(chosen, 60)}",
+        _objectives(view, objectives, split, kind) | (_APART if len(set(groups)) > 1 else {}),
+        {_SETTING: CategoricalDistribution(settings)} if settings else {},
+        [_PLACEHOLDER, *trials],
+        snapshot.study_started(),
+        {"Recommended": chosen, **_conditions(view, results["examples"], split)},
+        facts,
+        figures,
+    )
+
+
+def _conditions(view: RunView, examples: "pd.Series[int]", split: str) -> dict[str, str]:
+    """A caption in short parts, since the dashboard cuts off a long attribute."""
+    on = view.conditions
+    counts = counted(examples, SPLITS[split]) if len(examples) else "no examples yet"
+    return {"Examples": counts, "Model": on.model_name, "Task": on.task_name, "Device": on.hardware}
+
+
+def _groups(view: RunView, finalists: list[dict[Any, Any]]) -> list[int]:
+    """Number the finalists so that only rivals share a number.
+
+    Maximised and minimised at once, it keeps one group from beating another. Optuna knows only one
+    frontier and, with one objective, only one best trial, even in a tie.
+    """
+    entries = [row["label"] if view.has_own_frontiers else None for row in finalists]
+    keys: list[tuple[object, ...]] = [(entry,) for entry in entries]
+    if len(view.objectives) == 1:
+        best = [n for n, row in enumerate(finalists) if row["on_frontier"]]
+        for earlier, n in pairwise(sorted(best, key=lambda n: str(entries[n]))):
+            if entries[earlier] == entries[n]:
+                keys[n] += (n,)
+    return [list(dict.fromkeys(keys)).index(key) + 1 for key in keys]
+
+
+def _setting(view: RunView, row: Mapping[Any, Any]) -> str:
+    name = f"{row['label']} #{row['trial']}" + " (recommended)" * row["recommended"]
+    return f"{name} {describe_settings(view, row)}".rstrip()
+
+
+def _result(view: RunView, row: Mapping[Any, Any]) -> dict[str, Any]:
+    """A finalist's attributes: its columns of `search pareto`, but for the search's scores."""
+    hidden = {"role", "trial", "feasible", *(f"search_{n}" for n in ["examples", *view.objectives])}
+    first = ["recommended", "on_frontier", "split", "examples"]
+    return _present({name: row[name] for name in [*first, *row] if name not in hidden})
+
+
+def search_study(snapshot: Snapshot, view: RunView, may_change: bool) -> Study:
+    """Every trial, with its scores on the search examples that it has.
+
+    While they `may_change`, an unfinished trial and all later ones wait, and failures are left out.
+    """
+    launch = snapshot.launch
+    may_change &= launch.finalists is None or any(t.state is State.RUNNING for t in snapshot.trials)
+    space = Distributions(Domain(_axes(view, snapshot.trials), []))
+    wanted, spent = launch.space["search"]["examples"], snapshot.seconds_spent("search")
+    limits = list(_limits(snapshot))
+    distributions: dict[str, BaseDistribution] = {}
+    trials, failed, is_waiting = [], [], False
+    for subject, row in zip(snapshot.trials, view.trials.to_dict("records"), strict=True):
+        parameters, drawn_from = space.at(subject)
+        distributions |= drawn_from
+        values, examples = _values(row, launch.objectives), row["examples"]
+        attributes = {"state": STATES[State(row["state"])], "examples": examples}
+        attributes |= _present({name: row[name] for name in [*view.metrics, "same_as", "error"]})
+        attributes["timing"] = view.timing_of("search")
+        seconds = spent.pop(subject.config, 0.0) if examples else None  # a twin's cost nothing
+        if subject.error:
+            failed.append(
+                StudyTrial(row["trial"], TrialState.FAIL, parameters, attributes, seconds=seconds)
+            )
+            continue
+        is_waiting |= may_change and examples < wanted
+        if is_waiting:
+            is_new = not examples and view.phase in LIVE_PHASES
+            state = TrialState.RUNNING if is_new else TrialState.WAITING
+            trials.append(StudyTrial(row["trial"], state, parameters, attributes, seconds=seconds))
+        elif values:
+            excess = [wanted - examples, *(_excess(limit, row) for limit in limits)]
+            state = TrialState.COMPLETE
+            trials.append(
+                StudyTrial(row["trial"], state, parameters, attributes, values, excess, seconds)
+            )
+
+    figures, importance, caveat = _importance(view, space)
+    facts = _search_facts(snapshot, view, caveat, is_waiting, len(failed) * may_change)
+    return Study(
+        launch.study,
+        launch.study,
+        _objectives(view, launch.objectives, "search", "search score"),
+        distributions,
+        trials if may_change else trials + failed,
+        snapshot.study_started(),
+        {
+            "Scores": "The search's own, unconfirmed",
+            **_conditions(view, view.measured_trials["examples"], "search"),
+        },
+        facts,
+        [text_card(facts), *figures],
+        importance,
+    )
+
+
+def _importance(
+    view: RunView, space: Distributions
+) -> tuple[list[Json], list[dict[str, float]], str]:
+    """The report's importance as cards and as shares by objective, and what to know about it."""
+    try:
+        chart = importance_chart(view, view.objectives)
+    except CannotShow as reason:
+        return [], [], f"The report gives none. {reason}"
+    shares: dict[str, dict[str, float]] = {name: {} for name in view.objectives}
+    for row in chart.data.to_dict("records"):
+        if row["parameter"] in view.searched[row["label"]]:
+            shares[row["metric"]][space.name(row["label"], row["parameter"])] = row["share"]
+    caption = "The report's importance. Where Optuna's bars above differ, trust these."
+    within = " They are within each entry." * space.is_conditional
+    note = f"Trust the report's. {chart.note}{within}"
+    return bar_cards(replace(chart, caption=caption)), list(shares.values()), note
+
+
+def _search_facts(
+    snapshot: Snapshot, view: RunView, caveat: str, is_waiting: bool, unlisted: int
+) -> dict[str, str]:
+    facts = {
+        "Search scores": "Unconfirmed, and the best of many is too high: do not report the best "
+        "trials of this study. See the study of results. Grey ('infeasible') trials were "
+        "stopped early, or break a constraint.",
+        "Measured on": view.search_caption,
+        "Importance": f"{caveat} Plain optuna-dashboard draws its own estimate, from the top "
+        "trials alone, which may rank parameters the other way round.",
+        "Plots": "In the contour only the dots were measured, and each shows the last trial there; "
+        "the colour between them is interpolated. A timeline bar is a trial's worker time, drawn "
+        "from the start of the search.",
+    }
+    notes = []
+    if not snapshot.is_newest:
+        notes.append("An edit of the space has replaced this search.")
+    elif snapshot.launch.id > 1:
+        notes.append(f"Resumed at {snapshot.launch.started}: reload a tab that is older.")
+    if is_waiting:
+        notes.append("Waiting trials enter Optuna's plots once they and all before them are final.")
+    if unlisted:
+        notes.append(f"Failed trials are listed when the search ends; there are {unlisted:,}.")
+    return facts | ({"Run": " ".join(notes)} if notes else {})
+
+
+def _axes(view: RunView, trials: list[Subject]) -> dict[str, dict[str, Dimension]]:
+    """The searched axes, from the launch's description of them."""
+
+    def axis(label: str, name: str) -> Dimension:
+        given = view.space["samplers"][label][name]
+        seen = [t.parameters[name] for t in trials if t.label == label and name in t.parameters]
+        if isinstance(given, list):
+            return Choices(tuple(dict.fromkeys([*given, *seen])))
+        return Range(**given, integer=all(isinstance(v, int) for v in seen or [given["low"]]))
+
+    return {label: {n: axis(label, n) for n in names} for label, names in view.searched.items()}
+
+
+def _limits(snapshot: Snapshot) -> Iterator[Constraint]:
+    """The constraints as plain values. Relative ones wait for the baseline."""
+    launch = snapshot.launch
+    for name, bounds in launch.space["constraints"].items():
+        span = bounds.get("min", -math.inf), bounds.get("max", math.inf)
+        limit = Constraint(launch.metrics[COMPARED.get(name, name)], *span, name in COMPARED)
+        if not limit.is_relative:
+            yield limit
+        elif len(baseline := snapshot.records("search").of(snapshot.baselines[0].config)):
+            yield limit.against(baseline)
+
+
+def _excess(limit: Constraint, row: Mapping[Any, Any]) -> float:
+    """Finite, since the dashboard reads JSON. A metric that was not measured breaks its limit."""
+    excess = limit.excess(row[limit.metric.name])
+    return excess if math.isfinite(excess) else -1.0 if excess < 0 else 1.0
+
+
+def _objectives(view: RunView, metrics: list[Metric], split: str, kind: str) -> dict[str, bool]:
+    def name(metric: Metric) -> str:
+        is_modelled = metric.timed and view.timing_of(split) == "modelled"
+        return f"{metric.name} ({kind}{', modelled' * is_modelled})"
+
+    return {name(metric): metric.maximise for metric in metrics}
+
+
+def _values(row: Mapping[Any, Any], objectives: list[Metric]) -> list[float]:
+    """The objectives' values, if all were measured."""
+    values = [row[metric.name] for metric in objectives]
+    return [] if any(map(math.isnan, values)) else values
+
+
+def _present(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value == value}
