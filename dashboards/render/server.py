@@ -1,5 +1,6 @@
 """Serves Optuna Dashboard to this machine only, with a study's facts at the top of its pages."""
 
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -57,7 +58,7 @@ class Site:
         if asked[2] == "banner":
             return _json(start, vars(page))
         shares = [
-            [{"name": name, "importance": share} for name, share in own.items()]
+            [{"name": html.escape(name, False), "importance": share} for name, share in own.items()]
             for own in page.importance
         ]
         return _json(start, {"param_importances": shares})
@@ -71,11 +72,11 @@ class Site:
 
         fresh = {key: value for key, value in request.items() if not key.startswith("HTTP_IF_")}
         body: Any = self.dashboard(fresh, start_uncached)
-        html = b"".join(body)
+        page = b"".join(body)
         if hasattr(body, "close"):
             body.close()
         return [
-            html.replace(b"</head>", f'<script defer src="{_SCRIPT}"></script></head>'.encode())
+            page.replace(b"</head>", f'<script defer src="{_SCRIPT}"></script></head>'.encode())
         ]
 
 

@@ -14,7 +14,7 @@ from dashboards.render.server import Page, Site
 from dashboards.terms import LIVE_PHASES
 from runners.common.errors import InputError, RunError
 from search.results.run import Run, cells_of, snapshot_of
-from search.results.studies import RESULTS, results_study, search_study
+from search.results.studies import RESULTS, results_study, search_study, title
 from search.results.view import build_view
 from search.space.cells import INDEX, read_index
 from search.store.optuna_storage import dashboard_app, optuna_storage
@@ -123,8 +123,8 @@ class Follower:
         folder, shown = self._folder / cell, {}
         with reading(folder) as source, self._storage.engine.begin() as target:
             for study in _studies(source, folder, may_resume=False):
-                name = study.name + ", search scores (unconfirmed)" * (study.key != RESULTS)
-                name = f"{cell}: {name}" if cell else name
+                name = study.name + ": search scores (unconfirmed)" * (study.key != RESULTS)
+                name = title(f"[{cell}] {name}" if cell else name)
                 renamed = replace(study, key=f"{cell}:{study.key}", name=name)
                 shown[write_study(target, renamed, read_notes(source, study))] = renamed
         return shown

@@ -88,7 +88,7 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
     settings = [trial.parameters[_SETTING] for trial in trials]
     return Study(
         RESULTS,
-        f"{view.name}, {kind} results. Recommended: {shortened(chosen, 60)}",
+        title(f"{view.name}: {kind} results. Recommended: {shortened(chosen, 60)}"),
         _objectives(view, objectives, split, kind) | (_APART if len(set(groups)) > 1 else {}),
         {_SETTING: CategoricalDistribution(settings)} if settings else {},
         [_PLACEHOLDER, *trials],
@@ -97,6 +97,11 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
         facts,
         figures,
     )
+
+
+def title(words: str) -> str:
+    """A study's name. It goes unquoted into the header of a download, which a comma would split."""
+    return words.replace(", ", " ").replace(",", " ")
 
 
 def _conditions(view: RunView, examples: "pd.Series[int]", split: str) -> dict[str, str]:
@@ -203,7 +208,7 @@ def _importance(
         if row["parameter"] in view.searched[row["label"]]:
             shares[row["metric"]][space.name(row["label"], row["parameter"])] = row["share"]
     caption = "The report's importance. Where Optuna's bars above differ, trust these."
-    within = " They are within each entry." * space.is_conditional
+    within = " Each entry is taken by itself." * space.is_conditional
     note = f"Trust the report's. {chart.note}{within}"
     return bar_cards(replace(chart, caption=caption)), list(shares.values()), note
 

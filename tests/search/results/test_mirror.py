@@ -73,7 +73,7 @@ def test_the_best_trials_are_the_reports_frontier(tmp_path, overrides, kind):
     Mirror(run.folder).refresh()
     results, search = plain(run.folder)
     assert best(results) == frontier(run) != {}
-    assert f", {kind} results" in results["name"]
+    assert f": {kind} results" in results["name"]
     assert results["objective_names"][0] == f"accuracy ({kind})"
     assert search["objective_names"][0] == "accuracy (search score)"
 
@@ -154,9 +154,9 @@ def test_a_matrix_gains_studies_as_its_cells_begin(tmp_path):
         follower.refresh()
         shown = studies(follower.site)
     assert [study["name"].split(".")[0] for study in shown] == [
-        "seed=2: space, unconfirmed results",
-        "seed=2: space, search scores (unconfirmed)",
-        "seed=1: space, confirmed results",
-        "seed=1: space, search scores (unconfirmed)",
+        "[seed=2] space: unconfirmed results",
+        "[seed=2] space: search scores (unconfirmed)",
+        "[seed=1] space: confirmed results",
+        "[seed=1] space: search scores (unconfirmed)",
     ]
     assert best(shown[2]) == frontier(first)
