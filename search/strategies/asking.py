@@ -29,7 +29,8 @@ class AskTell:
     def __init__(self, domain: Domain, goal: Goal, sampler: BaseSampler) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._domain, self._goal, self._space = domain, goal, Distributions(domain)
-        self._storage, self._count = InMemoryStorage(), 0
+        self._storage = InMemoryStorage()
+        self._count: int = 0
         self._running: dict[str, optuna.Trial] = {}
         self._study = optuna.create_study(
             storage=self._storage,
