@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -22,6 +23,7 @@ _WORDS = {
     "bfs": "BFS",
     "fast_dllm": "Fast-dLLM",
     "dflash": "DFlash",
+    "eagle3": "EAGLE-3",
     "klass": "KLASS",
     "wino": "WINO",
     "adablock": "AdaBlock",
@@ -74,6 +76,19 @@ def shortened(text: str, most: int = 44) -> str:
 
 def wrapped(text: str, width: int) -> str:
     return textwrap.fill(shortened(text, 3 * width), width, break_long_words=False)
+
+
+def text_width(text: str) -> int:
+    """In letters. A Chinese character is as wide as two."""
+    return sum(1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
+
+
+def lines_of(text: str, width: int) -> list[str]:
+    """Break each of the text's paragraphs into lines of at most `width` letters."""
+    # A filler after each wide character makes it count twice.
+    padded = "".join(sign + "\0" * (text_width(sign) - 1) for sign in printable(text))
+    lines = (line for part in padded.splitlines() for line in textwrap.wrap(part, width))
+    return [line.replace("\0", "") for line in lines]
 
 
 def row_name(row: Mapping[Any, Any]) -> str:

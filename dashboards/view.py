@@ -1,5 +1,6 @@
 """A run, as plain values and DataFrames."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -12,6 +13,8 @@ from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_nam
 
 DROPPED = "dropped"
 SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
+_ACCEPTANCE = "acceptance_length"
+_SPEEDS = ("tokens_per_second", "seconds_per_example")
 _DIALS = ("depth", "wordings", "cities")
 
 
@@ -32,14 +35,14 @@ class MeasuredOn:
     """The task's own file or folder."""
 
     @property
+    def is_toy(self) -> bool:
+        return bool(re.fullmatch(r"builtin(_\w+)?", self.model))
+
+    @property
     def model_name(self) -> str:
         path = PurePath(self.model)
-        if self.model == "builtin":
-            return "Built-in toy model"
-        if self.model == "builtin_causal":
-            return "Built-in causal toy model"
-        if self.model == "builtin_worksheet":
-            return "Built-in worksheet toy model"
+        if self.is_toy:
+            return " ".join(["Built-in", *self.model.split("_")[1:], "toy model"])
         # With its parent, or a folder called llada would pass for the model of that name.
         return f"Local model {path.parent.name}/{path.name}" if path.is_absolute() else self.model
 
@@ -60,9 +63,16 @@ class MeasuredOn:
         return value_label(self.task["name"])
 
     @property
+    def machine(self) -> str:
+        return f"{self.device}, {self.dtype}"
+
+    @property
+    def batch(self) -> str:
+        return f"{'up to ' * self.short_batches}{self.batch_size}" + ", compiled" * self.compiled
+
+    @property
     def hardware(self) -> str:
-        batch = f"batch {'up to ' * self.short_batches}{self.batch_size}"
-        return f"{self.device}, {self.dtype}, {batch}" + ", compiled" * self.compiled
+        return f"{self.machine}, batch {self.batch}"
 
     def caption(self, examples: str) -> str:
         return " · ".join([self.model_name, self.task_name, examples, self.hardware])
@@ -151,10 +161,24 @@ class RunView:
         return "accuracy" in self.metrics
 
     @property
+    def is_causal(self) -> bool:
+        return _ACCEPTANCE in self.metrics
+
+    @property
+    def trial_split(self) -> str:
+        """Where the numbers in `trials` come from."""
+        return "test" if self.results["split"].eq("test").any() else "search"
+
+    @property
     def is_sequential(self) -> bool:
         """Whether confirmation dropped contenders, and gave their examples to others."""
-        dropped = free_name(DROPPED, self.parameters)
-        return dropped in self.results and bool(self.results[dropped].any())
+        return bool(self.is_dropped.any())
+
+    @property
+    def is_dropped(self) -> "pd.Series[bool]":
+        """For each row of the results."""
+        never = pd.Series(False, self.results.index)
+        return self.results.get(free_name(DROPPED, self.parameters), never)
 
     @property
     def is_unconfirmed(self) -> bool:
@@ -176,16 +200,28 @@ class RunView:
         return next(iter(self.results[self.results["recommended"]].to_dict("records")), None)
 
     @property
-    def trade_off(self) -> tuple[str, str]:
-        """The cost and the quality to draw, unless others are asked for."""
+    def quality(self) -> str:
+        """The first score, among the objectives if they have one. Without any, a second cost."""
         names = list(dict.fromkeys([*self.objectives, *self.metrics]))
-        cost = next(name for name in names if not self.metrics[name].is_score)
-        others = sorted(
-            (name for name in names if name != cost),
-            key=lambda name: self.metrics[name].is_score,
-            reverse=True,
-        )
-        return cost, others[0]
+        return next((name for name in names if self.metrics[name].is_score), names[1])
+
+    @property
+    def trade_off(self) -> tuple[str, str]:
+        """The metrics to draw across and up. They are objectives, as far as there are two."""
+        names = list(self.objectives)
+        if len(names) == 1 and self.metrics[names[0]].is_score:
+            names.append(_SPEEDS[0])
+        elif len(names) == 1:  # on a causal model every setting writes the same text
+            partners = [_ACCEPTANCE, _SPEEDS[0]] if self.is_causal else [self.quality]
+            names.append(next(name for name in partners if name != names[0]))
+        x = next((name for name in names if not self.metrics[name].is_score), names[1])
+        others = [name for name in names if name != x]
+        return x, next((name for name in others if self.metrics[name].is_score), others[0])
+
+    @property
+    def drawn_metrics(self) -> list[str]:
+        """For a figure that has room for every objective."""
+        return list(dict.fromkeys([*self.trade_off[::-1], *self.objectives]))
 
     @property
     def ranked_finalists(self) -> pd.DataFrame:
@@ -226,8 +262,20 @@ class RunView:
         counts = self.measured_trials["examples"]
         if counts.empty:
             return self.conditions.caption("no examples yet")
-        examples = counted(counts, "search example")
+        examples = counted(counts, SPLITS[self.trial_split])
         return self.conditions.caption(f"{examples} per trial{self._modelled}")
+
+    def trial_caption(self, number: int) -> str:
+        """The caption of one trial, with the examples that it was measured on."""
+        finalist = self.results[self.results["trial"].isin([number])]
+        split = finalist["split"].iloc[0] if len(finalist) else self.trial_split
+        own = finalist if len(finalist) else self.trials[self.trials["trial"] == number]
+        examples = counted(own["examples"], SPLITS[split])
+        return self.conditions.caption(examples + ", unconfirmed" * (split == "search"))
+
+    def is_priced(self, metric: str) -> bool:
+        """Whether the metric's values on search examples are modelled."""
+        return self.is_modelled and metric in _SPEEDS
 
     @property
     def _modelled(self) -> str:

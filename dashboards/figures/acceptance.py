@@ -1,56 +1,51 @@
-"""How far into a block the drafts are accepted."""
+"""How far into a draft the target accepts it."""
 
 import json
 
 import numpy as np
 import pandas as pd
 
-from dashboards.figures.levels import level_styles
-from dashboards.labels import shortened, value_label
-from dashboards.render.chart import (
-    COLOURS,
-    Axis,
-    CannotShow,
-    Chart,
-    Line,
-    Mark,
-    Panel,
-    Points,
-    Style,
-)
+from dashboards.figures.levels import curve, level_styles
+from dashboards.labels import value_label
+from dashboards.render.chart import COLOURS, Axis, CannotShow, Chart, Mark, Panel
+from dashboards.tables.display import describe_settings
 from dashboards.view import RunView
 
 
 def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
-    """Draw the accepted lengths of the leading trials. The chart's data has every trial."""
-    data = _by_position(decodes)
+    """Draw the accepted lengths of each entry's leading trials. The data has every trial."""
+    data = _by_position(decodes, view.trial_split) if view.is_causal else pd.DataFrame()
     if data.empty:
-        raise CannotShow("It needs a trial of the dflash sampler.")
-    trials = view.trials.set_index("trial")
-    measured = list(data["trial"].unique())
-    ranked = dict.fromkeys([*view.ranked_finalists["trial"], *measured])
-    shown = sorted([number for number in ranked if number in measured][: len(COLOURS)])
+        raise CannotShow("It needs a trial of the dflash sampler, or of another that drafts.")
+    shown = _leading(view, set(data["trial"]))
+    trials = {row["trial"]: row for row in shown.to_dict("records")}
 
     def name(number: int) -> str:
-        trial = trials.loc[number].to_dict()
-        values = (f"{key} {value_label(trial[key])}" for key in view.searched[trial["label"]])
-        return shortened(f"{number}: {', '.join(values) or trial['label']}")
+        label = trials[number]["label"]
+        own = shown[shown["label"] == label]
+        varied = [key for key in view.searched[label] if own[key].nunique(dropna=False) > 1]
+        values = ", ".join(f"{key} {value_label(trials[number][key])}" for key in varied)
+        return f"#{number} {value_label(label)}" + f": {values}" * bool(values)
 
-    styles = level_styles([name(number) for number in shown])
+    styles = level_styles(list(map(name, trials)))
     marks: list[Mark] = []
-    for number, (key, style) in zip(shown, styles.items(), strict=True):
+    for number, (key, style) in zip(trials, styles.items(), strict=True):
         rows = data[data["trial"] == number]
-        x, y = rows["position"], rows["accepted"] * 100
-        marks += [Line(x, y, Style(style.colour), key), Points(x, y, style, key)]
-    last = int(data.loc[data["trial"].isin(shown), "position"].max())
+        settings = describe_settings(view, trials[number]).replace(", ", "\n")
+        hover = [
+            f"Trial {number} ({trials[number]['label']})\n{share:.1%} reach {position}\n{settings}"
+            for position, share in zip(rows["position"], rows["accepted"], strict=True)
+        ]
+        marks += curve(rows["position"], rows["accepted"] * 100, style, key, hover=hover)
+    last = int(data.loc[data["trial"].isin(trials), "position"].max())
     ticks: dict[float, str] = {n: str(n) for n in range(1, last + 1, 1 + (last - 1) // 16)}
-    across = Axis("Position in the block", (0.5, last + 0.5), ticks)
-    settings = view.trials[["trial", "label", *view.searched_parameters]]
+    across = Axis("Position in the draft", (0.5, last + 0.5), ticks)
+    described = view.trials[["trial", "label", *view.searched_parameters]]
     return Chart(
         title="Acceptance by position",
         rows=[[Panel(across, Axis("Passes that reach it (%)", (-5, 105), grid=True), marks)]],
         height=2.4,
-        data=view.labelled(settings.merge(data, on="trial")),
+        data=view.labelled(described.merge(data, on="trial")),
         caption=view.search_caption,
         note="The share of the target's passes that yield at least so many tokens, by trial.",
         legend=styles,
@@ -58,11 +53,22 @@ def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
     )
 
 
-def _by_position(decodes: pd.DataFrame) -> pd.DataFrame:
+def _leading(view: RunView, measured: set[int]) -> pd.DataFrame:
+    """As many trials as there are colours. The entries take turns, each with its best first."""
+    distinct = view.trials[view.trials["same_as"].isna()]
+    others = distinct.sort_values("acceptance_length", ascending=False, kind="stable")
+    ranked = dict.fromkeys([*view.ranked_finalists["trial"], *others["trial"]])
+    trials = view.trials.set_index("trial").loc[[n for n in ranked if n in measured]]
+    turns = trials.groupby("label").cumcount().sort_values(kind="stable")
+    return trials.loc[turns.index[: len(COLOURS)]].reset_index().sort_values(["label", "trial"])
+
+
+def _by_position(decodes: pd.DataFrame, split: str) -> pd.DataFrame:
     rows = []
-    drafted = decodes[decodes["sampler"].eq("dflash") & decodes["split"].eq("search")]
+    drafted = decodes[decodes["sampler"].ne("autoregressive") & decodes["split"].eq(split)]
     for trial, own in drafted.groupby("trial"):
-        lengths = np.array([n for text in own["acceptance_lengths"] for n in json.loads(text)])
+        texts = own["acceptance_lengths"].dropna()
+        lengths = np.array([n for text in texts for n in json.loads(text)], dtype=int)
         rows += [
             {"trial": trial, "position": position, "accepted": (lengths >= position).mean()}
             for position in range(1, lengths.max(initial=0) + 1)

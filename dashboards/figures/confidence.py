@@ -21,6 +21,7 @@ from dashboards.render.chart import (
 )
 
 _END = Style("#D55E00", dashed=True)
+_MASKED, _PINK = "Not yet decoded", "#fbd9e8"
 _MOST_TICKS = 32
 _LONGEST_NAME = 22
 
@@ -38,12 +39,13 @@ def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> C
     rows, positions = confidence.shape
     texts = tokens.fillna("").map(_visible).to_numpy().tolist()
     marks: list[Mark] = [
-        Cells(np.where(state == "masked", 0.0, np.nan), (PALE, PALE)),
+        Cells(np.where(state == "masked", 0.0, np.nan), (PALE, PALE), key=_MASKED),
         Cells(confidence.to_numpy(float), scale="Confidence when committed", hover=texts),
     ]
-    legend = {"Not yet decoded": Style(PALE, "square", 6, "outlined")}
+    legend = {_MASKED: Style(PALE, "square", 6, "outlined")}
     if (trace["state"] == "remasked").any():
-        legend["Remasked"] = Style("#ffffff", "square", 6, "outlined")
+        legend["Remasked"] = Style(_PINK, "square", 6, "outlined")
+        marks.append(Cells(np.where(state == "remasked", 0.0, np.nan), [_PINK] * 2, key="Remasked"))
     if answer_length < positions:
         legend["End of answer"] = _END
         marks.append(Line([answer_length - 0.5] * 2, [-0.5, rows - 0.5], _END, "End of answer"))

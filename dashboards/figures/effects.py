@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dashboards.figures.levels import level_styles
+from dashboards.figures.levels import curve, level_styles
 from dashboards.render.chart import (
     GREY,
     INK,
@@ -11,7 +11,6 @@ from dashboards.render.chart import (
     Line,
     Mark,
     Panel,
-    Points,
     Style,
     number_axis,
 )
@@ -69,4 +68,4 @@ def _curve(rows: pd.DataFrame, column: str, scale: float, style: Style, key: str
     span = None
     if f"{column}_low" in rows:
         span = scale * rows[f"{column}_low"], scale * rows[f"{column}_high"]
-    return [Line(x, y, Style(style.colour), key), Points(x, y, style, key, y_span=span)]
+    return curve(x, y, style, key, y_span=span)

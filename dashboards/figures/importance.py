@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import Factor, factors, sampling_caveat
-from dashboards.labels import shortened
+from dashboards.labels import shortened, wrapped
 from dashboards.render.chart import (
     COLOURS,
     Axis,
@@ -46,10 +46,7 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         view
     )
     rows = [
-        [
-            _panel(table, view.metrics[name], name == metrics[0], table is tables[-1])
-            for name in metrics
-        ]
+        [_panel(table, view.metrics[name], metrics, table is tables[-1]) for name in metrics]
         for table in tables
     ]
     data = pd.concat(tables).melt(["label", "parameter", "trials"], metrics, "metric", "share")
@@ -123,11 +120,14 @@ def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> p
     return table.assign(label=varied[0].label, trials=len(trials))
 
 
-def _panel(table: pd.DataFrame, metric: Quantity, named: bool, is_last: bool) -> Panel:
+def _panel(table: pd.DataFrame, metric: Quantity, among: Sequence[str], is_last: bool) -> Panel:
+    is_slim, named = len(among) > 2, metric.name == among[0]
     percent = table[metric.name] * 100
     y = category_axis("", [shortened(title, 28) for title in table["title"]], downwards=True)
     ticks: dict[float, str] = {tick: str(tick) for tick in (0, 50, 100)}
-    x = Axis("Variance (%)" if is_last else "", (0, 125), ticks, numbered=is_last)
+    x = Axis(("%" if is_slim else "Variance (%)") * is_last, (0, 125), ticks, numbered=is_last)
     bars = Bars(percent, [COLOURS[0]] * (len(table) - 1) + ["#bbbbbb"])
     texts = Texts(percent, range(len(table)), [f"{value:.0f}" for value in percent])
-    return Panel(x, replace(y, numbered=named), [bars, texts], metric.label)
+    return Panel(
+        x, replace(y, numbered=named), [bars, texts], wrapped(metric.label, 11 if is_slim else 18)
+    )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.labels import parameter_label, value_label
-from dashboards.render.chart import COLOURS, MARKERS, CannotShow, Style
+from dashboards.render.chart import COLOURS, MARKERS, CannotShow, Line, Mark, Numbers, Points, Style
 from dashboards.view import RunView
 
 _MOST_LEVELS, _BANDS = 7, 5
@@ -86,6 +86,11 @@ def level_styles(names: Sequence[str]) -> dict[str, Style]:
     """A colour and a marker for each level. The markers keep them apart in grey print."""
     looks = zip(names, cycle(COLOURS), cycle(MARKERS), strict=False)
     return {name: Style(colour, marker, 5) for name, colour, marker in looks}
+
+
+def curve(x: Numbers, y: Numbers, style: Style, key: str, **options: Any) -> list[Mark]:
+    """Points, and a line of their colour through them. The options are those of `Points`."""
+    return [Line(x, y, Style(style.colour), key), Points(x, y, style, key, **options)]
 
 
 def sample_of(rows: pd.DataFrame, most: int) -> pd.DataFrame:

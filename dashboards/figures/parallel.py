@@ -1,14 +1,14 @@
 """Parallel coordinates: each trial is a line through its parameters and its scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import as_levels, factors, sample_of
-from dashboards.labels import parameter_label, shortened, wrapped
+from dashboards.labels import counted, parameter_label, shortened, wrapped
 from dashboards.render.chart import (
     INK,
     RAMP,
@@ -20,11 +20,12 @@ from dashboards.render.chart import (
     Points,
     Style,
     Texts,
+    category_axis,
     joined,
 )
 from dashboards.tables.display import describe_settings
 from dashboards.terms import Quantity
-from dashboards.view import RunView
+from dashboards.view import SPLITS, RunView
 
 _MOST_LINES = 400
 _BAND_COLOURS = (RAMP[0], RAMP[1], RAMP[2], RAMP[4])
@@ -55,7 +56,7 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     drawn = sample_of(trials, _MOST_LINES)
     places = np.arange(len(coordinates))
 
-    def lines(rows: pd.DataFrame, style: Style, key: str) -> list[Mark]:
+    def lines(rows: pd.DataFrame, style: Style, key: str) -> list[Line | Points]:
         paths = heights.loc[rows.index].to_numpy(float)
         x, y = joined([places] * len(rows)), joined(paths)
         hover = [_hover(view, row, metrics) for row in rows.to_dict("records")]
@@ -65,14 +66,15 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
             Points([places[-1]] * len(rows), paths[:, -1], ends, key, hover),
         ]
 
-    marks: list[Mark] = []
+    paths: list[Line | Points] = []
     legend = {}
     for name, colour, rows in _bands(view, drawn, metrics[0]):
         legend[name] = Style(colour, size=0.7, opacity=0.65 if len(drawn) < 100 else 0.35)
-        marks += lines(rows, legend[name], name)
+        paths += lines(rows, legend[name], name)
     if chosen.any():
         legend["Recommended"] = _RECOMMENDED
-        marks += lines(trials[chosen], _RECOMMENDED, "Recommended")
+        paths += lines(trials[chosen], _RECOMMENDED, "Recommended")
+    marks: list[Mark] = [*paths]
     for place, coordinate in enumerate(coordinates):
         at, texts = list(coordinate.ticks), list(coordinate.ticks.values())
         marks.append(Line([place, place], [-0.05, 1.05], Style(INK, size=0.6)))
@@ -89,9 +91,24 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         height=2.8,
         data=view.labelled(trials[columns]),
         caption=view.search_caption,
-        note=f"Each line is a trial, with its scores on the search examples.{some}",
+        note=f"Each line is a trial, with its scores on the {view.trial_split} examples.{some}",
         legend=legend,
+        turned=_turned(paths, coordinates),
     )
+
+
+def _turned(lines: Sequence[Line | Points], coordinates: Sequence[_Coordinate]) -> Panel:
+    """The same with its coordinates one under another."""
+    marks: list[Mark] = [replace(mark, x=mark.y, y=mark.x) for mark in lines]
+    for place, coordinate in enumerate(coordinates):
+        marks.append(Line([-0.05, 1.05], [place, place], Style(INK, size=0.6)))
+        is_crowded = len(coordinate.ticks) * max(map(len, coordinate.ticks.values())) > 36
+        for turn, (at, text) in enumerate(coordinate.ticks.items()):
+            marks.append(
+                Texts([at], [place], [text], "below" if is_crowded and turn % 2 else "above")
+            )
+    y = category_axis("", [wrapped(c.title, 10) for c in coordinates], downwards=True)
+    return Panel(Axis("", (-0.2, 1.2), {}), y, marks, frame="none")
 
 
 def _of_parameter(values: "pd.Series") -> _Coordinate:
@@ -124,6 +141,9 @@ def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, 
 
 def _hover(view: RunView, row: Mapping[Any, Any], metrics: Sequence[str]) -> str:
     scores = [
-        f"{view.metrics[name].label}: {view.metrics[name].format(row[name])}" for name in metrics
+        f"{view.metrics[name].label}: {view.metrics[name].format(row[name])}"
+        + " (modelled)" * view.is_priced(name)
+        for name in metrics
     ]
-    return "\n".join([f"Trial {row['trial']}", *scores, *describe_settings(view, row).split(", ")])
+    name = f"Trial {row['trial']}, on {counted([row['examples']], SPLITS[view.trial_split])}"
+    return "\n".join([name, *scores, *describe_settings(view, row).split(", ")])

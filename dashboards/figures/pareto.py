@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
-import moocore
 import numpy as np
 import pandas as pd
 
+from dashboards.figures import settings
 from dashboards.figures.levels import as_levels, level_styles
+from dashboards.figures.settings import BASELINE, BOUND, KIND, ON_LINE, by_frontier, setting_rows
 from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import (
     GREY,
@@ -25,34 +26,27 @@ from dashboards.render.chart import (
     Style,
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
-from dashboards.terms import OURS, Quantity, Role, State, free_name
-from dashboards.view import RunView, eligible
+from dashboards.terms import OURS, Quantity, Role, free_name
+from dashboards.view import SPLITS, RunView
 
-_KIND, _RUN, _GROUP, _HOVER = (OURS + name for name in ("kind", "run", "group", "hover"))
-_CONFIRMED, _UNCONFIRMED, _TESTED = "Confirmed", "Leading, unconfirmed", "Tested"
-_MEASURED, _STOPPED, _UNFINISHED = "Search only", "Stopped early", "Unfinished"
-_BASELINE, _BOUND, _FRONTIER = "Baseline", "Bound", "Frontier of the search"
-_OWN_FRONTIER = "Each entry's frontier"
-_BY_ROLE = {Role.BASELINE: _BASELINE, Role.BOUND: _BOUND}
-_BY_SPLIT = {"confirm": _CONFIRMED, "search": _UNCONFIRMED, "test": _TESTED}
-_BY_STATE = {State.COMPLETE: _MEASURED, State.PRUNED: _STOPPED, State.RUNNING: _UNFINISHED}
+_RUN, _GROUP, _HOVER, _KIND_KEY = (OURS + name for name in ("run", "group", "hover", "kind_key"))
 _LOOKS = {  # from the bottom layer to the top
-    _UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
-    _STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
-    _MEASURED: Style(size=3.8, opacity=0.55),
-    _UNCONFIRMED: Style(size=5.5),
-    _CONFIRMED: Style(size=5.5, fill="outlined"),
-    _TESTED: Style(size=5.5, fill="outlined"),
+    settings.UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
+    settings.STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
+    settings.SEARCHED: Style(size=3.8, opacity=0.55),
+    settings.DROPPED: Style(size=5.5, fill="hollow"),
+    settings.UNCONFIRMED: Style(size=5.5),
+    settings.CONFIRMED: Style(size=5.5, fill="outlined"),
+    settings.TESTED: Style(size=5.5, fill="outlined"),
 }
 _FIXED_LOOKS = {
-    _BASELINE: (
+    BASELINE: (
         ("x", "cross", "hexagon", "triangle-left", "triangle-right"),
         Style(size=6, fill="outlined"),
     ),
-    _BOUND: (("diamond", "square", "pentagon", "triangle-down"), Style(size=7, fill="hollow")),
+    BOUND: (("diamond", "square", "pentagon", "triangle-down"), Style(size=7, fill="hollow")),
 }
 _STAR = Style("#D55E00", "star", 14, "hollow")
-_MODELLED_NOTE = " Speeds of unconfirmed points are modelled."
 _MOST_POINTS = 1500
 _LOG_ABOVE = 30
 
@@ -74,7 +68,7 @@ def pareto_chart(
     colour = colour or (_RUN if len(runs) > 1 else _default_colour(views[0]))
     colour = _RUN if colour == free_name("run", parameters) else colour
     points = pd.concat(
-        [_points(view, x, y).assign(**{_RUN: name}) for name, view in runs.items()],
+        [setting_rows(view, x, y).assign(**{_RUN: name}) for name, view in runs.items()],
         ignore_index=True,
     )
     if points.empty:
@@ -87,13 +81,16 @@ def pareto_chart(
     if not inside.any():
         spans = [f"'{q.axis_label}' runs from {_extent(points[q.name] * q.scale)}" for q in (x, y)]
         raise CannotShow(f"No point lies within the limits: {' and '.join(spans)}.")
-    searched = points[~points[_KIND].isin(_BY_ROLE.values())]
-    groups = as_levels(searched[colour] if colour in searched else searched[_KIND].map({}))
+    searched = points[~points[KIND].isin(list(_FIXED_LOOKS))]
+    groups = as_levels(searched[colour] if colour in searched else searched[KIND].map({}))
     groups = groups.cat.rename_categories(lambda name: _group_name(colour, name))
     points[_GROUP] = groups.astype(object)
     styles = level_styles(list(groups.cat.categories))
 
+    counts = searched.groupby(KIND)["examples"]
+    kinds = {kind: f"{kind} (n = {count_range(own)})" for kind, own in counts}
     drawn = _thinned(points[inside], x, y)
+    drawn = drawn.assign(**{_KIND_KEY: drawn[KIND].map(kinds)})
     drawn = drawn.assign(**{_HOVER: [_hover(runs, row, x, y) for row in drawn.to_dict("records")]})
     by_run = styles if colour == _RUN else {}
     layers = [
@@ -102,25 +99,33 @@ def pareto_chart(
         *_star_layer(drawn, x, y),
     ]
     frontiers = list(_frontiers(points, runs, x, y, styles))
-    legend = styles | _kind_keys(searched)
+    looks = {kinds[kind]: look for kind, look in reversed(_LOOKS.items()) if kind in kinds}
+    legend = styles | {key: replace(s, colour=GREY, marker="circle") for key, s in looks.items()}
+    legend = {key: s for key, s in legend.items() if any(key in (m.key, *m.also) for m in layers)}
     legend |= {line.key: Style() for line in frontiers}
     legend |= {m.key: replace(m.style, colour=INK) for m in layers if m.key not in legend}
     if "Recommended" in legend:
         legend["Recommended"] = replace(_STAR, size=8)
     marks: list[Mark] = [*frontiers, *layers]
     exported = {OURS + name: free_name(name, parameters) for name in ("kind", "run")}
+    notes = _notes(views, len(drawn), inside, BOUND in set(points[KIND]))
+    notes += [_line_note(view, x, y) for view in views if frontiers]
+    has_unconfirmed = points["role"].isna().any() or any(view.is_unconfirmed for view in views)
+    if has_unconfirmed and any(view.is_priced(q.name) for view in views for q in (x, y)):
+        notes.append("Speeds of unconfirmed points are modelled.")
     return Chart(
         title=f"{y.label} against {x.label.lower()}",
         rows=[[Panel(across, up, marks)]],
         height=3.3,
         narrow_height=2.4,
-        data=points.drop(columns=_GROUP).rename(columns=exported).dropna(axis=1, how="all"),
+        data=points.drop(columns=[_GROUP, ON_LINE])
+        .rename(columns=exported)
+        .dropna(axis=1, how="all"),
         caption="\n".join(
             f"{name}: {view.caption}" if len(runs) > 1 else view.caption
             for name, view in runs.items()
         ),
-        note=_note(views, len(drawn), inside, _BOUND in set(points[_KIND]))
-        + _MODELLED_NOTE * (any(v.is_modelled for v in views) and not confirmed_only),
+        note=" ".join(dict.fromkeys(filter(None, notes))),
         legend=legend,
         legend_beside=True,
     )
@@ -136,45 +141,6 @@ def _default_colour(view: RunView) -> str:
 def _group_name(colour: str, level: str) -> str:
     speaks_for_itself = colour in (_RUN, "label", "sampler", "topology")
     return level if speaks_for_itself else f"{parameter_label(colour)} {level}"
-
-
-def _points(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
-    """A row for each setting, from its best measurement."""
-    results = view.results.assign(feasible=eligible(view.results, view.parameters))
-    trials = view.measured_trials
-    trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
-    kinds = results["role"].map(_BY_ROLE).fillna(results["split"].map(_BY_SPLIT))
-    points = pd.concat(
-        [
-            results.assign(**{_KIND: kinds}),
-            trials.assign(**{_KIND: trials["state"].map(_BY_STATE)}),
-        ],
-        ignore_index=True,
-    )
-    measures = [q.name + end for q in (x, y) for end in ("", "_low", "_high")]
-    kept = [_KIND, "role", "trial", "label", "sampler", *view.parameters, "examples", *measures]
-    contends = (
-        points["role"].eq(Role.FINALIST)
-        & points["feasible"].eq(True)
-        & points[[x.name, y.name]].notna().all(axis=1)
-    )
-    table = points.reindex(columns=list(dict.fromkeys(kept)))
-    table["on_frontier"] = False
-    for rivals in _curves(table[contends], view):  # on these two metrics, not on the objectives
-        table.loc[rivals.index, "on_frontier"] = moocore.is_nondominated(
-            rivals[[x.name, y.name]].to_numpy(float),
-            maximise=[x.maximise, y.maximise],
-            keep_weakly=True,
-        )
-    table["recommended"] = points["recommended"].eq(True)
-    return view.labelled(table.dropna(subset=[x.name, y.name]))
-
-
-def _curves(points: pd.DataFrame, view: RunView) -> list[pd.DataFrame]:
-    """A run's points, by the frontier that they compete for."""
-    if view.has_own_frontiers:
-        return [rows for _, rows in points.groupby("label", sort=False)]
-    return [points] if len(points) else []
 
 
 def _confirmed(points: pd.DataFrame, runs: Mapping[str, RunView]) -> pd.DataFrame:
@@ -218,13 +184,19 @@ def _axis(points: pd.DataFrame, metric: Quantity, choice: AxisChoice) -> Axis:
 
 
 def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: Quantity, y: Quantity) -> str:
+    view = runs[row[_RUN]]
     name = row["label"] if pd.isna(row["trial"]) else f"Trial {row['trial']} ({row['label']})"
+    split = view.trial_split if pd.isna(row["role"]) else view.results["split"].iloc[0]
     lines = [
         f"{row[_RUN]}: {name}" if len(runs) > 1 else name,
-        f"{row[_KIND]}, {row['examples']} examples",
-        *(f"{metric.label}: {metric.format(row[metric.name])}" for metric in (y, x)),
+        f"{row[KIND]}, {counted([row['examples']], SPLITS[split])}",
     ]
-    return "\n".join([*lines, *describe_settings(runs[row[_RUN]], row).split(", ")])
+    for metric in (view.metrics[n] for n in dict.fromkeys([y.name, x.name, *view.objectives])):
+        is_modelled = split == "search" and view.is_priced(metric.name)
+        lines.append(
+            f"{metric.label}: {metric.format(row[metric.name])}{' (modelled)' * is_modelled}"
+        )
+    return "\n".join([*lines, *describe_settings(view, row).split(", ")])
 
 
 def _mark(rows: pd.DataFrame, x: Quantity, y: Quantity, style: Style, key: str) -> Points:
@@ -242,16 +214,17 @@ def _trial_layers(
     points: pd.DataFrame, x: Quantity, y: Quantity, styles: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, look in _LOOKS.items():
-        for group, rows in points[points[_KIND] == kind].groupby(_GROUP):
+        for group, rows in points[points[KIND] == kind].groupby(_GROUP):
             own = styles[str(group)]
-            yield _mark(rows, x, y, replace(look, colour=own.colour, marker=own.marker), str(group))
+            style = replace(look, colour=own.colour, marker=own.marker)
+            yield replace(_mark(rows, x, y, style, str(group)), also=[rows[_KIND_KEY].iloc[0]])
 
 
 def _baseline_layers(
     points: pd.DataFrame, x: Quantity, y: Quantity, by_run: Mapping[str, Style]
 ) -> Iterator[Points]:
     for kind, (markers, look) in _FIXED_LOOKS.items():
-        entries = points[points[_KIND] == kind].groupby("label", sort=False)
+        entries = points[points[KIND] == kind].groupby("label", sort=False)
         for (label, rows), marker in zip(entries, cycle(markers), strict=False):
             for run, own in rows.groupby(_RUN):
                 style = replace(look, colour=by_run.get(str(run), look).colour, marker=marker)
@@ -272,29 +245,32 @@ def _frontiers(
     styles: Mapping[str, Style],
 ) -> Iterator[Line]:
     """A line for each frontier. Where there are several, each takes its points' colour."""
-    leading = points[points["on_frontier"]].sort_values(x.name)
-    curves = [c for run, view in runs.items() for c in _curves(leading[leading[_RUN] == run], view)]
-    key = _OWN_FRONTIER if any(view.has_own_frontiers for view in runs.values()) else _FRONTIER
+    leading = points[points[ON_LINE]].sort_values(x.name)
+    curves = [
+        c for run, view in runs.items() for c in by_frontier(leading[leading[_RUN] == run], view)
+    ]
+    has_several = any(view.has_own_frontiers for view in runs.values())
+    key = "Each entry's frontier" if has_several else "Frontier of the search"
     for rows in curves:
         is_coloured = len(curves) > 1 and rows[_GROUP].nunique() == 1
-        style = Style(styles[rows[_GROUP].iloc[0]].colour if is_coloured else INK)
+        group = [rows[_GROUP].iloc[0]] * is_coloured
+        style = Style(styles[group[0]].colour if group else INK)
         if len(rows) > 1:
-            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, key)
+            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, key, group)
 
 
-def _kind_keys(points: pd.DataFrame) -> dict[str, Style]:
-    keys = {}
-    for kind, look in reversed(_LOOKS.items()):
-        if len(counts := points.loc[points[_KIND] == kind, "examples"]):
-            keys[f"{kind} (n = {count_range(counts)})"] = replace(
-                look, colour=GREY, marker="circle"
-            )
-    return keys
+def _line_note(view: RunView, x: Quantity, y: Quantity) -> str:
+    if {x.name, y.name} == set(view.objectives):
+        return ""
+    objectives = ", ".join(view.metrics[name].label for name in view.objectives)
+    return f"The line is of these two metrics alone. The run's objectives are: {objectives}."
 
 
-def _note(views: list[RunView], drawn: int, inside: "pd.Series[bool]", shows_bounds: bool) -> str:
+def _notes(
+    views: list[RunView], drawn: int, inside: "pd.Series[bool]", shows_bounds: bool
+) -> list[str]:
     sentences = ["Bars are 95% intervals; n counts examples."]
-    sentences += filter(None, (view.missing_frontiers for view in views))
+    sentences += [view.missing_frontiers for view in views]
     if (total := int(inside.sum())) < len(inside):
         sentences.append(f"Beyond the axes: {counted([len(inside) - total], 'point')}.")
     if len({view.conditions.hardware for view in views}) > 1:
@@ -303,4 +279,4 @@ def _note(views: list[RunView], drawn: int, inside: "pd.Series[bool]", shows_bou
         sentences.append(BOUND_NOTE if shows_bounds else "Oracles are drawn only against passes.")
     if drawn < total:
         sentences.append(f"Where trials crowd, only some are drawn: {drawn:,} of {total:,}.")
-    return " ".join(sentences)
+    return sentences

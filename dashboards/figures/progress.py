@@ -60,7 +60,8 @@ def progress_chart(
         for choice, label, values in zip(axes, _LABELS, (spent, volumes), strict=True)
     )
     heights = (data["hypervolume"] * 100).where(lambda up: x.holds(spent) & y.holds(up))
-    marks.append(Points(spent, heights, Style(COLOURS[0], "circle", 1.5), hover=hover))
+    key = _CURVES["hypervolume"][0]
+    marks.append(Points(spent, heights, Style(COLOURS[0], "circle", 1.5), key, hover))
     return Chart(
         title="Progress of the search",
         rows=[[Panel(x, y, marks)]],

@@ -102,8 +102,12 @@ def attention_chart(plans: Plans, blocks: int, caption: str) -> Chart:
                 grid[visit.block, list(visit.sees)] = 1
             y = Axis("" if level else wrapped(value_label(topology), 12), ends[::-1], {})
             title = f"Level {level}" if columns <= 5 else f"L{level}"
-            cells = Cells(grid, list(_SHADES.values()))
-            panels.append(Panel(Axis("", ends, {}), y, [cells], title, frame="box", square=True))
+            cells = [
+                Cells(np.where(grid == value, 0.0, np.nan), (shade, shade), key=name)
+                for value, (name, shade) in zip((0, 0.5, 1), _SHADES.items(), strict=True)
+                if (grid == value).any()
+            ]
+            panels.append(Panel(Axis("", ends, {}), y, cells, title, frame="box", square=True))
         rows.append(panels)
     return Chart(
         title="Attention in local passes, level by level",

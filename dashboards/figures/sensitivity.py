@@ -27,6 +27,7 @@ from dashboards.view import RunView
 
 _TRIAL = Style(GREY, "circle", 2.2, opacity=0.4)
 _MEAN = Style(COLOURS[0], "circle", 5, "outlined")
+_MEANS = "Mean over trials, with 95% interval"
 _MOST_DOTS = 250
 
 
@@ -55,7 +56,7 @@ def sensitivity_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         data=view.labelled(pd.concat(means, ignore_index=True)),
         caption=view.search_caption,
         note=f"The other parameters vary within each row. {sampling_caveat(view)}".strip(),
-        legend={"Trial": _TRIAL, "Mean over trials, with 95% interval": _MEAN},
+        legend={"Trial": _TRIAL, _MEANS: _MEAN},
     )
 
 
@@ -97,6 +98,6 @@ def _panel(
     y = category_axis("", names, downwards=True)
     marks: list[Mark] = [
         Points(values[dots.index] * scale, dots + jitter, _TRIAL, "Trial"),
-        Points(means["mean"] * scale, places, _MEAN, hover=hover, x_span=span),
+        Points(means["mean"] * scale, places, _MEAN, _MEANS, hover, x_span=span),
     ]
     return Panel(x, replace(y, numbered=named), marks, shortened(factor.title, 26))

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from dashboards.labels import printable
 from dashboards.render.chart import INK, Chart
-from dashboards.render.interactive import Json, plotly_figure
+from dashboards.render.interactive import plotly_figure
+from dashboards.render.traces import Json
 
 _WIDTH, _HEIGHT = 450, 420
 """The room for text, in pixels, in a card of a window that is 1,280 wide."""

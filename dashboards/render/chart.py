@@ -16,6 +16,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#9
 # Viridis, from light to dark, so that order survives grey print. It never comes near white.
 RAMP = ("#d2e21b", "#54c568", "#21918c", "#39568c", "#440154")
 MARKERS = ("circle", "triangle-up", "square", "diamond", "triangle-down", "pentagon")
+SIDES = {"left": (-1, 0), "right": (1, 0), "above": (0, 1), "below": (0, -1)}
 
 
 class CannotShow(ValueError):
@@ -44,6 +45,8 @@ class Points:
     hover: Sequence[str] = ()
     x_span: tuple[Numbers, Numbers] | None = None
     y_span: tuple[Numbers, Numbers] | None = None
+    also: Sequence[str] = ()
+    """Further entries that hide it, as a point has both a colour and a kind."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Line:
     y: Numbers
     style: Style
     key: str = ""
+    also: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Cells:
     """The colour bar's label, if it is to have one."""
     hover: Sequence[Sequence[str]] = ()
     """A text for each cell."""
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Texts:
     x: Numbers
     y: Numbers
     texts: Sequence[str]
-    side: Literal["left", "right"] = "right"
+    side: Literal["left", "right", "above", "below"] = "right"
 
 
 Mark = Points | Line | Bars | Cells | Texts
@@ -129,10 +134,16 @@ class Chart:
     row_weights: Sequence[float] | None = None
     narrow_height: float | None = None
     """At one column's width, if different."""
+    turned: Panel | None = None
+    """Takes the place of its one panel on a phone, where a page has height to spare."""
 
     @property
     def columns(self) -> int:
         return max(map(len, self.rows))
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [mark for row in self.rows for panel in row for mark in panel.marks]
 
 
 @dataclass(frozen=True)

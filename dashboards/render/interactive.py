@@ -1,100 +1,137 @@
 """Charts as plotly figures. They are built as plain JSON, which spares plotly's slow checks."""
 
-import html
-import textwrap
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from dashboards.labels import printable, shortened
-from dashboards.render.chart import (
-    INK,
-    Axis,
-    Bars,
-    Cells,
-    Chart,
-    Line,
-    Numbers,
-    Panel,
-    Points,
-    Style,
-    Texts,
-)
+from dashboards.labels import lines_of, shortened, text_width
+from dashboards.render.chart import INK, SIDES, Axis, Chart, Panel, Texts
+from dashboards.render.traces import Json, escaped, legend_traces, listed, mark_traces
 
-Json = dict[str, Any]
-_PIXELS_PER_INCH, _PIXELS_PER_POINT = 135, 1.8
-_USUAL_WIDTH = 900
+_PIXELS_PER_INCH = 135
+_USUAL_WIDTH, _CARD_WIDTH, _NARROW_BELOW = 900, 560, 560
+_PAGE_WIDTHS = (_USUAL_WIDTH, _NARROW_BELOW, 350, 280)
+_LETTER, _LINE, _LEGEND_ROW, _BUTTONS = 6.5, 16, 19, 30  # in pixels
 
 
 def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
-    """Draw the chart with plotly.
+    """Draw the chart for a viewer that runs no script of ours.
 
     `in_card` is for a narrow box that sets its own height, as Optuna Dashboard's does.
-    No trace needs WebGL, which remote desktops and headless browsers often lack.
     """
-    caption = [
-        line
-        for part in chart.caption.splitlines()
-        for line in textwrap.wrap(part, 80 if in_card else 120)
-    ]
-    titles = _title_height(chart.rows[0])
-    top = 44 + 15 * len(caption) + titles
-    height = max(chart.height * _PIXELS_PER_INCH, 22 * len(chart.legend))
+    marks, entries = mark_traces(chart), legend_traces(chart)
+    # Plotly names a download after the first words.
+    layout = _layout(chart, _CARD_WIDTH if in_card else _USUAL_WIDTH, chart.title, in_card)
+    if in_card:
+        del layout["height"]
+    # Alone, plotly hides a trace by only one entry. The other entries become a key, not buttons.
+    hiding = {trace.get("legendgroup") for trace in marks}
+    if inert := [entry for entry in entries if entry["legendgroup"] not in hiding]:
+        place = {"x": 1.02, "y": 0, "yanchor": "bottom", "font": {"size": 12}}
+        layout["legend2"] = place | {"itemclick": False, "itemdoubleclick": False}
+        layout["legend"] |= {"maxheight": 0.65}
+        for entry in inert:
+            entry["legend"] = "legend2"
+    return {"data": [*marks, *entries], "layout": layout}
+
+
+def page_figure(chart: Chart) -> list[Json]:
+    """Draw the chart for charts.js: a layout for each width, from the widest down.
+
+    One without `data` has that of the one before.
+    """
+    forms, shown = [], None
+    for width in _PAGE_WIDTHS:
+        own = chart
+        if chart.turned and width < _NARROW_BELOW:
+            height = 0.4 + 0.42 * len(chart.turned.y.ticks or ())
+            own = replace(chart, rows=[[chart.turned]], narrow_height=height)
+        forms.append(
+            {"from": width, "isNarrow": width < _NARROW_BELOW, "layout": _layout(own, width)}
+        )
+        if own.rows[0][0] is not shown:
+            forms[-1]["data"], shown = [*mark_traces(own), *legend_traces(own)], own.rows[0][0]
+    return forms
+
+
+def _layout(chart: Chart, width: int, title: str = "", in_card: bool = False) -> Json:
+    """The caption and the note are drawn into the figure, so that no copy of it lacks them."""
+    is_narrow = width < _NARROW_BELOW
+    lines = lines_of("\n".join([title, chart.caption, chart.note]), int((width - 8) / _LETTER))
+    top = _BUTTONS + 10 + _LINE * len(lines) + _title_height(chart.rows[0])
+    height = ((is_narrow and chart.narrow_height) or chart.height) * _PIXELS_PER_INCH
+    legend: Json = {"traceorder": "normal", "font": {"size": 12}, "maxheight": 1}
+    below = 0
+    if chart.legend_beside and (width >= _USUAL_WIDTH or in_card):
+        height = max(height, 22 * len(chart.legend) + 70)
+    elif chart.legend:
+        below = 12 + _LEGEND_ROW * _legend_rows(chart, width)
+        legend |= {"orientation": "h", "x": 0, "y": 0, "yanchor": "bottom"}
+        legend |= {"xref": "container", "yref": "container"}
     layout: Json = {
         "title": {
-            "text": _text("\n".join(caption)),
+            "text": escaped("\n".join(lines)),
             "font": {"size": 12, "color": "#555"},
             "x": 0,
             "xref": "container",
             "y": 1,
             "yref": "container",
             "yanchor": "top",
-            "pad": {"t": 18, "l": 8},
+            "pad": {"t": _BUTTONS + 8, "l": 2},
         },
-        **({} if in_card else {"height": round(height) + top}),
-        "margin": {"t": top, "r": 20, "b": 50, "l": 60},
-        "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
+        "height": round(height) + top + below,
+        "margin": {"t": top, "r": 12, "b": 50 + below, "l": 12 if is_narrow else 60},
+        "font": {"family": "system-ui, sans-serif", "size": 11 if is_narrow else 13, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "hovermode": "closest",
         "hoverlabel": {"align": "left", "bgcolor": "white", "font": {"color": INK}},
         "showlegend": bool(chart.legend),
-        "legend": {"tracegroupgap": 2, "font": {"size": 12}},
+        "legend": legend,
         "annotations": [],
     }
-    traces: list[Json] = []
-    for number, (panel, across, up) in enumerate(_placed(chart, height), 1):
+    for number, (panel, across, up) in enumerate(_placed(chart, width, height), 1):
         suffix = str(number) if number > 1 else ""
-        x, y = f"x{suffix}", f"y{suffix}"
-        layout[f"xaxis{suffix}"] = _axis(panel.x, panel) | {"domain": across, "anchor": y}
-        layout[f"yaxis{suffix}"] = _axis(panel.y, panel) | {"domain": up, "anchor": x}
+        x, y, size = f"x{suffix}", f"y{suffix}", layout["font"]["size"]
+        layout[f"xaxis{suffix}"] = _axis(panel.x, panel, size) | {"domain": across, "anchor": y}
+        layout[f"yaxis{suffix}"] = _axis(panel.y, panel, size) | {"domain": up, "anchor": x}
+        if is_narrow and chart.columns > 1 and panel.x.ticks is None:
+            layout[f"xaxis{suffix}"] |= {"nticks": 3, "tickangle": 0}
+        if is_narrow and panel.x.upright:  # which are too many for a phone
+            for names in ("tickvals", "ticktext"):
+                layout[f"xaxis{suffix}"][names] = layout[f"xaxis{suffix}"][names][::4]
         if panel.square:
             layout[f"yaxis{suffix}"]["scaleanchor"] = x
-        if panel.title:
-            place = {"xref": f"{x} domain", "yref": f"{y} domain", "x": 0.5, "y": 1}
-            title = {"text": _text(panel.title), "showarrow": False, "yanchor": "bottom"}
-            layout["annotations"].append(place | title)
+        # On a phone, a title that a row's panels share is written once, across them all.
+        row = next(row for row in chart.rows if any(other is panel for other in row))
+        is_shared = is_narrow and len(row) > 1 and len({other.title for other in row}) == 1
+        if panel.title and (panel is row[0] or not is_shared):
+            span = "paper" if is_shared else f"{x} domain"
+            place = {"xref": span, "yref": f"{y} domain", "x": 0.5, "y": 1}
+            heading = {"text": escaped(panel.title), "showarrow": False, "yanchor": "bottom"}
+            layout["annotations"].append(place | heading)
         for mark in panel.marks:
             if isinstance(mark, Texts):
                 layout["annotations"] += _labels(mark, x, y)
-            else:
-                traces.append(_trace(mark) | {"xaxis": x, "yaxis": y})
-    if chart.legend and not chart.legend_beside:
-        lift = titles / (height - 80)
-        layout["legend"] |= {"orientation": "h", "x": 0, "y": 1 + lift, "yanchor": "bottom"}
-        layout["margin"]["t"] += 30
-    for label, style in chart.legend.items():
-        key = _scatter([None], [None], style, label)
-        traces.append(key | {"name": _text(shortened(label)), "showlegend": True})
-    return {"data": traces, "layout": layout}
+    return layout
 
 
-def _placed(chart: Chart, height: float) -> list[tuple[Panel, list[float], list[float]]]:
+def _legend_rows(chart: Chart, width: int) -> int:
+    """As plotly breaks a legend that is wider than a line: into columns of equal width."""
+    sizes = [45 + _LETTER * text_width(shortened(label)) for label in chart.legend]
+    room = width - 100
+    return 1 if sum(sizes) <= room else math.ceil(len(sizes) / max(room // max(sizes), 1))
+
+
+def _placed(
+    chart: Chart, pixels: int, height: float
+) -> list[tuple[Panel, list[float], list[float]]]:
     """Each panel with its share of the width and of the height. Gaps leave room for labels."""
     later = [panel for row in chart.rows for panel in row[1:]]
-    gap_x = (90 if any(_has_numbers(panel.y) for panel in later) else 20) / _USUAL_WIDTH
+    gap_x = 70 / pixels if any(_has_numbers(panel.y) for panel in later) else 20 / pixels
     width = (1 + gap_x) / chart.columns
     gaps = []
     for above, below in pairwise(chart.rows):
@@ -119,12 +156,12 @@ def _title_height(panels: Sequence[Panel]) -> int:
     return 22 * max(len(panel.title.splitlines()) for panel in panels)
 
 
-def _axis(axis: Axis, panel: Panel) -> Json:
+def _axis(axis: Axis, panel: Panel, size: int) -> Json:
     framed = panel.frame != "none"
     described = {
-        "title": {"text": _text(axis.label), "standoff": 8, "font": {"size": 14}},
+        "title": {"text": escaped(axis.label), "standoff": 8, "font": {"size": size + 1}},
         "type": "log" if axis.log else "linear",
-        "range": _numbers(np.log10(axis.limits) if axis.log else axis.limits),
+        "range": listed(np.log10(axis.limits) if axis.log else axis.limits),
         "constrain": "domain",
         "automargin": True,
         "showticklabels": axis.numbered,
@@ -138,107 +175,15 @@ def _axis(axis: Axis, panel: Panel) -> Json:
     }
     if axis.ticks is None:
         return described | {"exponentformat": "none", "separatethousands": True}
-    names = [_text(name) for name in axis.ticks.values()]
+    names = [escaped(name) for name in axis.ticks.values()]
     described |= {"tickangle": -90, "tickfont": {"size": 10}} if axis.upright else {}
-    return described | {"tickvals": _numbers(list(axis.ticks)), "ticktext": names}
-
-
-def _trace(mark: Points | Line | Bars | Cells) -> Json:
-    match mark:
-        case Points():
-            trace = _scatter(mark.x, mark.y, mark.style, mark.key)
-            if len(mark.hover):
-                trace |= {"hoverinfo": "text", "hovertext": [_text(text) for text in mark.hover]}
-            for name, at, span in (("x", mark.x, mark.x_span), ("y", mark.y, mark.y_span)):
-                if span:
-                    trace[f"error_{name}"] = _error_bars(at, span, mark.style)
-            return trace
-        case Line():
-            return _scatter(mark.x, mark.y, mark.style, mark.key)
-        case Bars():
-            return {
-                "type": "bar",
-                "orientation": "h",
-                "width": 0.65,
-                "showlegend": False,
-                "x": _numbers(mark.lengths),
-                "y": list(range(len(mark.colours))),
-                "marker": {"color": list(mark.colours)},
-                "hoverinfo": "skip",
-            }
-        case Cells():
-            return _heatmap(mark)
+    return described | {"tickvals": listed(list(axis.ticks)), "ticktext": names}
 
 
 def _labels(mark: Texts, x: str, y: str) -> list[Json]:
     look = {"xref": x, "yref": y, "showarrow": False, "bgcolor": "rgba(255,255,255,0.85)"}
-    side = (
-        {"xanchor": "left", "xshift": 3}
-        if mark.side == "right"
-        else {"xanchor": "right", "xshift": -3}
-    )
-    places = zip(_numbers(mark.x), _numbers(mark.y), mark.texts, strict=True)
-    return [look | side | {"x": at, "y": up, "text": _text(text)} for at, up, text in places]
-
-
-def _scatter(x: Numbers, y: Numbers, style: Style, key: str) -> Json:
-    trace = {
-        "type": "scatter",
-        "x": _numbers(x),
-        "y": _numbers(y),
-        "opacity": style.opacity,
-        "legendgroup": _text(key),
-        "showlegend": False,
-        "hoverinfo": "skip",
-    }
-    size = style.size * _PIXELS_PER_POINT
-    if style.marker is None:
-        line = {"color": style.colour, "width": size, "dash": "dash" if style.dashed else "solid"}
-        return trace | {"mode": "lines", "line": line}
-    marker = {
-        "symbol": style.marker + ("-open" if style.fill == "hollow" else ""),
-        "size": size * (1.25 if "triangle" in style.marker else 1),  # which look smaller
-        "color": style.colour,
-        "line": {"width": 0 if style.fill == "solid" else 1.2, "color": INK},
-    }
-    return trace | {"mode": "markers", "marker": marker}
-
-
-def _error_bars(at: Numbers, span: tuple[Numbers, Numbers], style: Style) -> Json:
-    return {
-        "array": _numbers(np.subtract(span[1], at)),
-        "arrayminus": _numbers(np.subtract(at, span[0])),
-        "color": style.colour,
-        "thickness": 1,
-        "width": 0,
-    }
-
-
-def _heatmap(cells: Cells) -> Json:
-    stops = np.linspace(0, 1, len(cells.ramp)).tolist()
-    trace = {
-        "type": "heatmap",
-        "z": _numbers(cells.values),
-        "zmin": 0,
-        "zmax": 1,
-        "colorscale": [list(pair) for pair in zip(stops, cells.ramp, strict=True)],
-        "showscale": bool(cells.scale),
-        "hoverongaps": False,
-        "hoverinfo": "x+y+z" if cells.scale else "skip",
-    }
-    if cells.hover:
-        texts = [[_text(text) for text in row] for row in cells.hover]
-        trace |= {"hovertext": texts, "hoverinfo": "x+y+z+text"}
-    bar = {"title": {"text": _text(cells.scale), "side": "right"}, "thickness": 12}
-    return trace | {"colorbar": bar} if cells.scale else trace
-
-
-def _numbers(values: Numbers) -> Any:
-    """Nested lists, with null for NaN, which JSON lacks."""
-    array = np.asarray(values, dtype=float).round(6)
-    return np.where(np.isfinite(array), array, np.array(None)).tolist()
-
-
-def _text(text: str) -> str:
-    """Escape a label, since plotly reads it as HTML, links included."""
-    return html.escape(printable(text), quote=False).replace("\n", "<br>")
+    across, up = SIDES[mark.side]
+    side = {"xanchor": ("center", "left", "right")[across], "xshift": 3 * across}
+    side |= {"yanchor": ("middle", "bottom", "top")[up], "yshift": 3 * up}
+    places = zip(listed(mark.x), listed(mark.y), mark.texts, strict=True)
+    return [look | side | {"x": at, "y": up, "text": escaped(text)} for at, up, text in places]

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dashboards.labels import printable
-from dashboards.render.interactive import plotly_figure
+from dashboards.render.interactive import page_figure
 
 _templates = Environment(
     loader=PackageLoader("dashboards"),
@@ -15,7 +15,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"plotly": plotly_figure, "printable": printable}
+_templates.filters |= {"plotly": page_figure, "printable": printable}
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 

@@ -1,6 +1,6 @@
 """Charts as PDF, SVG or PNG, drawn by matplotlib so that no browser is needed."""
 
-import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from dashboards.labels import printable, shortened
+from dashboards.labels import lines_of, printable, shortened, text_width
 from dashboards.render.chart import (
     INK,
+    SIDES,
     Axis,
     Bars,
     Cells,
@@ -26,6 +27,7 @@ from dashboards.render.chart import (
     Style,
     Texts,
 )
+from dashboards.render.fonts import fonts_for
 
 WIDTHS = {1: 3.25, 2: 6.75}
 """In inches, by the columns spanned: ICML's, and within a few percent of other venues'."""
@@ -67,19 +69,34 @@ STYLE: Any = {
 _UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
-def save_static(chart: Chart, path: Path, columns: int = 2) -> None:
-    with mpl.rc_context(STYLE):
-        figure = draw(chart, columns)
-        figure.savefig(path, dpi=300, metadata=_UNDATED.get(path.suffix.lower()))
+def save_static(chart: Chart, path: Path, columns: int = 2) -> str:
+    """Write the chart, and return the characters that it shows as boxes for want of a font."""
+    ending = path.suffix.lower()
+    families, missing = fonts_for(printable(_words(chart)).replace("\t", " "))
+    fonts: Any = {"font.family": [*families, "sans-serif"]}
+    if families[1:]:  # an OpenType font, as most for Chinese are, cannot be embedded as TrueType
+        fonts["pdf.fonttype"] = 3
+    if missing:
+        fonts["svg.fonttype"] = "none"  # as text, for the reader's fonts
+    with mpl.rc_context(STYLE | fonts), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s)Glyph \d+ .*missing from")
+        draw(chart, columns).savefig(path, dpi=300, metadata=_UNDATED.get(ending))
+    return "" if ending == ".svg" else missing
+
+
+def _words(chart: Chart) -> str:
+    """All the text that is drawn."""
+    words = [chart.caption, chart.note, *map(shortened, chart.legend)]
+    for panel in (panel for row in chart.rows for panel in row):
+        words += [panel.title, panel.x.label, panel.y.label]
+        words += [name for axis in (panel.x, panel.y) for name in (axis.ticks or {}).values()]
+    words += [text for mark in chart.marks if isinstance(mark, Texts) for text in mark.texts]
+    return " ".join(words)
 
 
 def draw(chart: Chart, columns: int) -> Figure:
     width = WIDTHS[columns]
-    footer = [
-        line
-        for paragraph in printable(f"{chart.caption}\n{chart.note}").splitlines()
-        for line in textwrap.wrap(paragraph, int(width / _CHARACTER * 1.15))
-    ]
+    footer = lines_of(f"{chart.caption}\n{chart.note}", int(width / _CHARACTER * 1.15))
     figure = Figure(layout="constrained")
     height = (chart.narrow_height or chart.height) if columns == 1 else chart.height
     height = _add_legend(figure, chart, width, height)
@@ -104,7 +121,7 @@ def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> fl
         figure.legend(handles, labels, loc="outside right upper", labelspacing=0.8, **options)
         return max(height, len(labels) * 0.18)
     for count in range(len(labels), 0, -1):
-        stacks = np.array_split([len(label) for label in labels], count)
+        stacks = np.array_split([text_width(label) for label in labels], count)
         if sum(stack.max() * _CHARACTER + 0.28 for stack in stacks) <= width:
             break
     figure.legend(handles, labels, loc="outside upper center", ncols=count, **options)
@@ -119,7 +136,7 @@ def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
     _set_axis(axes.xaxis, panel.x, min(8, 1 + int(width * 1.7)))
     _set_axis(axes.yaxis, panel.y, 6)
     if names := list((panel.x.ticks or {}).values()):
-        longest = max(len(line) for name in names for line in name.split("\n"))
+        longest = max(text_width(line) for name in names for line in name.split("\n"))
         if longest > 5 and longest * _CHARACTER * len(names) > width:
             axes.tick_params("x", labelrotation=90)
     axes.set_title(printable(panel.title), pad=3)
@@ -171,15 +188,15 @@ def _draw_mark(axes: Axes, mark: Mark, layer: float, width: float) -> None:
         case Cells():
             _draw_cells(axes, mark, layer, 0.12 / width)
         case Texts():
-            sign, align = (1, "left") if mark.side == "right" else (-1, "right")
+            across, up = SIDES[mark.side]
             for x, y, text in zip(mark.x, mark.y, mark.texts, strict=True):
                 axes.annotate(
                     printable(text),
                     (x, y),
-                    (3 * sign, 0),
+                    (3 * across, 3 * up),
                     textcoords="offset points",
-                    ha=align,
-                    va="center",
+                    ha=("center", "left", "right")[across],
+                    va=("center", "bottom", "top")[up],
                     fontsize=_SMALL,
                     bbox={"fc": "white", "ec": "none", "alpha": 0.85, "pad": 0.8},
                 )

@@ -92,10 +92,10 @@ def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = Fa
 
 
 def spelled_settings(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_spelled(value)}" for name, value in values.items())
+    return ", ".join(f"{name}={spelled_value(value)}" for name, value in values.items())
 
 
-def _spelled(value: Any) -> str:
+def spelled_value(value: Any) -> str:
     """Spell a value as a space file would."""
     if value is None:
         return "null"

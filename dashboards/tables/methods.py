@@ -29,6 +29,8 @@ class Methods:
     """For each place. One name may stand for different scores in two tasks."""
     views: Sequence[RunView]
     """A run of each place."""
+    cells: Sequence[Mapping[str, str]]
+    """Each place's values of its matrix's keys, but for the seed."""
     notes: Sequence[str]
 
     def for_programs(self) -> pd.DataFrame:
@@ -68,7 +70,7 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
         titles=[*titles, "Method", *(quantity.heading for _, quantity in columns)],
         groups=[*[""] * (len(down) + 1), *headings] if across else (),
         rows=lines,
-        caption=_caption(methods),
+        caption=methods_caption(methods),
         note=" ".join([*_note(methods, has_gaps), *methods.notes]),
         labels=len(down) + 1,
     )
@@ -143,7 +145,7 @@ def _column(rows: Sequence[Mapping[Any, Any] | None], quantity: Quantity) -> lis
     ]
 
 
-def _caption(methods: Methods) -> str:
+def methods_caption(methods: Methods) -> str:
     rows = methods.rows
     tasks = [
         f"{task}, {counted(own['examples'], SPLITS[str(split)])}"
@@ -152,7 +154,13 @@ def _caption(methods: Methods) -> str:
         for (task, split, timing), own in rows.groupby([TASK, "split", "timing"], sort=False)
     ]
     models = dict.fromkeys(view.conditions.model_name for view in methods.views)
-    devices = dict.fromkeys(view.conditions.hardware for view in methods.views)
+    batches: dict[str, dict[str, None]] = {}
+    for view in methods.views:
+        batches.setdefault(view.conditions.machine, {})[view.conditions.batch] = None
+    devices = [
+        f"{machine}, batch {', '.join(most)}{' or ' * bool(most)}{last}"
+        for machine, (*most, last) in batches.items()
+    ]
     length = [f"length {rows[LENGTH].iloc[0]}"] * (rows[LENGTH].nunique() == 1)
     return " \u00b7 ".join(["; ".join(models), *tasks, *length, "; ".join(devices)])
 

@@ -1,4 +1,3 @@
-const PAGE_SIZE = 25;
 const collator = new Intl.Collator("en", { numeric: true });
 
 // Gaps go last, whichever way the column is sorted.
@@ -27,52 +26,44 @@ function sortResults(section) {
   });
 }
 
-function cellText(column, row) {
-  const value = column.values[row];
-  if (value === null) return "";
-  if (!column.isScore) return String(value);
-  return value >= 100 ? Math.round(value).toLocaleString("en") : value.toPrecision(3);
+// Text is only ever appended as text, so no name or output can become markup.
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
 }
 
-// Only one page of rows is ever in the document, so the number of trials hardly matters.
-function pageTrials(section) {
-  const columns = JSON.parse(section.querySelector("script").textContent);
-  const order = [...(columns[0]?.values ?? []).keys()];
-  const filter = section.querySelector("input");
+// Returns a function that takes items, and has `draw` show them a page at a time.
+function pager(section, size, nothing, draw) {
   const [previous, next] = section.querySelectorAll("[data-turn]");
-  const searchable = columns.filter((column) => !column.isScore);
-  const texts = order.map((row) => searchable.map((c) => cellText(c, row)).join(" ").toLowerCase());
-
-  let page = 0;
+  let items, page;
   function show(wanted) {
     page = wanted;
-    const words = filter.value.toLowerCase().split(/\s+/);
-    const kept = order.filter((row) => words.every((word) => texts[row].includes(word)));
-    const [first, end] = [page * PAGE_SIZE, Math.min((page + 1) * PAGE_SIZE, kept.length)];
-    const body = section.querySelector("tbody");
-    body.replaceChildren();
-    for (const row of kept.slice(first, end)) {
-      const line = body.insertRow();
-      for (const column of columns) line.insertCell().textContent = cellText(column, row);
-    }
-    const [from, to, total] = [first + 1, end, kept.length].map((n) => n.toLocaleString("en"));
+    const [first, end] = [page * size, Math.min((page + 1) * size, items.length)];
+    draw(items.slice(first, end));
+    const [from, to, total] = [first + 1, end, items.length].map((n) => n.toLocaleString("en"));
     section.querySelector("[role=status]").textContent =
-      kept.length ? `${from} to ${to} of ${total}` : "No trials";
+      items.length ? `${from} to ${to} of ${total}` : nothing;
     previous.disabled = page === 0;
-    next.disabled = end === kept.length;
+    next.disabled = end === items.length;
   }
-
-  onSort(section, (column, sign) => {
-    const { values } = columns[column];
-    order.sort((a, b) => compare(values[a], values[b], sign));
-    show(0);
-  });
-  filter.addEventListener("input", () => show(0));
   for (const button of [previous, next]) {
     button.addEventListener("click", () => show(page + Number(button.dataset.turn)));
   }
-  show(0);
+  return (given) => {
+    items = given;
+    show(0);
+  };
+}
+
+// As Quantity.format rounds it, so that a table and a figure print the same digits.
+function rounded(value, isShare) {
+  const places = isShare ? 1 : 0;
+  const digits = isShare || Math.abs(value) >= 100
+    ? { minimumFractionDigits: places, maximumFractionDigits: places }
+    : { minimumSignificantDigits: 3, maximumSignificantDigits: 3 };
+  const exact = value.toFixed(60); // or the shortest decimal would be rounded, and not the number
+  return new Intl.NumberFormat("en", { ...digits, roundingMode: "halfEven" }).format(exact);
 }
 
 sortResults(document.getElementById("results"));
-pageTrials(document.getElementById("trials"));

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from search.cli.arguments import Only, Overrides
-from search.cli.output import write_figure
+from search.cli.output import destination, write_figure
 
 Suite = Literal["decode", "speculative", "sweep", "timing", "frontier", "scale", "effects"]
 
@@ -47,7 +47,7 @@ def command(
         from search.bench.effects import effects
 
         folder = Path("runs", "effects")
-        write_figure(effects(folder), folder / "effects.png", 2)
+        write_figure(effects(folder), destination(None, folder / "effects.png"), 2)
     if suite in (None, "decode"):
         from search.bench.speed_tables import decode_tables
 

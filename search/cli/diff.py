@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from typer import Option
 
 from dashboards.labels import printable
-from runners.common.errors import InputError
 from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
 from search.cli.output import deliver, implied_format
 
@@ -31,11 +30,9 @@ def command(
 
     with snapshot_of(load_run(run)) as snapshot:
         found = diff(snapshot, trial, against, score)
-    chosen = form or implied_format(output)
+    chosen = form or implied_format(output, ("text", "csv", "json"))
     if chosen in ("csv", "json"):
         table = found.broken.assign(trial=found.trial.number, baseline=found.baseline.label)
         deliver(serialise(found.view.labelled(table), chosen), output)
-    elif chosen == "text":
-        deliver(printable(diff_text(found, whole)) + "\n", output)
     else:
-        raise InputError(f"A diff is text, CSV or JSON, and not {chosen} as {output} asks.")
+        deliver(printable(diff_text(found, whole)) + "\n", output)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from search.cli.arguments import OutputFile, RunFolder
-from search.cli.output import deliver
+from search.cli.output import deliver, implied_format
 
 
 def command(
@@ -23,10 +23,10 @@ def command(
     from dashboards.render.formats import serialise
     from search.results.run import load_run
 
-    loaded = load_run(run)
-    endings = [suffix[1:].lower() for suffix in output.suffixes] if output else []
-    implied = next((ending for ending in reversed(endings) if ending in ("json", "parquet")), "csv")
-    content = serialise(loaded.decodes() if examples else loaded.trials(), form or implied)
-    if endings[-1:] == ["gz"]:
+    is_packed = output is not None and output.suffix.lower() == ".gz"
+    inner = output.with_suffix("") if output and is_packed else output
+    chosen, loaded = form or implied_format(inner, ("csv", "json", "parquet")), load_run(run)
+    content = serialise(loaded.decodes() if examples else loaded.trials(), chosen)
+    if is_packed:
         content = gzip.compress(content.encode() if isinstance(content, str) else content)
     deliver(content, output)

@@ -32,6 +32,7 @@ def command(
             show(describe_plan(loaded))
             return
         from dashboards.tables.text import frontier_text
+        from search.results.own_files import own_name
         from search.results.report import FIGURE, REPORT
         from search.sweep.launch import run_sweep, sweep_matrix
 
@@ -40,4 +41,4 @@ def command(
             return
         run, view = run_sweep(loaded, out, address, reuse or ())
     show(frontier_text(view))
-    notice(f"\nWrote {run.folder / REPORT} and {run.folder / FIGURE}.")
+    notice(f"\nWrote {own_name(run.folder / REPORT)} and {own_name(run.folder / FIGURE)}.")

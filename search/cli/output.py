@@ -1,7 +1,7 @@
 """Writes a command's result to standard output or to a file."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from dashboards.tables.display import Table
     from search.results.run import Run
 
-_ENDINGS = {".md": "markdown", ".csv": "csv", ".json": "json", ".tex": "latex", ".yaml": "yaml"}
+_FIGURES = (".pdf", ".svg", ".png", ".html")
+_OTHERS = "csv json jsonl tsv parquet yaml html pdf svg png jpg jpeg eps xls xlsx doc docx gz zip"
+_ENDINGS = {".md": "markdown", ".tex": "latex", ".yml": "yaml", ".htm": "html"}
+_ENDINGS |= {f".{name}": name for name in _OTHERS.split()}
+"""The endings that promise a format, whether or not we can write it."""
+TABLE_FORMATS = ("text", "markdown", "latex", "csv", "json")
 
 
 def deliver(content: str | bytes, path: Path | None) -> None:
@@ -47,21 +52,32 @@ def prepare(path: Path) -> Path:
 
 
 def check_figure_file(path: Path | None) -> None:
-    from dashboards.render.saving import ENDINGS
+    if path is not None and path.suffix.lower() not in _FIGURES:
+        raise InputError(f"Cannot tell the format of {path}. End it in {', '.join(_FIGURES)}.")
 
-    if path is not None and path.suffix.lower() not in ENDINGS:
-        raise InputError(f"Cannot tell the format of {path}. End it in {', '.join(ENDINGS)}.")
+
+def destination(named: Path | None, usual: Path) -> Path:
+    """The file that the user named, or else the usual one, which must be free or ours."""
+    from search.results.own_files import claim
+
+    return prepare(named or claim(usual))
 
 
 def write_figure(chart: "Chart", path: Path, width: int) -> None:
-    from dashboards.render.saving import save_chart
+    from search.results.saving import save_chart
 
-    data = save_chart(chart, prepare(path), width)
-    notice(f"Wrote {path}, and its data to {data}.")
+    notice(f"Wrote {path}, and its data to {save_chart(chart, path, width)}.")
 
 
-def implied_format(output: Path | None) -> str:
-    return _ENDINGS.get(output.suffix.lower(), "text") if output else "text"
+def implied_format(output: Path | None, forms: Sequence[str], advice: str = "") -> str:
+    """The one of `forms` that the file's ending asks for. The first is the default."""
+    form = _ENDINGS.get(output.suffix.lower(), forms[0]) if output else forms[0]
+    if form not in forms:
+        raise InputError(
+            f"The name {output} asks for {form}, but this command writes {', '.join(forms)}. "
+            + (advice or "Change the ending, or give --format.")
+        )
+    return form
 
 
 def as_markup(display: "Table", form: str) -> str:
@@ -78,9 +94,7 @@ def deliver_table(
     """Write the `rows` as CSV or JSON, or the `display` in a format for people."""
     from dashboards.render.formats import serialise
 
-    chosen = form or implied_format(output)
-    if chosen == "yaml":
-        raise InputError(f"A table cannot be written as YAML, as the name {output} asks.")
+    chosen = form or implied_format(output, TABLE_FORMATS)
     is_data = chosen in ("csv", "json")
     deliver(serialise(rows, chosen) if is_data else as_markup(display(), chosen), output)
 

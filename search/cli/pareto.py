@@ -7,7 +7,7 @@ from typer import Option
 from dashboards.labels import printable
 from runners.common.errors import RunError
 from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
-from search.cli.output import as_markup, deliver, implied_format
+from search.cli.output import TABLE_FORMATS, as_markup, deliver, implied_format
 
 
 def command(
@@ -47,10 +47,11 @@ def command(
     from search.results.run import load_run, snapshot_of
     from search.results.view import build_view
 
+    chosen = form or implied_format(output, (*TABLE_FORMATS, "yaml"))
     limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
     with snapshot_of(load_run(run)) as snapshot:
         view = build_view(snapshot, rule_from_flags(limits, weights or ()))
-        chosen, text = form or implied_format(output), space_file(snapshot, view)
+        text = space_file(snapshot, view)
     if chosen == "yaml":
         if text is None:
             raise RunError(view.verdict)

@@ -6,13 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from search.cli.arguments import FigureFile, Width
-from search.cli.output import check_figure_file, write_figure
+from search.cli.output import check_figure_file, destination, write_figure
 from search.results.figures import FigureRequest, Kind
 
 Limits = Annotated[
     tuple[float, float] | None,
     Option(metavar="LOW HIGH", help="The axis's limits, in its unit: accuracy is in percent."),
 ]
+Metric = Annotated[str | None, Option(metavar="METRIC", help="Default: an objective of the run.")]
 Logarithmic = Annotated[bool | None, Option(help="A log axis. Default: for a wide range.")]
 
 
@@ -20,8 +21,8 @@ def command(
     folders: Annotated[list[Path], Argument(metavar="RUN...", help="Several are overlaid.")],
     kind: Annotated[Kind, Option(help="Which figure.")] = "pareto",
     output: FigureFile = None,
-    x: Annotated[str | None, Option(metavar="METRIC", help="Default: the run's speed.")] = None,
-    y: Annotated[str | None, Option(metavar="METRIC", help="Default: its accuracy.")] = None,
+    x: Metric = None,
+    y: Metric = None,
     color: Annotated[
         str | None, Option(metavar="PARAMETER", help="Or sampler, or run. Default: topology.")
     ] = None,
@@ -48,4 +49,4 @@ def command(
     from search.results.run import load_run
 
     runs = [load_run(folder) for folder in folders]
-    write_figure(request.draw(runs), output or runs[0].folder / f"{kind}.pdf", width)
+    write_figure(request.draw(runs), destination(output, runs[0].folder / f"{kind}.pdf"), width)

@@ -7,7 +7,7 @@ from typer import Option
 
 from runners.common.builtin import model_and_task
 from search.cli.arguments import FigureFile, ModelName, Width
-from search.cli.output import check_figure_file, prepare, write_figure
+from search.cli.output import check_figure_file, destination, write_figure
 from search.console import show
 
 
@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Map which later tokens and blocks change when an earlier one is altered."""
     check_figure_file(output)
-    path = prepare(output or Path("influence.pdf"))
+    path = destination(output, Path("influence.pdf"))
     from search.probes.influence import probe_influence
     from search.space.load import KEYS, load_sections
 

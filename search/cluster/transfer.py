@@ -12,6 +12,7 @@ from sqlalchemy import func, select
 
 from dashboards.terms import LIVE_PHASES, Phase
 from runners.common.errors import InputError, RunError
+from search.results.own_files import claim, own_name, remember
 from search.results.report import FIGURE, REPORT
 from search.space.cells import INDEX, read_index
 from search.store.schema import decodes, launches
@@ -27,7 +28,8 @@ from search.store.sqlite import (
 
 MARK = "run-data:"
 _LINE_BYTES = 48 * 1024
-_FILES = (FILE_NAME, REPORT, FIGURE)
+_OUTPUTS = (REPORT, FIGURE)
+_FILES = (FILE_NAME, *_OUTPUTS)
 _MARK_AS_COPY = "UPDATE dllm_launches SET phase = ? WHERE phase = ?"
 
 
@@ -42,11 +44,11 @@ def pack(folder: Path) -> Iterator[str]:
                 archive.writestr(INDEX, index.model_dump_json(indent=1))
             for name in runs:
                 copy = _copied(folder / name, Path(scratch, FILE_NAME))
-                for file in filter(
-                    Path.is_file, (copy, folder / name / REPORT, folder / name / FIGURE)
-                ):
-                    archive.write(file, Path(name, file.name))
+                archive.write(copy, Path(name, FILE_NAME))
                 copy.unlink()
+            for file in _outputs(runs):
+                if (ours := own_name(folder / file)).exists():
+                    archive.write(ours, file)
         with packed.open("rb") as content:
             while block := content.read(_LINE_BYTES):
                 yield MARK + base64.b64encode(block).decode()
@@ -68,11 +70,20 @@ def unpack(lines: Iterable[str], folder: Path) -> None:
                 "are. Choose another folder with --out."
             )
         for name in runs:
-            for stale in (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm", REPORT, FIGURE):
+            for stale in (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm"):
                 (folder / name / stale).unlink(missing_ok=True)
-        for file in [*(Path(name, file) for name in runs for file in _FILES), Path(INDEX)]:
+        for file in [*(Path(name, FILE_NAME) for name in runs), Path(INDEX)]:
             if (arrived / file).exists():
                 (arrived / file).replace(folder / file)
+        for file in _outputs(runs):
+            own_name(folder / file).unlink(missing_ok=True)
+            if (arrived / file).exists():
+                remember((arrived / file).replace(claim(folder / file)))
+
+
+def _outputs(runs: Iterable[str]) -> list[Path]:
+    """The reports and figures of these subfolders, and of the folder itself."""
+    return [Path(name, file) for name in dict.fromkeys(["", *runs]) for file in _OUTPUTS]
 
 
 def _copied(folder: Path, copy: Path) -> Path:
@@ -96,7 +107,7 @@ def _extract(lines: Iterable[str], folder: Path) -> list[str]:
                 archive.extractall(folder, present & {INDEX})
                 index = read_index(folder)
                 cells = [cell.name for cell in index.cells] if index else [""]
-                names = {Path(cell, file).as_posix() for cell in cells for file in _FILES}
+                names = {Path(cell, file).as_posix() for cell in ["", *cells] for file in _FILES}
                 archive.extractall(folder, present & names)
     except (BadZipFile, ValueError) as error:
         raise RunError(f"The run did not arrive whole ({error}). Try again.") from None

@@ -43,8 +43,9 @@ def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
     settings = ScanSettings.parse(trial.parameters)
     plans = {name: _visits(settings.model_copy(update={"topology": name})) for name in names}
     caption = (
-        f"{view.caption}\nThe plan of trial {trial.number}: {settings.blocks} blocks of "
-        f"{settings.block_size}, cache strategy {value_label(settings.cache_strategy)}, "
+        f"{view.trial_caption(int(trial.number or 0))}\nThe plan of trial {trial.number}: "
+        f"{settings.blocks} blocks of {settings.block_size}, "
+        f"cache strategy {value_label(settings.cache_strategy)}, "
         f"drafting {settings.drafting}."
     )
     return (network_chart if kind == "network" else attention_chart)(

@@ -33,7 +33,7 @@ def results_chart(
             return progress_chart(views[0], search_history(snapshot), axes)
         if kind == "acceptance":
             return acceptance_chart(views[0], decodes_table(snapshot))
-    x, y = _metrics(views, x, y)
+    is_chosen, (x, y) = x or y, _metrics(views, x, y)
     if kind == "pareto":
         named = dict(zip(run_names(runs), views, strict=True))
         return pareto_chart(named, (x, y), color and _colour(views, color), axes, confirmed_only)
@@ -42,11 +42,14 @@ def results_chart(
         "importance": importance_chart,
         "parallel": parallel_chart,
     }[kind]
-    return draw(views[0], [y, x])
+    return draw(views[0], [y, x] if is_chosen else views[0].drawn_metrics)
 
 
 def _metrics(views: Sequence[RunView], x: str | None, y: str | None) -> tuple[str, str]:
-    cost, quality = views[0].trade_off
+    # Runs with different objectives are drawn against those that all of them measured.
+    pairs = [view.trade_off for view in views]
+    shared = (pair for pair in pairs if all(set(pair) <= set(view.metrics) for view in views))
+    cost, quality = next(shared, pairs[0])
     x = x or (quality if y == cost else cost)
     y = y or (cost if x == quality else quality)
     for view in views:

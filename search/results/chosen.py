@@ -26,7 +26,7 @@ class EntryChoice:
 
 def entry_choices(snapshot: Snapshot, view: RunView) -> dict[str, EntryChoice]:
     """By label, for each entry of `samplers` that has a finalist or has only one setting."""
-    rule, quality = SelectSection(**view.space["select"]), view.metrics[view.trade_off[1]]
+    rule, quality = SelectSection(**view.space["select"]), view.metrics[view.quality]
     finalists = view.results[view.results["role"] == Role.FINALIST]
     choices: dict[str, EntryChoice] = {}
     for label, searched in view.searched.items():

@@ -80,7 +80,7 @@ def compare_entries(
 def _quality(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
     if view.score is None and name is None:
         raise InputError("This run's prompts have no answers, so there is no accuracy to match.")
-    metric = snapshot.launch.metric(name or view.trade_off[1])
+    metric = snapshot.launch.metric(name or view.quality)
     if not metric.is_score:
         raise InputError(f"{metric.name} is no score. --score takes one such as accuracy.")
     return metric

@@ -17,13 +17,15 @@ Kind = Literal[
     "parallel",
     "progress",
     "acceptance",
+    "concurrency",
     "network",
     "attention",
     "confidence",
 ]
 _KINDS_TAKING = {
     **dict.fromkeys(("x", "y"), ("pareto", "sensitivity", "importance", "parallel")),
-    **dict.fromkeys(("xlim", "ylim", "logx", "logy"), ("pareto", "progress")),
+    **dict.fromkeys(("xlim", "logx"), ("pareto", "progress")),
+    **dict.fromkeys(("ylim", "logy"), ("pareto", "progress", "concurrency")),
     **dict.fromkeys(("color", "confirmed_only"), ("pareto",)),
     "trial": ("network", "attention", "confidence"),
     "example": ("confidence",),
@@ -54,8 +56,10 @@ class FigureRequest:
                 raise InputError(f"--kind {self.kind} does not take --{option.replace('_', '-')}.")
 
     def draw(self, runs: Sequence["Run"]) -> "Chart":
+        from dashboards.figures.concurrency import concurrency_chart
         from dashboards.render.chart import AxisChoice, CannotShow
         from search.results.charts import results_chart
+        from search.results.methods import methods_table
 
         if runs[1:] and self.kind != "pareto":
             raise InputError(f"--kind {self.kind} does not take more than one run.")
@@ -67,6 +71,8 @@ class FigureRequest:
                     return traced_chart(runs[0], self.trial, self.example)
                 return plan_chart(runs[0], self.kind, self.trial)
             axes = AxisChoice(self.xlim, self.logx), AxisChoice(self.ylim, self.logy)
+            if self.kind == "concurrency":
+                return concurrency_chart(methods_table(runs), axes[1])
             only = bool(self.confirmed_only)
             return results_chart(runs, self.kind, self.x, self.y, self.color, axes, only)
         except CannotShow as reason:

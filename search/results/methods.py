@@ -90,7 +90,8 @@ def methods_table(runs: Sequence[Run], metrics: Sequence[str] = ()) -> Methods:
     names = wanted or [*(name for found in measured for name in _scores(found.view)), *_COSTS]
     shown = [[own[n] for n in dict.fromkeys(names) if n in own and n in rows] for own in known]
     views = [seeds[0].view for seeds in groups]
-    return Methods(rows, list(keys[0]), shown, views, [*notes, *_notes(groups)])
+    cells = [dict(seeds[0].cell.place) if seeds[0].cell else {} for seeds in groups]
+    return Methods(rows, list(keys[0]), shown, views, cells, [*notes, *_notes(groups)])
 
 
 def _read(
@@ -130,9 +131,10 @@ def _quantities(seeds: Sequence[_Measured]) -> dict[str, Quantity]:
 
 
 def _scores(view: RunView) -> list[str]:
-    """The objectives that are scores, or else the run's main one."""
+    """The objectives that are scores, or else the run's main one, and a drafter's acceptance."""
     named = [name for name in view.objectives if view.metrics[name].is_score]
-    return named or ([view.score.name] if view.score else [])
+    accepted = [name for name in view.objectives if name == "acceptance_length"]
+    return [*(named or ([view.score.name] if view.score else [])), *accepted]
 
 
 def _alike(seeds: Sequence[_Measured]) -> list[_Measured]:

@@ -1,29 +1,80 @@
 """What a sweep leaves for people to look at: its report and its figure."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from dashboards.figures.pareto import pareto_chart
-from dashboards.render.saving import save_chart
 from dashboards.report import Evidence, report_page
+from dashboards.report.exhibits import Source
+from dashboards.report.matrix import CellSummary, matrix_page
+from dashboards.tables.methods import Methods
 from dashboards.view import RunView
+from runners.common.errors import InputError
 from search.results.chosen import space_file
-from search.results.run import Run, snapshot_of
-from search.results.view import build_view, compared_outputs, search_history
+from search.results.methods import methods_table
+from search.results.own_files import claim, own_name, remember
+from search.results.run import Run, cells_of, snapshot_of
+from search.results.saving import save_chart
+from search.results.tables import decodes_table
+from search.results.view import build_view, compared_outputs, search_history, view_of
+from search.space.cells import INDEX
 
 REPORT, FIGURE = "report.html", "pareto.pdf"
 
 
 def write_outputs(run: Run) -> RunView:
     """Write the report and the figure into the run's folder, and return what they show."""
-    view = write_report(run, run.folder / REPORT)
-    save_chart(pareto_chart({view.name: view}), run.folder / FIGURE)
+    view = write_report(run, claim(run.folder / REPORT))
+    save_chart(pareto_chart({view.name: view}), claim(run.folder / FIGURE))
     return view
 
 
 def write_report(run: Run, path: Path) -> RunView:
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
-        outputs = compared_outputs(snapshot, view)
-        evidence = Evidence(search_history(snapshot), outputs, space_file(snapshot, view))
-    path.write_text(report_page(view, evidence), encoding="utf-8", errors="replace")
+        evidence = Evidence(
+            search_history(snapshot),
+            compared_outputs(snapshot, view),
+            space_file(snapshot, view),
+            _source(run),
+            decodes_table(snapshot) if view.is_causal else None,
+        )
+    if view.has_own_frontiers and not isinstance(methods := _methods(run), str):
+        evidence = replace(evidence, methods=methods)
+    _write_page(run, path, report_page(view, evidence))
     return view
+
+
+def write_matrix_report(matrix: Run, path: Path) -> None:
+    cells = []
+    for name, run in cells_of(matrix).items():
+        report = own_name(matrix.folder / name / REPORT)
+        link = quote(os.fsencode(os.path.relpath(report, path.resolve().parent)))
+        has_report = run and report.exists()
+        source = _source(Run(matrix.folder / name))
+        cells.append(
+            CellSummary(source, view_of(run) if run else None, link if has_report else None)
+        )
+    _write_page(matrix, path, matrix_page(_source(matrix), _methods(matrix), cells))
+
+
+def _source(run: Run) -> Source:
+    folder = run.folder.resolve()
+    is_cell = (folder.parent / INDEX).exists()
+    return Source(folder, f"{folder.parent.name}-{folder.name}" if is_cell else folder.name)
+
+
+def _methods(run: Run) -> Methods | str:
+    """The table of methods, or why there is none."""
+    try:
+        return methods_table([run])
+    except InputError as reason:
+        return str(reason)
+
+
+def _write_page(run: Run, path: Path, page: str) -> None:
+    path.write_text(page, encoding="utf-8", errors="replace")
+    if path.resolve().parent == run.folder.resolve():  # where we may write again unasked
+        remember(path)

@@ -106,7 +106,8 @@ def cells_of(matrix: Run) -> dict[str, Run | None]:
 def snapshot_of(run: Run) -> Iterator[Snapshot]:
     if index := read_index(run.folder):
         raise InputError(
-            f"{run.folder} is a matrix, and this takes one run. Use `search table`, or name a cell:"
+            f"{run.folder} is a matrix, and this takes one run. Use `search table`, "
+            "`search report` or `search plot --kind concurrency`, or name a cell:"
             + "".join(f"\n  {run.folder / cell.name}" for cell in index.cells)
         )
     with reading(run.folder) as connection:

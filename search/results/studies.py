@@ -24,7 +24,8 @@ from dashboards.figures.pareto import pareto_chart
 from dashboards.labels import STATES, counted, row_name, shortened
 from dashboards.render.cards import bar_cards, text_card
 from dashboards.render.chart import CannotShow
-from dashboards.render.interactive import Json, plotly_figure
+from dashboards.render.interactive import plotly_figure
+from dashboards.render.traces import Json
 from dashboards.tables.display import describe_settings
 from dashboards.terms import LIVE_PHASES, Phase, Role, State
 from dashboards.view import SPLITS, RunView, eligible

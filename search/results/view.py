@@ -5,9 +5,8 @@ from statistics import median
 
 import pandas as pd
 
-from dashboards.labels import row_name
+from dashboards.report.outputs import Outputs
 from dashboards.tables.pivot import row_parameters
-from dashboards.terms import Role
 from dashboards.view import MeasuredOn, RunView
 from runners.common.errors import InputError, suggest
 from search.results.recommend import recommended_results
@@ -104,22 +103,24 @@ def search_history(snapshot: Snapshot) -> pd.DataFrame:
     return history[history["config"].isin({t.config for t in snapshot.trials if not t.error})]
 
 
-def compared_outputs(snapshot: Snapshot, view: RunView) -> dict[str, pd.DataFrame]:
-    """What the first baseline, the recommended setting and the best searched one wrote."""
-    baselines = view.results[view.results["role"] == Role.BASELINE].to_dict("records")
-    finalists = view.ranked_finalists.to_dict("records")
-    outputs, examples = {}, snapshot.examples()
-    for row in filter(None, [*baselines[:1], view.recommended, *finalists[:1]]):
-        decodes = snapshot.decodes([snapshot.subject(row).config])
-        decodes = decodes[decodes["split"].eq(row["split"]) & decodes["sample"].eq(0)]
-        table = decodes.merge(examples, on=["split", "example", POSITION]).drop_duplicates(
-            "example"
-        )
-        if view.score and view.score.name in table:
-            table["correct"] = table[view.score.name]
-        name = row_name(row).removeprefix("the ")
-        outputs[name[0].upper() + name[1:]] = table.set_index("example")
-    return outputs
+def compared_outputs(snapshot: Snapshot, view: RunView) -> Outputs | None:
+    """What every finalist and baseline wrote, on the examples behind its row of the results."""
+    if view.results.empty:
+        return None
+    rows, keys = view.results.to_dict("records"), [POSITION, "sample"]
+    configs = [snapshot.subject(row).config for row in rows]
+    decodes = snapshot.decodes(configs)
+    decodes = decodes[decodes["split"].eq(rows[0]["split"])]
+    decodes = decodes[decodes[POSITION] < view.results["examples"].max()]
+    decodes.index = pd.Index(decodes.groupby(keys).ngroup())
+    scores = sorted(snapshot.launch.scores.values(), key=lambda score: score != view.score)
+    decodes = decodes.assign(**{score.name: decodes[score.field] for score in scores})
+    examples = decodes.loc[~decodes.index.duplicated(), ["split", *keys]].sort_index()
+    written = [
+        decodes[decodes["config"].eq(config) & decodes[POSITION].lt(row["examples"])]
+        for config, row in zip(configs, rows, strict=True)
+    ]
+    return Outputs(examples.merge(snapshot.examples(), on=["split", POSITION]), written, scores)
 
 
 def ablations(

@@ -67,7 +67,8 @@ def preference(
 ) -> tuple[str, dict[str, float]]:
     """What the best of the settings that meet the rule is called, and the weights that rank it."""
     if rule.weights:
-        return "best-scoring", rule.weights
+        is_speed = list(rule.weights) == ["tokens_per_second"]
+        return "fastest" if is_speed else "best-scoring", rule.weights
     if score is None:
         return "best-scoring", {metric.name: 1.0 for metric in objectives}
     if rule.max_drop is None and rule.min_accuracy is None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from dashboards.view import RunView
 from search.results.mirror import Mirror
-from search.results.report import write_outputs
+from search.results.own_files import claim
+from search.results.report import REPORT, write_matrix_report, write_outputs
 from search.results.run import Run
 from search.space.load import Space
 from search.space.matrix import Matrix
@@ -47,12 +48,15 @@ def launch(
 def sweep_matrix(
     matrix: Matrix, out: str | Path | None, address: str | None, reuse: Donors = ()
 ) -> Run:
-    """Run a sweep in each cell, and write its report. A cell reuses the runs that match it."""
+    """Run a sweep in each cell, and write the reports. A cell reuses the runs that match it."""
     folder = sweep_folder(out or Path("runs") / matrix.name, is_matrix=True)
     prepare = partial(prepare_sweep, here=starts_workers_here(address))
-    return run_cells(
+    run = run_cells(
         matrix, folder, address, prepare, lambda *at: write_outputs(sweep(*at)), reuse=reuse
     )
+    write_matrix_report(run, report := claim(folder / REPORT))
+    log.info("Wrote %s.", report)
+    return run
 
 
 def run_sweep(

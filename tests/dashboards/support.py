@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import pandas as pd
 import pytest
@@ -24,3 +25,22 @@ def plotted(folder, *arguments):
     """The data that `search plot` writes beside a figure."""
     command("plot", *arguments, "-o", folder / "figure.svg")
     return pd.read_csv(folder / "figure.csv")
+
+
+def open_report(page, run, folder):
+    command("report", run.folder, "-o", folder / "report.html")
+    page.goto((folder / "report.html").as_uri())
+
+
+def column(page, section, number):
+    """The first line of each cell in a column of the section's table."""
+    cells = page.locator(f"#{section} tbody td:nth-child({number})").all_inner_texts()
+    return [text.split("\n")[0] for text in cells]
+
+
+def typed(line):
+    """Runs a command as a shell would split it."""
+    done = subprocess.run(["sh", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True)
+    program, *arguments = done.stdout.decode().split("\0")[:-1]
+    assert program == "search"
+    return command(*arguments)

@@ -8,16 +8,7 @@ import pandas as pd
 from dashboards.report import Evidence, report_page
 from search.results.view import view_of
 from tests.dashboards.planted import plant_run
-from tests.dashboards.support import HOSTILE, command
-
-
-def open_report(page, run, folder):
-    command("report", run.folder, "-o", folder / "report.html")
-    page.goto((folder / "report.html").as_uri())
-
-
-def column(page, section, number):
-    return page.locator(f"#{section} tbody td:nth-child({number})").all_inner_texts()
+from tests.dashboards.support import HOSTILE, column, command, open_report
 
 
 def test_the_report_opens_with_the_answer_and_its_tables_work(page, planted, tmp_path):
@@ -79,7 +70,7 @@ def test_the_page_stays_small_at_25000_trials(page, planted, tmp_path):
         tokens_per_second=rng.uniform(50, 400, count),
     )
     path = tmp_path / "report.html"
-    path.write_text(report_page(replace(view, trials=trials), Evidence(pd.DataFrame(), {}, None)))
+    path.write_text(report_page(replace(view, trials=trials), Evidence(pd.DataFrame(), None, None)))
     page.goto(path.as_uri())
     assert path.stat().st_size < 10e6
     assert page.locator("*").count() < 15_000

@@ -66,6 +66,19 @@ def test_acceptance_by_position_adds_up_to_the_tokens_of_a_pass(run, tmp_path):
     assert list(drawn) == pytest.approx(list(totals["tokens"].sum() / passes))
 
 
+def test_figures_follow_the_objectives_and_agree_with_the_table(run, tmp_path):
+    data = pd.read_csv(run.folder / "pareto.csv")
+    assert list(data.loc[data["on_frontier"], "trial"]) == list(run.pareto()["trial"])
+    assert "accuracy" not in data
+    for kind in ("sensitivity", "importance"):
+        drawn = set(plot(tmp_path, run.folder, "--kind", kind)["metric"])
+        assert drawn == {"acceptance_length", "tokens_per_second"}
+    assert "accuracy" not in plot(tmp_path, run.folder, "--kind", "parallel")
+    page = (run.folder / "report.html").read_text()
+    assert "Acceptance length against tokens per second" in page and "Accuracy (%)" not in page
+    assert "--kind acceptance" in page and "The built-in model is a toy" in page
+
+
 def test_it_shares_a_figure_with_a_diffusion_run(run, finished_run, tmp_path):
     data = plot(tmp_path, run.folder, finished_run.folder)
     assert {"dflash", "autoregressive", "scan"} <= set(data["sampler"])

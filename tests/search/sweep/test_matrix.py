@@ -88,6 +88,7 @@ def space(tmp_path, monkeypatch):
 def no_reports(monkeypatch):
     """Drawing takes most of a tiny cell's time."""
     monkeypatch.setattr(launch, "write_outputs", lambda run: None)
+    monkeypatch.setattr(launch, "write_matrix_report", lambda run, path: None)
 
 
 def decoded(folder):

@@ -76,7 +76,7 @@ def test_a_number_is_kept_from_the_task_to_the_exports(tmp_path):
     assert list(table.values(table.domain.points[:2])[:, 0]) == pytest.approx(list(means))
     command("report", run.folder, "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "86.0%" in page and "✓ right" not in page
+    assert '"isShare":true,"isVerdict":false' in page and "[0.86," in page
 
     # As a format before the third left them: true, with no number.
     with closing(sqlite3.connect(run.folder / "study.db")) as database, database:

@@ -1,0 +1,113 @@
+"""What each finalist and baseline wrote, for outputs.js to set side by side."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import pandas as pd
+
+from dashboards.labels import printable, row_name
+from dashboards.report.exhibits import Source
+from dashboards.tables.display import describe_settings
+from dashboards.terms import Quantity, Role
+from dashboards.view import RunView
+
+_MOST_CHARACTERS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Outputs:
+    examples: pd.DataFrame
+    """A row for each sample of each example: `example`, `sample`, `prompt` and `reference`."""
+    written: Sequence[pd.DataFrame]
+    """For each row of the results, those that it has: `output`, `tokens`, `forward_passes`, and
+    each score by its name."""
+    scores: Sequence[Quantity]
+
+
+def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, Any]:
+    """Texts are listed once, and named by their place. The prompts' common start is cut off."""
+    examples, rows = outputs.examples, view.results.to_dict("records")
+    start = commonprefix(list(examples["prompt"]))  # noqa: RUF071 (these are not paths)
+    kept, places = _kept(outputs, len(start)), dict[str, int]()
+
+    def placed(texts: "pd.Series[str]") -> Any:
+        own = (
+            texts.reindex(kept).dropna().map(lambda t: places.setdefault(printable(t), len(places)))
+        )
+        return _listed(own.astype("Int64").reindex(examples.index))
+
+    settings = []
+    for row, table in zip(rows, outputs.written, strict=True):
+        name, whole = _name(row), table.reindex(examples.index)
+        is_trial = row["role"] == Role.FINALIST
+        settings.append(
+            {
+                "name": printable(name),
+                "detail": printable(describe_settings(view, row)),
+                "trial": int(row["trial"]) if is_trial else None,
+                "against": shlex.quote(f"--against={row['trial'] if is_trial else row['label']}"),
+                "texts": placed(table["output"]),
+                "tokens": _listed(whole["tokens"].astype("Int64")),
+                "passes": _listed(whole["forward_passes"].astype("Int64")),
+                "scores": [_listed(whole[score.name].astype(float)) for score in outputs.scores],
+            }
+        )
+    is_sampled = bool(examples["sample"].any())
+    names = examples["example"].astype(str)
+    if is_sampled:
+        names += examples["sample"].map(", sample {}".format)
+    roles = [row["role"] for row in rows]
+    against = roles.index(Role.BASELINE) if Role.BASELINE in roles else None
+    leaders = [*view.ranked_finalists.index, *range(len(rows))]
+    return {
+        "names": list(names.map(printable)),
+        "noun": "output" if is_sampled else "example",
+        "start": printable(start),
+        "prompts": placed(examples["prompt"].str[len(start) :]),
+        "references": placed(examples["reference"].map(lambda given: str(given)[:300])),
+        "settings": settings,
+        "chosen": int(leaders[0]),
+        "against": against,
+        "scores": [_described(score) for score in outputs.scores],
+        "diff": source.command("diff"),
+        "texts": list(places),
+    }
+
+
+def _name(row: dict[Any, Any]) -> str:
+    if row["role"] == Role.BOUND:
+        return f"Bound '{row['label']}'"
+    name = row_name(row).removeprefix("the ")
+    return name[0].upper() + name[1:]
+
+
+def _described(score: Quantity) -> dict[str, Any]:
+    is_verdict = score.maximise and not score.is_graded
+    return {
+        "label": score.label,
+        "maximise": score.maximise,
+        "isShare": score.is_share,
+        "isVerdict": is_verdict,
+        "flag": shlex.quote(f"--score={score.name}"),
+    }
+
+
+def _kept(outputs: Outputs, start: int) -> Any:
+    """The examples whose texts fit in a page. Those on which scores differ come first."""
+    examples = outputs.examples
+    texts = pd.concat([table["output"] for table in outputs.written]).rename_axis("at")
+    distinct = texts.reset_index().drop_duplicates()
+    sizes = distinct["output"].str.len().groupby(distinct["at"]).sum()
+    sizes = sizes.add(examples["prompt"].str.len() - start, fill_value=0)
+    scores = pd.concat(outputs.written)[[score.name for score in outputs.scores]]
+    is_agreed = scores.groupby(level=0).nunique().le(1).all(axis=1)
+    spent = sizes[is_agreed.sort_values(kind="stable").index].cumsum()
+    return spent[spent <= _MOST_CHARACTERS].index.tolist()
+
+
+def _listed(values: "pd.Series") -> Any:
+    return json.loads(values.to_json(orient="records", double_precision=15))

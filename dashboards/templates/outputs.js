@@ -1,0 +1,100 @@
+// Any setting's outputs beside any other's. The data is from dashboards/report/outputs.py.
+function compareOutputs(section, data) {
+  const choices = Object.fromEntries([...section.querySelectorAll("select")].map((s) => [s.name, s]));
+  const fill = (select, entries) => select.replaceChildren(...entries.map(([value, text]) => new Option(text, value)));
+  const text = (place) => (place === null ? "(Left out, to keep this page small.)" : data.texts[place]);
+  const pair = () => [...new Set([choices.against.value, choices.setting.value])].filter(Boolean).map((n) => data.settings[n]);
+  const score = () => data.scores[choices.score.value];
+  const scoreOf = (setting, at) => setting.scores[choices.score.value]?.[at] ?? null;
+
+  function mark(value) {
+    if (value === null) return "";
+    if (score().isVerdict) {
+      return element("span", { className: value ? "right" : "wrong" }, value ? "\u2713 right" : "\u2717 wrong");
+    }
+    return element("span", {}, score().isShare ? `${rounded(100 * value, true)}%` : rounded(value));
+  }
+
+  function answer(setting, at) {
+    return element(
+      "div",
+      {},
+      element("h3", {}, setting.name),
+      element("p", { className: "muted" }, `${setting.tokens[at]} tokens in ${setting.passes[at]} passes `, mark(scoreOf(setting, at))),
+      element("pre", {}, text(setting.texts[at])),
+    );
+  }
+
+  function example(at, place) {
+    const prompt = data.prompts[at] === null ? text(null) : data.start + text(data.prompts[at]);
+    const reference = element("p", { className: "muted" }, "Reference: ", element("code", {}, text(data.references[at])));
+    return element(
+      "details",
+      { className: "example", open: place < 2 },
+      element("summary", {}, data.names[at], ...pair().map((setting) => mark(scoreOf(setting, at)))),
+      element("div", { className: "prompt" }, element("pre", {}, prompt)),
+      score() ? reference : "",
+      element("div", { className: "answers" }, ...pair().map((setting) => answer(setting, at))),
+    );
+  }
+
+  // The examples of each kind, by the words that offer it.
+  function groups(shared) {
+    const [first, second] = pair();
+    const gain = (at) => (scoreOf(second, at) - scoreOf(first, at)) * (score().maximise ? 1 : -1);
+    const found = { all: [`All ${data.noun}s`, shared] };
+    if (second && score()) {
+      const [worse, better] = score().isVerdict ? ["broke", "fixed"] : ["scored worse on", "scored better on"];
+      const moved = (sign) => shared.filter((at) => sign * gain(at) > 0).sort((a, b) => sign * (gain(b) - gain(a)));
+      found.all[1] = shared.toSorted((a, b) => !gain(a) - !gain(b));
+      found.broke = [`Those that it ${worse}`, moved(-1)];
+      found.fixed = [`Those that it ${better}`, moved(1)];
+    }
+    if (score()?.isVerdict) found.wrong = ["Those that it got wrong", shared.filter((at) => scoreOf(second ?? first, at) === 0)];
+    return found;
+  }
+
+  function tabulate(shared) {
+    const table = section.querySelector("table");
+    const outcomes = Map.groupBy(shared, (at) => JSON.stringify(pair().map((setting) => scoreOf(setting, at))));
+    const titles = [...pair().map((setting) => setting.name), `${data.noun[0].toUpperCase()}${data.noun.slice(1)}s`];
+    const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+    const rows = score()?.isVerdict ? [...outcomes].sort((a, b) => b[1].length - a[1].length) : [];
+    table.hidden = !rows.length;
+    table.tHead.replaceChildren(line("th", titles));
+    table.tBodies[0].replaceChildren(...rows.map(([key, own]) => line("td", [...JSON.parse(key).map(mark), own.length])));
+  }
+
+  function suggest() {
+    const [first, second] = pair();
+    const command = section.querySelector(".command");
+    command.hidden = !score() || (second?.trial ?? null) === null;
+    const named = data.scores.length > 1 ? ` ${score().flag}` : "";
+    command.textContent = command.hidden ? "" : `${data.diff} --trial=${second.trial} ${first.against}${named}`;
+  }
+
+  const show = pager(section, 10, "None", (page) => section.querySelector(".examples").replaceChildren(...page.map(example)));
+  function refresh() {
+    const shared = [...data.names.keys()].filter((at) => pair().every((setting) => setting.tokens[at] !== null));
+    const found = groups(shared);
+    const wanted = choices.show.value in found ? choices.show.value : "all";
+    fill(choices.show, Object.entries(found).map(([key, [words, own]]) => [key, `${words} (${own.length})`]));
+    choices.show.value = wanted;
+    section.querySelector(".chosen").textContent = `${pair().at(-1).name}: ${pair().at(-1).detail}`;
+    tabulate(shared);
+    suggest();
+    show(found[wanted][1]);
+  }
+
+  const settings = data.settings.map((setting, n) => [n, setting.name]);
+  fill(choices.setting, settings);
+  fill(choices.against, [...settings, ["", "Nothing"]]);
+  fill(choices.score, data.scores.map(({ label }, n) => [n, label]));
+  [choices.setting.value, choices.against.value] = [data.chosen, data.against ?? ""];
+  section.addEventListener("change", refresh);
+  refresh();
+}
+
+for (const script of document.querySelectorAll("#outputs script")) {
+  compareOutputs(script.parentNode, JSON.parse(script.textContent));
+}

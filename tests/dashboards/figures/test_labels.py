@@ -1,0 +1,95 @@
+"""What a figure says of itself: its objectives, its examples, its legend and its letters."""
+
+import json
+import warnings
+
+import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
+
+from dashboards.labels import lines_of
+from search.results.figures import FigureRequest
+from tests.dashboards.planted import plant_run
+from tests.dashboards.support import command, plotted
+
+SPACE = "samplers.scan={threshold: [0.5, 0.7, 0.9], block_size: [8, 16]}"
+CHINESE = "并行扫描"
+
+
+@pytest.mark.parametrize(
+    "objectives",
+    [
+        ["accuracy"],
+        ["forward_passes", "seconds_per_example"],
+        ["accuracy", "peak_memory", "tokens_per_second"],
+    ],
+)
+def test_the_data_has_the_objectives_and_the_tables_frontier(objectives, tmp_path):
+    run = plant_run(tmp_path, [SPACE, f"objectives={objectives}"], finalists=6)
+    data = FigureRequest().draw([run]).data
+    assert list(data.loc[data["on_frontier"], "trial"]) == list(run.pareto()["trial"])
+    assert set(objectives) <= set(data)
+    drawn = set(FigureRequest("sensitivity").draw([run]).data["metric"])
+    assert drawn == {*objectives, *["tokens_per_second"] * (len(objectives) == 1)}
+
+
+@pytest.mark.parametrize(
+    ("trial", "words"),
+    [(0, "64 unseen examples ·"), (20, "32 search examples, unconfirmed"), (45, "4 search ex")],
+)
+def test_a_plan_names_the_examples_of_its_own_trial(planted, trial, words):
+    assert words in FigureRequest("network", trial=trial).draw([planted]).caption
+
+
+@pytest.mark.parametrize(
+    "kind", ["pareto", "sensitivity", "parallel", "progress", "network", "attention", "confidence"]
+)
+def test_no_legend_entry_is_a_button_that_does_nothing(planted, kind):
+    figure = planted.plot(kind)
+    marks = [trace for trace in figure.data if not trace.showlegend]
+    for entry in (trace for trace in figure.data if trace.showlegend):
+        assert any(entry.legendgroup in mark.meta for mark in marks)  # as our pages hide them
+        is_button = figure.layout[entry.legend or "legend"].itemclick is not False
+        assert is_button == any(entry.legendgroup == mark.legendgroup for mark in marks)
+
+
+def font_with(text, path):
+    """A font that draws each of the characters as a triangle."""
+    pen = TTGlyphPen(None)
+    pen.moveTo((0, 0))
+    pen.lineTo((500, 700))
+    pen.lineTo((900, 0))
+    pen.closePath()
+    names, font = [".notdef", "sign"], FontBuilder(1000, isTTF=True)
+    font.setupGlyphOrder(names)
+    font.setupCharacterMap(dict.fromkeys(map(ord, text), "sign"))
+    font.setupGlyf(dict.fromkeys(names, pen.glyph()))
+    font.setupHorizontalMetrics(dict.fromkeys(names, (1000, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": "Triangles", "styleName": "Regular"})
+    font.setupOS2()
+    font.setupPost()
+    font.save(path)
+    return str(path)
+
+
+def test_chinese_gets_an_installed_font_or_one_plain_notice(tmp_path, monkeypatch, caplog):
+    entries = json.dumps({CHINESE: {"sampler": "scan"}, "llada": {}}, ensure_ascii=False)
+    run, installed = plant_run(tmp_path / "run", [f"samplers={entries}"]), []
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: installed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        plotted(tmp_path, run.folder)
+        assert f"{CHINESE}</text>" in (tmp_path / "figure.svg").read_text() and not caplog.text
+        command("plot", run.folder, "-o", tmp_path / "boxes.pdf")
+        (notice,) = caplog.messages
+        assert f"No font on this machine has {CHINESE}" in notice
+        installed.append(font_with(CHINESE, tmp_path / "triangles.ttf"))
+        command("plot", run.folder, "-o", tmp_path / "drawn.pdf")
+    assert caplog.messages == [notice]
+    assert b"LastResort" not in (tmp_path / "drawn.pdf").read_bytes()
+
+
+def test_a_wide_character_takes_the_room_of_two():
+    assert lines_of(CHINESE * 2, 8) == [CHINESE] * 2
