@@ -29,8 +29,7 @@ class AskTell:
     def __init__(self, domain: Domain, goal: Goal, sampler: BaseSampler) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._domain, self._goal, self._space = domain, goal, Distributions(domain)
-        self._storage = InMemoryStorage()
-        self._count: int = 0
+        self._storage, self._count = InMemoryStorage(), 0
         self._running: dict[str, optuna.Trial] = {}
         self._study = optuna.create_study(
             storage=self._storage,
@@ -58,7 +57,8 @@ class AskTell:
 
     def finish(self, trial: Trial) -> None:
         """Tell what a trial now has, whether it was started here or restored."""
-        self.tell(self._running.pop(trial.point.key, None) or self._add(trial.point), trial)
+        asked = self._running.pop(trial.point.key, None)
+        self.tell(asked or self._add(trial.point), trial)
 
     def _add(self, point: Point) -> optuna.Trial:
         study, number = self._study, self._count
