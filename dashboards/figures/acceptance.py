@@ -24,7 +24,8 @@ def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
         label = trials[number]["label"]
         own = shown[shown["label"] == label]
         varied = [key for key in view.searched[label] if own[key].nunique(dropna=False) > 1]
-        values = ", ".join(f"{key} {value_label(trials[number][key])}" for key in varied)
+        words = (f"{k.removesuffix('_size')} {value_label(trials[number][k])}" for k in varied)
+        values = ", ".join(words)
         return f"#{number} {value_label(label)}" + f": {values}" * bool(values)
 
     styles = level_styles(list(map(name, trials)))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dashboards.figures.levels import level_styles
-from dashboards.labels import counted, parameter_label, wrapped
+from dashboards.labels import counted, parameter_label, value_label, wrapped
 from dashboards.render.chart import (
     GREY,
     Axis,
@@ -42,7 +42,7 @@ def concurrency_chart(methods: Methods, choice: AxisChoice | None = None) -> Cha
     extent = np.append(rows[["speedup", "speedup_low", "speedup_high"]].to_numpy(float), 1)
     up = (choice or AxisChoice()).axis("Speed-up over the baseline", extent)
     # Sorted, as in each cell's own figure, so that an entry keeps its colour.
-    styles = level_styles(sorted(set(rows["label"])))
+    styles = level_styles(list(map(value_label, sorted(set(rows["label"])))))
     firsts = dict.fromkeys(name for v in methods.views for name in [*v.space["baselines"]][:1])
     level = Line(across.limits, [1, 1], _LEVEL, f"Baseline: {' or '.join(firsts)}")
     hover = [_hover(row, methods.shown[row["place"]]) for row in rows.to_dict("records")]
@@ -101,7 +101,7 @@ def _panel_title(values: Mapping[str, str]) -> str:
 
 def _curves(rows: pd.DataFrame, styles: Mapping[str, Style], up: Axis) -> Iterator[Mark]:
     for label, own in rows.sort_values("batch_size").groupby("label"):
-        key, x, y = str(label), own["batch_size"], own["speedup"]
+        key, x, y = value_label(label), own["batch_size"], own["speedup"]
         span, inside = (own["speedup_low"], own["speedup_high"]), y.where(up.holds(y))
         yield Line(x, y, Style(styles[key].colour), key)
         yield Points(x, inside, styles[key], key, list(own[_HOVER]), y_span=span)

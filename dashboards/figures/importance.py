@@ -45,6 +45,8 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     caveats = "Rough: there are few trials for so many parameters. " * is_rough + sampling_caveat(
         view
     )
+    if few := by_label.keys() - {own[0].label for own in usable}:
+        caveats = f"Too few trials of {', '.join(map(repr, sorted(few)))} to tell. {caveats}"
     rows = [
         [_panel(table, view.metrics[name], metrics, table is tables[-1]) for name in metrics]
         for table in tables

@@ -12,7 +12,8 @@ from dashboards.render.chart import INK, SIDES, Axis, Chart, Panel, Texts
 from dashboards.render.traces import Json, escaped, legend_traces, listed, mark_traces
 
 _PIXELS_PER_INCH = 135
-_USUAL_WIDTH, _CARD_WIDTH, _NARROW_BELOW = 900, 560, 560
+_USUAL_WIDTH, _NARROW_BELOW = 900, 560
+_CARD_WIDTH, _NOTEBOOK_WIDTH = 460, 700
 _PAGE_WIDTHS = (_USUAL_WIDTH, _NARROW_BELOW, 350, 280)
 _LETTER, _LINE, _LEGEND_ROW, _BUTTONS = 6.5, 16, 19, 30  # in pixels
 
@@ -24,13 +25,14 @@ def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
     """
     marks, entries = mark_traces(chart), legend_traces(chart)
     # Plotly names a download after the first words.
-    layout = _layout(chart, _CARD_WIDTH if in_card else _USUAL_WIDTH, chart.title, in_card)
+    layout = _layout(chart, _CARD_WIDTH if in_card else _NOTEBOOK_WIDTH, chart.title)
     if in_card:
         del layout["height"]
     # Alone, plotly hides a trace by only one entry. The other entries become a key, not buttons.
     hiding = {trace.get("legendgroup") for trace in marks}
     if inert := [entry for entry in entries if entry["legendgroup"] not in hiding]:
         place = {"x": 1.02, "y": 0, "yanchor": "bottom", "font": {"size": 12}}
+        place |= {"traceorder": "normal"}
         layout["legend2"] = place | {"itemclick": False, "itemdoubleclick": False}
         layout["legend"] |= {"maxheight": 0.65}
         for entry in inert:
@@ -57,15 +59,18 @@ def page_figure(chart: Chart) -> list[Json]:
     return forms
 
 
-def _layout(chart: Chart, width: int, title: str = "", in_card: bool = False) -> Json:
-    """The caption and the note are drawn into the figure, so that no copy of it lacks them."""
-    is_narrow = width < _NARROW_BELOW
+def _layout(chart: Chart, width: int, title: str = "") -> Json:
+    """The caption and the note are drawn into the figure, so that no copy of it lacks them.
+
+    A `title` is for another's viewer, where `width` is only a guess at the least.
+    """
+    is_narrow = width < _NARROW_BELOW and not title
     lines = lines_of("\n".join([title, chart.caption, chart.note]), int((width - 8) / _LETTER))
     top = _BUTTONS + 10 + _LINE * len(lines) + _title_height(chart.rows[0])
     height = ((is_narrow and chart.narrow_height) or chart.height) * _PIXELS_PER_INCH
     legend: Json = {"traceorder": "normal", "font": {"size": 12}, "maxheight": 1}
     below = 0
-    if chart.legend_beside and (width >= _USUAL_WIDTH or in_card):
+    if chart.legend_beside and (width >= _USUAL_WIDTH or title):
         height = max(height, 22 * len(chart.legend) + 70)
     elif chart.legend:
         below = 12 + _LEGEND_ROW * _legend_rows(chart, width)

@@ -54,6 +54,11 @@ def test_no_legend_entry_is_a_button_that_does_nothing(planted, kind):
         assert is_button == any(entry.legendgroup == mark.legendgroup for mark in marks)
 
 
+def test_importance_names_an_entry_that_it_leaves_out(tmp_path):
+    run = plant_run(tmp_path, [SPACE, "samplers.llada={steps: [8, 16]}"])
+    assert "Too few trials of 'llada'" in FigureRequest("importance").draw([run]).note
+
+
 def font_with(text, path):
     """A font that draws each of the characters as a triangle."""
     pen = TTGlyphPen(None)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 import search
+from search.results.figures import FigureRequest
 from tests.support import run_search
 
 
@@ -26,3 +27,10 @@ def test_each_drafter_has_finalists_at_each_batch_size_and_writes_the_baselines_
     assert decodes.groupby("example")["output"].nunique().eq(1).all()
     alone, batched = (run.trials().set_index("sampler")["acceptance_length"] for run in runs)
     assert sorted(alone) == sorted(batched)
+
+    accepted = FigureRequest("acceptance").draw(runs[:1])
+    assert {name.split()[1].rstrip(":") for name in accepted.legend} == {"DFlash", "EAGLE-3"}
+    assert accepted.data.query("label == 'eagle3'")["position"].max() == 2 + 2  # depth + 2
+    speedups = FigureRequest("concurrency").draw([search.load_run(tmp_path)])
+    assert "Static batching, not a serving engine" in speedups.caption
+    assert len(speedups.data) == 4
