@@ -12,6 +12,7 @@ import runners
 from runners.models.drafters.dflash import DFlash
 from runners.models.drafters.dflash_files import read_shape
 from runners.models.layers import rms_norm
+from tests.runners.samplers.test_speculative import batch
 from tests.runners.training.test_drafter import PROBLEMS, train, weights
 
 OPTIONS = "--layers 3 --input-only"
@@ -46,9 +47,15 @@ def test_it_is_a_plain_transformer_over_the_features_and_the_block_whatever_the_
     assert not torch.allclose(standard(*inputs), hidden, atol=1e-2)
 
 
-def test_it_decodes_losslessly(builtin_causal, folder):
-    out = runners.generate(builtin_causal, PROBLEMS[0].question, "dflash", drafter=folder)
-    assert out.text == PROBLEMS[0].solution
+def test_each_row_of_a_batch_is_drafted_as_it_would_be_alone(builtin_causal, tmp_path):
+    assert train(tmp_path, "--layers 2 --input-only --steps 30 --learning-rate 0.01").exit_code == 0
+    prompts = [builtin_causal.info.encode(problem.question) for problem in PROBLEMS[:4]]
+    assert len(set(map(len, prompts))) > 1
+    together = batch(builtin_causal, prompts, "dflash", drafter=tmp_path)
+    for prompt, problem, out in zip(prompts, PROBLEMS, together, strict=False):
+        alone = runners.generate(builtin_causal, prompt, "dflash", drafter=tmp_path)
+        assert (out.text, out.acceptance_lengths) == (problem.solution, alone.acceptance_lengths)
+        assert len(set(out.acceptance_lengths)) > 1
 
 
 def test_no_other_loader_takes_it_for_a_standard_drafter(folder):
