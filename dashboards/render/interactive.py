@@ -13,7 +13,7 @@ from dashboards.render.traces import Json, escaped, legend_traces, listed, mark_
 
 _PIXELS_PER_INCH = 135
 _USUAL_WIDTH, _NARROW_BELOW = 900, 560
-_CARD_WIDTH, _NOTEBOOK_WIDTH = 460, 700
+_CARD_WIDTH, _NOTEBOOK_WIDTH = 474, 700
 _PAGE_WIDTHS = (_USUAL_WIDTH, _NARROW_BELOW, 350, 280)
 _LETTER, _LINE, _LEGEND_ROW, _BUTTONS = 6.5, 16, 19, 30  # in pixels
 
