@@ -101,7 +101,7 @@ def test_the_dashboard_tells_the_reports_story(page, raced, kind, tmp_path):
             r"Trial (\d+)\s+Objective Values = \[([\d.]+)", card(page, "Best Trials").inner_text()
         )
         assert {number: f"{100 * float(score):.1f}" for number, score in listed} == frontier
-        page.wait_for_selector(".legendtext:has-text('Confirmed')")
+        page.wait_for_selector(".legend2text:has-text('Confirmed')")
         text = page.locator(".annotation-text:has-text('Verdict')")
         assert words(verdict) in words(text.text_content())
         inner, outer = text.bounding_box(), card(page, "Verdict").bounding_box()
