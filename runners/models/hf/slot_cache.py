@@ -11,7 +11,7 @@ from transformers.cache_utils import Cache, DynamicLayer
 
 from runners.models.layers import ALL, Columns
 
-_GROWTH = 128  # slots
+_GROWTH = 16  # slots; with many more, a short answer pays for fresh memory that it never uses
 
 
 class SlotCache(Cache):
