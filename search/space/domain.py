@@ -1,5 +1,6 @@
 """The configurations that a search may try. It knows nothing of samplers, so replay shares it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,8 @@ from search.space.axes import Dimension
 
 ORACLE = "oracle"
 """The sampler that needs its answer in advance. It is measured as a bound, and never searched."""
+
+_REASON_LINES = 4  # a reason names values, so a large space can have hundreds
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,15 @@ class Domain:
     """How many combinations cannot run, by reason."""
     locate: Callable[[str, Mapping[str, Any]], Point | None] = lambda label, values: None
     """Builds a point that `points` may lack, from a label and its axes' values."""
+
+    def why_left_out(self) -> list[str]:
+        """A line for each of the commonest reasons, with its count, and one for the rest."""
+        reasons = Counter(self.left_out).most_common()
+        shown = reasons if len(reasons) <= _REASON_LINES else reasons[: _REASON_LINES - 1]
+        lines = [f"{count:,}, as {reason}" for reason, count in shown]
+        if rest := [count for _, count in reasons[len(shown) :]]:
+            lines.append(f"{sum(rest):,} more, for {len(rest):,} other reasons.")
+        return lines
 
     def of(self, label: str) -> "Domain":
         """The part under one label."""

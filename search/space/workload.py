@@ -245,8 +245,8 @@ def _prepare(
 ) -> Workload:
     check = partial(check_can_run, model=model, batch_size=space.workers.batch_size)
     domain, baselines = space.domain(check), space.baseline_points(check)
-    for reason, count in domain.left_out.items():
-        log.info("Left out %d combinations: %s", count, reason)
+    for line in domain.why_left_out():
+        log.info("Combinations left out: %s", line)
     for entry in [*space.samplers, *space.baselines]:
         own = [p.parameters for p in [*domain.points, *baselines] if p.label == entry.label]
         given = {**entry.fixed, **entry.axes}

@@ -99,7 +99,7 @@ def describe_cost(space: Space) -> str:
     if len(domain.points) + left_out < space.size:
         size += f", of which a sample of {len(domain.points) + left_out:,} is searched"
     lines = [f"Space:         {size}; {len(domain.distinct):,} decode differently"]
-    lines += [f"Left out:      {count:,}, as {reason}" for reason, count in domain.left_out.items()]
+    lines += [f"Left out:      {line}" for line in domain.why_left_out()]
     per = budget.samples
     lines += [
         f"Search:        {budget.search * per:,} decodes ({options.strategy}: up to "

@@ -160,6 +160,14 @@ def test_combinations_that_cannot_run_are_left_out_and_counted(load):
         load(HEAD + "    block_size: [7, 24]").domain()
 
 
+def test_many_reasons_for_leaving_out_are_summed_up(load):
+    sizes = "    block_size: [8, 3, 5, 6, 7, 9]\n    threshold: [0.5, 0.9]"
+    assert load(HEAD + sizes).domain().why_left_out() == [
+        *(f"2, as block_size {size} does not divide gen_length 64." for size in (3, 5, 6)),
+        "4 more, for 2 other reasons.",
+    ]
+
+
 def test_ranges(load):
     def values(axis):
         name = axis.split(":")[0]
