@@ -46,7 +46,8 @@ def speculative_tables(device: str) -> None:
     dtype = str(model.dtype).removeprefix("torch.")
     show(f"\n{_REAL_MODEL}, {dtype}: autoregressive's speed over that of transformers' generate")
     against_generate(model, _prompts(model, 2), gen_length=2, rounds=1)
-    for size, rounds in ((1, 7), (_BATCH, 3)):
+    # The same matrix products are most of both sides' time, so few rounds show only their noise.
+    for size, rounds in ((1, 21), (_BATCH, 9)):
         _row(f"batch {size}", against_generate(model, _prompts(model, size), 32, rounds))
 
 
