@@ -70,7 +70,8 @@ def read_config(folder: Path, kind: str, parse: Callable[[dict[str, Any]], T]) -
 def check_assumed(given: Mapping[str, Any], assumed: Mapping[str, Any]) -> None:
     for key, value in assumed.items():
         if given.get(key) not in (None, value):
-            raise InputError(f"it sets {key} to {given[key]}, which is not implemented.")
+            found, known = json.dumps(given[key], ensure_ascii=False), json.dumps(value)
+            raise InputError(f"it sets {key} to {found}, and only {known} is implemented.")
 
 
 def write_config(folder: Path, layer: LayerShape, own: Mapping[str, Any]) -> None:

@@ -54,6 +54,7 @@ def test_bad_settings_name_the_cause(qwen3, options, message):
         ({"norm_before_fc": True}, "sets norm_before_fc"),
         ({"target_hidden_size": 64}, "sets target_hidden_size"),
         ({"num_hidden_layers": 2}, "sets num_hidden_layers"),
+        ({"num_hidden_layers": "1"}, 'sets num_hidden_layers to "1", and only 1 is implemented'),
         ({"rope_scaling": {"rope_type": "llama3"}}, "sets rope_scaling"),
         ({"speculators_model_type": "eagle3"}, "speculators format"),
         ({"draft_vocab_size": 20}, r"has shape \[24"),
