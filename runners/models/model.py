@@ -289,6 +289,7 @@ def check_room(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Non
         )
 
 
+@torch.inference_mode(False)  # or the caller's mode makes weights that autograd refuses
 def load_weights(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Model:
     """Build the network that `info` describes, with its adapter merged."""
     check_room(info, device, dtype)

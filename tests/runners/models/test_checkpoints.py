@@ -182,3 +182,10 @@ def test_the_tokenizers_bos_flag_is_obeyed_unless_overridden(tmp_path, family, b
 
 def test_a_chat_prompt_never_gets_a_second_bos(llada):
     assert llada.info.encode("a", add_bos_token=True) == llada.info.encode("a")
+
+
+@pytest.mark.parametrize("folder", ["sdar", "dflash/target"])
+def test_a_model_loaded_in_inference_mode_has_ordinary_weights(folder):
+    with torch.inference_mode():
+        model = runners.load_model(DATA / folder, device="cpu")
+    assert {weight.is_inference() for weight in model.network.parameters()} == {False}
