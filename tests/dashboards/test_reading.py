@@ -172,7 +172,8 @@ def test_each_legend_entry_hides_its_points(opened, planted):
     ]:
         figure.locator(".traces", has_text=entry).locator(".legendtoggle").click()
         expect_count(points, len(data) + 1 - hidden.sum())  # with the star
-        opened.wait_for_timeout(350)  # or the next click would be a double one
+        # Plotly takes a click for a double one while it remembers when the last was made.
+        figure.locator(".chart").evaluate("(chart) => { chart._legendMouseDownTime = 0; }")
 
 
 def expect_count(locator, count):

@@ -27,19 +27,21 @@ from search.store.schema import FORMAT_VERSION
 from search.store.sqlite import writing
 from tests.support import DATA, IN_PROCESS, environment, run_search
 
-RELEASED = DATA / "released" / "format1"
-KEYS = json.loads((RELEASED / "keys.json").read_text())
-RUNS = ["raced", "plugin", "dflash"]
+RELEASED = DATA / "released"
+KEYS = json.loads((RELEASED / "format1" / "keys.json").read_text())
+RUNS = sorted(str(path.parent.relative_to(RELEASED)) for path in RELEASED.glob("*/*/space.yaml"))
 
 
 def copy_run(name, folder):
     """A copy that passes for having been timed on this machine, so that it may resume here."""
     folder = shutil.copytree(RELEASED / name, folder / name)
-    with closing(sqlite3.connect(folder / "study.db")) as database, database:
-        database.execute(
-            "UPDATE dllm_setups SET description = json_set(description, '$.device', ?)",
-            [device_name(torch.device("cpu"))],
-        )
+    for file in folder.rglob("study.db"):
+        with closing(sqlite3.connect(file)) as database, database:
+            table = "dllm_setups" if format_of(database) == 1 else "dllm_conditions"
+            database.execute(
+                f"UPDATE {table} SET description = json_set(description, '$.device', ?)",
+                [device_name(torch.device("cpu"))],
+            )
     return folder
 
 
@@ -58,7 +60,8 @@ def test_a_released_run_reads_whole_and_is_left_unchanged(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     assert_reads_whole(folder)
     run_search("report", folder)
-    assert (folder / "study.db").read_bytes() == (RELEASED / name / "study.db").read_bytes()
+    for file in folder.rglob("study.db"):
+        assert file.read_bytes() == (RELEASED / name / file.relative_to(folder)).read_bytes()
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -67,7 +70,7 @@ def test_a_released_run_resumes_without_decoding(name, tmp_path):
     counts = "SELECT count(*), (SELECT count(*) FROM dllm_studies) FROM dllm_decodes"
 
     def count():
-        with closing(sqlite3.connect(folder / "study.db")) as database:
+        with closing(sqlite3.connect(max(folder.rglob("study.db")))) as database:
             return database.execute(counts).fetchone()
 
     before = count()
@@ -135,7 +138,7 @@ migrate(database)
 
 
 def test_a_migration_survives_a_kill_keeps_every_row_and_gives_todays_tables(tmp_path):
-    folder = shutil.copytree(RELEASED / "dflash", tmp_path / "run")
+    folder = shutil.copytree(RELEASED / "format1" / "dflash", tmp_path / "run")
     before = tables(folder)
     command = [sys.executable, "-c", KILLED_HALF_WAY, folder / "study.db"]
     assert subprocess.run(command, env=environment(), check=False).returncode == 9
@@ -156,7 +159,7 @@ def test_a_migration_survives_a_kill_keeps_every_row_and_gives_todays_tables(tmp
 
 
 def test_a_refused_launch_leaves_a_released_run_in_its_format(tmp_path):
-    folder = copy_run("raced", tmp_path)
+    folder = copy_run("format1/raced", tmp_path)
     before = tables(folder)
     with pytest.raises(InputError, match="threads changed"):
         search.launch(
@@ -166,7 +169,7 @@ def test_a_refused_launch_leaves_a_released_run_in_its_format(tmp_path):
 
 
 def test_a_released_run_above_batch_1_does_not_claim_whole_batches(tmp_path):
-    folder = copy_run("raced", tmp_path)
+    folder = copy_run("format1/raced", tmp_path)
     with closing(sqlite3.connect(folder / "study.db")) as database, database:
         database.execute(
             "UPDATE dllm_setups SET description = json_set(description, '$.batch_size', 32)"
