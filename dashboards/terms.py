@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 OURS = "run."
 """Starts the name of a column of ours that must not be taken for a sampler's parameter."""
+UNSEEN = "unseen_"
+"""Starts the name of an evaluation's column that leaves out the examples which a choice saw."""
 
 
 def free_name(name: str, parameters: Container[str]) -> str:
@@ -33,6 +35,14 @@ class State(StrEnum):
     PRUNED = "PRUNED"
     RUNNING = "RUNNING"
     FAIL = "FAIL"
+
+
+class Verdict(StrEnum):
+    """Whether a setting is shown to meet the `select` rule."""
+
+    HOLDS = "holds"
+    UNPROVEN = "unproven"
+    FAILS = "fails"
 
 
 class Phase(StrEnum):
@@ -85,6 +95,14 @@ class Quantity:
         pattern = "{:+.1f}" if self.is_share else "{:+.3g}"
         return Quantity(f"{self.name}_difference", label, scale=self.scale, pattern=pattern)
 
+    @property
+    def unseen(self) -> "Quantity":
+        """The same, on the examples of an evaluation that no choice saw."""
+        label, short = f"{self.label}, unseen", f"{self.heading}, unseen"
+        return Quantity(
+            UNSEEN + self.name, label, self.maximise, self.unit, self.scale, self.pattern, short
+        )
+
     def gain(self, values: Any) -> Any:
         """An array of values, turned so that more is better and 0 is worthless."""
         if self.is_score and not self.is_share:  # exp(asinh(x)): positive, and 2x when x is large
@@ -111,6 +129,18 @@ class Quantity:
 
 
 Q = TypeVar("Q", bound=Quantity)
+SECONDS, THROUGHPUT = "seconds_per_example", "tokens_per_second"
+
+
+def speed_name(objectives: Container[str]) -> str:
+    """Name the metric behind the speed-up: seconds, unless a space asks for tokens per second."""
+    return THROUGHPUT if THROUGHPUT in objectives and SECONDS not in objectives else SECONDS
+
+
+def speedup_quantity(objectives: Container[str]) -> Quantity:
+    if speed_name(objectives) == SECONDS:
+        return COMPARISONS["speedup"]
+    return Quantity("speedup", "Speed-up in tokens/s")
 
 
 def judged_score(objectives: Sequence[str], metrics: Mapping[str, Q]) -> Q | None:

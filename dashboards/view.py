@@ -9,12 +9,29 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import counted, data_name, value_label
-from dashboards.terms import COMPARISONS, Phase, Quantity, Role, State, free_name, judged_score
+from dashboards.terms import (
+    SECONDS,
+    THROUGHPUT,
+    UNSEEN,
+    Phase,
+    Quantity,
+    Role,
+    State,
+    Verdict,
+    free_name,
+    judged_score,
+    speedup_quantity,
+)
 
-DROPPED = "dropped"
-SPLITS = {"confirm": "unseen example", "search": "search example", "test": "test example"}
+VERDICT, AUP, TIMED_EXAMPLES = "verdict", "aup", "timed_examples"
+SPLITS = {
+    "confirm": "unseen example",
+    "search": "search example",
+    "test": "test example",
+    "report": "unseen example",
+}
 _ACCEPTANCE = "acceptance_length"
-_SPEEDS = ("tokens_per_second", "seconds_per_example")
+_PRICED = (SECONDS, THROUGHPUT, "latency", "latency_p95")
 _DIALS = ("depth", "wordings", "cities")
 
 
@@ -102,9 +119,13 @@ class RunView:
     trials: pd.DataFrame
     results: pd.DataFrame
     verdict: str
+    command: str
+    """The command that goes on testing an unproven setting, if there is one."""
+    ranking: Sequence[str]
+    """Where each entry has its own frontier, a heading and then a line for each."""
     searchable_in_test: int
-    """Of an evaluation's examples, how many a search of its space sees."""
-    has_copied_timings: bool
+    """Of an evaluation's examples, how many its settings were chosen on."""
+    has_mixed_timings: bool
     """Whether some confirmed or tested settings were timed in the run of another seed."""
     is_modelled: bool
     """Whether the speeds on search examples are modelled. All others are measured."""
@@ -117,9 +138,13 @@ class RunView:
     provenance: Mapping[str, Any]
 
     def quantity(self, column: str) -> Quantity:
+        if column == "speedup":
+            return speedup_quantity(self.objectives)
+        if column.startswith(UNSEEN):
+            return self.quantity(column.removeprefix(UNSEEN)).unseen
         if (name := column.removesuffix("_difference")) != column and column not in self.metrics:
             return self.metrics[name].difference
-        return COMPARISONS.get(column) or self.metrics[column]
+        return self.metrics[column]
 
     @property
     def score(self) -> Quantity | None:
@@ -139,9 +164,11 @@ class RunView:
 
     @property
     def frontier_and_baselines(self) -> pd.DataFrame:
-        """The frontier, the baselines, and the recommended setting even if that is off it."""
+        """The frontier, the baselines, and any setting off it that is recommended or proven."""
         results = self.results
         shown = results["on_frontier"].astype(bool) | results["recommended"]
+        if VERDICT in results and VERDICT not in self.parameters:
+            shown |= results[VERDICT].eq(Verdict.HOLDS) & results["same_as"].isna()
         return results[shown | results["role"].ne(Role.FINALIST)]
 
     @property
@@ -170,17 +197,6 @@ class RunView:
         return "test" if self.results["split"].eq("test").any() else "search"
 
     @property
-    def is_sequential(self) -> bool:
-        """Whether confirmation dropped contenders, and gave their examples to others."""
-        return bool(self.is_dropped.any())
-
-    @property
-    def is_dropped(self) -> "pd.Series[bool]":
-        """For each row of the results."""
-        never = pd.Series(False, self.results.index)
-        return self.results.get(free_name(DROPPED, self.parameters), never)
-
-    @property
     def is_unconfirmed(self) -> bool:
         return bool(self.results["split"].eq("search").any())
 
@@ -199,6 +215,26 @@ class RunView:
     def recommended(self) -> dict[Any, Any] | None:
         return next(iter(self.results[self.results["recommended"]].to_dict("records")), None)
 
+    def verdict_of(self, row: Mapping[Any, Any]) -> Verdict | None:
+        given = row[free_name(VERDICT, self.parameters)]
+        return None if pd.isna(given) else Verdict(given)
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether a setting is recommended that has not been shown to meet the rule."""
+        return bool(self.recommended and self.verdict_of(self.recommended) is Verdict.UNPROVEN)
+
+    @property
+    def recommended_as(self) -> str:
+        """What the recommended setting is called, wherever it is marked."""
+        return "Recommended but unproven" if self.is_unproven else "Recommended"
+
+    @property
+    def whole_verdict(self) -> str:
+        """The verdict, the ranking and the command, as one paragraph."""
+        command = [f"To continue: {self.command}"] if self.command else []
+        return " ".join([self.verdict, *self.ranking, *command])
+
     @property
     def quality(self) -> str:
         """The first score, among the objectives if they have one. Without any, a second cost."""
@@ -210,9 +246,9 @@ class RunView:
         """The metrics to draw across and up. They are objectives, as far as there are two."""
         names = list(self.objectives)
         if len(names) == 1 and self.metrics[names[0]].is_score:
-            names.append(_SPEEDS[0])
+            names.append(SECONDS)
         elif len(names) == 1:  # on a causal model every setting writes the same text
-            partners = [_ACCEPTANCE, _SPEEDS[0]] if self.is_causal else [self.quality]
+            partners = [_ACCEPTANCE, THROUGHPUT] if self.is_causal else [self.quality]
             names.append(next(name for name in partners if name != names[0]))
         x = next((name for name in names if not self.metrics[name].is_score), names[1])
         others = [name for name in names if name != x]
@@ -247,6 +283,14 @@ class RunView:
         counts, split = self.results["examples"], self.results["split"].iloc[0]
         return self.conditions.caption(counted(counts, SPLITS[split]) + self.doubts(split))
 
+    @property
+    def seen_note(self) -> str:
+        """Say how many of an evaluation's examples its settings were chosen on."""
+        note = f"The choice of these settings saw {self.searchable_in_test:,} of these examples"
+        if UNSEEN + "examples" in self.results:
+            return f"{note}. The columns marked unseen leave those out."
+        return f"{note}, which flatters them." if self.searchable_in_test else f"{note}."
+
     def timing_of(self, split: str) -> str:
         return "modelled" if self.is_modelled and split == "search" else "measured"
 
@@ -254,7 +298,7 @@ class RunView:
         """What a caption adds to its count of examples from `split`."""
         if split == "search":
             return f", unconfirmed{self._modelled}"
-        return ", greedy settings timed with another seed" * self.has_copied_timings
+        return ", greedy settings timed with another seed" if self.has_mixed_timings else ""
 
     @property
     def search_caption(self) -> str:
@@ -275,17 +319,11 @@ class RunView:
 
     def is_priced(self, metric: str) -> bool:
         """Whether the metric's values on search examples are modelled."""
-        return self.is_modelled and metric in _SPEEDS
+        return self.is_modelled and metric in _PRICED
 
     @property
     def _modelled(self) -> str:
         return ", modelled speeds" * self.is_modelled
-
-
-def eligible(results: pd.DataFrame, parameters: Collection[str]) -> "pd.Series[bool]":
-    """Which rows are within the constraints, and were not dropped during confirmation."""
-    feasible, dropped = results["feasible"].astype(bool), free_name(DROPPED, parameters)
-    return feasible & ~results[dropped] if dropped in results else feasible
 
 
 def has_own_frontiers(space: Mapping[str, Any]) -> bool:

@@ -40,7 +40,9 @@ def concurrency_chart(methods: Methods, choice: AxisChoice | None = None) -> Cha
     ticks = {float(size): str(size) for size in sorted(sizes)}
     across = Axis("Batch size", (min(sizes) / 1.25, max(sizes) * 1.25), ticks, log=True)
     extent = np.append(rows[["speedup", "speedup_low", "speedup_high"]].to_numpy(float), 1)
-    up = (choice or AxisChoice()).axis("Speed-up over the baseline", extent)
+    up = (choice or AxisChoice()).axis(
+        f"{methods.views[0].quantity('speedup').label} over the baseline", extent
+    )
     # Sorted, as in each cell's own figure, so that an entry keeps its colour.
     styles = level_styles(list(map(value_label, sorted(set(rows["label"])))))
     firsts = dict.fromkeys(name for v in methods.views for name in [*v.space["baselines"]][:1])

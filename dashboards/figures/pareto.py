@@ -1,6 +1,6 @@
 """One metric against another: every trial, the frontier, the baselines and the recommendation."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 from typing import Any
@@ -21,6 +21,7 @@ from dashboards.render.chart import (
     Chart,
     Line,
     Mark,
+    Numbers,
     Panel,
     Points,
     Style,
@@ -34,7 +35,6 @@ _LOOKS = {  # from the bottom layer to the top
     settings.UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
     settings.STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
     settings.SEARCHED: Style(size=3.8, opacity=0.55),
-    settings.DROPPED: Style(size=5.5, fill="hollow"),
     settings.UNCONFIRMED: Style(size=5.5),
     settings.CONFIRMED: Style(size=5.5, fill="outlined"),
     settings.TESTED: Style(size=5.5, fill="outlined"),
@@ -76,7 +76,8 @@ def pareto_chart(
         raise CannotShow(views[0].verdict if is_empty else "No setting has both metrics.")
     if confirmed_only:
         points = _confirmed(points, runs)
-    across, up = _axis(points, x, axes[0]), _axis(points, y, axes[1])
+    opening = points if axes[0].limits or axes[1].limits else _within_span(points, runs, (x, y))
+    across, up = _axis(opening, x, axes[0]), _axis(opening, y, axes[1])
     inside = across.holds(points[x.name] * x.scale) & up.holds(points[y.name] * y.scale)
     if not inside.any():
         spans = [f"'{q.axis_label}' runs from {_extent(points[q.name] * q.scale)}" for q in (x, y)]
@@ -96,7 +97,7 @@ def pareto_chart(
     layers = [
         *_trial_layers(drawn, x, y, styles),
         *_baseline_layers(drawn, x, y, by_run),
-        *_star_layer(drawn, x, y),
+        *_star_layers(drawn, runs, x, y),
     ]
     frontiers = list(_frontiers(points, runs, x, y, styles))
     looks = {kinds[kind]: look for kind, look in reversed(_LOOKS.items()) if kind in kinds}
@@ -104,8 +105,9 @@ def pareto_chart(
     legend = {key: s for key, s in legend.items() if any(key in (m.key, *m.also) for m in layers)}
     legend |= {line.key: Style() for line in frontiers}
     legend |= {m.key: replace(m.style, colour=INK) for m in layers if m.key not in legend}
-    if "Recommended" in legend:
-        legend["Recommended"] = replace(_STAR, size=8)
+    legend |= {
+        v.recommended_as: replace(_STAR, size=8) for v in views if v.recommended_as in legend
+    }
     marks: list[Mark] = [*frontiers, *layers]
     exported = {OURS + name: free_name(name, parameters) for name in ("kind", "run")}
     notes = _notes(views, len(drawn), inside, BOUND in set(points[KIND]))
@@ -148,6 +150,25 @@ def _confirmed(points: pd.DataFrame, runs: Mapping[str, RunView]) -> pd.DataFram
         if view.results.empty or view.is_unconfirmed:
             raise CannotShow(f"{name} has no confirmed point.")
     return points[points["role"].notna()]
+
+
+def _within_span(
+    points: pd.DataFrame, runs: Mapping[str, RunView], metrics: Sequence[Quantity]
+) -> pd.DataFrame:
+    """Keep the points that a figure opens on: the baselines, and those within `search.span`."""
+    score = next((metric for metric in metrics if metric.is_score), None)
+    if score is None:
+        return points
+    values = points[score.name].astype(float) * (1 if score.maximise else -1)
+    is_kept = points[KIND].isin(list(_FIXED_LOOKS)) | points["recommended"]
+    for name, view in runs.items():
+        own = points[points[_RUN] == name]
+        span = view.space["search"]["span"] * (1 if score.is_share else np.ptp(values[own.index]))
+        finalists = by_frontier(own[own["role"].eq(Role.FINALIST)], view)
+        best = min((values[rows.index].max() for rows in finalists), default=-np.inf)
+        is_whole = view.space["search"]["span"] >= 1 or view.trial_split == "test"
+        is_kept[own.index] |= is_whole or values[own.index] >= best - span - 1e-9
+    return points[is_kept]
 
 
 def _extent(values: "pd.Series[float]") -> str:
@@ -231,10 +252,12 @@ def _baseline_layers(
                 yield _mark(own, x, y, style, f"{kind}: {label}")
 
 
-def _star_layer(points: pd.DataFrame, x: Quantity, y: Quantity) -> Iterator[Points]:
-    if points["recommended"].any():
-        star = _mark(points[points["recommended"]], x, y, _STAR, "Recommended")
-        yield replace(star, x_span=None, y_span=None)
+def _star_layers(
+    points: pd.DataFrame, runs: Mapping[str, RunView], x: Quantity, y: Quantity
+) -> Iterator[Points]:
+    picks = points[points["recommended"]]
+    for key, rows in picks.groupby(picks[_RUN].map(lambda name: runs[name].recommended_as)):
+        yield replace(_mark(rows, x, y, _STAR, str(key)), x_span=None, y_span=None)
 
 
 def _frontiers(
@@ -256,7 +279,13 @@ def _frontiers(
         group = [rows[_GROUP].iloc[0]] * is_coloured
         style = Style(styles[group[0]].colour if group else INK)
         if len(rows) > 1:
-            yield Line(rows[x.name] * x.scale, rows[y.name] * y.scale, style, key, group)
+            yield Line(*_staircase(rows, x, y), style, key, group)
+
+
+def _staircase(rows: pd.DataFrame, x: Quantity, y: Quantity) -> tuple[Numbers, Numbers]:
+    """Join a frontier's points by steps on their worse side, since nothing between was measured."""
+    across, up = (np.repeat(rows[q.name].to_numpy(float) * q.scale, 2) for q in (x, y))
+    return (across[:-1], up[1:]) if x.maximise else (across[1:], up[:-1])
 
 
 def _line_note(view: RunView, x: Quantity, y: Quantity) -> str:

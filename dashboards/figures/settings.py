@@ -4,10 +4,10 @@ import moocore
 import pandas as pd
 
 from dashboards.terms import OURS, Quantity, Role, State, free_name
-from dashboards.view import RunView, eligible
+from dashboards.view import VERDICT, RunView
 
 KIND, ON_LINE = OURS + "kind", OURS + "on_line"
-CONFIRMED, DROPPED, TESTED = "Confirmed", "Dropped finalist", "Tested"
+CONFIRMED, TESTED = "Confirmed", "Tested"
 UNCONFIRMED, SEARCHED = "Leading, unconfirmed", "Search only"
 STOPPED, UNFINISHED = "Stopped early", "Unfinished"
 BASELINE, BOUND = "Baseline", "Bound"
@@ -22,10 +22,10 @@ def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     `ON_LINE` marks the finalists that no other beats on these two. `on_frontier` is the table's
     where they are the run's own, and otherwise the same as `ON_LINE`.
     """
-    results = view.results.assign(feasible=eligible(view.results, view.parameters))
+    results = view.results
     trials = view.measured_trials
     trials = trials[trials["same_as"].isna() & ~trials["trial"].isin(results["trial"].dropna())]
-    kinds = results["split"].map(_BY_SPLIT).mask(view.is_dropped, DROPPED)
+    kinds = results["split"].map(_BY_SPLIT)
     points = pd.concat(
         [
             results.assign(**{KIND: results["role"].map(_BY_ROLE).fillna(kinds)}),
@@ -49,6 +49,8 @@ def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
         )
     table["on_frontier"] = contends if is_own else table[ON_LINE]
     table["recommended"] = points["recommended"].eq(True)
+    verdict = free_name(VERDICT, view.parameters)
+    table[verdict] = points[verdict]
     if view.is_modelled:
         timing = free_name("timing", view.parameters)
         table[timing] = points[timing]

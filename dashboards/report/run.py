@@ -22,6 +22,7 @@ from dashboards.report.trials import trial_columns
 from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
 from dashboards.tables.methods import Methods
 from dashboards.tables.text import status_facts
+from dashboards.terms import SECONDS, THROUGHPUT
 from dashboards.view import RunView
 
 _FAILURES_SHOWN = 50
@@ -93,8 +94,8 @@ def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
         gap = "Points" if score.is_share else "Difference"
         titles = {score.name: score.label, score.difference.name: f"{gap} against the baseline"}
     titles |= {
-        "speedup": "Speed-up",
-        **{name: view.metrics[name].label for name in ("tokens_per_second", "seconds_per_example")},
+        "speedup": view.quantity("speedup").label,
+        **{name: view.metrics[name].label for name in (SECONDS, THROUGHPUT)},
     }
     titles |= {name: view.metrics[name].label for name in view.objectives}
     if view.is_unconfirmed and view.is_modelled:

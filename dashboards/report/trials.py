@@ -7,8 +7,8 @@ import pandas as pd
 
 from dashboards.labels import STATES, parameter_label, value_label
 from dashboards.tables.display import spelled_value
-from dashboards.terms import Role
-from dashboards.view import RunView
+from dashboards.terms import Role, Verdict, free_name
+from dashboards.view import VERDICT, RunView
 
 Column = dict[str, Any]
 
@@ -26,8 +26,11 @@ def trial_columns(view: RunView) -> list[Column]:
     twins = trials["same_as"].dropna().map("same as #{}".format)
     states = twins.combine_first(trials["state"].map(STATES))
     states = states.mask(trials["trial"].isin(confirmed.index), "finalist")
-    fates = view.is_dropped.map({False: "confirmed", True: "dropped"})
-    fates = fates.set_axis(view.results["trial"].to_numpy()).loc[confirmed.index]
+    verdicts = confirmed[free_name(VERDICT, view.parameters)]
+    fates = verdicts.map(
+        {Verdict.HOLDS: "proven", Verdict.UNPROVEN: "unproven", Verdict.FAILS: "fails the rule"}
+    )
+    fates = fates.fillna("confirmed")
     fixed = (name for entry in view.space["samplers"].values() for name in entry)
     columns = [
         _column("fact", "Trial", "trial", trials["trial"]),

@@ -48,7 +48,7 @@ def comparison_display(comparison: EntryComparison) -> Table:
     counts = [f"'{n}' has {counted([k], 'setting')}" for n, k in comparison.settings.items()]
     sentences = [
         f"The gap is '{first}' over '{second}' (\u00d7), or minus it, with a paired 95% interval.",
-        f"{' and '.join(counts)}; curves are read between them, and averaged over a range.",
+        f"{' and '.join(counts)}; a curve is a staircase through them, averaged over a range.",
         *dict.fromkeys(unmatched),
         *["The nearest settings are not matched."] * bool(table["kind"].eq("nearest").any()),
         *comparison.caveats,

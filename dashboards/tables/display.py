@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import parameter_label, value_label
-from dashboards.terms import Quantity, Role
-from dashboards.view import RunView
+from dashboards.labels import count_range, parameter_label, value_label
+from dashboards.terms import SECONDS, THROUGHPUT, UNSEEN, Quantity, Role, free_name
+from dashboards.view import TIMED_EXAMPLES, RunView
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
 BOUND_NOTE = "A bound is an oracle that knows its answer in advance: it has passes, but no speed."
@@ -37,7 +37,9 @@ class Table:
     """If given, a title above each column's own. Equal neighbours share one."""
 
 
-def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -> Table:
+def results_display(
+    view: RunView, rows: pd.DataFrame, in_words: bool = False, shows_verdicts: bool = True
+) -> Table:
     """Lay out `rows` of the results as a table.
 
     `in_words` names parameters for a paper, and not as a space does.
@@ -45,19 +47,26 @@ def results_display(view: RunView, rows: pd.DataFrame, in_words: bool = False) -
     scores = [view.score] if view.score else []
     compared = [name for name in ["speedup", *(s.difference.name for s in scores)] if name in rows]
     bounded = dict.fromkeys([*view.objectives, *(score.name for score in scores)])
-    plain = ["tokens_per_second", "seconds_per_example", "forward_passes"]
-    columns = [*dict.fromkeys([*bounded, *plain]), *compared]
-    lines, is_sequential = [], view.is_sequential
+    unseen = [UNSEEN + score.name for score in scores if UNSEEN + score.name in rows]
+    plain = [SECONDS, THROUGHPUT, "forward_passes"]
+    columns = [*dict.fromkeys([*bounded, *unseen, *plain]), *compared]
+    has_verdicts = shows_verdicts and any(map(view.verdict_of, rows.to_dict("records")))
+    lines, has_counts = [], view.results["examples"].nunique() > 1
     for row in rows.to_dict("records"):
         name = _marked_name(row)
         line = [Cell(name, describe_settings(view, row, in_words), name)]
         for column in columns:
             cell = interval_cell(row, view.quantity(column))
-            line.append(cell if column in [*bounded, *compared] else replace(cell, detail=""))
-        lines.append(line + [Cell(f"{row['examples']:,}", order=row["examples"])] * is_sequential)
+            has_interval = column in [*bounded, *unseen, *compared]
+            line.append(cell if has_interval else replace(cell, detail=""))
+        if has_counts:
+            line.append(Cell(f"{row['examples']:,}", order=row["examples"]))
+        if has_verdicts:
+            line.append(Cell(verdict := view.verdict_of(row) or "-", order=verdict))
+        lines.append(line)
     titles = ["Setting", *(view.quantity(column).heading for column in columns)]
-    titles += ["Examples"] * is_sequential
-    return Table(titles, lines, view.caption, _note(view, rows, bool(compared)))
+    titles += [title for title, has in [("Examples", has_counts), ("Rule", has_verdicts)] if has]
+    return Table(titles, lines, view.caption, _note(view, rows, bool(compared), has_verdicts))
 
 
 def interval_cell(row: Mapping[Any, Any], quantity: Quantity) -> Cell:
@@ -114,12 +123,13 @@ def _marked_name(row: Mapping[Any, Any]) -> str:
     return f"{RECOMMENDED} {name}" if row["recommended"] else name
 
 
-def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
+def _note(view: RunView, rows: pd.DataFrame, is_compared: bool, has_verdicts: bool) -> str:
     sentences = ["Brackets are 95% intervals."]
-    if view.is_sequential:
-        sentences.append(
-            "Settings with fewer examples were dropped early. The intervals allow for that choice."
-        )
+    timed = rows[rows["role"].ne(Role.BOUND)]
+    if (counts := timed[free_name(TIMED_EXAMPLES, view.parameters)]).lt(timed["examples"]).any():
+        sentences.append(f"Speeds are from {count_range(counts)} examples, timed side by side.")
+    if has_verdicts:
+        sentences.append("Rule: whether a test at 95% shows that the setting meets `select`.")
     if is_compared:
         first = next(iter(view.space["baselines"]))
         what = f"Speed-up and {difference_words(view.score)} are" if view.score else "Speed-up is"
@@ -127,9 +137,9 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool) -> str:
     if rows["role"].eq(Role.BOUND).any():
         sentences.append(BOUND_NOTE)
     if view.searchable_in_test:
-        sentences.append(f"A search of this task sees {view.searchable_in_test} of these examples.")
+        sentences.append(view.seen_note)
     if rows["recommended"].any():
-        sentences.append(f"{RECOMMENDED} Recommended.")
+        sentences.append(f"{RECOMMENDED} {view.recommended_as}.")
     if (rows["role"].eq(Role.FINALIST) & ~rows["on_frontier"].astype(bool)).any():
         whose = "its entry's" if view.has_own_frontiers else "the"
         sentences.append(f"{OFF_FRONTIER} Not on {whose} frontier.")

@@ -9,11 +9,12 @@ import pandas as pd
 from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import BOUND_NOTE, OFF_FRONTIER, Cell, Table, interval_cell
-from dashboards.terms import Quantity, Role
+from dashboards.terms import Quantity, Role, Verdict
 from dashboards.view import SPLITS, RunView
 
 MODEL, TASK, LENGTH = "model", "task", "gen_length"
 NO_COLUMNS = "none"
+_UNPROVEN, _IS_UNPROVEN_PICK = "?", "is_unproven_pick"
 _MOST_COLUMNS = 8
 _PAIRED = ("speedup", "_difference")
 _PLAIN = ("forward_passes", "tokens_per_second", "seconds_per_example")
@@ -43,7 +44,7 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
 
     By default that is the task, if the page has room.
     """
-    rows = methods.rows
+    rows = methods.rows.assign(**{_IS_UNPROVEN_PICK: _unproven_picks(methods)})
     varied = [key for key in methods.keys if rows[key].nunique() > 1]
     across = _across(methods, across)
     down = [key for key in varied if key != across]
@@ -74,6 +75,16 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
         note=" ".join([*_note(methods, has_gaps), *methods.notes]),
         labels=len(down) + 1,
     )
+
+
+def _unproven_picks(methods: Methods) -> list[bool]:
+    """Mark the rows whose setting a search picked without showing that it meets the rule."""
+    return [
+        row["verdict"] == Verdict.UNPROVEN
+        and row["meets_rule"]
+        and bool(methods.views[row["place"]].searched.get(row["label"]))
+        for row in methods.rows.to_dict("records")
+    ]
 
 
 def _title(key: str) -> str:
@@ -134,8 +145,7 @@ def _column(rows: Sequence[Mapping[Any, Any] | None], quantity: Quantity) -> lis
     return [
         replace(
             cell,
-            text=cell.text
-            + f" {OFF_FRONTIER}" * (cell.order is not None and not row["meets_rule"]),
+            text=cell.text if cell.order is None else cell.text + _mark(row, quantity),
             detail="" if quantity.name in _PLAIN else cell.detail,
             bold=cell.text == best and row["role"] != Role.BOUND,
         )
@@ -145,13 +155,21 @@ def _column(rows: Sequence[Mapping[Any, Any] | None], quantity: Quantity) -> lis
     ]
 
 
+def _mark(row: Mapping[Any, Any], quantity: Quantity) -> str:
+    if not row["meets_rule"]:
+        return f" {OFF_FRONTIER}"
+    return f" {_UNPROVEN}" if quantity.is_score and row[_IS_UNPROVEN_PICK] else ""
+
+
 def methods_caption(methods: Methods) -> str:
     rows = methods.rows
     tasks = [
-        f"{task}, {counted(own['examples'], SPLITS[str(split)])}"
-        + ", unconfirmed" * (split == "search")
+        f"{task}, {counted(own['examples'], str(noun))}"
+        + ", unconfirmed" * (noun == SPLITS["search"])
         + ", modelled speeds" * (timing == "modelled")
-        for (task, split, timing), own in rows.groupby([TASK, "split", "timing"], sort=False)
+        for (task, noun, timing), own in rows.groupby(
+            [TASK, rows["split"].map(SPLITS), "timing"], sort=False
+        )
     ]
     models = dict.fromkeys(view.conditions.model_name for view in methods.views)
     batches: dict[str, dict[str, None]] = {}
@@ -179,7 +197,9 @@ def _note(methods: Methods, has_gaps: bool) -> Iterator[str]:
     if rows["role"].eq(Role.BOUND).any():
         yield BOUND_NOTE
     if not rows["meets_rule"].all():
-        yield f"{OFF_FRONTIER} The entry's best score: none of its finalists meets the rule."
+        yield f"{OFF_FRONTIER} The entry's nearest: none of its finalists meets the rule."
+    if any(_unproven_picks(methods)):
+        yield f"{_UNPROVEN} Unproven: the setting seems to meet the rule, but no test has shown it."
     if has_gaps:
         yield "An empty row of a cell failed there, or has no chosen setting that runs there."
     if len({view.conditions.hardware for view in methods.views}) > 1:

@@ -8,7 +8,7 @@ import pandas as pd
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import Cell, Table, difference_words, interval_cell
-from dashboards.terms import OURS, Quantity, Role
+from dashboards.terms import OURS, SECONDS, THROUGHPUT, Quantity, Role, speed_name
 from dashboards.view import SPLITS, RunView
 
 ROW = OURS + "row"
@@ -69,7 +69,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
 
 def _quantities(view: RunView) -> dict[str, Quantity]:
     scores = {"score": view.score, "difference": view.score.difference} if view.score else {}
-    return scores | {"speed": view.metrics["tokens_per_second"]}
+    return scores | {"speed": view.metrics[speed_name(view.objectives)]}
 
 
 def _heading(views: Sequence[RunView], kind: str) -> str:
@@ -85,7 +85,7 @@ def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
     if row is None:
         return Cell("-")
     cell = interval_cell(row, metric)
-    return Cell(cell.text) if metric.name == "tokens_per_second" else cell
+    return Cell(cell.text) if metric.name in (SECONDS, THROUGHPUT) else cell
 
 
 def _lacks_a_control(view: RunView, cells: pd.DataFrame) -> bool:

@@ -27,14 +27,21 @@ def frontier_text(view: RunView, everything: bool = False) -> str:
         return _wrap(view.verdict)
     table = results_display(view, view.results if everything else view.frontier_and_baselines)
     title = "Finalists" if everything else "Frontiers" if view.has_own_frontiers else "Frontier"
-    timing = f"\n\n{_wrap(f'Time was {view.timing}.')}" * view.is_modelled
-    return f"{title}: {text_table(table)}\n\n{_wrap(view.verdict)}{timing}"
+    parts = [
+        f"{title}: {text_table(table)}",
+        "\n".join(map(_wrap, view.ranking)),
+        _wrap(view.verdict),
+    ]
+    if view.command:  # It is not wrapped, so that it can be pasted.
+        parts.append(f"To continue:\n  {view.command}")
+    if view.is_modelled:
+        parts.append(_wrap(f"Time was {view.timing}."))
+    return "\n\n".join(filter(None, parts))
 
 
 def evaluation_text(view: RunView) -> str:
-    return text_table(
-        results_display(view, view.results.assign(recommended=False, on_frontier=True))
-    )
+    rows = view.results.assign(recommended=False, on_frontier=True)
+    return text_table(results_display(view, rows, shows_verdicts=bool(view.space["select"])))
 
 
 def status_facts(view: RunView) -> dict[str, str]:

@@ -161,6 +161,10 @@ class Task(Options):
         spare = [example for example in splits.search if example.key not in reserved]
         return spare[min(_LEFT_TO_SEARCH, len(spare) // 2) :][::-1][:count]
 
+    def count_unseen_examples(self) -> int | None:
+        """How many examples confirmation can use, if that is known without loading them."""
+        return None
+
     def check_can_score(self) -> None:
         """Raise InputError if `score` would refuse. A run calls this before any other work."""
 

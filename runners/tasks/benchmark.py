@@ -27,6 +27,8 @@ class Benchmark(DataTask):
 
     id_column: ClassVar[str] = "task_id"
     """Names an example where the data has it; otherwise its row number does."""
+    unseen_on_the_hub: ClassVar[int | None] = None
+    """How many examples of the hub's copy confirmation can use."""
 
     @abstractmethod
     def from_hub(self) -> SplitRows: ...
@@ -43,6 +45,9 @@ class Benchmark(DataTask):
 
     @abstractmethod
     def reference(self, row: DataRow) -> Any: ...
+
+    def count_unseen_examples(self) -> int | None:
+        return None if self.data else self.unseen_on_the_hub
 
     def rows(self) -> SplitRows:
         return self.from_hub() if self.data is None else self.from_disk(self.data)

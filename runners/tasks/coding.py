@@ -59,6 +59,7 @@ class HumanEval(CodeBenchmark):
     """Python functions to complete from their docstrings (Chen et al. 2021)."""
 
     cpu_seconds = 3
+    unseen_on_the_hub = 82  # The other half is searched.
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -116,6 +117,7 @@ class Mbpp(CodeBenchmark):
     """Worked examples before each task, starting with tasks 2, 3 and 4."""
 
     cpu_seconds = 10  # the published solution of task 123 needs more than the usual 3
+    unseen_on_the_hub = 500
 
     @property
     def stops(self) -> tuple[str, ...]:

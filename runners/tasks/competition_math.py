@@ -32,6 +32,7 @@ class Math(Benchmark):
     """Worked examples before each problem: a folder's fewshot file, then the training split."""
 
     version = 2
+    unseen_on_the_hub = 5000
     id_column = "unique_id"
     scores_slowly = True
 
@@ -69,6 +70,8 @@ class Math(Benchmark):
 @task("math500")
 class Math500(Math):
     """500 problems of MATH's test set (Lightman et al. 2023)."""
+
+    unseen_on_the_hub = 500
 
     def from_hub(self) -> SplitRows:
         test = hub_split("HuggingFaceH4/MATH-500", "default", "test")

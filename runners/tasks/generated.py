@@ -18,6 +18,9 @@ class GeneratedTask(Task):
         test = self._generate("test", self.problems)
         return Splits(self._generate("search", self.problems), test, test)
 
+    def count_unseen_examples(self) -> int:
+        return self.problems
+
     def training_examples(self, count: int) -> list[Example]:
         return self._generate("train", count)
 

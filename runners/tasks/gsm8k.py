@@ -32,6 +32,8 @@ class Gsm8k(Benchmark):
     template: Literal["question_answer", "cot", "boxed"] = "question_answer"
     """The wording of lm-eval's gsm8k, of its gsm8k_cot, or of DFlash's benchmark."""
 
+    unseen_on_the_hub = 1319
+
     version = 2
 
     @property

@@ -42,12 +42,16 @@ def first_problems(
     """The first `count` that are short enough, or all. `key` is what errors call the count."""
     too_long: list[str] = []
     problems = list(islice(tokenized(task, model, examples, too_long), count))
-    if too_long:
-        names = ", ".join(too_long[:5]) + (", ..." if too_long[5:] else "")
-        log.warning("Left out %d examples over task.max_prompt_tokens: %s", len(too_long), names)
+    report_too_long(too_long)
     if count and count > len(problems):
         raise InputError(f"{key} is {count}, but the task has only {len(problems)} for that use.")
     return problems
+
+
+def report_too_long(names: Sequence[str]) -> None:
+    if names:
+        first = ", ".join(names[:5]) + (", ..." if names[5:] else "")
+        log.warning("Left out %d examples over task.max_prompt_tokens: %s", len(names), first)
 
 
 def check_lengths(model: ModelInfo, problems: Sequence[Problem], gen_length: int) -> None:

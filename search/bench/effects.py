@@ -17,15 +17,15 @@ from search.results.run import Run, snapshot_of
 from search.results.view import build_view
 from search.space.cells import read_index
 from search.space.load import load_sections
-from search.stats.intervals import paired_difference, paired_ratio
+from search.space.selection import DEFAULT_MAX_DROP
+from search.stats.intervals import paired_difference, paired_ratio, speedup
 from search.stats.metrics import METRICS
-from search.stats.planning import DEFAULT_MAX_DROP
 from search.sweep.evaluate import evaluate
 from search.sweep.launch import launch
 
 _THRESHOLD, _ONE_TOKEN = "threshold", "one token per pass"
 _ACCURACY, _PASSES, _SPEED = (
-    METRICS[name] for name in ("accuracy", "forward_passes", "tokens_per_second")
+    METRICS[name] for name in ("accuracy", "forward_passes", "seconds_per_example")
 )
 _PROBED = 2
 
@@ -44,7 +44,7 @@ def effects(folder: Path, examples: int = 500, overrides: Sequence[str] = ()) ->
     _show("Tuned for passes, against the threshold", gains, "gain", "fewer passes")
     for reference in (_THRESHOLD, _ONE_TOKEN):
         speeds = pd.DataFrame(_against(timed, reference))
-        _show(f"Tuned for speed, against {reference}", speeds, "speedup", "tokens per second")
+        _show(f"Tuned for speed, against {reference}", speeds, "speedup", "the speed")
     caption = (
         f"{conditions.model_name} · worksheet · {tested} at each depth, {_PROBED} for the pairs · "
         f"{conditions.device}, {conditions.dtype}"
@@ -72,7 +72,7 @@ def _against(run: Run, reference: str) -> Iterator[dict[str, Any]]:
         spans = {
             "accuracy_difference": paired_difference(_ACCURACY, own, theirs),
             "gain": paired_ratio(_PASSES, theirs, own),
-            "speedup": paired_ratio(_SPEED, own, theirs),
+            "speedup": speedup(_SPEED, own, theirs),
         }
         yield {
             "depth": depth,

@@ -1,14 +1,15 @@
 """How many decodes each kind of search needs to find a recorded table's frontier."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from search.replay.simulation import DecodeTable, replay
-from search.space.sections import SearchSection
+from search.replay.decoder import RecordedDecoder
+from search.replay.replaying import replay
+from search.replay.table import OBJECTIVES, DecodeTable
+from search.space.sections import SearchSection, SelectSection
 
 TARGET = 0.99
 BUDGETS = (750, 1500, 3000, 6000, 12_000, 24_000, 48_000, 96_000)
@@ -51,47 +52,61 @@ class Curve:
         return next((budget for budget, share in self.shares.items() if share >= TARGET), None)
 
 
-def measure(table: DecodeTable, method: Method, seeds: int) -> Curve:
-    seeds = max(1, round(seeds * method.seed_share))
-    budgets = [budget for budget in BUDGETS if budget <= method.most_decodes]
-    searches = [
-        [_shares(table, method, budgets, split, seed) for seed in range(seeds)]
-        for split in method.splits
-    ]
-    curve = Curve(seeds, {}, {})
-    for budget in budgets:
-        means = [np.mean([next(search) for search in split], 0).tolist() for split in searches]
+def measure(table: DecodeTable, method: Method, seeds: int, span: float) -> Curve:
+    curve = Curve(max(1, round(seeds * method.seed_share)), {}, {})
+    for budget in (budget for budget in BUDGETS if budget <= method.most_decodes):
+        means = [
+            np.mean(
+                [_share(table, method, budget, split, seed, span) for seed in range(curve.seeds)], 0
+            ).tolist()
+            for split in method.splits
+        ]
         curve.shares[budget], curve.passes[budget] = max(means)
         if curve.needed and budget >= ALWAYS_RUN[-1]:
             break
     return curve
 
 
-def _shares(
-    table: DecodeTable, method: Method, budgets: Sequence[int], examples: int | None, seed: int
-) -> Iterator[tuple[float, float]]:
-    if method.repeats:  # a repeated draw is paid for, and teaches nothing
+def _share(
+    table: DecodeTable, method: Method, budget: int, examples: int | None, seed: int, span: float
+) -> tuple[float, float]:
+    if method.repeats:  # A repeated draw is paid for, and teaches nothing.
         assert examples is not None
         examples = min(examples, max(map(len, table.records.values())))
-        draws = np.random.default_rng(seed).integers(
-            len(table.records), size=budgets[-1] // examples
-        )
-        budgets = [len(set(draws[: budget // examples])) * examples for budget in budgets]
-    for outcome in replay(table, budgets, method.strategy, seed, examples):
-        yield table.share_found(outcome.frontier), outcome.passes
+        draws = np.random.default_rng(seed).integers(len(table.records), size=budget // examples)
+        budget = len(set(draws)) * examples
+    given = {"strategy": method.strategy, "max_decodes": budget, "examples": examples}
+    outcome = replay(table, SearchSection.parse(given | {"seed": seed, "span": span}))
+    return table.share_found(outcome.frontier, span), outcome.passes
 
 
-def answer_found(table: DecodeTable, min_accuracy: float, seeds: int) -> float:
+def answer_found(table: DecodeTable, min_accuracy: float, budget: int, seeds: int) -> float:
     """The mean `share_of_speed` of what a search that aims at `min_accuracy` recommends."""
-    searches = (replay(table, ALWAYS_RUN[:1], "auto", s, None, min_accuracy) for s in range(seeds))
-    return fmean(table.share_of_speed(found.recommended, min_accuracy) for (found,) in searches)
+    rule = SelectSection(min_accuracy=min_accuracy)
+    found = (replay(table, SearchSection(max_decodes=budget, seed=s), rule) for s in range(seeds))
+    return fmean(table.share_of_speed(one.recommended, min_accuracy) for one in found)
 
 
-def found_by_workers(table: DecodeTable, workers: int, seeds: int) -> float:
+def answer_of_an_even_split(
+    table: DecodeTable, min_accuracy: float, budget: int, seeds: int
+) -> float:
+    """The same for equal examples for all settings, and the fastest whose estimate is enough."""
+    points, shares = table.domain.points, []
+    for seed in range(seeds):
+        decoder = RecordedDecoder(table, seed)
+        for point in points:
+            decoder.order(None, point, "search", max(budget // len(points), 1))
+        values = {p: [m.value(decoder.records(p, "search")) for m in OBJECTIVES] for p in points}
+        allowed = [point for point in points if values[point][0] >= min_accuracy - 1e-9]
+        pick = min(allowed, key=lambda point: values[point][1], default=None)
+        shares.append(table.share_of_speed(pick, min_accuracy))
+    return fmean(shares)
+
+
+def found_by_workers(table: DecodeTable, workers: int, seeds: int, span: float) -> float:
     """The mean share that a space's default search finds, with so many requests out at once."""
-    sizes = SearchSection()
-    searches = (
-        replay(table, [math.inf], "auto", seed, sizes.examples, None, workers, sizes.trial_limit)
-        for seed in range(seeds)
+    examples = SearchSection().examples
+    options = (SearchSection(examples=examples, seed=seed, span=span) for seed in range(seeds))
+    return fmean(
+        table.share_found(replay(table, own, None, workers).frontier, span) for own in options
     )
-    return fmean(table.share_found(found.frontier) for (found,) in searches)

@@ -31,7 +31,11 @@ from search.sweep.launch import sweep
 EXAMPLES = 25
 _DECODES_PER_WORKER = 12
 _SPACE = [
-    *("samplers.scan.threshold={low: 0.5, high: 0.99}", "baselines={}", "select=null"),
+    *(
+        "samplers.scan.threshold={low: 0.5, high: 0.99, step: 0.000001}",
+        "baselines={}",
+        "select=null",
+    ),
     *("search.strategy=random", f"search.examples={EXAMPLES}", "search.confirm=0"),
 ]
 

@@ -3,24 +3,23 @@
 import os
 from pathlib import Path
 
-import numpy as np
-
 from runners.common.errors import InputError, suggest
 from runners.workers.ray_session import ray_session
+from search.bench import verdicts
 from search.bench.frontier import (
     ALWAYS_RUN,
     METHODS,
     TARGET,
     answer_found,
+    answer_of_an_even_split,
     found_by_workers,
     measure,
 )
 from search.bench.scale import EXAMPLES, Cost, busy_share, long_run, optuna_costs
 from search.bench.simulated_table import simulated_decodes
-from search.bench.verdicts import CONFIRM, FINALISTS, simulate
 from search.console import notice, show
 from search.replay.recorded import parse_only, read_decodes, table_of
-from search.replay.simulation import DecodeTable
+from search.replay.table import DecodeTable
 
 _TRIALS = (2500, 25_000)
 _WORKERS = (64, 256, 512, 1024, 2048, 4096)
@@ -56,7 +55,7 @@ def scale_tables() -> None:
 
 
 def frontier_table(
-    table: Path | None, only: list[str] | None, methods: list[str] | None, seeds: int
+    table: Path | None, only: list[str] | None, methods: list[str] | None, seeds: int, span: float
 ) -> None:
 
     for name in methods or ():
@@ -66,13 +65,13 @@ def frontier_table(
     title = table.name if table else "SIMULATED table with LLaDA-like accuracies (no model ran)"
     examples = max(map(len, recorded.records.values()))
     show(
-        f"{' '.join([title, *(only or ())])}: {len(recorded.records)} settings, {examples} examples"
+        f"{' '.join([title, *(only or ())])}: {len(recorded.records)} settings, {examples} examples, span {span:g}"
     )
     budgets = "".join(f"{f'At {budget:,}':>10}" for budget in ALWAYS_RUN)
     show(f"{'Share of the hypervolume':<32}{'Seeds':>6}{budgets}  Decodes to reach {TARGET}")
     for name in methods or METHODS:
         notice(f"Measuring {name}.")
-        curve = measure(recorded, METHODS[name], seeds)
+        curve = measure(recorded, METHODS[name], seeds, span)
         shares = "".join(f"{curve.shares[budget]:10.4f}" for budget in ALWAYS_RUN)
         last, best = max(curve.shares), max(curve.shares.values())
         needed = f"{curve.needed:,}" if curve.needed else f"over {last:,} (best {best:.4f})"
@@ -81,25 +80,43 @@ def frontier_table(
             passes = "".join(f"{curve.passes[budget]:10,.0f}" for budget in ALWAYS_RUN)
             show(f"{'  passes, with none shared':<38}{passes}")
     if "auto" in (methods or METHODS):
-        _racing_tables(recorded, seeds)
+        _racing_tables(recorded, seeds, span)
 
 
-def _racing_tables(recorded: DecodeTable, seeds: int) -> None:
-    show(f"\nShare of the best speed at an accuracy, aimed at for {ALWAYS_RUN[0]:,} decodes")
+def _racing_tables(recorded: DecodeTable, seeds: int, span: float) -> None:
+    rows = sum(len(recorded.rows_of(point)) for point in recorded.domain.points)
+    budgets = sorted({min(rows // part, ALWAYS_RUN[0]) for part in (10, 4, 2)})
+    show("\nShare of the best speed at an accuracy: aimed at it, and (in brackets) split evenly")
+    show("Accuracy" + "".join(f"{f'At {budget:,}':>16}" for budget in budgets))
     best = recorded.values(recorded.domain.points)[:, 0].max()
     for accuracy in (round(share * best, 2) for share in (0.97, 0.9, 0.75, 0.5)):
-        show(f"{accuracy:8.0%}{answer_found(recorded, accuracy, seeds):10.4f}")
+        cells = (
+            f"{answer_found(recorded, accuracy, budget, seeds):8.3f} "
+            f"({answer_of_an_even_split(recorded, accuracy, budget, seeds):.3f})"
+            for budget in budgets
+        )
+        show(f"{accuracy:8.0%}{''.join(cells)}")
     show("\nShare of the hypervolume that the default search finds, by its workers")
     for workers in (1, 256):
-        show(f"{workers:8}{found_by_workers(recorded, workers, seeds):10.4f}")
+        show(f"{workers:8}{found_by_workers(recorded, workers, seeds, span):10.4f}")
 
 
-def verdicts_table(runs: int = 1000) -> None:
-    show(f"\nSIMULATED confirmation of {FINALISTS} finalists on {CONFIRM} examples, {runs:,} times")
-    show(f"{'True accuracy difference':<38}{'Truly holds':>12}{'Falsely':>9}{'Coverage':>10}")
-    cases = {"All just past -2": (-0.0201,) * 2, "0 to -9": (0, -0.09), "All 0": (0, 0)}
-    for title, ends in cases.items():
-        for name, is_sequential in (("sequential", True), ("equal shares", False)):
-            found = simulate(np.linspace(*ends, FINALISTS), runs, is_sequential)
-            shares = f"{found.truly_holds:12.1%}{found.falsely_holds:9.1%}{found.coverage:10.1%}"
-            show(f"{f'{title}, {name}':<38}{shares}")
+def verdicts_table(runs: int) -> None:
+    show(f"SIMULATED sweeps of 8 settings under max_drop 0.02, {runs:,} times each (no model ran)")
+    headings = ["Unseen", "Proven", "Falsely", "Breaks", "5 down", "Speed-up", "Cost"]
+    show(f"{'True differences':<24}{'Disagreement':<13}" + "".join(f"{h:>9}" for h in headings))
+    differences = {
+        "Five at 0, then a cliff": verdicts.CLIFF,
+        "From 0 down to -10": verdicts.SLOPE,
+        "All just past -2": verdicts.JUST_PAST,
+    }
+    cases = [
+        (title, name, shares, verdicts.GSM8K)
+        for title in differences
+        for name, shares in (("2% to 16%", verdicts.RISING), ("12%", verdicts.EVEN))
+    ]
+    for title, name, shares, unseen in [*cases, ("From 0 down to -10", "12%", verdicts.EVEN, 128)]:
+        found = verdicts.simulate(differences[title], shares, unseen, runs)
+        rates = found.proven, found.falsely_proven, found.breaks_rule, found.five_points_down
+        cells = "".join(f"{rate:9.1%}" for rate in rates)
+        show(f"{title:<24}{name:<13}{unseen:9,}{cells}{found.speedup:9.2f}{found.cost:9,.0f}")

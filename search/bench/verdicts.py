@@ -1,86 +1,98 @@
-"""How often confirmation ends in a verdict, and a true one, on simulated answers. No model runs.
+"""How often a sweep ends with a proven pick, and a true one, on simulated answers. No model runs.
 
-The baseline is right on 75% of examples. Each finalist differs from it on 10%, and each is faster
-than the one before. The rule is `max_drop: 0.02`.
+Each run is a replay of a new table. Its baseline is right on 78% of examples and takes one second.
+Eight faster settings each differ from it on a share of the examples. The rule is `max_drop: 0.02`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from search.stats.intervals import paired_difference
-from search.stats.metrics import METRICS, Floats, Records, make_records
-from search.stats.sequential import screening_factor
-from search.strategies.screening import Screening
-from search.strategies.trial import Constraint, Goal
+from dashboards.terms import Verdict
+from search.replay.replaying import replay
+from search.replay.table import DecodeTable
+from search.space.axes import Choices
+from search.space.domain import Domain, Point
+from search.space.sections import SearchSection, SelectSection
+from search.stats.metrics import Records, make_records
 
-FINALISTS, CONFIRM = 10, 256
-_SEARCHED, _AVAILABLE = 128, 1319  # GSM8K's test set
-_ACCURACY, _DISAGREEMENT, _BAR = 0.75, 0.1, -0.02
-_BASELINE = "baseline"
-_GOAL = Goal(
-    [METRICS["tokens_per_second"]],
-    _SEARCHED,
-    constraints=[Constraint(METRICS["accuracy"], _BAR, is_relative=True)],
-    weights=[1.0],
-)
+SPEEDS = (2.5, 3.3, 4.0, 5.0, 6.5, 7.5, 8.7, 10.0)
+RISING, EVEN = tuple(np.linspace(0.02, 0.16, 8)), (0.12,) * 8
+"""The shares of examples on which the settings differ from the baseline."""
+SLOPE = (0, -0.005, -0.01, -0.02, -0.035, -0.05, -0.07, -0.1)
+CLIFF = (0, 0, 0, 0, 0, -0.06, -0.12, -0.2)
+JUST_PAST = (-0.0201,) * 8
+"""The settings' true accuracies, minus the baseline's."""
+SEARCHED, GSM8K = 128, 1319
+_ACCURACY, _MAX_DROP = 0.78, 0.02
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """Shares of the runs, and the mean decodes of one."""
+    """Shares of the runs, and means over them."""
 
-    truly_holds: float
-    """The rule is said to hold for some finalist, and only for those that meet it."""
-    falsely_holds: float
-    coverage: float
-    """The interval of the finalist that `select` picks has its true difference."""
-    decodes: float
-
-
-def simulate(differences: Floats, runs: int, is_sequential: bool) -> Verdicts:
-    """`differences` are the finalists' true accuracies less the baseline's, slowest first."""
-    rng = np.random.default_rng(0)
-    outcomes = [_one_run(differences, rng, is_sequential) for _ in range(runs)]
-    return Verdicts(*np.nanmean(np.array(outcomes, dtype=float), 0).tolist())
+    proven: float
+    """A setting other than the baseline is picked, and is said to meet the rule."""
+    falsely_proven: float
+    breaks_rule: float
+    five_points_down: float
+    """These two are of the pick, whether or not it is proven."""
+    speedup: float
+    """Of the proven pick, counting 1 where there is none."""
+    cost: float
+    """The seconds of confirmation, which are as many baseline decodes."""
 
 
-def _one_run(differences: Floats, rng: np.random.Generator, is_sequential: bool) -> list[float]:
-    truth = {str(number): float(value) for number, value in enumerate(differences)}
-    unseen, searched = (_answers(differences, count, rng) for count in (_AVAILABLE, _SEARCHED))
-    counts, widening = dict.fromkeys(unseen, CONFIRM), 1.0
-
-    def measure(names: Sequence[str], examples: int) -> dict[str, Records]:
-        return {name: unseen[name][:examples] for name in names}
-
-    if is_sequential:
-        screening = Screening(_GOAL, [list(truth)], _BASELINE, searched)
-        counts = screening.run(measure, CONFIRM, len(unseen) * CONFIRM, _AVAILABLE)
-        widening = screening_factor([counts[name] for name in truth])
-    spans = {
-        name: paired_difference(METRICS["accuracy"], *measure([name, _BASELINE], count).values())
-        for name, count in counts.items()
-        if name in truth and count == counts[_BASELINE]
-    }
-    spans = {name: span.widened(widening, -1) for name, span in spans.items()}
-    picked = max((name for name in spans if spans[name].value >= _BAR), key=int, default=None)
-    # Only widened intervals let the verdict speak of any finalist but the one picked.
-    spoken_of = [name for name in spans if is_sequential or name == picked]
-    holding = [name for name in spoken_of if spans[name].low >= _BAR]
-    is_false = any(truth[name] < _BAR for name in holding)
-    covers = np.nan if picked is None else spans[picked].low <= truth[picked] <= spans[picked].high
-    return [bool(holding) and not is_false, is_false, covers, sum(counts.values())]
+def simulate(
+    differences: Sequence[float],
+    disagreements: Sequence[float],
+    unseen: int,
+    runs: int,
+    seed: int = 0,
+) -> Verdicts:
+    outcomes = []
+    for run in range(runs):
+        rng = np.random.default_rng([seed, run])
+        searched, confirm = (
+            _answers(differences, disagreements, n, rng) for n in (SEARCHED, unseen)
+        )
+        table = DecodeTable(_domain(), searched, confirm)
+        options = SearchSection(examples=SEARCHED, max_decodes=SEARCHED * len(searched), seed=run)
+        found = replay(table, options, SelectSection(max_drop=_MAX_DROP))
+        assert found.recommended is not None, "the baseline meets the rule"
+        step = found.recommended.parameters["step"]
+        difference, speed = [0, *differences][step], [1, *SPEEDS][step]
+        is_proven, breaks = bool(step) and found.verdict is Verdict.HOLDS, difference < -_MAX_DROP
+        shares = [is_proven, is_proven and breaks, breaks, difference <= -0.05]
+        outcomes.append([*shares, speed if is_proven else 1, found.seconds - found.search_seconds])
+    return Verdicts(*np.mean(np.array(outcomes, dtype=float), 0).tolist())
 
 
-def _answers(differences: Floats, count: int, rng: np.random.Generator) -> dict[str, Records]:
+def _domain() -> Domain:
+    steps = tuple(range(len(SPEEDS) + 1))
+    points = [Point("simulated", "simulated", {"step": step}, str(step)) for step in steps]
+    return Domain({"simulated": {"step": Choices(steps)}}, points)
+
+
+def _answers(
+    differences: Sequence[float],
+    disagreements: Sequence[float],
+    count: int,
+    rng: np.random.Generator,
+) -> dict[str, Records]:
+    def records(correct: ArrayLike, speed: float) -> Records:
+        seconds = rng.lognormal(-0.005, 0.1, count) / speed
+        return make_records(correct=correct, tokens=1, seconds=seconds)[:, None]
+
     baseline = rng.random(count) < _ACCURACY
-    found = {_BASELINE: make_records(correct=baseline, tokens=1, seconds=4)[:, None]}
-    for number, difference in enumerate(differences):
-        lost, won = (_DISAGREEMENT - difference) / 2, (_DISAGREEMENT + difference) / 2
+    found = {"0": records(baseline, 1)}
+    for step, (difference, share, speed) in enumerate(
+        zip(differences, disagreements, SPEEDS, strict=True), 1
+    ):
+        share = max(share, abs(difference))
+        lost, won = (share - difference) / 2, (share + difference) / 2
         flipped = rng.random(count) < np.where(baseline, lost / _ACCURACY, won / (1 - _ACCURACY))
-        seconds = rng.lognormal(-0.07 * number, 0.1, count)
-        found[str(number)] = make_records(correct=baseline ^ flipped, tokens=1, seconds=seconds)[
-            :, None
-        ]
+        found[str(step)] = records(baseline ^ flipped, speed)
     return found

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from search.cli.arguments import Only, Overrides
 from search.cli.output import destination, write_figure
 
-Suite = Literal["decode", "speculative", "sweep", "timing", "frontier", "scale", "effects"]
+Suite = Literal["decode", "speculative", "sweep", "timing", "frontier", "verdicts", "scale", "effects"]
 
 
 def command(
@@ -24,6 +24,10 @@ def command(
         list[str] | None, Option("--method", help="For frontier. Default: all of them.")
     ] = None,
     seeds: Annotated[int, Option(min=1, help="For frontier.")] = 20,
+    span: Annotated[
+        float, Option(min=0.001, max=1, help="For frontier: as search.span in a space.")
+    ] = 0.1,
+    runs: Annotated[int, Option(min=1, help="For verdicts: the sweeps of each case.")] = 400,
     space: Annotated[str | None, Option(help="For timing: measure this space's grid.")] = None,
     overrides: Overrides = None,
 ) -> None:
@@ -38,6 +42,8 @@ def command(
     timing: the passes and the worker time that modelled time saves, and its error.
 
     frontier: the decodes that each search needs to find a table's frontier, or its answer.
+
+    verdicts: how often simulated sweeps end with a proven pick, and what that costs.
 
     scale: the trials and the workers that one driver can carry.
 
@@ -67,11 +73,13 @@ def command(
 
         timing_tables(device, space, overrides or ())
     if suite in (None, "frontier"):
-        from search.bench.search_tables import frontier_table, verdicts_table
+        from search.bench.search_tables import frontier_table
 
-        frontier_table(table, only, methods, seeds)
-        if not (table or methods):
-            verdicts_table()
+        frontier_table(table, only, methods, seeds, span)
+    if suite in (None, "verdicts"):
+        from search.bench.search_tables import verdicts_table
+
+        verdicts_table(runs)
     if suite in (None, "scale"):
         from search.bench.search_tables import scale_tables
 

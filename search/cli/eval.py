@@ -55,7 +55,4 @@ def command(
         show(evaluation_text(view))
     else:
         deliver(serialise(view.labelled(view.results), form), None)
-    notice(
-        f"A search of {loaded.search.examples} examples on this task sees "
-        f"{view.searchable_in_test} of these. The decodes are in {run.folder}."
-    )
+    notice(f"{view.seen_note} The decodes are in {run.folder}.")

@@ -9,10 +9,11 @@ from typing import Any
 import yaml
 
 from dashboards.labels import shortened
-from dashboards.terms import Role
+from dashboards.terms import Role, Verdict
 from dashboards.view import RunView
-from search.results.recommend import recommend
-from search.space.sections import SelectSection
+from search.results.ranking import entry_finalists
+from search.results.recommend import Recommendation
+from search.selection.pick import entry_pick
 from search.store.launch import Subject
 from search.store.reader import Snapshot
 
@@ -21,28 +22,35 @@ from search.store.reader import Snapshot
 class EntryChoice:
     subject: Subject
     meets_rule: bool = True
-    """If none of its finalists does, the subject is the best-scoring one."""
+    """Whether its estimates do. If none of its entry's finalists does, it is the nearest."""
+    verdict: Verdict | None = None
 
 
-def entry_choices(snapshot: Snapshot, view: RunView) -> dict[str, EntryChoice]:
+def entry_choices(snapshot: Snapshot, recommendation: Recommendation) -> dict[str, EntryChoice]:
     """By label, for each entry of `samplers` that has a finalist or has only one setting."""
-    rule, quality = SelectSection(**view.space["select"]), view.metrics[view.quality]
-    finalists = view.results[view.results["role"] == Role.FINALIST]
-    choices: dict[str, EntryChoice] = {}
-    for label, searched in view.searched.items():
-        own = finalists[finalists["label"] == label].reset_index(drop=True)
-        if not searched:
-            only = [trial for trial in snapshot.trials if trial.label == label and not trial.error]
-            choices |= {label: EntryChoice(only[0])} if only else {}
-        elif len(own):
-            own = own[own["examples"] == own["examples"].max()].reset_index(
-                drop=True
-            )  # not dropped
-            row = recommend(own, rule, snapshot.launch).row
-            scores = own[quality.name]
-            best = int(scores.argmax() if quality.maximise else scores.argmin())
-            subject = snapshot.subject(own.loc[best if row is None else row].to_dict())
-            choices[label] = EntryChoice(subject, row is not None)
+    launch, judgement = snapshot.launch, recommendation.judgement
+    results, choices = recommendation.results, dict[str, EntryChoice]()
+    finalists = entry_finalists(results, judgement) if judgement else {}
+    verdicts = judgement.verdicts if judgement else {}
+    for label, searched in launch.description["searched"].items():
+        trials = [t for t in snapshot.trials if t.label == label and not t.error]
+        if not searched and trials:
+            choices[label] = EntryChoice(trials[0], verdict=verdicts.get(trials[0].config))
+        elif judgement and label in finalists:
+            if launch.chosen and label in launch.chosen:
+                subject = snapshot.trials[launch.chosen[label]]
+            else:
+                config = entry_pick(
+                    judgement.evidence, verdicts, finalists[label], judgement.feasible
+                )
+                own = (
+                    t
+                    for t in trials
+                    if t.config == config and t.number in set(results["trial"].dropna())
+                )
+                subject = next(own)
+            meets_rule = judgement.seems_to_meet(subject.config)
+            choices[label] = EntryChoice(subject, meets_rule, verdicts.get(subject.config))
     return choices
 
 
@@ -80,8 +88,8 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
         "samplers": {subject.label: at_length({"sampler": subject.sampler, **parameters})},
         "baselines": {label: at_length(entry) for label, entry in baselines},
         "objectives": space["objectives"],
-        # From `examples`, an evaluation works out how many test examples the search saw.
-        "search": {key: space["search"][key] for key in ("examples", "seed")},
+        "search": _examples_seen(snapshot) | {"seed": space["search"]["seed"]},
+        "select": space["select"],
         "workers": space["workers"],
     }
     comments = [f"The setting chosen from {view.name}.", view.caption, view.verdict]
@@ -89,3 +97,11 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
     filled = {key: value for key, value in sections.items() if value}
     header = "".join(f"# {line}\n" for line in lines)
     return header + yaml.safe_dump(filled, sort_keys=False, allow_unicode=True)
+
+
+def _examples_seen(snapshot: Snapshot) -> dict[str, int]:
+    """Count what the choice saw, from which an evaluation finds the test examples to leave out."""
+    searched, confirmed = snapshot.launch.space["search"]["examples"], snapshot.most_confirmed()
+    if snapshot.launch.chosen:  # A matrix confirms on the search examples that come next.
+        return {"examples": searched + confirmed, "confirm": 0}
+    return {"examples": searched, "confirm": confirmed}

@@ -5,21 +5,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dashboards.tables.comparison import EntryComparison
-from dashboards.terms import Role
-from dashboards.view import RunView, eligible
+from dashboards.terms import SECONDS, THROUGHPUT, Role
+from dashboards.view import RunView
 from runners.common.errors import InputError, suggest
 from search.results.run import Run, snapshot_of
 from search.results.view import build_view
 from search.stats.curves import CurvePair, Gap
 from search.stats.intervals import paired_difference, paired_ratio
 from search.stats.metrics import METRICS, Metric, Records
+from search.stats.pareto import Span
 from search.store.reader import Snapshot
 
-_SPEED, _PASSES = METRICS["tokens_per_second"], METRICS["forward_passes"]
-_ADVANTAGES = {_SPEED.name: "is faster", _PASSES.name: "takes fewer passes"}
+_PASSES = METRICS["forward_passes"]
+_ADVANTAGES = {
+    SECONDS: "is faster",
+    THROUGHPUT: "gives more tokens per second",
+    _PASSES.name: "takes fewer passes",
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ def compare_entries(
         raise InputError(f"Both entries are '{first}'. Name two.")
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
-        quality = _quality(snapshot, view, score)
+        quality, speed = _quality(snapshot, view, score), snapshot.launch.speed
         sides = [_side(snapshot, view, label) for label in (first, second)]
     for level in at_scores:
         if not math.isfinite(level) or (quality.is_share and not 0 <= level <= 1):
@@ -53,7 +59,11 @@ def compare_entries(
     examples = min(len(records) for side in sides for records in side.records)
     rows: list[dict[str, Any]] = []
     unmatched = []
-    for cost in (_SPEED, _PASSES):
+    scores = np.array([quality.value(own[:examples]) for side in sides for own in side.records])
+    span = Span.below_best(quality, scores, view.space["search"]["span"])
+    # --at-speed is in tokens per second, whatever the run's speed-up is in.
+    costs = dict.fromkeys([speed, _PASSES, *([METRICS[THROUGHPUT]] if at_speeds else [])])
+    for cost in costs:
         curves = [
             [r[:examples] for r in side.records if cost.value(r[:examples]) > 0] for side in sides
         ]
@@ -62,19 +72,19 @@ def compare_entries(
         ]:
             unmatched.append(f"'{lacking[0].label}' has no {cost.label.lower()} to compare.")
             continue
-        pair = CurvePair((curves[0], curves[1]), quality, cost)
-        rows += _rows(pair, curves, cost, quality, at_scores, (first, second))
-        if cost is _SPEED:
-            rows += _rows(pair, curves, quality, cost, at_speeds, (first, second))
+        pair = CurvePair((curves[0], curves[1]), quality, cost, span=span)
+        if cost in (speed, _PASSES):
+            rows += _rows(pair, curves, cost, quality, at_scores, (first, second))
+        if cost.timed:
+            levels = at_speeds if cost.name == THROUGHPUT else ()
+            rows += _rows(pair, curves, quality, cost, levels, (first, second))
     if not rows:
         raise InputError(" ".join(unmatched))
     split = str(view.results["split"].iloc[0])
     table = pd.DataFrame(rows).assign(split=split, examples=examples, timing=view.timing_of(split))
     settings = {side.label: len(side.records) for side in sides}
     caveats = [*unmatched, *_caveats(view, first, second)]
-    return EntryComparison(
-        view, table, settings, caveats, {m.name: m for m in (quality, _SPEED, _PASSES)}
-    )
+    return EntryComparison(view, table, settings, caveats, {m.name: m for m in (quality, *costs)})
 
 
 def _quality(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
@@ -94,7 +104,7 @@ def _side(snapshot: Snapshot, view: RunView, label: str) -> _Side:
         )
     own = view.results[view.results["label"] == label]
     if label in view.space["samplers"]:
-        own = own[own["role"].eq(Role.FINALIST) & eligible(own, view.parameters)]
+        own = own[own["role"].eq(Role.FINALIST) & own["feasible"]]
     if own.empty:
         why = "`search status` lists any failures"
         if label in view.space["samplers"] and not view.has_own_frontiers:
@@ -174,10 +184,7 @@ def _caveats(view: RunView, first: str, second: str) -> Iterator[str]:
             "turns. The intervals allow for neither."
         )
     if view.space["search"].get("aim") == "select":
-        yield (
-            "The search aimed at one setting, so a curve has only what stayed in contention. "
-            "The intervals do not allow for that choice."
-        )
+        yield "The search aimed at one setting, so a curve has only what was in contention."
     searched = [label for label in (first, second) if view.searched.get(label)]
     if len(view.searched) > 1 and searched and not view.has_own_frontiers:
         yield "The entries shared one search, and may not have had equal budgets."

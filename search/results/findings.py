@@ -14,6 +14,9 @@ def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
     launch = snapshot.launch
     if len(results):
         yield from _of_results(snapshot, results)
+    if changed := {n: own for n, own in snapshot.library_versions().items() if own[1:]}:
+        named = "; ".join(f"{name} {' and '.join(own)}" for name, own in changed.items())
+        yield f"This folder's outputs were decoded under different versions of {named}."
     if launch.finalists is None or launch.is_evaluation:
         return
     tried = {trial.label for trial in snapshot.trials}
@@ -27,7 +30,7 @@ def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
     if judged - own:
         yield (
             f"Over this folder's launches, the unseen examples have now judged {len(judged)} "
-            "settings. Each further one makes the best of their scores more flattering."
+            "settings. The verdicts allow for that, so a new setting needs more examples to be proven."
         )
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dashboards.terms import Role
-from search.stats.intervals import Interval, interval, paired_difference, paired_ratio
-from search.stats.metrics import METRICS, Metric, Records
+from dashboards.terms import UNSEEN, Role
+from search.stats.intervals import Interval, interval, paired_difference, speedup
+from search.stats.metrics import Metric, Records, is_timed
 
 Row = dict[str, Any]
 
@@ -17,30 +17,43 @@ def measured_row(
     records: Records,
     metrics: Sequence[Metric],
     reference: Records | None,
-    widening: float = 1.0,
+    speed: Metric,
+    seen: Sequence[int] = (),
 ) -> Row:
-    """A setting's metrics with their intervals, and its comparisons with the `reference`."""
-    row = measures(records, metrics, reference, widening)
+    """A setting's metrics with their intervals, and its comparisons with the `reference`.
+
+    If it was chosen on the examples at the places `seen`, its scores are also given without those.
+    """
+    row = measures(records, metrics, reference, speed)
+    if seen and len(own := without(records, seen)):
+        other = own if reference is records else reference
+        other = other if other is own or other is None else without(other, seen)
+        scores = [metric for metric in metrics if metric.is_score]
+        unseen = measures(own, scores, other, speed)
+        row |= {UNSEEN + n: v for n, v in unseen.items() if not n.startswith(("speedup", "timed"))}
     return without_timings(row, metrics) if role is Role.BOUND else row
 
 
+def without(records: Records, places: Sequence[int]) -> Records:
+    return np.delete(records, [place for place in places if place < len(records)], 0)
+
+
 def measures(
-    records: Records, metrics: Collection[Metric], reference: Records | None, widening: float = 1.0
+    records: Records, metrics: Collection[Metric], reference: Records | None, speed: Metric
 ) -> Row:
-    row: Row = {"examples": len(records)}
+    row: Row = {"examples": len(records), "timed_examples": int(is_timed(records).sum())}
     for metric in metrics:
-        span = interval(metric, records).widened(widening, *_range(metric))
-        row |= with_bounds(metric.name, span)
+        row |= with_bounds(metric.name, interval(metric, records))
     if reference is None:
         return row
-    shared = min(len(records), len(reference))
-    pair = records[:shared], reference[:shared]
-    speedup = paired_ratio(METRICS["tokens_per_second"], *pair).widened(widening)
     is_itself = records is reference  # and so leaves no doubt
-    row |= with_bounds("speedup", Interval(1.0, 1.0, 1.0) if is_itself else speedup)
+    ratio = Interval(1.0, 1.0, 1.0) if is_itself else speedup(speed, records, reference)
+    row |= with_bounds("speedup", ratio)
     for score in (metric for metric in metrics if metric.field):
-        difference = Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, *pair)
-        row |= with_bounds(score.difference.name, difference.widened(widening, least=-np.inf))
+        difference = (
+            Interval(0.0, 0.0, 0.0) if is_itself else paired_difference(score, records, reference)
+        )
+        row |= with_bounds(score.difference.name, difference)
     return row
 
 
@@ -49,12 +62,6 @@ def without_timings(row: Row, metrics: Sequence[Metric]) -> Row:
     timed = ["speedup", *(metric.name for metric in metrics if metric.timed)]
     columns = {form.format(n) for n in timed for form in ("{}", "{}_low", "{}_high", "search_{}")}
     return {name: np.nan if name in columns else value for name, value in row.items()}
-
-
-def _range(metric: Metric) -> tuple[float, float]:
-    if metric.is_share:
-        return 0, 1
-    return -np.inf if metric.is_score else 0, np.inf
 
 
 def with_bounds(name: str, span: Interval) -> Row:

@@ -7,28 +7,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dashboards.labels import count_range
 from dashboards.tables.display import spelled_settings
 from dashboards.tables.methods import LENGTH, MODEL, TASK, Methods
-from dashboards.terms import COMPARISONS, Phase, Quantity, Role
-from dashboards.view import RunView
+from dashboards.terms import (
+    THROUGHPUT,
+    UNSEEN,
+    Phase,
+    Quantity,
+    Role,
+    Verdict,
+    free_name,
+    speed_name,
+)
+from dashboards.view import AUP, RunView
 from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.registry import normalise
 from search.results.charts import run_names
 from search.results.chosen import EntryChoice, entry_choices
 from search.results.measures import measured_row
+from search.results.recommend import recommend
 from search.results.run import Run, cells_of, snapshot_of
-from search.results.tables import reported_records
+from search.results.tables import on_shared_examples, reported_records
 from search.results.view import build_view
 from search.space.cells import SEED, MatrixCell, read_index
-from search.stats.metrics import Floats, Metric, Records, needs_accuracy
+from search.stats.metrics import Floats, Metric, Records, needs_accuracy, speed_metric
 from search.store.launch import Subject
+from search.store.reader import has_launch
 
-_COSTS = ("forward_passes", "tokens_per_second", "speedup")
 _ENDS = ("", "_low", "_high")
 Method = tuple[str, Role]
 """A label, and whether it is an entry's, a baseline's or a bound's."""
-_SPELLINGS = {"passes": "forward_passes", "speed_up": "speedup", "speed": "tokens_per_second"}
+_SPELLINGS = {"passes": "forward_passes", "speed_up": "speedup", "speed": THROUGHPUT}
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,8 @@ class _Measured:
     metrics: Mapping[str, Metric]
     methods: Mapping[Method, tuple[EntryChoice, Records]]
     """The baselines, the entries and then the bounds."""
-    widening: float
+    seen: Sequence[int]
+    """The places of the examples that the settings were chosen on."""
 
     @property
     def all_but_seed(self) -> str:
@@ -67,6 +79,8 @@ def methods_table(runs: Sequence[Run], metrics: Sequence[str] = ()) -> Methods:
             if not (found and found.methods and found.view.phase is Phase.FINISHED):
                 waiting.append(cell.name if cell else source)
         notes += [f"Unfinished or missing: {'; '.join(waiting)}."] if waiting else []
+        if index and (former := [c.name for c in index.former if has_launch(run.folder / c.name)]):
+            notes.append(f"No longer in the matrix, but still in its folder: {'; '.join(former)}.")
     if not measured:
         why = found.view.verdict if found else "`search status` shows the progress."
         raise InputError(f"No method has a measured setting. {why}")
@@ -87,7 +101,10 @@ def methods_table(runs: Sequence[Run], metrics: Sequence[str] = ()) -> Methods:
         if name not in rows or not any(name in own for own in known):
             is_paired = name == "speedup" or any(name in own for own in known)
             raise InputError(f"{name} needs a measured baseline.") if is_paired else refusals[name]
-    names = wanted or [*(name for found in measured for name in _scores(found.view)), *_COSTS]
+    scores = [name for found in measured for name in _scores(found.view)]
+    speeds = [speed_name(found.view.objectives) for found in measured]
+    names = wanted or [*scores, "forward_passes", *speeds, "speedup"]
+    names = [shown for name in names for shown in (name, UNSEEN + name)]
     shown = [[own[n] for n in dict.fromkeys(names) if n in own and n in rows] for own in known]
     views = [seeds[0].view for seeds in groups]
     cells = [dict(seeds[0].cell.place) if seeds[0].cell else {} for seeds in groups]
@@ -99,7 +116,7 @@ def _read(
 ) -> _Measured:
     with snapshot_of(run) as snapshot:
         view, metrics = build_view(snapshot), dict(snapshot.launch.metrics)
-        for name in set(wanted) - metrics.keys() - {"speedup"}:
+        for name in set(wanted) - metrics.keys() - {"speedup", AUP}:
             try:
                 if not needs_accuracy(metric := snapshot.launch.metric(name)) or view.scored:
                     metrics[name] = metric
@@ -108,17 +125,21 @@ def _read(
             except InputError as error:  # another task may have it
                 refusals[name] = error
         fixed = [EntryChoice(subject) for subject in snapshot.baselines]
-        choices = [*fixed, *entry_choices(snapshot, view).values()]
+        choices = [*fixed, *entry_choices(snapshot, recommend(snapshot)).values()]
         choices.sort(key=lambda choice: choice.subject.role is Role.BOUND)
-        split, records = reported_records(
-            snapshot, [choice.subject for choice in choices], with_dropped=True
-        )
+        split, records = reported_records(snapshot, [choice.subject for choice in choices])
+        if snapshot.launch.chosen:
+            found = {config: snapshot.records("report").of(config) for config in records}
+            most = max(map(len, found.values()), default=0)  # Fewer means that it failed there.
+            split, records = "report", {c: own for c, own in found.items() if len(own) == most > 0}
+        elif split == "confirm":
+            records = on_shared_examples(records)
     methods = {
         (choice.subject.label, choice.subject.role): (choice, records[choice.subject.config])
         for choice in choices
         if choice.subject.config in records
     }
-    return _Measured(view, source, cell, split, metrics, methods, snapshot.launch.widening)
+    return _Measured(view, source, cell, split, metrics, methods, snapshot.launch.seen_in_test)
 
 
 def _quantities(seeds: Sequence[_Measured]) -> dict[str, Quantity]:
@@ -127,7 +148,10 @@ def _quantities(seeds: Sequence[_Measured]) -> dict[str, Quantity]:
         (m for found in seeds for m in found.metrics.values()), key=lambda m: -m.is_share
     )
     paired = [replace(m.difference, maximise=m.maximise) for m in metrics if m.field]
-    return {quantity.name: quantity for quantity in [*metrics, COMPARISONS["speedup"], *paired]}
+    view = seeds[0].view
+    quantities: list[Quantity] = [*metrics, view.quantity("speedup"), *paired, Quantity(AUP, "AUP")]
+    quantities += [quantity.unseen for quantity in [*metrics, *paired] if seeds[0].seen]
+    return {quantity.name: quantity for quantity in quantities}
 
 
 def _scores(view: RunView) -> list[str]:
@@ -183,13 +207,29 @@ def _rows(seeds: Sequence[_Measured]) -> Iterator[dict[str, Any]]:
             "sampler": choices[0].subject.sampler,
             "settings": "; ".join(dict.fromkeys(settings)),
             "meets_rule": all(choice.meets_rule for choice in choices),
+            "verdict": _worst([choice.verdict for choice in choices]),
             "split": seeds[0].split,
             "seeds": len(choices),
             **numbers,
+            **_aup(method, seeds),
             "timing": view.timing_of(seeds[0].split),
             "device": view.conditions.device,
             "dtype": view.conditions.dtype,
         }
+
+
+def _worst(verdicts: Sequence[Verdict | None]) -> str | None:
+    return next((str(verdict) for verdict in reversed(Verdict) if verdict in verdicts), None)
+
+
+def _aup(method: Method, seeds: Sequence[_Measured]) -> dict[str, float]:
+    """Average a searched entry's AUP over the seeds. It has no interval."""
+    areas = []
+    for found in seeds:
+        results, column = found.view.results, free_name(AUP, found.view.parameters)
+        if method[1] is Role.TRIAL and column in results:
+            areas += results.loc[results["label"].eq(method[0]), column].dropna().tolist()[:1]
+    return {AUP + end: float(np.mean(areas)) for end in _ENDS} if areas else {}
 
 
 def _timed_seeds(seeds: Sequence[_Measured]) -> Sequence[_Measured]:
@@ -198,7 +238,7 @@ def _timed_seeds(seeds: Sequence[_Measured]) -> Sequence[_Measured]:
     def settings(found: _Measured) -> set[tuple[Method, str]]:
         return {(method, own[0].subject.config) for method, own in found.methods.items()}
 
-    in_turns = [found for found in seeds if not found.view.has_copied_timings]
+    in_turns = [found for found in seeds if not found.view.has_mixed_timings]
     is_whole = in_turns and all(settings(found) <= settings(in_turns[0]) for found in seeds)
     return in_turns if is_whole else seeds
 
@@ -212,7 +252,8 @@ def _averaged(method: Method, seeds: Sequence[_Measured]) -> dict[str, Any]:
     if method != first and all(first in found.methods for found in having):
         reference = _joined([found.methods[first][1] for found in having])
     metrics = [_over_seeds(metric, len(having)) for metric in having[0].metrics.values()]
-    return measured_row(method[1], records, metrics, reference, max(f.widening for f in having))
+    speed, seen = speed_metric(having[0].view.objectives), {n for f in having for n in f.seen}
+    return measured_row(method[1], records, metrics, reference, speed, sorted(seen))
 
 
 def _given(view: RunView, subject: Subject) -> list[str]:
@@ -248,15 +289,25 @@ def _notes(groups: Sequence[Sequence[_Measured]]) -> Iterator[str]:
         yield f"Settings were chosen in the cell {'; '.join(map(str, homes))}, and carried over."
     elif any(any(place.view.searched.values()) for place in places):
         yield "A searched entry shows the finalist that `select` picks in that cell."
+    searched = [place for place in places if any(place.view.searched.values())]
+    if any(place.split == "confirm" for place in searched):
+        yield "Searched settings were chosen on the examples that are reported, which flatters them."
+    elif any(place.split == "report" for place in searched):
+        yield "No choice saw the examples that are reported."
+    if seen := [len(place.seen) for place in places if place.seen]:
+        yield (
+            f"The choice saw {count_range(seen)} of these examples. The columns marked unseen "
+            "leave them out."
+        )
     for label, names in {k: v for p in places for k, v in p.view.searched.items() if v}.items():
         found = [run.methods.get((label, Role.TRIAL)) for seeds in groups for run in seeds]
         if len(settings := {_described(own[0].subject, names) for own in found if own}) == 1:
             yield f"'{label}' has {settings.pop()}."
     timed = [_timed_seeds(seeds) for seeds in groups]
-    if any(found.view.has_copied_timings for seeds in timed for found in seeds):
+    if any(found.view.has_mixed_timings for seeds in timed for found in seeds):
         yield "Greedy settings were timed under one seed, and not in turns with the other seeds'."
     elif sum(map(len, timed)) < sum(map(len, groups)):
-        yield "Speeds are from the seed under which all methods were timed in turns."
+        yield "Speeds are from the seeds under which all methods were timed together."
     weights = {(found.view.conditions.model, found.view.weights) for g in groups for found in g}
     if len(weights) > len(dict(weights)):
         yield "A model's weights are not the same in all its cells."

@@ -1,188 +1,193 @@
-"""Picks the one setting to recommend, and says how sure that choice is."""
+"""Recommends one setting, and says in words how sure that choice is."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dashboards.labels import row_name
-from dashboards.terms import Role
-from dashboards.view import eligible
+from dashboards.terms import SECONDS, THROUGHPUT, Role, Verdict, free_name
+from dashboards.view import SPLITS, VERDICT
 from runners.common.errors import InputError
+from search.results.continuing import how_to_continue
 from search.results.findings import findings
+from search.results.judging import Judgement, Row, judge
+from search.results.ranking import rank_entries
 from search.results.tables import results_table, why_no_results
+from search.selection.pick import Pick
 from search.space.sections import SelectSection
-from search.space.selection import Bar, bars, check_shares, effective_rule, preference
-from search.stats import planning
-from search.stats.intervals import Interval
-from search.stats.metrics import METRICS, TOKENS_FED, Metric, needs_accuracy
-from search.stats.pareto import as_gains
+from search.space.selection import Bar, check_shares
+from search.stats.intervals import paired_ratio
+from search.stats.metrics import METRICS, TOKENS_FED, needs_accuracy
 from search.store.launch import Launch
 from search.store.reader import Snapshot
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    row: int | None
-    """Its place in the results table; None if nothing meets the rule."""
+    results: pd.DataFrame
+    """With the columns `verdict` and `recommended`."""
     verdict: str
+    command: str = ""
+    """The command that goes on testing an unproven setting."""
+    ranking: Sequence[str] = ()
+    """Where each entry has its own frontier, the lines that rank them."""
+    judgement: Judgement | None = None
 
 
-def recommended_results(
-    snapshot: Snapshot, rule: SelectSection | None = None
-) -> tuple[pd.DataFrame, str]:
-    """The results with a `recommended` column, and the verdict. `rule` replaces `select`."""
+def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recommendation:
+    """Apply the space's `select` rule, or else the given one. Baselines compete too."""
     launch = snapshot.launch
-    if rule and launch.score and launch.score.is_share:
-        check_shares(rule)
-    rule = rule or SelectSection(**launch.space["select"])
-    weighed = [launch.metric(name) for name in rule.weights or ()]
-    uses_accuracy = rule.min_accuracy is not None or any(map(needs_accuracy, weighed))
-    if not launch.scored and (uses_accuracy or (rule.max_drop is not None and not launch.score)):
+    _check_rule(launch, select)
+    rule, column = launch.rule(select), free_name(VERDICT, launch.parameters)
+    results = results_table(snapshot, list(rule.weights))
+    if METRICS[TOKENS_FED] in rule.weights and len(results) and results[TOKENS_FED].isna().any():
+        raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
+    results = results.assign(**{column: None}, recommended=False)
+    judgement, command, ranking = None, "", list[str]()
+    if results.empty:
+        sentences = [why_no_results(snapshot)]
+    elif results["role"].eq(Role.BOUND).all():
+        sentences = ["No recommendation: an oracle is a bound, not a sampler."]
+    elif (judgement := judge(snapshot, results, rule)) is None:
+        sentences = [
+            "No recommendation: max_drop is against the first baseline, which has no result."
+        ]
+    else:
+        verdicts = [judgement.verdicts.get(judgement.configs.get(n, "")) for n in results.index]
+        results[column] = pd.Series([v and str(v) for v in verdicts], dtype="str")
+        wording = _Wording(launch, results, judgement)
+        sentences, ranking = list(wording.sentences()), rank_entries(launch, results, judgement)
+        if pick := judgement.pick:
+            results.loc[judgement.row_of(pick.config), "recommended"] = True
+            advice, command = how_to_continue(snapshot, judgement, pick, select)
+            sentences += advice
+    verdict = " ".join([*sentences, *findings(snapshot, results)])
+    return Recommendation(results, verdict, command, ranking, judgement)
+
+
+def _check_rule(launch: Launch, select: SelectSection | None) -> None:
+    if select and launch.score and launch.score.is_share:
+        check_shares(select)
+    select = select or SelectSection(**launch.space["select"])
+    weighed = [launch.metric(name) for name in select.weights or ()]
+    uses_accuracy = select.min_accuracy is not None or any(map(needs_accuracy, weighed))
+    if not launch.scored and (uses_accuracy or (select.max_drop is not None and not launch.score)):
         cause = "first score is better lower" if launch.score else "prompts have no answers"
         raise InputError(f"This run's {cause}, so no rule can use accuracy.")
-    results = results_table(snapshot, weighed)
-    if METRICS[TOKENS_FED] in weighed and len(results) and results[TOKENS_FED].isna().any():
-        raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
-    if results.empty:
-        choice = Recommendation(None, why_no_results(snapshot))
-    else:
-        choice = recommend(results, rule, launch)
-    verdict = " ".join([choice.verdict, *findings(snapshot, results)])
-    return results.assign(recommended=results.index == choice.row), verdict
 
 
-def recommend(results: pd.DataFrame, rule: SelectSection, launch: Launch) -> Recommendation:
-    """Apply the rule. Baselines compete too: if one is the best answer, that is the result."""
-    space, score = launch.space, launch.score
-    results = results[
-        results["role"] != Role.BOUND
-    ]  # they come last, so the others keep their places
-    if results.empty:
-        return Recommendation(None, "No recommendation: an oracle is a bound, not a sampler.")
-    has_baseline = score is not None and score.difference.name in results
-    if rule.max_drop is not None and not has_baseline:
-        return Recommendation(None, "No recommendation: max_drop needs a measured baseline.")
-    rule = effective_rule(rule, launch.objectives, has_baseline)
+class _Wording:
+    def __init__(self, launch: Launch, results: pd.DataFrame, judgement: Judgement) -> None:
+        self._launch, self._results, self._judgement = launch, results, judgement
+        self._evidence, self._rule = judgement.evidence, judgement.evidence.rule
+        first = next(iter(launch.space["baselines"]), "")
+        found = results.index[results["role"].eq(Role.BASELINE) & results["label"].eq(first)]
+        self._baseline = judgement.configs[found[0]] if len(found) else None
 
-    allowed, demands = eligible(results, launch.parameters), bars(rule, score, launch.metric)
-    for bar in demands:
-        allowed &= bar.allows(results[bar.column])
-    wording = list(map(_demand, demands))
-    if space["constraints"]:
-        wording.append("within the constraints")
-    condition = " and ".join(wording)
-    if not allowed.any():
-        return Recommendation(
-            None, f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
+    def sentences(self) -> Iterator[str]:
+        demands = list(map(self._demand, self._rule.bars))
+        if self._launch.space["constraints"]:
+            demands.append("within the constraints")
+        condition = " and ".join(demands)
+        if (pick := self._judgement.pick) is None:
+            yield f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
+            return
+        row = self._row(pick.config)
+        yield self._headline(pick, row, condition)
+        yield f"It has {self._figures(pick.config)}."
+        yield from self._speed_caveats(pick.config, row)
+        if row["split"] == "search":
+            yield "It is unconfirmed: the best of many search scores is too high."
+        elif pick.verdict and self._evidence.bars_of(pick.config):
+            yield self._certainty(pick, row)
+        if pick.better_unproven:
+            yield self._better_unproven(pick.better_unproven)
+        elif row["role"] == Role.BASELINE and self._results["role"].eq(Role.FINALIST).any():
+            yield "No searched setting does better under this rule."
+        if "accuracy" in self._results and not self._results["accuracy"].any():
+            yield "No setting got any example right, so check the model and the task."
+
+    def _row(self, config: str) -> Row:
+        return self._results.loc[self._judgement.row_of(config)].to_dict()
+
+    def _headline(self, pick: Pick, row: Row, condition: str) -> str:
+        name, best = row_name(row), f"the {self._rule.superlative} setting"
+        if pick.verdict is Verdict.UNPROVEN:
+            return f"Recommended, but unproven: {name}, a cautious choice of {best} {condition}."
+        if pick.verdict is None:
+            return f"Recommended: {name}, {best} {condition}".rstrip() + "."
+        shown = f"shown to be {condition}".replace("be with ", "have ")
+        return f"Recommended: {name}, {best} {shown}."
+
+    def _demand(self, bar: Bar) -> str:
+        metric, limit = bar.metric, bar.limit * bar.metric.scale
+        if not bar.is_relative:
+            noun = f"{metric.unit} {metric.noun}" if metric.is_score else " tokens per second"
+            return f"with at least {limit:g}{noun}"
+        unit = (" point" if abs(bar.limit) == 0.01 else " points") if metric.is_share else ""
+        if self._baseline:
+            return f"within {abs(limit):g}{unit} of the first baseline's {metric.noun}"
+        best = row_name(self._row(str(self._evidence.plan.reference)))
+        return (
+            f"within {abs(limit):g}{unit} of the {metric.noun} of the best-scoring finalist, {best}"
         )
 
-    superlative, weights = preference(rule, launch.objectives, score)
-    merit = _blend(results, {launch.metric(name): weight for name, weight in weights.items()})
-    best = int(merit.where(allowed).argmax())
-    row = results.loc[best].to_dict()
-    is_compared = "speedup" in results and best != (results["role"] == Role.BASELINE).idxmax()
-    sentences = [
-        f"Recommended: {row_name(row)}, the {superlative} setting {condition}".rstrip() + ".",
-        _scores(row, score, is_compared),
-    ]
-    if math.isnan(row["tokens_per_second_low"]):
-        sentences.append("Too few batches were timed to give its speed an interval.")
-    elif is_compared and math.isfinite(row["speedup"]) and math.isnan(row["speedup_low"]):
-        sentences.append("Too few batches were timed to give its speed-up an interval.")
-    if row["split"] == "search":  # intervals do not allow for having picked the best of many
-        sentences.append("It is unconfirmed: the best of many search scores is too high.")
-    else:
-        sentences += (
-            _certainty(row, b, launch) for b in demands if is_compared or not b.is_relative
+    def _figures(self, config: str) -> str:
+        row, speed, score = self._row(config), self._launch.speed, self._launch.score
+        words = f"{speed.format(row[speed.name])} {speed.label.lower()}"
+        if self._baseline not in (None, config) and math.isfinite(row["speedup"]):
+            noun = "tokens per second" if speed.name == THROUGHPUT else "speed"
+            words += f", {row['speedup']:.2f}x the first baseline's {noun}"
+        return f"{score.format(row[score.name])} {score.noun} at {words}" if score else words
+
+    def _speed_caveats(self, config: str, row: Row) -> Iterator[str]:
+        if math.isnan(row[f"{self._launch.speed.name}_low"]):
+            yield "Too few batches were timed to give its speed an interval."
+        if self._baseline in (None, config):
+            return
+        records = self._evidence.records
+        ratio = paired_ratio(METRICS[SECONDS], records[config], records[str(self._baseline)]).value
+        if ratio > 1:
+            yield f"It finishes later than that baseline: an example takes {ratio:.2f}x as long."
+
+    def _certainty(self, pick: Pick, row: Row) -> str:
+        examples = f"On {len(self._evidence.records[pick.config]):,} {SPLITS[row['split']]}s"
+        if pick.verdict is Verdict.HOLDS:
+            bounds = self._bounds(pick.config, is_proven=True)
+            return f"{examples} {bounds}, so the rule holds at 95% confidence."
+        return f"{examples} {self._bounds(pick.config, is_proven=False)}."
+
+    def _better_unproven(self, config: str) -> str:
+        name, is_faster = row_name(self._row(config)), self._rule.superlative == "fastest"
+        return (
+            f"{name[0].upper()}{name[1:]} {'is faster' if is_faster else 'ranks higher'}, with "
+            f"{self._figures(config)}, but is unproven: {self._bounds(config, is_proven=False)}."
         )
-    if launch.confirmed:  # whose intervals allow for looking at every contender
-        ranked = results.loc[merit[allowed].sort_values().index]
-        sentences += _safer_choice(ranked, best, demands, score)
-    if "accuracy" in results and not results["accuracy"].any():
-        sentences.append("No setting got any example right, so check the model and the task.")
-    if row["role"] == Role.BASELINE and (results["role"] == Role.FINALIST).any():
-        sentences.append("No searched setting does better under this rule.")
-    return Recommendation(best, " ".join(sentences))
 
-
-def _safer_choice(
-    allowed: pd.DataFrame, best: int, demands: Sequence[Bar], score: Metric | None
-) -> Iterator[str]:
-    """Where the best is undecided, name the best searched setting for which the rule does hold.
-
-    `allowed` runs from the worst to the best.
-    """
-    for bar in demands:
-        allowed = allowed[bar.allows(allowed[bar.worst_end])]
-    finalists = allowed[allowed["role"] == Role.FINALIST]
-    if best not in allowed.index and len(finalists):
-        row = finalists.to_dict("records")[-1]
-        yield f"The rule does hold for {row_name(row)}. {_scores(row, score, 'speedup' in row)}"
-
-
-def _blend(results: pd.DataFrame, weights: Mapping[Metric, float]) -> "pd.Series[float]":
-    """The weighted sum of the metrics, each as a share of the best in the table."""
-    values = results[[metric.name for metric in weights]].to_numpy(float)
-    gains = np.nan_to_num(as_gains(values, list(weights)))  # a baseline may lack an extra
-    shares = gains / gains.max(0).clip(min=1e-12)
-    return pd.Series(shares @ list(weights.values()), index=results.index)
-
-
-def _scores(row: dict[Any, Any], score: Metric | None, is_compared: bool) -> str:
-    speed = f"{METRICS['tokens_per_second'].format(row['tokens_per_second'])} tokens per second"
-    if is_compared and math.isfinite(row["speedup"]):
-        speed += f", {row['speedup']:.2f}x the first baseline's speed"
-    if score is None:
-        return f"It gives {speed}."
-    return f"It has {score.format(row[score.name])} {score.noun} at {speed}."
-
-
-def _demand(bar: Bar) -> str:
-    metric, limit = bar.metric, bar.limit * bar.metric.scale
-    if bar.is_relative:
-        unit = f" point{'' if abs(bar.limit) == 0.01 else 's'}" * metric.is_share
-        return f"within {abs(limit):g}{unit} of the first baseline's {metric.noun}"
-    if metric.is_score:
-        return f"with at least {limit:g}{metric.unit} {metric.noun}"
-    return f"with at least {limit:g} tokens per second"
-
-
-def _certainty(row: dict[Any, Any], bar: Bar, launch: Launch) -> str:
-    metric, column = bar.metric, bar.column
-    span = Interval(row[column], row[f"{column}_low"], row[f"{column}_high"])
-    name = metric.noun if metric.is_score else "speed"
-    if math.isnan(span.low):
-        return f"Whether the rule on {name} holds is undecided."
-    quantity = metric.difference if bar.is_relative else metric
-    unit = " tokens per second" * (not metric.is_score)
-    if bar.is_relative:
-        name, unit = f"paired {name} difference", " points" * metric.is_share
-    stated = f"Its {name} lies in {quantity.format(span.low)} to {quantity.format(span.high)}{unit}"
-    if bar.allows(row[bar.worst_end]):
-        return f"{stated}, so the rule holds at 95% confidence."
-    limit = bar.limit
-    if not metric.maximise:
-        span, limit = Interval(-span.value, -span.high, -span.low), -limit
-    low = _lower_bound(bar, span, row["examples"], launch)
-    settle = "it sits right on the limit"
-    if needed := planning.examples_to_settle(low, limit, row["examples"]):
-        settle = f"about {needed:,} examples would settle it, if the estimate held"
-    return f"{stated}, so whether the rule holds is undecided: {settle}."
-
-
-def _lower_bound(bar: Bar, span: Interval, examples: int, launch: Launch) -> planning.LowerBound:
-    if bar.metric.is_graded:
-        return planning.mean_bound(span, examples)
-    if bar.is_relative:
-        return planning.difference_bound(span.value, planning.disagreement_behind(span, examples))
-    if bar.metric.is_score:
-        return planning.share_bound(span.value)
-    size, samples = launch.setup["batch_size"], launch.space["task"]["samples"]
-    return planning.rate_bound(span, examples, together=size // math.gcd(size, samples))
+    def _bounds(self, config: str, is_proven: bool) -> str:
+        """Give the worst that a setting may be. An untested one may always be at the limit."""
+        parts = []
+        for bar in self._evidence.bars_of(config):
+            metric, bound = bar.metric, self._evidence.bound(config, bar)
+            if not is_proven:
+                bound = bar.sign * min(bar.sign * bound, bar.sign * bar.limit)
+            if math.isnan(bound):
+                parts.append("too few batches were timed to bound its speed")
+            elif not bar.is_relative:
+                noun = metric.noun if metric.is_score else "tokens per second"
+                verb = "is at least" if is_proven else "may be as low as"
+                parts.append(f"its {noun} {verb} {metric.format(bound)}")
+            elif (loss := -bar.sign * bound) < 0:
+                parts.append("it loses nothing")
+            else:
+                amount = f"{100 * loss:.1f} points" if metric.is_share else f"{loss:.3g}"
+                parts.append(
+                    f"it loses at most {amount}" if is_proven else f"it may lose up to {amount}"
+                )
+        return " and ".join(parts)
 
 
 def rule_from_flags(

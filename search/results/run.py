@@ -10,7 +10,7 @@ import pandas as pd
 from dashboards.terms import Phase, free_name
 from runners.common.errors import InputError
 from search.results.figures import FigureRequest
-from search.results.recommend import recommended_results
+from search.results.recommend import recommend
 from search.results.tables import decodes_table, trials_table
 from search.space.cells import INDEX, read_index
 from search.store.reader import Snapshot, has_launch
@@ -39,7 +39,7 @@ class Run:
 
     def results(self) -> pd.DataFrame:
         """As `pareto`, with the baselines and the finalists that fell off the frontier."""
-        return self._read(lambda snapshot: recommended_results(snapshot)[0])
+        return self._read(lambda snapshot: recommend(snapshot).results)
 
     def trials(self) -> pd.DataFrame:
         """A row for each trial, with its scores on the search examples, or an evaluation's."""

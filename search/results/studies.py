@@ -28,11 +28,11 @@ from dashboards.render.interactive import plotly_figure
 from dashboards.render.traces import Json
 from dashboards.tables.display import describe_settings
 from dashboards.terms import LIVE_PHASES, Phase, Role, State
-from dashboards.view import SPLITS, RunView, eligible
+from dashboards.view import SPLITS, RunView
 from search.space.axes import Choices, Dimension, Range
 from search.space.distributions import Distributions
 from search.space.domain import Domain
-from search.stats.metrics import COMPARED, Metric
+from search.stats.metrics import Metric, underlying_metric
 from search.store.launch import Subject
 from search.store.optuna_study import Study, StudyTrial
 from search.store.reader import Snapshot
@@ -53,9 +53,8 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
     A setting is one parameter, so that no contour or importance is drawn from a chosen few.
     """
     results, objectives = view.results, snapshot.launch.objectives
-    rows = results.assign(feasible=eligible(results, view.parameters))
     finalists = sorted(
-        rows[rows["role"] == Role.FINALIST].to_dict("records"), key=lambda row: row["trial"]
+        results[results["role"] == Role.FINALIST].to_dict("records"), key=lambda row: row["trial"]
     )
     is_confirmed = bool(results["split"].eq("confirm").any())
     split, kind = ("confirm", "confirmed") if is_confirmed else ("search", "unconfirmed")
@@ -64,11 +63,15 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
     for row, group in zip(finalists, groups, strict=True):
         values = _values(row, objectives)
         values += [group] * len(_APART) * (bool(values) and len(set(groups)) > 1)
-        state = TrialState.COMPLETE if row["feasible"] and values else TrialState.PRUNED
+        state = (
+            TrialState.COMPLETE
+            if row["feasible"] and values and pd.isna(row["same_as"])
+            else TrialState.PRUNED
+        )
         setting = {_SETTING: _setting(view, row)}
         trials.append(StudyTrial(row["trial"], state, setting, _result(view, row), values))
 
-    facts = {"Verdict": view.verdict, "Measured on": view.caption}
+    facts = {"Verdict": view.whole_verdict, "Measured on": view.caption}
     if view.phase is not Phase.FINISHED:
         facts["Run"] = f"Unfinished: {view.phase}."
     remarks = [f"The {'finalists' if is_confirmed else 'leaders'}, by their trial numbers."]
@@ -77,24 +80,25 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
     if len(set(groups)) > 1:
         remarks.append("The last two objectives are no measurements: they only keep these apart.")
     if any(trial.state is TrialState.PRUNED for trial in trials):
-        remarks.append("A pruned one broke a constraint, or was dropped during confirmation.")
+        remarks.append("A pruned one broke a constraint, or decoded like another.")
     remarks.append(
         "The baselines are in the figure. The effects of parameters are in the search's study."
     )
     facts["Trials"] = " ".join(filter(None, remarks))
     chosen = row_name(view.recommended) if view.recommended else "nothing"
+    doubt = " (unproven)" if view.is_unproven else ""
     figures = [text_card(facts)]
     with suppress(CannotShow):  # until a trial is back
         figures.append(plotly_figure(pareto_chart({view.name: view}), in_card=True))
     settings = [trial.parameters[_SETTING] for trial in trials]
     return Study(
         RESULTS,
-        title(f"{view.name}: {kind} results. Recommended: {shortened(chosen, 60)}"),
+        title(f"{view.name}: {kind} results. Recommended: {shortened(chosen, 60)}{doubt}"),
         _objectives(view, objectives, split, kind) | (_APART if len(set(groups)) > 1 else {}),
         {_SETTING: CategoricalDistribution(settings)} if settings else {},
         [_PLACEHOLDER, *trials],
         snapshot.study_started(),
-        {"Recommended": chosen, **_conditions(view, results["examples"], split)},
+        {"Recommended": chosen + doubt, **_conditions(view, results["examples"], split)},
         facts,
         figures,
     )
@@ -129,7 +133,9 @@ def _groups(view: RunView, finalists: list[dict[Any, Any]]) -> list[int]:
 
 
 def _setting(view: RunView, row: Mapping[Any, Any]) -> str:
-    name = f"{row['label']} #{row['trial']}" + " (recommended)" * row["recommended"]
+    name = f"{row['label']} #{row['trial']}"
+    if row["recommended"]:
+        name += f" ({view.recommended_as.lower()})"
     return f"{name} {describe_settings(view, row)}".rstrip()
 
 
@@ -257,8 +263,8 @@ def _limits(snapshot: Snapshot) -> Iterator[Constraint]:
     """The constraints as plain values. Relative ones wait for the baseline."""
     launch = snapshot.launch
     for name, bounds in launch.space["constraints"].items():
-        span = bounds.get("min", -math.inf), bounds.get("max", math.inf)
-        limit = Constraint(launch.metrics[COMPARED.get(name, name)], *span, name in COMPARED)
+        metric = launch.metrics[underlying_metric(name, launch.space["objectives"])]
+        limit = Constraint.named(name, metric, bounds.get("min"), bounds.get("max"))
         if not limit.is_relative:
             yield limit
         elif len(baseline := snapshot.records("search").of(snapshot.baselines[0].config)):
@@ -286,4 +292,4 @@ def _values(row: Mapping[Any, Any], objectives: list[Metric]) -> list[float]:
 
 
 def _present(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value == value}
+    return {name: value for name, value in values.items() if not pd.isna(value)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 
 from dashboards.labels import counted
 from dashboards.tables.pivot import ROW
-from dashboards.terms import Phase, Role, free_name
-from dashboards.view import DROPPED, eligible, enough_to_lead, has_own_frontiers
+from dashboards.terms import COMPARISONS, Phase, Role, free_name
+from dashboards.view import AUP, enough_to_lead, has_own_frontiers
 from runners.common.errors import InputError
 from search.results.examples import with_examples
-from search.results.measures import Row, measures, without_timings
-from search.stats.metrics import COMPARED, METRICS, Metric, Records
+from search.results.measures import Row, measured_row, measures, without_timings
+from search.stats.curves import accuracy_under_parallelism
+from search.stats.metrics import METRICS, Metric, Records, decoded_alike, underlying_metric
 from search.stats.pareto import as_gains, on_frontier
 from search.store.launch import Launch, Subject
 from search.store.reader import Snapshot
@@ -60,44 +62,72 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
     space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
     numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
     contenders = [replace(snapshot.trials[number], role=Role.FINALIST) for number in numbers]
-    split, measured = reported_records(snapshot, [*contenders, *baselines], with_dropped=True)
-    has_baseline = baselines and baselines[0].role is Role.BASELINE
-    reference = measured.get(baselines[0].config) if has_baseline else None
+    split, measured = reported_records(snapshot, [*contenders, *baselines])
+    reference = measured.get(snapshot.reference.config) if snapshot.reference else None
 
     subjects = [subject for subject in [*contenders, *baselines] if subject.config in measured]
-    rows = []
+    rows, seen = [], launch.seen_in_test
     for subject in subjects:
-        row = {
-            "split": split,
-            **measures(measured[subject.config], metrics, reference, launch.widening),
-        }
+        records = measured[subject.config]
+        row: Row = {"split": split}
+        row |= measured_row(subject.role, records, metrics, reference, launch.speed, seen)
         if split == "confirm" and len(searched := snapshot.records("search").of(subject.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
         rows.append(without_timings(row, metrics) if subject.role is Role.BOUND else row)
 
-    table = pd.concat([settings_frame(subjects), pd.DataFrame(rows)], axis=1)
-    table = _with_timing(table, launch, split)
+    numbers_table = pd.DataFrame(rows).rename(
+        columns=partial(free_name, parameters=launch.parameters)
+    )
+    table = _with_timing(
+        pd.concat([settings_frame(subjects), numbers_table], axis=1), launch, split
+    )
     table.insert(0, "role", [str(subject.role) for subject in subjects])
     if not rows:
         return table.reindex(
             columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
         )
     table["feasible"] = [_within(row, space["constraints"]) for row in rows]
-    if launch.confirmed:
-        table[free_name(DROPPED, launch.parameters)] = [
-            s.config in launch.dropped for s in subjects
-        ]
     is_finalist = table["role"] == Role.FINALIST
     ranked = table[is_finalist].sort_values(
         space["objectives"], ascending=[not m.maximise for m in objectives]
     )
-    groups = _rivals(ranked, launch)
+    by_trial = {subject.number: measured[subject.config] for subject in subjects}
+    groups = [_with_twins(own, by_trial) for own in _rivals(ranked, launch)]
     unbeaten = [
-        n for rows in groups for n in _unbeaten(rows[eligible(rows, launch.parameters)], objectives)
+        number
+        for own in groups
+        for number in _unbeaten(own[own["feasible"] & own["same_as"].isna()], objectives)
     ]
     table = pd.concat([*groups, table[~is_finalist]], ignore_index=True)
-    return table.assign(on_frontier=table["trial"].isin(unbeaten).astype(bool))
+    table = table.assign(on_frontier=table["trial"].isin(unbeaten).astype(bool))
+    return _with_aup(table, launch)
+
+
+def _with_twins(finalists: pd.DataFrame, records: Mapping[Any, Records]) -> pd.DataFrame:
+    """Name, in `same_as`, the finalist that each decoded alike with. The best-measured stands."""
+    numbers = finalists.sort_values("examples", ascending=False, kind="stable")["trial"].tolist()
+    twins = {
+        number: next((o for o in numbers[:n] if decoded_alike(records[number], records[o])), None)
+        for n, number in enumerate(numbers)
+    }
+    return finalists.assign(same_as=pd.array([twins[n] for n in finalists["trial"]], dtype="Int64"))
+
+
+def _with_aup(table: pd.DataFrame, launch: Launch) -> pd.DataFrame:
+    """Where each entry has a curve of a score in percent, give its rows that curve's AUP."""
+    score = launch.score
+    if not (has_own_frontiers(launch.space) and score and score.is_share and score.maximise):
+        return table
+    is_finalist = table["role"].eq(Role.FINALIST)
+    curves = table[is_finalist & table["feasible"] & table["tokens_per_pass"].gt(0)]
+    best = curves[score.name].max()
+    areas = {
+        label: accuracy_under_parallelism(own["tokens_per_pass"].to_numpy(float), own[score.name].to_numpy(float), best)
+        for label, own in curves.groupby("label")
+    }
+    column = table["label"].map(areas).where(is_finalist).astype(float)
+    return table.assign(**{free_name(AUP, launch.parameters): column})
 
 
 def why_no_results(snapshot: Snapshot) -> str:
@@ -114,7 +144,9 @@ def why_no_results(snapshot: Snapshot) -> str:
         return "The search ended with no finalist."
     spans = [
         f"{name} ran from {metric.format(values.min())} to {metric.format(values.max())}"
-        for name in (COMPARED.get(name, name) for name in launch.space["constraints"])
+        for name in (
+            underlying_metric(n, launch.space["objectives"]) for n in launch.space["constraints"]
+        )
         for metric, values in [(launch.metrics[name], measured[name])]
     ]
     return (
@@ -137,6 +169,8 @@ def ablation_table(
     split, measured = reported_records(snapshot, [*trials, *baselines])
     if split == "confirm" and any(trial.config not in measured for trial in trials):
         split, measured = "search", _records(snapshot, [*trials, *baselines], "search", 1)
+    if split == "confirm":
+        measured = on_shared_examples(measured)
     trials = [trial for trial in trials if trial.config in measured]
     if not trials:
         raise InputError(f"{launch.space['name']}: {why_no_results(snapshot)}")
@@ -160,7 +194,7 @@ def ablation_table(
                 measured[subject.config],
                 launch.metrics.values(),
                 control,
-                launch.widening * (split == "confirm") or 1.0,
+                launch.speed,
             )
             subjects.append(subject)
             cells.append({ROW: number, "role": str(subject.role), "split": split, **found})
@@ -204,7 +238,9 @@ def _leading_trials(snapshot: Snapshot) -> list[int]:
         least = enough_to_lead(rows["examples"].tolist(), space["search"]["finalists"])
         solid = rows[rows["examples"].ge(least) & ~rows["same_as"].isin(rows["trial"])]
         for name, limit in space["constraints"].items():
-            values = _against_baseline(snapshot, solid, name) if name in COMPARED else solid[name]
+            values = (
+                _against_baseline(snapshot, solid, name) if name in COMPARISONS else solid[name]
+            )
             solid = solid[
                 values.between(limit.get("min", -np.inf) - 1e-9, limit.get("max", np.inf) + 1e-9)
             ]
@@ -219,7 +255,9 @@ def _against_baseline(snapshot: Snapshot, trials: pd.DataFrame, name: str) -> "p
     for number in trials["trial"]:
         own = found.of(snapshot.trials[number].config)
         values.append(
-            measures(own, [METRICS["accuracy"]], reference)[name] if len(reference) else np.nan
+            measures(own, [METRICS["accuracy"]], reference, snapshot.launch.speed)[name]
+            if len(reference)
+            else np.nan
         )
     return pd.Series(values, trials.index, float)
 
@@ -237,14 +275,13 @@ def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
 
 
 def reported_records(
-    snapshot: Snapshot, subjects: Iterable[Subject], with_dropped: bool = False
+    snapshot: Snapshot, subjects: Iterable[Subject]
 ) -> tuple[str, dict[str, Records]]:
     """The split that results come from, and the records there by configuration."""
     launch = snapshot.launch
     confirm = launch.space["search"]["confirm"]
-    if counts := launch.confirmed:
-        configs = {subject.config for subject in subjects} & counts.keys()
-        configs -= set() if with_dropped else launch.dropped
+    if (counts := launch.confirmed) is not None:
+        configs = [subject.config for subject in subjects if subject.config in counts]
         return "confirm", {c: snapshot.records("confirm").of(c)[: counts[c]] for c in configs}
     if launch.is_evaluation:
         split, least = "test", 1
@@ -253,6 +290,12 @@ def reported_records(
     else:
         split, least = "search", 1
     return split, _records(snapshot, subjects, split, least)
+
+
+def on_shared_examples(records: Mapping[str, Records]) -> dict[str, Records]:
+    """Cut each setting's records to the examples that all have, for a table that ranks them."""
+    shared = min(map(len, records.values()), default=0)
+    return {config: own[:shared] for config, own in records.items()}
 
 
 def _records(

@@ -9,7 +9,7 @@ from dashboards.report.outputs import Outputs
 from dashboards.tables.pivot import row_parameters
 from dashboards.view import MeasuredOn, RunView
 from runners.common.errors import InputError, suggest
-from search.results.recommend import recommended_results
+from search.results.recommend import recommend
 from search.results.run import Run, snapshot_of
 from search.results.tables import ablation_table, trials_table
 from search.space.sections import SelectSection
@@ -25,7 +25,7 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
     """Everything that tables and figures show. `rule` replaces the space's `select`."""
     launch, subjects = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
     space, setup = launch.space, launch.setup
-    results, verdict = recommended_results(snapshot, rule)
+    recommendation = recommend(snapshot, rule)
     decodes, seconds = snapshot.totals()
     failed = {f"trial {trial.number}": trial.error for trial in snapshot.trials if trial.error}
     return RunView(
@@ -53,10 +53,12 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
         },
         parameters=list(dict.fromkeys(name for s in subjects for name in s.parameters)),
         trials=trials_table(snapshot),
-        results=results,
-        verdict=verdict,
+        results=recommendation.results,
+        verdict=recommendation.verdict,
+        command=recommendation.command,
+        ranking=recommendation.ranking,
         searchable_in_test=launch.description["searchable_in_test"],
-        has_copied_timings=snapshot.has_copied_timings(),
+        has_mixed_timings=snapshot.has_mixed_timings(),
         is_modelled=launch.timing.modelled,
         timing=_describe_timing(snapshot),
         decodes=decodes,
@@ -69,7 +71,7 @@ def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView
             "Model revision": setup["model"]["weights"],
             "Host CPU": ", ".join(launch.description.get("host_cpus", ())) or "not recorded",
             "Threads per worker": setup["threads"],
-            **launch.description["versions"],
+            **{name: ", then ".join(own) for name, own in snapshot.library_versions().items()},
         },
     )
 

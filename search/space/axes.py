@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+_FEWEST_STEPS = 20
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -43,7 +45,11 @@ class Range:
         return tuple(self._nth(n) for n in range(int(self.size)))
 
     def __contains__(self, value: Any) -> bool:
-        return isinstance(value, int | float) and self.snap(value) == value
+        if not isinstance(value, int | float):
+            return False
+        return (
+            self.low <= value <= self.high if math.isinf(self.size) else self.snap(value) == value
+        )
 
     def at(self, share: float) -> Any:
         if self.log:
@@ -53,15 +59,24 @@ class Range:
         return self.snap(self.low + share * (self.high - self.low))
 
     def snap(self, value: float) -> Any:
-        """The nearest value on the axis."""
+        """Return the nearest value on the axis or, in a range with no step, a round one."""
         if math.isfinite(self.size):
             nearest = round((value - self.low) / (self.step or 1))
             return self._nth(min(max(nearest, 0), int(self.size) - 1))
-        # Six digits, so that a setting printed in a table is the setting that was measured.
-        return min(max(float(f"{value:.6g}"), self.low), self.high)
+        return min(max(round(value, self._decimals(value)), self.low), self.high)
 
     def describe(self) -> Any:
         return {"low": self.low, "high": self.high, "step": self.step, "log": self.log}
+
+    def _decimals(self, value: float) -> int:
+        """Count the decimals of a round value: the fewest that leave the range 20 steps.
+
+        No affordable number of examples could tell nearer values apart.
+        """
+        width = self.high - self.low
+        if self.log:  # Two significant digits, or more in a narrow range.
+            width = min(width, 2 * max(value, self.low))
+        return -math.floor(math.log10(width / _FEWEST_STEPS) + 1e-9)
 
     def _nth(self, n: int) -> Any:
         value = Decimal(str(self.low)) + n * Decimal(str(self.step or 1))  # 0.1 + 0.2 is 0.3

@@ -59,6 +59,8 @@ class MatrixIndex(BaseModel, frozen=True):
     """A digest of its cells' spaces."""
     stale: list[str] = []
     """The cells that have not finished since those changed. A finished run there is outdated."""
+    former: list[MatrixCell] = []
+    """The cells of earlier launches that the matrix no longer has. Their folders stay."""
 
     def write(self, folder: Path) -> None:
         with replacing(folder / INDEX) as file:

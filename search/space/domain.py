@@ -58,6 +58,10 @@ class Domain:
         points = [point for point in self.points if point.label == label]
         return Domain({label: self.axes[label]}, points, locate=self.locate)
 
+    def by_frontier(self, one_for_each_entry: bool) -> dict[str, "Domain"]:
+        """Return the part that each frontier has, by its entry's label or else by ''."""
+        return {label: self.of(label) for label in self.axes} if one_for_each_entry else {"": self}
+
     @cached_property
     def distinct(self) -> list[Point]:
         """One point for each way of decoding."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+from dashboards.terms import COMPARISONS, SECONDS, judged_score
 from runners.common.errors import InputError, suggest
 from runners.common.plugins import Plugin
 from runners.common.records import Extra
@@ -16,13 +17,20 @@ from runners.models.hub import is_hub_id
 from runners.tasks import TASKS, Task
 from runners.tasks.base import has_accuracy, task_extras
 from search.space.bounds import has_baseline, set_oracles_apart
+from search.space.confirmation import ConfirmationSize
 from search.space.document import Item
 from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
-from search.space.selection import check_shares
-from search.stats.metrics import COMPARED, PRICED_METRICS, Metric, find_metric
+from search.space.selection import Rule, check_shares, read_rule
+from search.stats.metrics import (
+    PRICED_METRICS,
+    Metric,
+    find_metric,
+    reported_metrics,
+    underlying_metric,
+)
 
 REQUIRED_KEYS = ("model", "task", "samplers")
 KEYS = (
@@ -56,13 +64,17 @@ class Space(CommonSections):
     select: SelectSection
     extras: Sequence[Extra]
     """Those that its samplers and its task declare."""
+    is_matrix_cell: bool = False
+    launched_as: Sequence[str] = ()
+    """The file or name that it was read from, and then its overrides."""
 
     @property
     def named_metrics(self) -> dict[str, list[str]]:
         """The metrics that each section names."""
+        objectives = [metric.name for metric in self.objectives]
         return {
-            "objectives": [metric.name for metric in self.objectives],
-            "constraints": [COMPARED.get(name, name) for name in self.constraints],
+            "objectives": objectives,
+            "constraints": [underlying_metric(name, objectives) for name in self.constraints],
             "select.weights": list(self.select.weights or ()),
         }
 
@@ -74,6 +86,35 @@ class Space(CommonSections):
 
     def metric(self, name: str) -> Metric:
         return find_metric(name, self.task.samples, self.extras)
+
+    def rule(self, scored: bool = True) -> Rule:
+        """Return `select` with its defaults. `scored` says whether the task has an accuracy."""
+        names = self.named_metrics["objectives"]
+        score = judged_score(names, reported_metrics(names, 1, self.extras, scored))
+        return read_rule(self.select, self.objectives, score, self.metric)
+
+    def confirmation_size(self, horizon: int, scored: bool = True) -> ConfirmationSize:
+        """Size confirmation for a task with `horizon` unseen examples."""
+        rows = self.workers.batch_size
+        return ConfirmationSize.of(
+            self.search,
+            horizon,
+            has_test=bool(self.rule(scored).bars),
+            is_rule_written=self.select.is_written,
+            examples_per_batch=rows // math.gcd(rows, self.task.samples),
+        )
+
+    @property
+    def chooses_for_a_table(self) -> bool:
+        """Whether it is a cell of a matrix that picks among settings on unseen examples."""
+        is_searched = any(entry.axes for entry in self.samplers)
+        return self.is_matrix_cell and is_searched and self.search.confirm != 0
+
+    @property
+    def needs_every_timing(self) -> bool:
+        """Whether it chooses by a timed metric whose precision the speed-up's does not imply."""
+        named = map(self.metric, chain.from_iterable(self.named_metrics.values()))
+        return bool(self.unpriced_metrics) or any(metric.quantile for metric in named)
 
     @property
     def size(self) -> float:
@@ -131,7 +172,7 @@ def read_space(root: Item, name: str) -> Space:
         return metric
 
     def read_constrained(name: str, item: Item) -> str:
-        if normalise(name) not in COMPARED:
+        if normalise(name) not in COMPARISONS:
             return read_metric(name, item).name
         if not has_baseline(baselines):
             raise item.error(f"{name} is against the first baseline, and there is none.")
@@ -284,7 +325,7 @@ def _read_objectives(
 ) -> list[Metric]:
     if item.value is None:
         score = "accuracy" if has_accuracy(task) else task.named_scores()[0].column
-        return [read_metric(name, item) for name in (score, "tokens_per_second")]
+        return [read_metric(name, item) for name in (score, SECONDS)]
     metrics = [read_metric(name.text(), name) for name in item.listed()]
     if not metrics or len({metric.name for metric in metrics}) < len(metrics):
         raise item.error("Give at least one objective, and none twice.")
@@ -304,9 +345,6 @@ def _check_across_sections(space: Space, items: Mapping[str, Item]) -> None:
         limits = space.constraints[normalise(name)]
         if limits.min is not None and limits.max is not None and limits.min > limits.max:
             raise bounds.error(f"min ({limits.min:g}) is above max ({limits.max:g}).")
-    is_aimed = space.search.aim == "select" and space.select.max_drop is not None
-    if is_aimed and not has_baseline(space.baselines):
-        raise items["select"].entries()["max_drop"].error("To aim at this, add a baseline.")
     if space.task.accuracy_label() is None:
         with items["select"].blamed():
             check_shares(space.select, " A task on another scale has to name its scores.")

@@ -58,7 +58,7 @@ def read_matrix(
         _cell_root(root, {key: axes[key][n] for key, n in zip(axes, place, strict=True)}, changes)
         for place in places
     ]
-    spaces = [read_space(own, name) for own in roots]
+    spaces = [replace(read_space(own, name), is_matrix_cell=True) for own in roots]
     _check_options_are_known(roots, spaces, written_for=sections.get("task"))
 
     cells: dict[tuple[int, ...], MatrixCell] = {}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from runners.common.errors import InputError
@@ -25,7 +26,8 @@ def load_plan(
     if isinstance(overrides, str):
         raise InputError(f"overrides is a list of KEY=VALUE texts, as in [{overrides!r}].")
     if isinstance(source, str) and source == INDEX and (index := read_index(Path())):  # in a job
-        return Matrix(index.name, index.cells, [load_space(c.space_file) for c in index.cells])
+        spaces = [replace(load_space(c.space_file), is_matrix_cell=True) for c in index.cells]
+        return Matrix(index.name, index.cells, spaces)
     root, name = read_layers(source, ()), default_name(source)
 
     def load(given: Sequence[str]) -> Plan:
@@ -40,7 +42,12 @@ def load_plan(
         notices += [text for space in spaces_of(plan) for text in _own_lengths(space)]
     for text in dict.fromkeys(notices):
         log.warning(text)
-    return plan
+    if not isinstance(source, str | Path):
+        return plan
+    given = (str(Path(source).resolve() if Path(source).is_file() else source), *overrides)
+    if isinstance(plan, Matrix):
+        return replace(plan, spaces=[replace(space, launched_as=given) for space in plan.spaces])
+    return replace(plan, launched_as=given)
 
 
 def spaces_of(plan: Plan) -> Sequence[Space]:

@@ -16,6 +16,8 @@ from runners.common.options import Options
 from search.space.strategy_names import read_strategy
 
 DEFAULT_TRIALS = 60
+DEFAULT_CONFIRM = 128
+"""Under `confirm: auto`, the unseen examples that every finalist may get."""
 
 
 class ModelSection(Options):
@@ -29,7 +31,7 @@ class SearchSection(Options):
     strategy: str = "auto"
     trials: PositiveInt | None = None
     examples: PositiveInt = 32
-    confirm: NonNegativeInt = 128
+    confirm: Literal["auto"] | NonNegativeInt = "auto"
     finalists: PositiveInt = 10
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     max_decodes: PositiveInt | None = None
@@ -37,6 +39,7 @@ class SearchSection(Options):
     timing: Literal["auto", "measured", "modelled"] = "auto"
     aim: Literal["frontier", "select"] = "frontier"
     frontiers: Literal["one", "each"] = "one"
+    span: Annotated[float, Field(gt=0, le=1)] = 0.1
 
     @classmethod
     def parse_value(cls, name: str, value: Any) -> Any:
@@ -61,6 +64,14 @@ class SelectSection(Options):
     min_accuracy: FiniteFloat | None = None
     min_speed: PositiveFloat | None = None
     weights: dict[str, NonNegativeFloat] | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.model_dump(exclude_none=True))
+
+    @property
+    def has_limit_on_score(self) -> bool:
+        return self.max_drop is not None or self.min_accuracy is not None
 
 
 class WorkersSection(Options):

@@ -2,11 +2,11 @@
 
 import logging
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import distributions
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,11 @@ from runners.models.model import ModelInfo
 from runners.models.trained import Trained, identity, trained_parameters
 from runners.samplers.base import SAMPLERS, check_can_run
 from runners.tasks import Splits
-from runners.tasks.base import has_accuracy
-from runners.tasks.prompts import Problem, check_lengths, first_problems, tokenized
+from runners.tasks.base import Example, has_accuracy
+from runners.tasks.prompts import Problem, check_lengths, first_problems, report_too_long, tokenized
 from runners.workers.capacity import Demand
 from runners.workers.messages import Setup
+from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
 from search.space.domain import Domain, Point
 from search.space.load import Space
 from search.space.model import (
@@ -45,13 +46,16 @@ class Workload:
     domain: Domain
     baselines: Sequence[Point]
     problems: Mapping[str, Sequence[Problem]]
-    """By split: `search` and `confirm` for a sweep, `test` for an evaluation."""
+    """By split: `search`, `confirm` and perhaps `report` for a sweep, `test` for an evaluation."""
     setup: Mapping[str, Any]
     """What every decode depends on, but for the hardware."""
     scored: bool
     """Whether it has an accuracy. Prompts with no answers have none."""
-    searchable_in_test: int = 0
-    """How many test examples a search of this space sees."""
+    confirmation: ConfirmationSize | None = None
+    """None for an evaluation."""
+    seen_in_test: Sequence[int] = ()
+    """The places of the test examples that its settings were, or would be, chosen on."""
+    test_size: int = 0
     other_seeds: Sequence[Path] = ()
     """Runs that differ only in their seed, and so have its greedy decodes."""
     donors: Sequence[Path] = ()
@@ -138,7 +142,10 @@ class Workload:
             "extras": [asdict(e) for e in self.space.extras if e.column.startswith("extra.")],
             "scores": [asdict(score) for score in self.space.task.named_scores()],
             "accuracy_label": self.space.task.accuracy_label(),
-            "searchable_in_test": self.searchable_in_test,
+            "searchable_in_test": len(self.seen_in_test),
+            "seen_in_test": list(self.seen_in_test),
+            "horizon": self.confirmation.horizon if self.confirmation else self.test_size,
+            "launched_as": list(self.space.launched_as),
             "versions": {
                 name: found.version
                 for name in _LIBRARIES
@@ -152,40 +159,50 @@ def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = 
     """`here` says that the workers will be on this machine, which must then hold the model."""
     space.task.check_can_score()
     space, model, splits = _inspect(space, earlier, here)
-    chosen = {
-        "search": first_problems(
-            space.task, model, splits.search, space.search.examples, "search.examples"
-        ),
-        "confirm": first_problems(
-            space.task, model, splits.confirm, space.search.confirm, "search.confirm"
-        ),
-    }
-    searched = {problem.example.key for problem in chosen["search"]}
-    if any(problem.example.key in searched for problem in chosen["confirm"]):
+    task, options = space.task, space.search
+    searched = first_problems(task, model, splits.search, options.examples, "search.examples")
+    unseen = _usable(space, model, splits.confirm) if options.confirm else []
+    if options.confirm == "auto" and not unseen:
+        raise InputError(
+            f"Task '{space.task_name}' has no unseen examples to confirm on. "
+            "Give it more data, or set search.confirm: 0."
+        )
+    size, problems = space.confirmation_size(len(unseen), splits.scored), {"search": searched}
+    if space.chooses_for_a_table:
+        # The choice is made on search examples that the search itself leaves alone.
+        taken = {example.key for example in splits.confirm} | {p.example.key for p in searched}
+        spare = _usable(space, model, [e for e in splits.search if e.key not in taken])
+        if len(spare) >= size.common:
+            problems["report"] = first_problems(task, model, unseen, size.common, "search.confirm")
+            unseen = spare[: len(unseen)]
+            size = space.confirmation_size(len(unseen), splits.scored).with_report()
+            size = replace(size, most=min(size.most, len(unseen)))
+    count = size.most if options.confirm == "auto" or "report" in problems else options.confirm
+    pool = unseen if count <= LONGEST_HORIZON else splits.confirm
+    problems["confirm"] = first_problems(task, model, pool, count, "search.confirm")
+    if {p.example.key for p in searched} & {p.example.key for p in problems["confirm"]}:
         raise InputError(f"Task '{space.task_name}' has an example in both search and confirm.")
-    workload = _prepare(space, model, chosen, splits.scored)
-    if space.search.aim != "select":
-        return workload
-    further = _further_problems(workload, splits)
-    return replace(workload, problems=chosen | {"confirm": [*chosen["confirm"], *further]})
+    return replace(_prepare(space, model, problems, splits.scored), confirmation=size)
 
 
-def _further_problems(workload: Workload, splits: Splits) -> list[Problem]:
-    """Those that a sequential confirmation may go on to, as far as the task has them."""
-    space, model, search = workload.space, workload.model, workload.space.search
-    most = search.confirm * (min(search.finalists, len(workload.domain.distinct)) + 1) // 2
-    points = [*workload.domain.points, *workload.baselines]
-    room = model.max_length - max(point.parameters["gen_length"] for point in points)
-    searched = {problem.example.key for problem in workload.problems["search"]}
-    found = islice(tokenized(space.task, model, splits.confirm, []), search.confirm, most)
-    return list(
-        takewhile(lambda p: len(p.token_ids) <= room and p.example.key not in searched, found)
-    )
+def _usable(space: Space, model: ModelInfo, examples: Iterable[Example]) -> list[Example]:
+    """List the examples within `task.max_prompt_tokens`, as far as a test of the rule can go."""
+    if not space.task.max_prompt_tokens:
+        return list(islice(examples, LONGEST_HORIZON))
+    too_long: list[str] = []
+    problems = list(islice(tokenized(space.task, model, examples, too_long), LONGEST_HORIZON))
+    report_too_long(too_long)
+    return [problem.example for problem in problems]
 
 
 def prepare_evaluation(
-    space: Space, limit: int | None, earlier: EarlierRun | None = None, here: bool = False
+    space: Space,
+    limit: int | None,
+    earlier: EarlierRun | None = None,
+    here: bool = False,
+    chosen_on: Collection[str] = (),
 ) -> Workload:
+    """`chosen_on` are the keys of prompts that a run is known to have chosen its settings on."""
     space.task.check_can_score()
     for entry in space.samplers:
         for name in entry.axes:
@@ -194,10 +211,17 @@ def prepare_evaluation(
     test = first_problems(space.task, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
-    searched = islice(tokenized(space.task, model, splits.search, []), space.search.examples)
-    searchable = {problem.example.key for problem in searched}
-    seen = sum(problem.example.key in searchable for problem in test)
-    return replace(_prepare(space, model, {"test": test}, splits.scored), searchable_in_test=seen)
+    # The file of a chosen setting says how many examples of each kind its choice saw.
+    confirmed = space.search.confirm if space.search.confirm != "auto" else 0
+    counts = [(splits.search, space.search.examples), (splits.confirm, confirmed)]
+    seen = set(chosen_on)
+    for examples, count in [] if space.is_matrix_cell else counts:
+        seen |= {p.example.key for p in islice(tokenized(space.task, model, examples, []), count)}
+    return replace(
+        _prepare(space, model, {"test": test}, splits.scored),
+        seen_in_test=[place for place, problem in enumerate(test) if problem.example.key in seen],
+        test_size=len(splits.test),
+    )
 
 
 def _inspect(

@@ -1,8 +1,8 @@
 """Compares two trade-off curves that were measured on the same examples.
 
-A curve joins the settings that no other of its own beats, by straight lines in the score and in the
-logarithm of the cost. Read at a level of one quantity, it gives the best value of the other that
-reaches that level. The gap between two curves is taken at a level, or averaged over the levels that
+A curve is a staircase through the settings that no other of its own beats. Read at a level of one
+quantity, it gives the best value of the other that a measured setting reaches that level with, so it
+never shows a speed that no setting has. The gap between two curves is taken at a level, or averaged over the levels that
 both span, as Bjontegaard's delta is for video codecs.
 
 Intervals are from a paired Bayesian bootstrap, in which each draw finds both frontiers again:
@@ -26,8 +26,10 @@ from scipy.special import stdtrit
 from search.stats.batches import effective_count
 from search.stats.intervals import Interval, Z, groups_of, log_influence
 from search.stats.metrics import Floats, Metric, Records
+from search.stats.pareto import Span, on_frontier
 
 DRAWS = 2000
+_AUP_DECAY, _AUP_DROP = 3, 0.05
 _STEPS = (np.arange(24) + 0.5) / 24
 
 
@@ -52,11 +54,13 @@ class CurvePair:
         score: Metric,
         cost: Metric,
         draws: int = DRAWS,
+        span: Span | None = None,
     ) -> None:
+        """With a `span`, a mean gap is taken only where both curves' scores are within it."""
         examples = len(curves[0][0])
         weights = np.random.default_rng(0).standard_exponential((draws + 1, examples + 2))
         weights[0] = [1] * examples + [0, 0]  # the first draw is the estimate itself
-        self._cost = cost
+        self._cost, self._score, self._span = cost, score, span
         self._gains = {
             score: _score_gains(curves, score, weights),
             cost: [_cost_gains(curve, cost, weights[:, :-2]) for curve in curves],
@@ -84,6 +88,8 @@ class CurvePair:
         curves = self._oriented(matched)
         lows, highs = zip(*(_ends(*curve) for curve in curves), strict=True)
         low, high = np.maximum(*lows), np.minimum(*highs)
+        if level is None and self._span:
+            low, high = self._within_span(matched, low, high, _sign(self._score) * self._span.worst)
         if level is not None:
             at = self._as_gain(matched, level)
             if not low[0] - 1e-9 <= at <= high[0] + 1e-9:
@@ -110,6 +116,18 @@ class CurvePair:
             Interval(self._as_value(read, gaps[0]), *bounds),
         )
 
+    def _within_span(
+        self, matched: Metric, low: Floats, high: Floats, worst: float
+    ) -> tuple[Floats, Floats]:
+        if matched is self._score:
+            # A step that reaches into the span is compared, even if its lower end is outside.
+            return np.maximum(low, np.minimum(worst, high)), high
+        ends = [
+            np.where(scores >= np.minimum(worst, scores.max(1))[:, None], costs, -np.inf).max(1)
+            for scores, costs in zip(self._gains[self._score], self._gains[self._cost], strict=True)
+        ]
+        return low, np.minimum(high, np.maximum(low, np.maximum(*ends)))
+
     def _oriented(self, matched: Metric) -> list[tuple[Floats, Floats]]:
         (read,) = self._gains.keys() - {matched}
         return list(zip(self._gains[matched], self._gains[read], strict=True))
@@ -124,6 +142,20 @@ class CurvePair:
     def _range(self, metric: Metric, low: float, high: float) -> tuple[float, float]:
         ends = self._as_value(metric, low), self._as_value(metric, high)
         return min(ends), max(ends)
+
+
+def accuracy_under_parallelism(tokens_per_pass: Floats, scores: Floats, best: float) -> float:
+    """Sum up a curve of accuracy against tokens per pass, as d3LLM's AUP does.
+
+    It is the least parallel point's tokens per pass times its accuracy in percent, plus the area
+    under the rest, weighted down as accuracy falls below `best`, the highest of all methods. Points
+    more than 5 below the first are left out.
+    """
+    points = np.unique(np.stack([tokens_per_pass, scores], 1), axis=0)
+    across, up = points[on_frontier(points)].T
+    across, up = (values[up >= up[0] - _AUP_DROP - 1e-9] for values in (across, up))
+    weights = np.minimum(np.exp(-_AUP_DECAY * (1 - up / max(best, 1e-12))), 1)
+    return 100 * float(across[0] * up[0] + np.trapezoid(up * weights, across))
 
 
 def _sign(metric: Metric) -> int:
@@ -170,13 +202,9 @@ def _ends(along: Floats, read: Floats) -> tuple[Floats, Floats]:
 
 
 def _reading(along: Floats, read: Floats, levels: Floats) -> Floats:
-    """[draw, level]: the curve's `read`, which is flat before its start and -inf past its end."""
-    offsets = np.where(_unbeaten(along, read), along, np.nan)[:, None, :] - levels[:, :, None]
-    past, before = np.where(offsets >= 0, offsets, np.inf), np.where(offsets < 0, -offsets, np.inf)
-    right, left = (np.take_along_axis(read, side.argmin(2), 1) for side in (past, before))
-    ahead, behind = past.min(2), before.min(2)
-    with np.errstate(invalid="ignore"):
-        return np.where(np.isinf(ahead), -np.inf, right + (left - right) * ahead / (ahead + behind))
+    """[draw, level]: the best `read` of the settings that reach a level, or -inf if none does."""
+    reaches = along[:, None, :] >= levels[:, :, None] - 1e-12
+    return np.asarray(np.where(reaches, read[:, None, :], -np.inf).max(2))
 
 
 def _bounds(gaps: Floats, least: Floats, most: Floats) -> tuple[float, float]:

@@ -6,10 +6,10 @@ They are over examples or, for a quantity that was timed, over the batches that 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import bdtr, ndtri, stdtrit
 
 from search.stats.batches import Groups, effective_count, timed_groups, variance
-from search.stats.metrics import Floats, Metric, Records
+from search.stats.metrics import Floats, Metric, Records, is_timed
 
 Z = float(ndtri(0.975))
 
@@ -21,17 +21,17 @@ class Interval:
     high: float
     """The bounds are NaN where there is too little to say."""
 
-    def widened(self, factor: float, least: float = 0, most: float = np.inf) -> "Interval":
-        if factor == 1:
-            return self
-        low, high = (self.value + (end - self.value) * factor for end in (self.low, self.high))
-        return Interval(self.value, float(np.maximum(low, least)), float(np.minimum(high, most)))
+    def inverted(self) -> "Interval":
+        return Interval(1 / self.value, 1 / self.high, 1 / self.low)
 
 
 def interval(metric: Metric, records: Records) -> Interval:
+    records = metric.measured(records)
     value = metric.value(records)
-    if metric.is_peak:
+    if metric.is_peak or not len(records):
         return Interval(value, value, value)
+    if metric.quantile:
+        return _around_quantile(value, metric.quantile, metric.terms(records)[0], records)
     if (metric := metric.seen_in(records)).is_graded:
         scores = metric.terms(records)[0]
         limits = (0.0, 1.0) if metric.is_share else (-np.inf, np.inf)
@@ -43,17 +43,30 @@ def interval(metric: Metric, records: Records) -> Interval:
 
 
 def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """The metric as a multiple of the baseline's."""
+    """The metric as a multiple of the baseline's, on the examples that both have for it."""
+    shared = min(len(records), len(baseline))
+    records, baseline = records[:shared], baseline[:shared]
+    if metric.timed:
+        both = is_timed(records) & is_timed(baseline)
+        records, baseline = records[both], baseline[both]
     reference = metric.value(baseline)
-    if not reference:
+    if not reference or not len(records):
         return Interval(np.nan, np.nan, np.nan)
     influence = log_influence(metric, records) - log_influence(metric, baseline)
     groups = groups_of(metric, records), groups_of(metric, baseline)
     return _around_ratio(metric.value(records) / reference, influence, *groups)
 
 
+def speedup(speed: Metric, records: Records, baseline: Records) -> Interval:
+    """How many times as fast as the baseline a setting is, by a metric of speed or of time."""
+    ratio = paired_ratio(speed, records, baseline)
+    return ratio if speed.maximise else ratio.inverted()
+
+
 def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """A score minus the baseline's."""
+    """A score minus the baseline's, on the examples that both have."""
+    shared = min(len(records), len(baseline))
+    records, baseline = records[:shared], baseline[:shared]
     reference = metric.terms(baseline)[0]
     differences = metric.terms(records)[0] - reference
     if (metric := metric.seen_in(records, baseline)).is_graded:
@@ -109,6 +122,20 @@ def log_influence(metric: Metric, records: Records) -> Floats:
 
 def groups_of(metric: Metric, records: Records) -> Groups:
     return timed_groups(records) if metric.timed else np.arange(len(records))
+
+
+def _around_quantile(value: float, quantile: float, values: Floats, records: Records) -> Interval:
+    """The order statistics that enclose a quantile, counting each timed batch once.
+
+    Nothing is assumed about the tail, so the 95th percentile needs 72 batches for an interval.
+    """
+    count = int(effective_count(timed_groups(records)))
+    below = bdtr(np.arange(count), count, quantile)
+    low, high = np.searchsorted(below, [0.025, 0.975])
+    if high == count:
+        return Interval(value, np.nan, np.nan)
+    ends = np.quantile(values, [low / count, (high + 1) / count], method="inverted_cdf")
+    return Interval(value, *ends.tolist())
 
 
 def _around_ratio(value: float, influence: Floats, first: Groups, second: Groups) -> Interval:

@@ -4,14 +4,14 @@ A new metric is one entry in `METRICS`.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
-from dashboards.terms import COMPARISONS, OURS, Quantity
+from dashboards.terms import COMPARISONS, OURS, SECONDS, THROUGHPUT, Quantity, speed_name
 from runners.common.errors import InputError, suggest
 from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
 
@@ -21,12 +21,12 @@ Records = NDArray[np.void]
 Terms = Callable[[Records], tuple[Floats, Floats]]
 
 _ROUNDING = 1e-6
+_FEWEST_ALIKE = 8
 TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
-COMPARED = {"speedup": "tokens_per_second", "accuracy_difference": "accuracy"}
-"""The metric behind each comparison with the first baseline."""
-PRICED_METRICS = ("tokens_per_second", "seconds_per_example")
+LATENCIES = ("latency", "latency_p95")
+PRICED_METRICS = (THROUGHPUT, SECONDS, *LATENCIES)
 """The timed metrics that modelled time can give."""
 
 
@@ -45,8 +45,10 @@ class Metric(Quantity):
     """Each example's numerator and denominator. The metric is total over total."""
     is_peak: bool = False
     """Whether it is the largest numerator instead."""
+    quantile: float | None = None
+    """If it is a quantile of the numerators instead, which."""
     timed: bool = False
-    """Whether it depends on the hardware."""
+    """Whether it depends on the hardware. It is then over the examples that were timed."""
     superlative: str = "fastest"
     """What the best setting by this metric is called."""
     field: str = ""
@@ -72,13 +74,28 @@ class Metric(Quantity):
             return self
         return self.suited_to(np.concatenate([own[self.field].ravel() for own in records]))
 
+    def measured(self, records: Records) -> Records:
+        """Return the examples that the metric is taken over."""
+        return records[is_timed(records)] if self.timed else records
+
     def value(self, records: Records) -> float:
-        top, bottom = self.terms(records)
+        top, bottom = self.terms(self.measured(records))
+        if not len(top):
+            return np.nan
+        if self.quantile:
+            return float(np.quantile(top, self.quantile, method="inverted_cdf"))
         return float(top.max() if self.is_peak else top.sum() / bottom.sum())
 
     def values(self, records: Records, starts: Sequence[int]) -> Floats:
         """The `value` of each run of examples, from each of `starts` up to the next."""
+        if self.timed and not is_timed(records).all():
+            return np.array([self.value(own) for own in np.split(records, starts[1:])])
         top, bottom = self.terms(records)
+        if self.quantile:
+            counts = np.diff([*starts, len(top)])
+            ordered = top[np.lexsort((top, np.repeat(starts, counts)))]
+            ranks = np.ceil(self.quantile * counts - 1e-9).astype(int)
+            return np.asarray(ordered[np.add(starts, ranks) - 1])
         if self.is_peak:
             return np.maximum.reduceat(top, starts)
         return np.add.reduceat(top, starts) / np.add.reduceat(bottom, starts)
@@ -114,14 +131,15 @@ METRICS = {
     for metric in (
         _mean_score("accuracy", "Accuracy", "correct"),
         Metric(
-            "tokens_per_second",
+            THROUGHPUT,
             "Tokens per second",
             short="Tokens/s",
             terms=_ratio("tokens", "seconds"),
             timed=True,
+            superlative="highest-throughput",
         ),
         Metric(
-            "seconds_per_example",
+            SECONDS,
             "Seconds per example",
             maximise=False,
             short="s/example",
@@ -136,7 +154,12 @@ METRICS = {
             terms=_ratio("forward_passes"),
             superlative="fewest-pass",
         ),
-        Metric("tokens_per_pass", "Tokens per pass", terms=_ratio("tokens", "forward_passes")),
+        Metric(
+            "tokens_per_pass",
+            "Tokens per pass",
+            terms=_ratio("tokens", "forward_passes"),
+            superlative="most parallel",
+        ),
         Metric(
             "peak_memory",
             "Peak memory",
@@ -156,8 +179,41 @@ METRICS = {
             terms=_ratio(TOKENS_FED),
             superlative="cheapest",
         ),
+        Metric("latency", "Latency", maximise=False, unit="s", terms=_ratio("latency"), timed=True),
+        Metric(
+            "latency_p95",
+            "95th percentile latency",
+            maximise=False,
+            unit="s",
+            short="p95 latency (s)",
+            terms=_ratio("latency"),
+            quantile=0.95,
+            timed=True,
+        ),
     )
 }
+
+
+def speed_metric(objectives: Container[str]) -> Metric:
+    return METRICS[speed_name(objectives)]
+
+
+def underlying_metric(name: str, objectives: Container[str]) -> str:
+    """Name the metric behind a comparison with the first baseline. Any other name is its own."""
+    return {"speedup": speed_name(objectives), "accuracy_difference": "accuracy"}.get(name, name)
+
+
+def is_timed(records: Records) -> NDArray[np.bool_]:
+    """Mark the examples whose timings may be compared with those of the other settings."""
+    return np.asarray(~np.isnan(records["seconds"]).any(1))
+
+
+def decoded_alike(first: Records, second: Records) -> bool:
+    """Say whether two settings wrote the same outputs in the same passes, on enough examples."""
+    shared = min(len(first), len(second))
+    return shared >= _FEWEST_ALIKE and np.array_equal(
+        first["digest"][:shared], second["digest"][:shared]
+    )
 
 
 def _pass_at(k: int, is_asked_for: bool) -> Metric:
@@ -183,7 +239,7 @@ def _mean_of(extra: Extra) -> Metric:
         unit=extra.unit,
         terms=_ratio(extra.column),
         timed=extra.timed,
-        superlative="fastest" if extra in SPECULATIVE_EXTRAS else "best-scoring",
+        superlative="best-scoring",
     )
 
 
@@ -207,7 +263,7 @@ def reported_metrics(
     first: Iterable[str], samples: int, extras: Sequence[Extra] = (), scored: bool = True
 ) -> dict[str, Metric]:
     """Those named `first`, then all the others. Prompts with no answers have no accuracy."""
-    first = [COMPARED.get(name, name) for name in first]
+    first = [name for name in first if name not in COMPARISONS]
     names = [*first, *METRICS, *(e.column for e in extras), *[f"pass@{samples}"] * (samples > 1)]
     metrics = {name: find_metric(name, extras=extras) for name in names}
     return {name: m for name, m in metrics.items() if scored or not needs_accuracy(m)}
@@ -229,11 +285,17 @@ _DECODE_COLUMNS = {
     *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
     *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths"),
 }
-LATER_COLUMNS = (TOKENS_FED, "prompt", "reference", "passes_run", "timing", "seconds_spent")
+LATER_COLUMNS = (
+    *(TOKENS_FED, "latency", "prompt", "reference"),
+    *("passes_run", "timing", "seconds_spent"),
+)
 """Columns of a table of decodes that came after the release, so a parameter may have the name."""
 _ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
 # Released plugins were free to use these names, so a parameter that has one keeps it.
-_YIELDED = {TOKENS_FED, f"{TOKENS_FED}_low", f"{TOKENS_FED}_high", f"search_{TOKENS_FED}"}
+_YIELDED = {
+    name: {name, f"{name}_low", f"{name}_high", f"search_{name}"}
+    for name in (TOKENS_FED, *LATENCIES)
+}
 RESERVED_COLUMNS = frozenset(
     {
         *_DECODE_COLUMNS,
@@ -250,14 +312,14 @@ RESERVED_COLUMNS = frozenset(
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
         *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),
     }
-    - _YIELDED
+    - set().union(*_YIELDED.values())
 )
 """The names that exported tables use for their own columns, beside the samplers' parameters."""
 
 
 def is_hidden(metric: str, parameters: Iterable[str]) -> bool:
     """Whether one of a run's `parameters` has taken a column of the metric's."""
-    return metric == TOKENS_FED and not _YIELDED.isdisjoint(parameters)
+    return not _YIELDED.get(metric, set()).isdisjoint(parameters)
 
 
 def check_not_hidden(metric: str, parameters: Iterable[str]) -> None:

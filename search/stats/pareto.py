@@ -1,6 +1,7 @@
 """Pareto frontiers, and choosing a few points that cover one well."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import moocore
 import numpy as np
@@ -13,6 +14,47 @@ def as_gains(values: Floats, objectives: Sequence[Metric]) -> Floats:
     """Values [..., objective] turned so that more is better and 0 is worthless."""
     columns = zip(objectives, np.moveaxis(values, -1, 0), strict=True)
     return np.stack([metric.suited_to(column).gain(column) for metric, column in columns], -1)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The range of a score within which the frontier is sought."""
+
+    metric: Metric
+    worst: float
+    """The score at which a setting becomes worthless."""
+
+    @classmethod
+    def below_best(cls, metric: Metric, scores: Floats, span: float) -> "Span | None":
+        """Return the range within `span` of the best score. None stands for the whole range.
+
+        For a score that is no share, `span` is a part of the range of `scores`.
+        """
+        if span >= 1 or not len(scores):
+            return None
+        if not (metric := metric.suited_to(scores)).is_share:
+            span *= float(np.ptp(scores)) or 1.0
+        worst = scores.max() - span if metric.maximise else scores.min() + span
+        return None if metric.is_share and not 0 < worst < 1 else cls(metric, float(worst))
+
+    def gain(self, scores: Floats) -> Floats:
+        """Return by how much each score is better than the worst. Outside the range it is 0."""
+        return np.maximum(scores - self.worst if self.metric.maximise else self.worst - scores, 0)
+
+
+def first_score(objectives: Sequence[Metric]) -> int | None:
+    """Return the place of the objective that a span applies to, if there is a trade-off with it."""
+    places = (place for place, metric in enumerate(objectives) if metric.is_score)
+    return next(places, None) if objectives[1:] else None
+
+
+def gains_within(values: Floats, objectives: Sequence[Metric], span: Span | None) -> Floats:
+    """Turn values [..., objective] into gains, with the first score counted from the span's end."""
+    gains = as_gains(values, objectives)
+    if span:
+        place = first_score(objectives)
+        gains[..., place] = span.gain(values[..., place])
+    return gains
 
 
 def on_frontier(gains: Floats) -> NDArray[np.bool_]:

@@ -1,62 +1,117 @@
-"""A drop-the-losers design: the schedule of a sequential confirmation, and its intervals.
+"""A one-sided test of a mean that may be repeated as examples arrive, at a fixed total error.
 
-Contenders are looked at after a quarter, a half and all of `confirm` examples. At each look at most
-half go on, and at most two after the last. Those then get all the decodes that are left.
+The test is taken at set counts of examples, called looks. They follow from the horizon, which is
+the number of examples that the task has, so a later launch can go on where an earlier one stopped.
+By look n, the test has spent this share of its error (Lan and DeMets 1983):
 
-The survivors were chosen on part of the data that they are reported on, which flatters them. So
-every interval is widened by c / 1.96, where c is the 95th percentile of the largest final z-score
-when all contenders lie on the rule's boundary, are independent, and the luckiest are kept at each
-look. That is the worst case, so at most 5% of runs say of any contender falsely that it holds.
+    (1 - e) * (n / horizon)^2 + e * log(1 + n / 32) / log(1 + horizon / 32)
+
+The first term keeps most of the error for the last looks, where close cases are decided. The second
+lets a clear case end early, however large the task is.
+
+The statistic is the score statistic for the mean of a bounded variable. It is Wilson's for answers
+that are right or wrong, and Tango's for their paired differences.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr
 
-from search.stats.intervals import Z
+from search.stats.metrics import Floats
 
-_FINAL_CONTENDERS = 2
-_FIRST_LOOK = 32
-_DRAWS = 20_000
-
-
-def looks(confirm: int, batch: int = 1) -> list[int]:
-    """The counts of examples at which contenders may be dropped."""
-    early = (math.ceil(max(confirm / part, _FIRST_LOOK) / batch) * batch for part in (4, 2))
-    return sorted({*(count for count in early if count < confirm), confirm})
+FIRST_LOOK = 32
+_EARLY_SHARE = 0.1
+_GRID_POINTS = 201
+_LARGEST_STATISTIC = 12.0
 
 
-def most_kept(contenders: int, is_last_look: bool) -> int:
-    """How many of one frontier's contenders may go on from a look."""
-    return _FINAL_CONTENDERS if is_last_look else max(math.ceil(contenders / 2), _FINAL_CONTENDERS)
+@dataclass(frozen=True)
+class Sample:
+    """One value for each example, and the range within which further values will lie."""
+
+    values: Floats
+    lowest: float
+    highest: float
+
+    def first(self, count: int | None) -> "Sample":
+        return Sample(self.values[:count], self.lowest, self.highest)
+
+    def statistic(self, limit: float) -> float:
+        """Return how many standard errors the mean lies above `limit`.
+
+        The variance is that of the likeliest distribution whose mean is `limit`. That distribution
+        may put weight on an end of the range that no example has reached, so a run of agreeing
+        examples does not pass for certainty. With t its Lagrange multiplier, z^2 = n * t * excess.
+        """
+        excess = float(self.values.mean()) - limit
+        if abs(excess) < 1e-12:
+            return 0.0
+        sign = math.copysign(1, excess)
+        room = limit - self.lowest if excess > 0 else self.highest - limit
+        if room <= 0:
+            return sign * math.inf
+        gaps = sign * (self.values - limit)
+
+        def slope(multiplier: float) -> float:
+            return float((gaps / (1 + multiplier * gaps)).sum())
+
+        most = (1 - 1e-9) / room
+        multiplier = most if slope(most) >= 0 else brentq(slope, 0, most)
+        return sign * math.sqrt(len(gaps) * multiplier * abs(excess))
+
+    def lower_bound(self, critical_value: float) -> float:
+        """Return the highest limit that the mean is shown to exceed, at this critical value."""
+        least, mean = self.lowest + 1e-9, float(self.values.mean())
+        if mean <= least or self.statistic(least) <= critical_value:
+            return self.lowest
+        return float(brentq(lambda limit: self.statistic(limit) - critical_value, least, mean))
 
 
-def planned_counts(contenders: int, frontiers: int, confirm: int, has_baseline: bool) -> list[int]:
-    """The examples that the contenders end with, if as many as may go on do."""
-    counts, alive = [], math.ceil(contenders / frontiers)
-    total = (alive * frontiers + has_baseline) * confirm
-    for look in looks(confirm):
-        kept = min(alive, most_kept(alive, look == confirm))
-        counts += [look] * (alive - kept) * frontiers
-        alive = kept
-    return (
-        counts + [(total - sum(counts)) // (alive * frontiers + has_baseline)] * alive * frontiers
-    )
+def looks(horizon: int, added: Collection[int] = ()) -> tuple[int, ...]:
+    """List the counts at which the test is taken: 32, 64, 96, 128, 192, 256 and so on.
 
-
-def screening_factor(counts: Sequence[int]) -> float:
-    """How much wider the intervals are, given the examples that each contender ended with."""
-    return _factor(tuple(sorted(counts))) if len(counts) > 1 else 1.0
+    `added` are further counts, at which a launch had to stop.
+    """
+    doubled = (FIRST_LOOK * 2**power for power in range(horizon.bit_length()))
+    usual = {n for count in doubled for n in (count, 3 * count) if n < 0.9 * horizon}
+    return tuple(sorted({*usual, *(n for n in added if 0 < n < horizon), horizon}))
 
 
 @cache
-def _factor(counts: tuple[int, ...]) -> float:
-    rng, sums, before = np.random.default_rng(0), np.zeros((_DRAWS, len(counts))), 0
-    for count in sorted(set(counts)):
-        alive = sum(reached >= count for reached in counts)
-        sums = np.sort(sums, 1)[:, -alive:]
-        sums += math.sqrt(count - before) * rng.standard_normal(sums.shape)
-        before = count
-    return max(float(np.quantile(sums.max(1), 0.95)) / math.sqrt(before) / Z, 1.0)
+def critical_values(counts: tuple[int, ...], error: float) -> dict[int, float]:
+    """Return the statistic that each look must reach. The last of `counts` is the horizon.
+
+    It follows the density of the running sum among the tests that have not yet ended, by numerical
+    integration (Armitage, McPherson and Rowe 1969).
+    """
+    found, before, spent = {}, 0, 0.0
+    sums, masses = np.zeros(1), np.ones(1)
+    for count in counts:
+        allowed = error * _share_spent(count, counts[-1]) - spent
+        step, scale = math.sqrt(count - before), math.sqrt(count)
+        found[count] = _crossed_with_chance(allowed, sums / scale, masses, step / scale)
+        edges = np.linspace(-6, found[count], _GRID_POINTS) * scale
+        masses = np.diff(ndtr((edges[:, None] - sums) / step) @ masses)
+        sums, before, spent = (edges[1:] + edges[:-1]) / 2, count, spent + allowed
+    return found
+
+
+def _crossed_with_chance(chance: float, centres: Floats, masses: Floats, spread: float) -> float:
+    """Find the value above which a mixture of normal distributions has this much mass."""
+
+    def surplus(value: float) -> float:
+        return float(masses @ ndtr((centres - value) / spread)) - chance
+
+    if surplus(_LARGEST_STATISTIC) >= 0:
+        return _LARGEST_STATISTIC
+    return float(brentq(surplus, -1, _LARGEST_STATISTIC))
+
+
+def _share_spent(count: int, horizon: int) -> float:
+    early = math.log1p(count / FIRST_LOOK) / math.log1p(horizon / FIRST_LOOK)
+    return (1 - _EARLY_SHARE) * (count / horizon) ** 2 + _EARLY_SHARE * early

@@ -18,7 +18,8 @@ class EarlierChoice:
     tried: frozenset[str]
     """The configurations that they were chosen from."""
     space: Mapping[str, Any]
-    confirmed: Mapping[str, int] | None
+    under_test: frozenset[str]
+    """The configurations in the chains that test its rule."""
     is_frozen: bool
     """Whether this same search chose them, so that they stand."""
     is_newest: bool
@@ -42,7 +43,7 @@ def earlier_choice(
         [tried[number] for number in found.finalists],
         frozenset(config for _, config in tried.values()),
         found.description["space"],
-        found.confirmed,
+        frozenset(c for chain in (found.proof or {}).get("chains", ()) for c in chain["configs"]),
         is_frozen=found in same,
         is_newest=found is rows[0],
     )

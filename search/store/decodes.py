@@ -7,23 +7,21 @@ from itertools import count, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Engine, and_, bindparam, func, insert, select
+from sqlalchemy import Engine, and_, bindparam, func, insert, select, update
 
-from runners.common.records import SPECULATIVE_EXTRAS, Extra, Generation, Score
+from runners.common.records import SPECULATIVE_EXTRAS, Generation, Score
 from search.stats.metrics import DECODE_NUMBERS, Records
-from search.store.schema import decodes, scores, timings
+from search.store.comparable import shared_rounds, use_shared_rounds
+from search.store.schema import NO_ROUND, decodes, output_digest, scores, timings
+from search.store.scope import EXTRAS, FIELDS, Scope
 
-SCORE = func.coalesce(scores.c.value, scores.c.correct).label("correct")
-NUMBERS = [
-    SCORE,
-    *(decodes.c[name] if name in decodes.c else timings.c[name] for name in DECODE_NUMBERS),
-]
-"""Those that are exported."""
-FIELDS = [*NUMBERS, timings.c.batch]
-"""Those that records have."""
-EXTRAS = [decodes.c.extras, timings.c.extras, scores.c.extras]
 _LAST_ID = select(func.max(decodes.c.id))
 _ADD_DECODE, _ADD_TIMING = insert(decodes), insert(timings)
+_RETIRE_TIMING = (
+    update(timings)
+    .where(timings.c.decode == bindparam("of_decode"), timings.c.modelled == bindparam("of_kind"))
+    .values(in_use=False)
+)
 _ADD_SCORE = insert(scores).prefix_with("OR IGNORE")
 
 
@@ -43,26 +41,6 @@ class Price(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Which of a file's decodes belong to one launch, and which numbers they have."""
-
-    setup: int
-    conditions: int
-    seed: int
-    samples: int
-    extras: Sequence[Extra]
-
-    @property
-    def fields(self) -> list[str]:
-        return [*(column.name for column in FIELDS), *(extra.column for extra in self.extras)]
-
-    def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
-        """One decode's `fields`, from its `FIELDS` and `EXTRAS`. An unreported extra is NaN."""
-        found = {k: v for text in extras if text for k, v in json.loads(text).items()}
-        return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))
-
-
-@dataclass(frozen=True)
 class StoredDecodes:
     """All that is stored for one configuration."""
 
@@ -70,6 +48,8 @@ class StoredDecodes:
     ids: Mapping[tuple[str, int], int]
     """By prompt and sample."""
     scored: Mapping[DecodeKey, tuple[float, ...]]
+    timed_now: Collection[tuple[str, int]]
+    """The prompts and samples that this launch has timed."""
 
     def records(self, examples: Iterable[tuple[str, str]]) -> Records:
         """The records of (prompt, scorer) pairs, up to the first not wholly decoded and scored."""
@@ -87,42 +67,73 @@ class DecodeStore:
     """The writer's access to the decodes of one launch."""
 
     def __init__(
-        self, engine: Engine, scope: Scope, batch_size: int, modelled_prompts: Collection[str]
+        self,
+        engine: Engine,
+        scope: Scope,
+        batch_size: int,
+        search_prompts: Collection[str],
+        is_modelled: bool,
     ) -> None:
-        self.modelled_prompts = frozenset(modelled_prompts)
-        """Their decodes count only with a modelled timing, and all others' with a measured one."""
+        """`is_modelled` says whether the decodes of the `search_prompts` get modelled timings."""
         self._engine, self.scope, self._batch_size = engine, scope, batch_size
+        self._search_prompts = frozenset(search_prompts)
+        self._modelled_prompts = self._search_prompts if is_modelled else frozenset()
         self._timed = {extra.column for extra in scope.extras if extra.timed}
-        timed_here = and_(
-            timings.c.decode == decodes.c.id, timings.c.conditions == scope.conditions
+        with engine.connect() as connection:
+            self._round = max(connection.scalar(select(func.max(timings.c.round))) or 0, 0) + 1
+        in_use = and_(
+            timings.c.decode == decodes.c.id,
+            timings.c.conditions == scope.conditions,
+            timings.c.in_use,
+        )
+        of_config = and_(
+            decodes.c.setup == scope.setup,
+            decodes.c.seed == scope.seed,
+            decodes.c.config == bindparam("config"),
         )
         self._of_config = (
             select(decodes.c.id, decodes.c.prompt, scores.c.scorer, decodes.c.sample)
-            .add_columns(timings.c.modelled)
+            .add_columns(timings.c.modelled, timings.c.round, timings.c.is_comparable)
             .add_columns(*FIELDS, *EXTRAS)
-            .join_from(decodes, timings, timed_here)
+            .join_from(decodes, timings, in_use)
             .outerjoin(scores, scores.c.decode == decodes.c.id)
-            .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
-            .where(decodes.c.config == bindparam("config"))
+            .where(of_config)
         )
-        self._ids = (
-            select(decodes.c.prompt, decodes.c.sample, decodes.c.id)
-            .where(decodes.c.setup == scope.setup, decodes.c.seed == scope.seed)
-            .where(decodes.c.config == bindparam("config"))
+        self._outputs = select(decodes.c.prompt, decodes.c.sample, decodes.c.digest, decodes.c.id)
+        self._outputs = self._outputs.where(
+            of_config, decodes.c.prompt.in_(bindparam("prompts", expanding=True))
         )
 
     def find(self, config: str) -> StoredDecodes:
-        ids, scored = {}, {}
+        ids, scored, timed_now = {}, {}, set()
         with self._engine.connect() as connection:
             rows = connection.execute(self._of_config, {"config": config}).all()
-        for decode, prompt, scorer, sample, modelled, *rest in rows:
-            if modelled != (prompt in self.modelled_prompts):
+        for decode, prompt, scorer, sample, modelled, number, is_comparable, *rest in rows:
+            if modelled != (prompt in self._modelled_prompts):
+                continue
+            if prompt in self._search_prompts and not is_comparable:  # The search needs its time.
                 continue
             ids[prompt, sample] = decode
+            if number == self._round:
+                timed_now.add((prompt, sample))
             if scorer is not None:
                 values = self.scope.values(rest[: len(FIELDS)], rest[len(FIELDS) :])
                 scored[DecodeKey(prompt, scorer, sample)] = values
-        return StoredDecodes(self.scope, ids, scored)
+        return StoredDecodes(self.scope, ids, scored, timed_now)
+
+    def timed_together(self, configs: Collection[str]) -> Collection[str]:
+        """Find the prompts on which one launch has timed all of these configurations."""
+        with self._engine.connect() as connection:
+            return shared_rounds(connection, self.scope, configs).keys()
+
+    def use_timings_of(self, configs: Collection[str], prompts: Collection[str]) -> None:
+        """On these prompts, use the timings that the configurations got together, and no others.
+
+        On the search's prompts the others stay, since the search ranks settings by them.
+        """
+        with self._engine.begin() as connection:
+            hides_others = self._search_prompts.isdisjoint(prompts)
+            use_shared_rounds(connection, self.scope, configs, prompts, hides_others)
 
     def spending(self) -> dict[str, tuple[int, float]]:
         """By configuration, the decodes that this folder has paid for, and their worker time."""
@@ -146,31 +157,41 @@ class DecodeStore:
         keys: Sequence[DecodeKey],
         results: Sequence[Generation],
         prices: Sequence[Price] | None = None,
+        is_timed: bool = True,
     ) -> list[int]:
-        """Store one chunk's outputs with their timings, and return their ids.
+        """Store one chunk's outputs with their timings, put them in use, and return their ids.
 
         `results` are in the worker's order, so each run of `batch_size` was timed together.
-        An output that is stored with the other kind of timing is kept, and only gains this one.
+        An output that is already stored only gains the timing. One that differs is stored too.
         """
         scope, ids, outputs, times = self.scope, [], [], []
+        is_modelled = keys[0].prompt in self._modelled_prompts
+        common = {"conditions": scope.conditions, "modelled": is_modelled, "in_use": True}
+        common["round"] = self._round if is_timed and not is_modelled else NO_ROUND
+        common["is_comparable"] = is_timed or is_modelled
         with self._engine.begin() as connection:
-            known = {(p, n): i for p, n, i in connection.execute(self._ids, {"config": config})}
+            wanted = {"config": config, "prompts": [key.prompt for key in keys]}
+            known = {tuple(row[:3]): row.id for row in connection.execute(self._outputs, wanted)}
             # With one writer the ids are known in advance, so the rows go in one statement.
             unused = count((connection.scalar(_LAST_ID) or 0) + 1)
             for place, (key, result) in enumerate(zip(keys, results, strict=True)):
                 output, timing = self._split(result)
-                if (decode := known.get((key.prompt, key.sample))) is None:
+                if (decode := known.get((key.prompt, key.sample, output["digest"]))) is None:
                     decode = next(unused)
                     output |= {"id": decode, "setup": scope.setup, "seed": scope.seed}
                     outputs.append(output | {"config": config, **key._asdict()})
                 ids.append(decode)
-                timing |= {"decode": decode, "conditions": scope.conditions, "modelled": False}
+                timing |= {"decode": decode, **common}
                 timing["batch"] = ids[place - place % self._batch_size]
                 timing["price"] = prices[place].seconds if prices else None
-                if prices and key.prompt in self.modelled_prompts:
-                    timing |= {"modelled": True, "batch": decode, **prices[place]._asdict()}
+                if prices and is_modelled:
+                    timing |= {"batch": decode, **prices[place]._asdict()}
                     timing["extras"] = _as_json(self._priced_extras(result, prices[place]) or None)
-                times.append(timing)
+                times.append(timing | {"latency": timing["seconds"] * self._batch_size})
+            repeated = {(key.prompt, key.sample) for key in keys}
+            if replaced := [decode for key, decode in known.items() if key[:2] in repeated]:
+                rows = [{"of_decode": decode, "of_kind": is_modelled} for decode in replaced]
+                connection.execute(_RETIRE_TIMING, rows)
             if outputs:
                 connection.execute(_ADD_DECODE, outputs)
             connection.execute(_ADD_TIMING, times)
@@ -206,6 +227,8 @@ class DecodeStore:
             "extras": _as_json(untimed or None),
             "used_seed": result.used_seed,
         }
+        written = (output[name] for name in ("output", "token_ids", "passes", "extras"))
+        output["digest"] = output_digest(*written)
         timing |= {"seconds_spent": result.seconds_spent, "passes_run": result.passes_run}
         return output, timing | {"whole_batch": True, "extras": _as_json(timed or None)}
 

@@ -7,15 +7,18 @@ from typing import Any
 
 from dashboards.terms import Phase, Role, State, judged_score
 from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
-from search.space.domain import ORACLE, Point
+from search.selection.proof import ProofPlan
+from search.space.domain import Point
+from search.space.sections import SelectSection
+from search.space.selection import Rule, read_rule
 from search.stats.metrics import (
     Metric,
     check_not_hidden,
     find_metric,
     is_hidden,
     reported_metrics,
+    speed_metric,
 )
-from search.stats.sequential import screening_factor
 from search.store.timing import SearchTiming
 
 
@@ -48,24 +51,10 @@ class Launch:
     scores: Mapping[str, Metric] = field(default_factory=dict, kw_only=True)
     """The means of its scores, suited to the values that those took."""
     confirmed: dict[str, int] | None
-    """After a sequential confirmation, the examples that each configuration was given."""
-
-    @cached_property
-    def contenders(self) -> dict[str, int]:
-        """The part of `confirmed` that could be dropped: all but the first baseline and bounds."""
-        baselines = self.description["baselines"]
-        exempt = {p["config"] for n, p in enumerate(baselines) if not n or p["sampler"] == ORACLE}
-        return {c: count for c, count in (self.confirmed or {}).items() if c not in exempt}
-
-    @property
-    def dropped(self) -> set[str]:
-        most = max(self.contenders.values(), default=0)
-        return {config for config, count in self.contenders.items() if count < most}
-
-    @property
-    def widening(self) -> float:
-        """What confirmed intervals are widened by, to allow for how contenders were dropped."""
-        return screening_factor(list(self.contenders.values()))
+    """The examples that confirmation gave each configuration, once it has ended."""
+    proof: ProofPlan | None
+    chosen: dict[str, int] | None
+    """In a matrix, by label, the trial that was measured on the split `report`."""
 
     @property
     def space(self) -> dict[str, Any]:
@@ -74,6 +63,11 @@ class Launch:
     @property
     def is_evaluation(self) -> bool:
         return bool(self.description["evaluation"])
+
+    @property
+    def seen_in_test(self) -> list[int]:
+        """Of an evaluation's examples, the places of those that its settings were chosen on."""
+        return list(self.description.get("seen_in_test", ()))
 
     @property
     def scored(self) -> bool:
@@ -107,6 +101,16 @@ class Launch:
     @property
     def score(self) -> Metric | None:
         return judged_score(self.space["objectives"], self.metrics)
+
+    @property
+    def speed(self) -> Metric:
+        """The metric that speed-ups are in."""
+        return speed_metric(self.space["objectives"])
+
+    def rule(self, select: SelectSection | None = None) -> Rule:
+        """Return the space's `select` rule, or else the given one, with its defaults."""
+        select = select or SelectSection(**self.space["select"])
+        return read_rule(select, self.objectives, self.score, self.metric)
 
     def metric(self, name: str) -> Metric:
         check_not_hidden(name, self.parameters)

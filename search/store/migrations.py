@@ -7,7 +7,7 @@ import json
 import sqlite3
 from collections.abc import Callable
 
-from search.store.schema import FORMAT_VERSION
+from search.store.schema import FORMAT_VERSION, output_digest
 
 
 def format_of(database: sqlite3.Connection) -> int:
@@ -118,5 +118,63 @@ def _to_format_3(database: sqlite3.Connection) -> None:
         database.execute(statement)
 
 
-_STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {1: _to_format_2, 2: _to_format_3}
+_FORMAT_4 = """
+CREATE TABLE new_timings (
+    decode INTEGER NOT NULL REFERENCES dllm_decodes (id),
+    conditions INTEGER NOT NULL REFERENCES dllm_conditions (id), modelled BOOLEAN NOT NULL,
+    round INTEGER NOT NULL, seconds DOUBLE NOT NULL, peak_memory BIGINT NOT NULL,
+    batch INTEGER NOT NULL, whole_batch BOOLEAN NOT NULL, extras TEXT,
+    seconds_spent DOUBLE NOT NULL, passes_run INTEGER NOT NULL, price DOUBLE,
+    latency DOUBLE NOT NULL, in_use BOOLEAN NOT NULL, is_comparable BOOLEAN NOT NULL,
+    PRIMARY KEY (decode, conditions, modelled, round)
+) WITHOUT ROWID;
+INSERT INTO new_timings
+    SELECT decode, conditions, modelled,
+        CASE WHEN modelled THEN 0 WHEN seconds_spent = 0 THEN -1 ELSE 1 END,
+        seconds, peak_memory, batch, whole_batch, extras, seconds_spent, passes_run, price,
+        CASE WHEN whole_batch THEN seconds * json_extract(description, '$.batch_size')
+            ELSE total(seconds) OVER (PARTITION BY batch, modelled) END,
+        1, 1
+    FROM dllm_timings JOIN dllm_conditions ON id = conditions;
+DROP TABLE dllm_timings;
+ALTER TABLE new_timings RENAME TO dllm_timings;
+
+CREATE TABLE new_decodes (
+    id INTEGER NOT NULL PRIMARY KEY, setup INTEGER NOT NULL REFERENCES dllm_setups (id),
+    seed BIGINT NOT NULL, config TEXT NOT NULL,
+    prompt TEXT NOT NULL REFERENCES dllm_prompts ("key"), sample INTEGER NOT NULL,
+    tokens INTEGER NOT NULL, forward_passes INTEGER NOT NULL, global_passes INTEGER NOT NULL,
+    tokens_fed BIGINT, output TEXT NOT NULL, token_ids TEXT, passes TEXT, acceptance_lengths TEXT,
+    extras TEXT, used_seed BOOLEAN, digest BIGINT NOT NULL,
+    UNIQUE (setup, seed, config, prompt, sample, digest)
+);
+INSERT INTO new_decodes
+    SELECT *, output_digest(output, token_ids, coalesce(passes, config), extras) FROM dllm_decodes;
+DROP TABLE dllm_decodes;
+ALTER TABLE new_decodes RENAME TO dllm_decodes;
+
+ALTER TABLE dllm_launches ADD COLUMN proof JSON;
+ALTER TABLE dllm_launches ADD COLUMN chosen JSON;
+UPDATE dllm_launches SET description = json_set(description, '$.space.search.span', 1),
+    timing = json_set(timing, '$.calibrated_for', json('{}'))
+"""
+
+
+def _to_format_4(database: sqlite3.Connection) -> None:
+    """Let a decode have several timings, and an example several outputs.
+
+    Format 3 did not record which launch took a timing, so all of a folder's own count as one round,
+    and those copied from another run as a second. Its searches covered the whole range of scores.
+    A decode from format 1 has no pass log, and so is never taken to be alike with another setting's.
+    """
+    database.create_function("output_digest", 4, output_digest)
+    for statement in _FORMAT_4.split(";"):
+        database.execute(statement)
+
+
+_STEPS: dict[int, Callable[[sqlite3.Connection], None]] = {
+    1: _to_format_2,
+    2: _to_format_3,
+    3: _to_format_4,
+}
 """By the format that each starts from."""

@@ -9,10 +9,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, false, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    and_,
+    case,
+    exists,
+    false,
+    func,
+    or_,
+    select,
+)
 
 from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name
 from runners.common.errors import InputError
+from search.selection.proof import ProofPlan
 from search.space.domain import ORACLE
 from search.stats.metrics import (
     TOKENS_FED,
@@ -20,9 +32,9 @@ from search.stats.metrics import (
     Records,
 )
 from search.store import schema
-from search.store.decodes import EXTRAS, FIELDS, NUMBERS, Scope
 from search.store.launch import Launch, Subject
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
+from search.store.scope import EXTRAS, FIELDS, LATENCY, NUMBERS, Scope
 from search.store.scoring import suited_scores
 from search.store.sqlite import has_tables, is_being_written, reading
 from search.store.timing import SearchTiming
@@ -56,7 +68,7 @@ class Snapshot:
 
     def __init__(self, connection: Connection, folder: Path, study: str | None = None) -> None:
         """With `study`, read the run as that study's last launch left it."""
-        self._connection, self.is_newest = connection, study is None
+        self._connection, self.folder, self.is_newest = connection, folder, study is None
         query = select(launches, schema.setups.c.description, schema.conditions.c.description)
         query = query.join(schema.setups).join(schema.conditions).order_by(launches.c.id.desc())
         if study is not None:
@@ -83,6 +95,8 @@ class Snapshot:
             frozenset(name for parameters in settings for name in parameters),
             SearchTiming.of(row.timing),
             row.confirmed if phase is Phase.FINISHED else None,
+            row.proof and ProofPlan(**row.proof),
+            row.chosen if phase is Phase.FINISHED else None,
         )
         self.launch = replace(self.launch, scores=self._scores())
         space = self.launch.space
@@ -119,6 +133,11 @@ class Snapshot:
             Subject(**point, role=Role.BOUND if point["sampler"] == ORACLE else Role.BASELINE)
             for point in self.launch.description["baselines"]
         ]
+
+    @property
+    def reference(self) -> Subject | None:
+        """The first baseline, which comparisons are against."""
+        return next((each for each in self.baselines if each.role is Role.BASELINE), None)
 
     def subject(self, row: Mapping[Any, Any]) -> Subject:
         """The trial or baseline behind a row of a table."""
@@ -172,6 +191,7 @@ class Snapshot:
         """For each of these that was confirmed, its price over its measured time, less 1."""
         error = func.total(timings.c.price) / func.total(timings.c.seconds) - 1
         query = self._scored(error).where(examples.c.split == "confirm", timings.c.price > 0)
+        query = query.where(timings.c.is_comparable)
         query = query.where(decodes.c.config.in_(configs)).group_by(decodes.c.config)
         return list(self._connection.scalars(query))
 
@@ -183,11 +203,36 @@ class Snapshot:
         query = select(decodes.c.config).where(decodes.c.prompt == first.scalar_subquery())
         return set(self._connection.scalars(query))
 
-    def has_copied_timings(self) -> bool:
-        """Whether any timing outside the search was taken in the run of another seed."""
-        copied = self._scored(decodes.c.id).where(examples.c.split != "search")
-        copied = copied.where(timings.c.seconds_spent == 0).limit(1)
-        return self._connection.scalar(copied) is not None
+    def most_confirmed(self) -> int:
+        """Count the confirmation examples up to the last that any launch has decoded."""
+        query = select(func.max(examples.c.position) + 1).where(
+            examples.c.split == "confirm", examples.c.prompt.in_(select(decodes.c.prompt))
+        )
+        return self._connection.scalar(query) or 0
+
+    def has_mixed_timings(self) -> bool:
+        """Say whether the timings of one example outside the search are from different rounds."""
+        query = self._scored(examples.c.prompt).where(examples.c.split != "search")
+        query = query.where(timings.c.is_comparable).group_by(examples.c.prompt)
+        mixed = query.having(func.count(timings.c.round.distinct()) > 1)
+        return self._connection.scalar(mixed.limit(1)) is not None
+
+    def library_versions(self) -> dict[str, list[str]]:
+        """List each library's versions over the launches whose decodes this run may hold."""
+        query = select(launches.c.description["versions"]).filter_by(setup=self._scope.setup)
+        query = query.where(launches.c.id <= self.launch.id).order_by(launches.c.id)
+        used = self._connection.scalars(query).all()
+        return {
+            name: list(dict.fromkeys(own[name] for own in used if name in own))
+            for name in self.launch.description["versions"]
+        }
+
+    def decoded_prompts(self) -> set[str]:
+        """Find the prompts that any search or confirmation in this folder has decoded."""
+        reported = select(examples.c.prompt).filter_by(launch=self.launch.id, split="report")
+        chosen_on = select(examples.c.prompt).where(examples.c.split.in_(["search", "confirm"]))
+        query = select(decodes.c.prompt).distinct().where(decodes.c.prompt.in_(chosen_on))
+        return set(self._connection.scalars(query.where(decodes.c.prompt.not_in(reported))))
 
     def has_short_batches(self) -> bool:
         is_batched = self.launch.setup["batch_size"] > 1
@@ -199,8 +244,9 @@ class Snapshot:
         """Scored decodes of the launch's examples, in the order in which a search meets them."""
         texts = [*[decodes.c.acceptance_lengths] * self.launch.causal, decodes.c.output]
         extras = [column.label(f"extras_{n}") for n, column in enumerate(EXTRAS)]
-        kind = case((timings.c.modelled, "modelled"), else_="measured").label("timing")
-        costs = [timings.c.passes_run, kind, timings.c.seconds_spent]
+        kinds = (timings.c.modelled, "modelled"), (timings.c.is_comparable, "measured")
+        kind = case(*kinds, else_="untimed").label("timing")
+        costs = [LATENCY, timings.c.passes_run, kind, timings.c.seconds_spent]
         costs = [column.label(free_name(column.name, self.launch.parameters)) for column in costs]
         query = self._scored(
             *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
@@ -209,7 +255,9 @@ class Snapshot:
         ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
-        table = pd.read_sql(query, self._connection).astype({TOKENS_FED: "Int64"})
+        table = pd.read_sql(query, self._connection)
+        times = dict.fromkeys(["seconds", costs[0].name], float)
+        table = table.astype({TOKENS_FED: "Int64", "peak_memory": "Int64", **times})
         accuracy = self.launch.scores.get("accuracy")
         is_graded = accuracy and accuracy.is_graded
         table["correct"] = table["correct"].astype(float if is_graded else bool)
@@ -281,5 +329,6 @@ class Snapshot:
             )
             .where(examples.c.launch == self.launch.id, decodes.c.setup == scope.setup)
             .where(decodes.c.seed == scope.seed, decodes.c.sample < scope.samples)
-            .where(timings.c.modelled == is_modelled)
+            .where(timings.c.modelled == is_modelled, timings.c.in_use)
+            .where(or_(examples.c.split != "search", timings.c.is_comparable))
         )

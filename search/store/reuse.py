@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, insert, or_, select
+from sqlalchemy import Connection, Engine, func, insert, or_, select
 
 from runners.common.records import Pass, PassKind
-from search.store.decodes import Price, Scope
-from search.store.schema import conditions, decodes, timings
+from search.store.decodes import Price
+from search.store.schema import NO_ROUND, conditions, decodes, timings
+from search.store.scope import Scope
 from search.store.sqlite import reading
 
 PriceOf = Callable[[str, list[Pass]], Price]
@@ -22,23 +23,29 @@ def copy_decodes(
     scope: Scope,
     wanted: tuple[Collection[str], Collection[str]],
     price: PriceOf | None,
+    needs_timing: bool,
 ) -> tuple[int, int]:
     """Copy the decodes of the `wanted` configurations and prompts, at no cost.
 
     With `price` they get modelled timings. Otherwise they keep their own, if those were measured
-    under the same conditions. Returns how many were copied, and how many had no usable timing.
+    under the same conditions, in rounds that are not this folder's. Returns how many were copied,
+    and how many were not because the caller `needs_timing` and they had none that is usable.
     """
     copied, unusable = set(), set()
     with reading(donor) as theirs, engine.begin() as ours:
-        here = ours.scalar(select(conditions.c.description).filter_by(id=scope.conditions))
+        here: Any = ours.scalar(select(conditions.c.description).filter_by(id=scope.conditions))
         own = select(decodes.c.config, decodes.c.prompt, decodes.c.sample)
         known = set(ours.execute(own.filter_by(setup=scope.setup, seed=scope.seed)))
         batches: dict[int, int] = {}
+        rounds = {NO_ROUND: NO_ROUND}
+        lowest = min(ours.scalar(select(func.min(timings.c.round))) or 0, 0)
         for output, timing, timed_under in _offered(theirs, scope, *wanted):
             key = output["config"], output["prompt"], output["sample"]
             if key in known or key in copied:
                 continue
-            if not (output["passes"] if price else timed_under == here and not timing["modelled"]):
+            is_alike = timed_under == here and not timing["modelled"]
+            is_usable = is_alike and (timing["is_comparable"] or not needs_timing)
+            if not (output["passes"] if price else is_usable):
                 unusable.add(key)
                 continue
             row = output | {"id": None, "setup": scope.setup, "seed": scope.seed}
@@ -46,10 +53,14 @@ def copy_decodes(
             timing |= {"decode": decode, "conditions": scope.conditions, "price": None}
             timing |= {"seconds_spent": 0, "passes_run": 0}
             timing["batch"] = decode if price else batches.setdefault(timing["batch"], decode)
+            timing["round"] = rounds.setdefault(timing["round"], lowest - len(rounds))
             if price:
                 found = price(output["config"], _pass_log(output["passes"]))
                 timing |= {
                     "modelled": True,
+                    "round": NO_ROUND,
+                    "is_comparable": True,
+                    "latency": found.seconds * here["batch_size"],
                     "price": found.seconds,
                     "extras": None,
                     **found._asdict(),
@@ -68,7 +79,7 @@ def _offered(
         .join_from(decodes, timings)
         .join(conditions)
         .where(or_(decodes.c.seed == scope.seed, decodes.c.used_seed.is_(False)))
-        .where(decodes.c.sample < scope.samples)
+        .where(decodes.c.sample < scope.samples, timings.c.in_use)
     )
     for row in connection.execute(query).mappings():
         if row[decodes.c.config] in configs and row[decodes.c.prompt] in prompts:

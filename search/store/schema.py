@@ -1,5 +1,8 @@
 """Our tables. Any change here needs a new FORMAT_VERSION and a step in migrations.py."""
 
+import json
+
+import xxhash
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -14,7 +17,9 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+NO_ROUND = 0
+"""The round of a decode that was not timed, or whose time is modelled."""
 metadata = MetaData()
 
 # What an output depends on besides its settings and prompt: the weights, protocol and dtype.
@@ -40,7 +45,8 @@ prompts = Table(
     Column("text", Text, nullable=False),
 )
 
-# Outputs, by content. Each `extras` column is a JSON object, or null for none.
+# Outputs, by content. Each `extras` column is a JSON object, or null for none. A decode that is
+# repeated may round differently and write something else, and then both outputs are kept.
 decodes = Table(
     "dllm_decodes",
     metadata,
@@ -61,16 +67,19 @@ decodes = Table(
     Column("acceptance_lengths", Text),  # JSON text, on a causal model
     Column("extras", Text),
     Column("used_seed", Boolean),  # null in rows from before format 3
-    UniqueConstraint("setup", "seed", "config", "prompt", "sample"),
+    Column("digest", BigInteger, nullable=False),  # of what it wrote, and of its passes
+    UniqueConstraint("setup", "seed", "config", "prompt", "sample", "digest"),
 )
 
-# A decode may have a measured and a modelled timing. A launch uses one kind on each split.
+# A row for each time that an output was decoded. A launch uses modelled rows or the others on each
+# split. Of either kind, one row is in use for each setting and example, and supplies the output.
 timings = Table(
     "dllm_timings",
     metadata,
     Column("decode", ForeignKey(decodes.c.id), primary_key=True),
     Column("conditions", ForeignKey(conditions.c.id), primary_key=True),
     Column("modelled", Boolean, primary_key=True),
+    Column("round", Integer, primary_key=True),  # shared by the timings that were interleaved
     Column("seconds", Double, nullable=False),
     Column("peak_memory", BigInteger, nullable=False),
     Column("batch", Integer, nullable=False),  # the first decode of those timed together
@@ -79,6 +88,9 @@ timings = Table(
     Column("seconds_spent", Double, nullable=False),
     Column("passes_run", Integer, nullable=False),
     Column("price", Double),  # what the search's prices would have said, if it has any
+    Column("latency", Double, nullable=False),  # the wall time of its whole batch
+    Column("in_use", Boolean, nullable=False),
+    Column("is_comparable", Boolean, nullable=False),  # see comparable.py
     sqlite_with_rowid=False,
 )
 
@@ -130,8 +142,11 @@ launches = Table(
     Column("errors", JSON, nullable=False),
     Column("conditions", ForeignKey(conditions.c.id)),
     Column("timing", JSON(none_as_null=True)),  # a `SearchTiming`
-    # By configuration, the examples that a sequential confirmation gave it, once that has ended.
+    # By configuration, the examples that confirmation gave it, once that has ended.
     Column("confirmed", JSON(none_as_null=True)),
+    Column("proof", JSON(none_as_null=True)),  # a `ProofPlan`
+    # In a matrix, by label, the trial that was chosen and then measured on the split `report`.
+    Column("chosen", JSON(none_as_null=True)),
 )
 
 examples = Table(
@@ -146,3 +161,8 @@ examples = Table(
     Column("reference", JSON),
     Column("data", JSON(none_as_null=True)),
 )
+
+
+def output_digest(*columns: str | None) -> int:
+    """Compute a decode's `digest`. It has 48 bits, so that a float holds it exactly."""
+    return xxhash.xxh3_64_intdigest(json.dumps(columns).encode()) >> 16

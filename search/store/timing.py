@@ -1,6 +1,6 @@
 """What a launch's search takes as seconds, as it is stored with the launch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,8 +17,8 @@ class SearchTiming:
     reason: str = ""
     """Why it is measured."""
     prices: Prices | None = None
-    calibrated_for: str = ""
-    """A digest of the settings that the prices were fitted for."""
+    calibrated_for: dict[str, str] = field(default_factory=dict)
+    """The methods that the prices were fitted for, each with the version of its code."""
     seconds_spent: float = 0.0
     """On calibration, by this launch and all before it."""
 

@@ -10,13 +10,15 @@ from sqlalchemy import Connection, Engine, delete, func, insert, select, update
 
 from dashboards.terms import Phase, State
 from runners.common.digests import digest
+from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.space.workload import Workload
 from search.store import schema
 from search.store.choices import earlier_choice
-from search.store.decodes import DecodeStore, Scope
+from search.store.decodes import DecodeStore
 from search.store.migrations import migrate
 from search.store.reuse import PriceOf, copy_decodes
+from search.store.scope import Scope
 from search.store.scoring import recover_numbers
 from search.store.setups import setup_ids
 from search.store.sqlite import driver
@@ -72,8 +74,10 @@ class Writer:
             connection.execute(left_by_a_kill.values(state=State.PRUNED))
         space = workload.space
         scope = Scope(setup, timed_under, space.search.seed, space.task.samples, space.extras)
-        modelled = [p.example.key for p in workload.problems["search"]] if timing.modelled else []
-        self.decodes = DecodeStore(engine, scope, conditions["batch_size"], modelled)
+        searched = [problem.example.key for problem in workload.problems.get("search", ())]
+        self.decodes = DecodeStore(
+            engine, scope, conditions["batch_size"], searched, timing.modelled
+        )
 
     def earlier_points(self) -> list[tuple[Point, bool, str | None]]:
         """Every point ever tried here, whether in this study, and why it failed if it did.
@@ -91,9 +95,21 @@ class Writer:
         return [(Point(*row[:4]), row.study == self.study, row.error) for row in rows]
 
     def copy_decodes(
-        self, donor: Path, wanted: tuple[Collection[str], Collection[str]], price: PriceOf | None
+        self,
+        donor: Path,
+        wanted: tuple[Collection[str], Collection[str]],
+        price: PriceOf | None,
+        needs_timing: bool,
     ) -> tuple[int, int]:
-        return copy_decodes(donor, self._engine, self.decodes.scope, wanted, price)
+        return copy_decodes(donor, self._engine, self.decodes.scope, wanted, price, needs_timing)
+
+    def earlier_proof(self, question: str) -> ProofPlan | None:
+        """Return the tests of this question, as the newest launch that asked it left them."""
+        launches = schema.launches.c
+        query = select(launches.proof).where(launches.proof["question"].as_string() == question)
+        with self._engine.connect() as connection:
+            stored = connection.scalar(query.order_by(launches.id.desc()))
+        return None if stored is None else ProofPlan(**stored)
 
     def withdraw(self) -> None:
         """Forget this launch, which has saved no trial, so that the one before it is shown."""
@@ -128,6 +144,12 @@ class Writer:
 
     def note_confirmed(self, counts: Mapping[str, int]) -> None:
         self._update(confirmed=counts)
+
+    def save_proof(self, plan: ProofPlan) -> None:
+        self._update(proof=plan.model_dump(mode="json"))
+
+    def note_chosen(self, numbers: Mapping[str, int]) -> None:
+        self._update(chosen=numbers)
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""

@@ -10,9 +10,20 @@ import numpy as np
 
 from search.space.domain import Domain, Point
 from search.stats.metrics import Floats
-from search.stats.pareto import as_gains, best_subset, coverage, on_frontier
+from search.stats.pareto import (
+    Span,
+    as_gains,
+    best_subset,
+    coverage,
+    first_score,
+    gains_within,
+    on_frontier,
+)
+from search.strategies.alike import distinct_outputs
 from search.strategies.plausible import plausible_gains
 from search.strategies.trial import Goal, Trial
+
+_FEWEST_WITH_A_POINT_BEYOND = 3
 
 
 @dataclass(frozen=True)
@@ -83,31 +94,44 @@ class WholeTrials(Strategy):
 
     def finalists(self, least: int = 1) -> list[Trial]:
         """The measured frontier, then the runners-up that noise is most likely to have hidden."""
-        goal, trials, rng = self.goal, self.contenders(), np.random.default_rng(self.goal.seed)
-        if not trials:
+        goal, rng = self.goal, np.random.default_rng(self.goal.seed)
+        if not (trials := distinct_outputs(self.contenders())):
             return []
         if goal.weights:
             covered = self._plausible_gains(trials, rng)[..., 0].T
-            return [trials[i] for i in best_subset(covered, goal.finalists, goal.least_gain)]
-        gains = as_gains(np.array([t.values(goal.objectives) for t in trials]), goal.objectives)
-        front = np.flatnonzero(on_frontier(gains))
-        chosen = front
-        if (
-            len(front) > goal.finalists
-        ):  # the offset ranks even points that are worthless in one way
-            covered = coverage(gains[None, front] + 1e-6, 1024, rng)
-            chosen = front[best_subset(covered, goal.finalists)]
+            return [trials[i] for i in best_subset(covered, goal.finalists, goal.least_gain) or [0]]
+        values = np.array([trial.values(goal.objectives) for trial in trials])
+        span = goal.span_of(values)
+        beyond = point_beyond(goal, values, span)
+        limit, gains = goal.finalists - len(beyond), gains_within(values, goal.objectives, span)
+        is_inside = span.gain(values[:, first_score(goal.objectives)]) > 0 if span else True
+        chosen = front = np.flatnonzero(on_frontier(gains) & is_inside)
+        if len(front) > limit:  # The offset ranks even points that are worthless in one way.
+            chosen = front[best_subset(coverage(gains[None, front] + 1e-6, 1024, rng), limit)]
 
         exact = coverage(gains[None], 64, rng)
         closeness = (exact / np.maximum(exact.max(0), 1e-12)).max(1)
         closeness[chosen] = np.inf
         near = np.argsort(-closeness, kind="stable")[: 10 * goal.finalists]
-        draws = self._plausible_gains([trials[i] for i in near], rng)
-        picked = best_subset(
-            coverage(draws, 16, rng), goal.finalists, goal.least_gain, range(len(chosen))
-        )
-        return [trials[near[i]] for i in picked]
+        near = near[np.broadcast_to(is_inside, len(trials))[near]]
+        draws = self._plausible_gains([trials[i] for i in near], rng, span)
+        picked = best_subset(coverage(draws, 16, rng), limit, goal.least_gain, range(len(chosen)))
+        return [trials[i] for i in [*near[picked], *beyond]]
 
-    def _plausible_gains(self, trials: Sequence[Trial], rng: np.random.Generator) -> Floats:
+    def _plausible_gains(
+        self, trials: Sequence[Trial], rng: np.random.Generator, span: Span | None = None
+    ) -> Floats:
         pairs = [(trial.records, self.goal.baseline) for trial in trials]
-        return plausible_gains(self.goal, pairs, 256, rng)
+        return plausible_gains(self.goal, pairs, 256, rng, span)
+
+
+def point_beyond(goal: Goal, values: Floats, span: Span | None) -> list[int]:
+    """Find the frontier's first point outside the span, which shows where the curve falls away.
+
+    `values` are [setting, objective]. The list is empty if there is none, or no place for it.
+    """
+    if span is None or goal.finalists < _FEWEST_WITH_A_POINT_BEYOND:
+        return []
+    gains, place = as_gains(values, goal.objectives), first_score(goal.objectives)
+    outside = np.flatnonzero(on_frontier(gains) & (span.gain(values[:, place]) == 0))
+    return [int(outside[gains[outside, place].argmax()])] if len(outside) else []

@@ -6,7 +6,7 @@ import numpy as np
 
 from search.stats.intervals import Interval, Z, interval, paired_difference, paired_ratio
 from search.stats.metrics import Floats, Metric, Records
-from search.stats.pareto import as_gains
+from search.stats.pareto import Span, gains_within
 from search.strategies.trial import Constraint, Goal
 
 Paired = tuple[Records, Records | None]
@@ -15,12 +15,13 @@ _UNKNOWN_SPREAD = 0.1  # as a share of the value, where too few batches give no 
 
 
 def plausible_gains(
-    goal: Goal, measured: Sequence[Paired], count: int, rng: np.random.Generator, margin: float = 0
+    goal: Goal,
+    measured: Sequence[Paired],
+    count: int,
+    rng: np.random.Generator,
+    span: Span | None = None,
 ) -> Floats:
-    """Gains [draw, setting, objective]. A draw that breaks a constraint gains nothing.
-
-    With a `margin`, in standard errors, it must meet each constraint by that much.
-    """
+    """Gains [draw, setting, objective]. A draw that breaks a constraint gains nothing."""
 
     def draw(spans: Sequence[Interval]) -> Floats:
         value, low, high = np.array([[s.value, s.low, s.high] for s in spans]).T
@@ -29,7 +30,8 @@ def plausible_gains(
 
     drawn = {m.name: draw([interval(m, own) for own, _ in measured]) for m in goal.objectives}
     objectives = [metric.seen_in(*(own for own, _ in measured)) for metric in goal.objectives]
-    gains = as_gains(np.stack([_possible(m, drawn[m.name]) for m in objectives], -1), objectives)
+    values = np.stack([_possible(m, drawn[m.name]) for m in objectives], -1)
+    gains = gains_within(values, objectives, span)
     gains = goal.blended(gains, gains.mean(0).max(0))
     for constraint in goal.constraints:
         if constraint.is_relative and measured[0][1] is None:
@@ -37,8 +39,7 @@ def plausible_gains(
         bounded = None if constraint.is_relative else drawn.get(constraint.metric.name)
         if bounded is None:
             bounded = draw([_interval(constraint, *pair) for pair in measured])
-        room = margin * bounded.std(0)
-        gains[(bounded - room < constraint.low) | (bounded + room > constraint.high)] = 0
+        gains[(bounded < constraint.low) | (bounded > constraint.high)] = 0
     return gains
 
 
@@ -53,4 +54,4 @@ def _interval(constraint: Constraint, records: Records, baseline: Records | None
     if not constraint.is_relative or baseline is None:
         return interval(constraint.metric, records)
     compare = paired_difference if constraint.metric.is_score else paired_ratio
-    return compare(constraint.metric, records[: len(baseline)], baseline)
+    return compare(constraint.metric, records, baseline)

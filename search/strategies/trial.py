@@ -1,13 +1,16 @@
 """What a search is after, and what it has measured so far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from dashboards.terms import COMPARISONS
 from search.space.domain import Point
+from search.stats.intervals import paired_difference, paired_ratio
 from search.stats.metrics import Floats, Metric, Records, make_records
+from search.stats.pareto import Span, first_score
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,35 @@ class Constraint:
             return Constraint(self.metric, value + self.low - 1e-9, value + self.high + 1e-9)
         return Constraint(self.metric, max(value, 1e-12) * self.low, max(value, 1e-12) * self.high)
 
+    @classmethod
+    def named(
+        cls, name: str, metric: Metric, low: float | None, high: float | None
+    ) -> "Constraint":
+        """Build the constraint that a space writes under `name`. `metric` is the one behind it."""
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
+        if name == "speedup" and not metric.maximise:  # Twice the speed is half the time.
+            low, high = 1 / high if high > 0 else np.inf, 1 / low if low > 0 else np.inf
+            low = low or -np.inf
+        return cls(metric, low, high, is_relative=name in COMPARISONS)
+
+    def is_met(self, records: Records, baseline: Records | None) -> bool:
+        """Say whether the estimate is within the bounds. A relative one needs the baseline."""
+        if not self.is_relative:
+            return self.excess(self.metric.value(records)) <= 1e-9
+        if baseline is None or not len(baseline):
+            return False
+        compare = paired_difference if self.metric.is_score else paired_ratio
+        return self.excess(compare(self.metric, records, baseline).value) <= 1e-9
+
     def excess(self, value: float) -> float:
         """How far a value is past the constraint: above 0 where it is broken."""
         return max(self.low - value, value - self.high)
+
+
+def meets_constraints(
+    constraints: Iterable[Constraint], records: Records, baseline: Records | None
+) -> bool:
+    return all(constraint.is_met(records, baseline) for constraint in constraints)
 
 
 @dataclass(frozen=True)
@@ -53,6 +82,8 @@ class Goal:
     """With these, the goal is not a frontier but the one setting with the best weighted sum."""
     baseline: Records | None = None
     """The first baseline's records on the search examples, once it has them."""
+    span: float = 1.0
+    """The frontier is sought within this much of the best score."""
 
     @cached_property
     def limits(self) -> list[Constraint]:
@@ -70,11 +101,21 @@ class Goal:
         """Under `weights`, turn gains [..., objective] into their sum as shares of `best`."""
         return (gains / best.clip(1e-12) @ self.weights)[..., None] if self.weights else gains
 
+    def span_of(self, values: Floats) -> Span | None:
+        """Find the range of scores that counts, from the best settings' values [setting, objective]."""
+        if self.weights or (place := first_score(self.objectives)) is None:
+            return None
+        return Span.below_best(self.objectives[place], values[:, place], self.span)
+
     def examples_for(self, point: Point) -> int:
         return min(self.examples, self.recorded.get(point.config, self.examples))
 
     def is_feasible(self, records: Records) -> bool:
-        return all(c.excess(c.metric.value(records)) <= 0 for c in self.limits)
+        return self.excess(records) <= 0
+
+    def excess(self, records: Records) -> float:
+        """Return how far a setting is past the constraint that it breaks most."""
+        return max((c.excess(c.metric.value(records)) for c in self.limits), default=-np.inf)
 
 
 @dataclass(eq=False)

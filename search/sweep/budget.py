@@ -1,51 +1,55 @@
-"""Shares a sweep's decodes among baselines, search and confirmation."""
+"""Plans a space's sweep: its goal, and how its decodes are shared out."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from runners.common.digests import digest
 from runners.common.errors import InputError
 from search.space.bounds import has_baseline
+from search.space.confirmation import ConfirmationSize
 from search.space.domain import Domain
 from search.space.load import Space
-from search.stats.planning import (
-    DEFAULT_MAX_DROP,
-    difference_bound,
-    examples_to_settle,
-    share_bound,
-)
-from search.stats.sequential import planned_counts, screening_factor
+from search.space.workload import Workload
+from search.stats.metrics import speed_metric, underlying_metric
+from search.stats.sequential import FIRST_LOOK
 from search.strategies import check_strategy
-from search.strategies.trial import Goal
-from search.sweep.goals import aimed_goal, frontier_goal
+from search.strategies.trial import Constraint, Goal
+from search.sweep.goals import search_goal
+from search.sweep.spec import Budget, SweepSpec
 
-_ASSUMED_DISAGREEMENT = 0.1
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Upper bounds on a run's work, in examples. Each costs `samples` decodes."""
-
-    goal: Goal
-    samples: int
-    trials: int
-    search: int
-    baselines: int
-    confirmation: int
-    frontiers: int
-    """Each has an equal part of `search`, and `goal.finalists` of its own."""
-
-    @property
-    def decodes(self) -> int:
-        return (self.search + self.baselines + self.confirmation) * self.samples
+_USUAL_CHAIN = 2
+"""The finalists of a frontier that the budget expects to be tested on every unseen example."""
 
 
-def plan_budget(space: Space, domain: Domain) -> Budget:
+def plan_sweep(workload: Workload) -> SweepSpec:
+    space, size = workload.space, workload.confirmation
+    assert size is not None, "an evaluation has no sweep"
+    budget = plan_budget(space, workload.domain, size)
+    first = workload.problems["confirm"][: min(FIRST_LOOK, size.horizon)]
+    return SweepSpec(
+        space.search,
+        workload.domain,
+        workload.baselines,
+        _goal(space, workload.scored, budget),
+        _constraints(space),
+        space.rule(workload.scored),
+        speed_metric(space.named_metrics["objectives"]),
+        budget,
+        size,
+        space.workers.batch_size,
+        # A causal model's decodes gain nothing from going untimed.
+        times_all_common=workload.model.causal or space.needs_every_timing,
+        examples_key=digest([(p.example.key, p.scorer) for p in first[:1]]),
+        description=space.describe(),
+    )
+
+
+def plan_budget(space: Space, domain: Domain, size: ConfirmationSize) -> Budget:
     if not space.samplers:
         raise InputError(
             "An oracle is a bound, and is not searched. Add a sampler, or use `search eval`."
         )
     options, samples = space.search, space.task.samples
-    parts = list(frontier_domains(space, domain).values())
+    parts = list(domain.by_frontier(options.frontiers == "each").values())
     frontiers, limit = len(parts), options.trial_limit
     if limit and limit < frontiers:
         raise InputError(f"search.trials is {limit}, too few for {frontiers} frontiers.")
@@ -55,17 +59,19 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
     else:
         listed = [part.distinct[:limit] for part in parts]
     configs = [len({point.config for point in points}) for points in listed]
-    baselines = len(space.baselines) * (options.examples + options.confirm)
+    baselines = len(space.baselines) * (options.examples + size.common + size.reported)
     search, finalists = sum(configs) * options.examples, min(options.finalists, max(configs))
+    proof = (size.most - size.common) * (1 + sum(min(_USUAL_CHAIN, count) for count in configs))
 
     def confirmation(each: int) -> int:
-        return sum(min(each, count) for count in configs) * options.confirm
+        reported = len(space.samplers) * size.reported
+        return sum(min(each, count) for count in configs) * size.common + reported
 
     if options.max_decodes:
         available = options.max_decodes // samples - baselines
         least = frontiers * options.examples
         if available < least + confirmation(1):
-            trials = "one trial" + " for each entry" * (frontiers > 1)
+            trials = "one trial for each entry" if frontiers > 1 else "one trial"
             raise InputError(
                 f"search.max_decodes is {options.max_decodes}, but the baselines, {trials} and "
                 f"its confirmation take {(baselines + least + confirmation(1)) * samples}. "
@@ -75,73 +81,37 @@ def plan_budget(space: Space, domain: Domain) -> Budget:
         kept = max(min(search, available // 2), least)
         while finalists > 1 and confirmation(finalists) > available - kept:
             finalists -= 1
-        search = min(search, available - confirmation(finalists))
+        proof = min(proof, max(available - confirmation(finalists) - kept, 0))
+        search = min(search, available - confirmation(finalists) - proof)
 
-    goal = replace(frontier_goal(space, finalists), trials=limit)
-    check_strategy(options.strategy, len(aimed_goal(space, goal, scored=True).objectives))
-    planned = sum(map(len, listed))
-    return Budget(goal, samples, planned, search, baselines, confirmation(finalists), frontiers)
+    trials_planned = sum(map(len, listed))
+    budget = Budget(
+        samples,
+        trials_planned,
+        search,
+        baselines,
+        finalists,
+        confirmation(finalists),
+        proof,
+        frontiers,
+    )
+    check_strategy(options.strategy, len(_goal(space, True, budget).objectives))
+    return budget
 
 
-def frontier_domains(space: Space, domain: Domain) -> dict[str, Domain]:
-    """The part of the domain that each frontier has, by its entry's label or else by ''."""
-    if space.search.frontiers == "one":
-        return {"": domain}
-    return {label: domain.of(label) for label in domain.axes}
+def _goal(space: Space, scored: bool, budget: Budget) -> Goal:
+    options, rule = space.search, space.rule(scored)
+    goal = search_goal(
+        options, space.objectives, _constraints(space), rule, has_baseline(space.baselines)
+    )
+    trials = options.trial_limit and options.trial_limit // budget.frontiers
+    return replace(goal, finalists=budget.finalists, trials=trials)
 
 
-def describe_cost(space: Space) -> str:
-    """The size of the space and the most decodes that it can take, without opening the model."""
-    domain, options = space.domain(), space.search
-    budget = plan_budget(space, domain)
-    size = f"{space.size:,.0f} points" if math.isfinite(space.size) else "continuous"
-    left_out = sum(domain.left_out.values())
-    if len(domain.points) + left_out < space.size:
-        size += f", of which a sample of {len(domain.points) + left_out:,} is searched"
-    lines = [f"Space:         {size}; {len(domain.distinct):,} decode differently"]
-    lines += [f"Left out:      {line}" for line in domain.why_left_out()]
-    per = budget.samples
-    lines += [
-        f"Search:        {budget.search * per:,} decodes ({options.strategy}: up to "
-        f"{budget.trials:,} trials of {options.examples} examples)",
-        f"Confirmation:  {budget.confirmation * per:,} decodes (up to {budget.goal.finalists} "
-        f"finalists{' for each entry' * (budget.frontiers > 1)} on {options.confirm} unseen "
-        f"examples{', or fewer on more' * (options.aim == 'select')})",
-        f"Baselines:     {budget.baselines * per:,} decodes ({len(space.baselines)} on both sets)",
-        f"Total:         at most {budget.decodes:,} decodes",
+def _constraints(space: Space) -> list[Constraint]:
+    objectives = space.named_metrics["objectives"]
+    return [
+        Constraint.named(name, space.metric(underlying_metric(name, objectives)), b.min, b.max)
+        for name, b in space.constraints.items()
+        if b.min is not None or b.max is not None
     ]
-    if options.timing == "modelled" or (options.timing == "auto" and options.confirm):
-        lines[-1] += ", and a few dozen to calibrate modelled time"
-    first, *rest = _resolution(space, budget)
-    return "\n".join([*lines, f"Resolves:      {first}", *(" " * 15 + line for line in rest)])
-
-
-def _resolution(space: Space, budget: Budget) -> list[str]:
-    """Lines that say what accuracy gap confirmation can resolve, and on what assumption."""
-    confirm, rule = space.search.confirm, space.select
-    if not confirm:
-        return ["no accuracy gap, since search.confirm is 0"]
-    if label := space.task.accuracy_label():
-        return [f"a gap in {label} that depends on how much that varies between examples"]
-    reached, widening = confirm, 1.0
-    if space.search.aim == "select":
-        contenders = budget.confirmation // confirm + max(len(space.baselines) - 1, 0)
-        counts = planned_counts(contenders, budget.frontiers, confirm, bool(space.baselines))
-        reached, widening = max(counts), screening_factor(counts)
-    if not has_baseline(space.baselines):
-        gap = (0.5 - share_bound(0.5)(reached)) * widening
-        return [f"accuracy to {gap * 100:.1f} points either way (95%), assuming it is near 50%"]
-    low = difference_bound(0.0, _ASSUMED_DISAGREEMENT)
-    gap = -low(reached) * widening
-    lines = [
-        f"an accuracy gap of about {gap * 100:.1f} points from the first baseline (95%),",
-        f"assuming that on {_ASSUMED_DISAGREEMENT:.0%} of examples only one of the two is right",
-    ]
-    drop = rule.max_drop if rule.model_dump(exclude_none=True) else DEFAULT_MAX_DROP
-    if drop and gap > drop and (needed := examples_to_settle(low, -drop / widening)):
-        needed = math.ceil(needed * confirm / reached)
-        lines[-1] += ";"
-        lines.append(
-            f"max_drop {drop:g} needs search.confirm of about {needed:,}, if nothing is lost"
-        )
-    return lines

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from statistics import fmean, median
@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from runners.common.digests import decode_seed
+from runners.common.digests import decode_seed, digest
 from runners.common.records import Generation
+from runners.common.versions import code_version
+from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS
 from runners.tasks.base import decoding_stops
 from runners.workers.messages import Chunk, Failure
@@ -41,6 +43,36 @@ def traits_of(point: Point) -> Traits:
     return Traits(tuple(method), tuple(values))
 
 
+def method_versions(workload: Workload) -> dict[str, str]:
+    """Return the version of the code behind each method and length that a calibration must cover."""
+    entries = [*workload.space.samplers, *workload.space.baselines]
+    by_label = {
+        entry.label: digest(
+            [entry.version, *(code_version(p, p.declared_version) for p in entry.pieces)]
+        )
+        for entry in entries
+    }
+    versions: dict[str, set[str]] = {}
+    for point in [*workload.domain.distinct, *workload.baselines]:
+        if point.sampler != ORACLE:
+            versions.setdefault(_method_key(point), set()).add(by_label[point.label])
+    return {method: digest(sorted(own)) for method, own in versions.items()}
+
+
+def spot_check_points(workload: Workload, edited: Collection[str]) -> list[Point]:
+    """Choose a few settings of each edited method, and as many of the others to compare with."""
+    points = _spread(workload)
+    groups = [[p for p in points if _method_key(p) == method] for method in edited]
+    groups.append([p for p in points if _method_key(p) not in edited])
+    return [point for group in groups for point in group[:_PROBES_PER_PART]]
+
+
+def _method_key(point: Point) -> str:
+    """Name what a setting's prices depend on, other than its passes and its code."""
+    files = point.among(trained_parameters(SAMPLERS[point.sampler].settings))
+    return digest([traits_of(point).method, point.parameters["gen_length"], files])
+
+
 @dataclass(eq=False)
 class _Sampled:
     """One batch of one setting, timed once in each round."""
@@ -58,8 +90,14 @@ class _Sampled:
 
 
 class Calibration:
-    def __init__(self, workload: Workload, pool: Pool[Any], allowed: float = math.inf) -> None:
-        """Choose the probes. It will spend about `allowed` worker-seconds at most."""
+    def __init__(
+        self,
+        workload: Workload,
+        pool: Pool[Any],
+        allowed: float = math.inf,
+        points: Sequence[Point] = (),
+    ) -> None:
+        """Choose the probes, unless `points` gives them. It spends about `allowed` seconds at most."""
         self._pool, self._allowed = pool, allowed
         self.seconds_spent = 0.0
         self.obstacle = ""
@@ -74,7 +112,7 @@ class Calibration:
         decodes = min(settings * space.search.examples, space.search.max_decodes or math.inf)
         self._modest_batches = _MODEST_SHARE * decodes / space.workers.batch_size
         self._probes = []
-        for point in _spread(workload):
+        for point in points or _spread(workload):
             batch = list(islice(problems, space.workers.batch_size))
             seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in batch]
             prompts, stops = [problem.token_ids for problem in batch], decoding_stops(space.task)
@@ -102,14 +140,29 @@ class Calibration:
                 break
         return prices
 
+    def confirms(self, prices: Prices) -> bool:
+        """Time the probes twice, and say whether earlier prices still hold for every method.
+
+        The machine's pace may have changed since, so methods are compared with one another.
+        """
+        for self._rounds in range(2):
+            if not (self._time_each() and self._probes):
+                return False
+        ratios: dict[tuple[str, ...], list[float]] = {}
+        for probe in self._probes:
+            seconds = min(self._seconds[place] for place in probe.timings)
+            ratios.setdefault(traits_of(probe.point).method, []).append(
+                seconds / probe.price(prices)
+            )
+        by_method = list(map(median, ratios.values()))
+        return max(by_method) / min(by_method) <= 1 + _FAIR[1]
+
     def holds(self, prices: Prices) -> bool:
         """Whether they are fair. Noise is not held against them: measuring would be no better."""
         return (
             prices.median_error - self.noise <= _FAIR[0]
             and prices.high_error - 2 * self.noise <= _FAIR[1]
         )
-        return prices
-        return prices
 
     @property
     def noise(self) -> float:

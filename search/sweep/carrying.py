@@ -8,8 +8,8 @@ from pathlib import Path
 from dashboards.terms import Phase
 from runners.common.errors import InputError
 from search.results.chosen import EntryChoice, entry_choices
+from search.results.recommend import recommend
 from search.results.run import Run, snapshot_of
-from search.results.view import build_view
 from search.space.entries import Check, Entry
 from search.space.load import Space
 from search.space.matrix import Matrix
@@ -30,7 +30,13 @@ def choices_in(folder: Path) -> dict[str, EntryChoice]:
     with snapshot_of(Run(folder)) as snapshot:
         if snapshot.launch.phase is not Phase.FINISHED:
             raise InputError(f"The search in {folder} is unfinished. Resume it first.")
-        return entry_choices(snapshot, build_view(snapshot))
+        return entry_choices(snapshot, recommend(snapshot))
+
+
+def prompts_chosen_on(folder: Path) -> set[str]:
+    """Return the keys of the prompts that the sweep in a folder searched or confirmed on."""
+    with snapshot_of(Run(folder)) as snapshot:
+        return snapshot.decoded_prompts()
 
 
 def carried(space: Space, choices: Mapping[str, EntryChoice], check: Check | None = None) -> Space:

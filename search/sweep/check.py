@@ -32,10 +32,12 @@ from search.space.plan import Plan
 from search.space.workers import asks_for_cpu
 from search.space.workload import Workload, prepare_sweep
 from search.store.setups import check_setup, earlier_run
-from search.sweep.budget import Budget, plan_budget
+from search.sweep.budget import plan_sweep
 from search.sweep.carrying import launched_spaces
+from search.sweep.costs import least_and_most
 from search.sweep.folders import sweep_folder
 from search.sweep.matrix import placed_cells
+from search.sweep.spec import SweepSpec
 from search.sweep.timing import planned_timing
 from search.sweep.usable import check_metrics
 
@@ -65,10 +67,15 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     check_metrics(space, folder)
     planned_timing(space, folder)
     workload = prepare_sweep(space, earlier, here=has_gpu() or asks_for_cpu(space))
-    budget = plan_budget(workload.space, workload.domain)
+    spec = plan_sweep(workload)
     check_setup(earlier.setup, workload.setup, workload.optional_keys)
     lengths = [len(p.token_ids) for split in workload.problems.values() for p in split]
     yield "Prompts", f"{len(lengths):,} of {min(lengths):,} to {max(lengths):,} tokens; all fit"
+    least, most = (n.decodes(space) for n in least_and_most(workload.space, spec.budget, spec.size))
+    yield (
+        "Decodes",
+        f"at least {least:,} and at most {most:,}, with {spec.size.horizon:,} unseen examples",
+    )
     check_weights(workload.model)
     parameters = workload.model.shape.parameters
     yield "Weights", f"{workload.setup['model']['weights']}, {parameters:,} parameters; all here"
@@ -86,7 +93,7 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
     with open_pool(setup, replace(workload.worker_demand(), ray=False)) as pool:
         if earlier.setup:
             _warn_of_other_conditions(earlier.setup, asdict(pool.conditions))
-        yield from _try_samplers(workload, budget, pool)
+        yield from _try_samplers(workload, spec, pool)
 
 
 def _device_at_hand(workload: Workload) -> torch.device | None:
@@ -126,7 +133,7 @@ def _memory(workload: Workload, device: torch.device | None, prompt_length: int)
     return text
 
 
-def _try_samplers(workload: Workload, budget: Budget, pool: Pool[None]) -> Iterator[Finding]:
+def _try_samplers(workload: Workload, spec: SweepSpec, pool: Pool[None]) -> Iterator[Finding]:
     """Decode one batch with a setting from the middle of each entry, and project the whole."""
     entries = [
         [point for point in workload.domain.distinct if point.label == label]
@@ -144,12 +151,17 @@ def _try_samplers(workload: Workload, budget: Budget, pool: Pool[None]) -> Itera
 
     options = workload.space.search
     searched = fmean(seconds[: len(entries)], [len(points) for points in entries])
-    baselines = sum(seconds[len(entries) :]) * (options.examples + options.confirm)
-    hours = ((budget.search + budget.confirmation) * searched + baselines) * budget.samples / 3600
-    hours = min(hours, options.max_worker_hours or hours)
+    baselines, hours = sum(seconds[len(entries) :]), []
+    for examples in least_and_most(workload.space, spec.budget, spec.size):
+        counts = examples.search + examples.finalists, examples.each_baseline
+        decodes = (counts[0] + counts[1] * len(workload.baselines)) * spec.budget.samples
+        total = (counts[0] * searched + counts[1] * baselines) * spec.budget.samples / 3600
+        total *= examples.decodes(workload.space) / decodes
+        hours.append(min(total, options.max_worker_hours or total))
     yield (
         "Projected",
-        f"roughly {hours:.2g} worker-hours on {pool.conditions.device}, for the whole budget",
+        f"roughly {hours[0]:.2g} to {hours[1]:.2g} worker-hours on {pool.conditions.device}, "
+        "less what batching and shared passes save",
     )
 
 

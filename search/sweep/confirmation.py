@@ -1,70 +1,57 @@
-"""Measures the finalists and the baselines, in turns, on examples that the search never saw."""
+"""Measures the finalists and the baselines on examples that the search never saw."""
 
 import logging
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
-from search.space.domain import ORACLE, Point
-from search.space.workload import Workload
-from search.stats.metrics import Floats, Records
-from search.stats.sequential import looks
-from search.store.writer import Writer
-from search.strategies.screening import Screening
+from search.selection.pick import entry_pick
+from search.space.domain import ORACLE
+from search.stats.metrics import Floats
 from search.strategies.searcher import Searcher
-from search.strategies.trial import Trial
+from search.strategies.trial import Trial, meets_constraints
 from search.sweep.ledger import Ledger, total_cost
-from search.sweep.scheduler import Scheduler
+from search.sweep.measuring import Drain, Measurement, stages, with_speed
+from search.sweep.proving import Proof
+from search.sweep.spec import Decoder, Fixed, Journal, SweepSpec
 
 log = logging.getLogger(__name__)
 _SLACK = 0.05  # of the hours, before a finalist that is under way is given up
 
 
-class Fixed(NamedTuple):
-    """A setting that is measured whatever the strategy thinks: a baseline, or a finalist."""
-
-    name: str
-    point: Point
-
-
-def baselines_of(workload: Workload) -> list[Fixed]:
-    return [Fixed(f"baseline {point.label}", point) for point in workload.baselines]
-
-
 class Confirmation:
     def __init__(
         self,
-        workload: Workload,
-        writer: Writer,
-        scheduler: Scheduler[Any],
+        spec: SweepSpec,
+        journal: Journal,
+        decoder: Decoder,
         searcher: Searcher,
         ledger: Ledger,
-        drain: Callable[[], None],
+        drain: Drain,
     ) -> None:
-        self._workload, self._writer, self._scheduler = workload, writer, scheduler
+        self._spec, self._size, self._journal, self._decoder = spec, spec.size, journal, decoder
         self._searcher, self._ledger, self._drain = searcher, ledger, drain
-        self._options, self._baselines = workload.space.search, baselines_of(workload)
-        self._is_sequential = self._options.aim == "select"
-        earlier = writer.earlier
-        is_alike = earlier and earlier.space["search"]["confirm"] == self._options.confirm
-        self._earlier_counts = (
-            earlier and is_alike and self._is_sequential and earlier.confirmed
-        ) or {}
+        self._baselines = Fixed.baselines_of(spec)
 
     def cost(self, finalists: Sequence[Trial], has_begun: bool = False) -> Floats:
-        """What these and the baselines lack. A sequential run that `has_begun` has paid its way."""
-        least = self._options.confirm
-        if has_begun and self._is_sequential:
-            least = looks(least, self._searcher.goal.batch)[0]
-        points = {fixed.point.config: fixed.point for fixed in self._fixed(finalists)}
-        costs = [
-            self._ledger.cost(point, "confirm", self._earlier_counts.get(config, least))
-            for config, point in points.items()
-        ]
+        """Return what these and the baselines still lack, before the rule is tested any further.
+
+        A confirmation that `has_begun` may already have ended its common examples early.
+        """
+        settings, size = self._fixed(finalists), self._size
+        examples = size.least if has_begun else size.common
+        costs = [self._ledger.cost(each.point, "confirm", examples) for each in settings]
+        points = with_speed([each.point for each in settings])
+        counts = [len(self._decoder.records(point, "confirm")) for point in points]
+        was_timed = max(counts, default=0) >= size.first_timed > 0
+        if was_timed and not self._decoder.timed_together(points, "confirm"):
+            costs.append(self._cost_of_timing_again(settings, range(size.first_timed)))
+        if size.reported:
+            one_of_each = {trial.point.label: trial for trial in finalists}
+            shown = self._fixed([] if has_begun else list(one_of_each.values()))
+            costs += [self._ledger.cost(each.point, "report", size.reported) for each in shown]
         return total_cost(costs)
 
     def affordable(self, wanted: Sequence[Trial], slack: float = 0.0) -> list[Trial]:
-        """As many as the budget allows, in their order: fewer finalists, never fewer examples."""
+        """Keep as many as the budget allows, in order: fewer finalists, never fewer examples."""
         if not self._ledger.is_limited:
             return list(wanted)
         kept: list[Trial] = []
@@ -73,71 +60,147 @@ class Confirmation:
                 kept.append(trial)
         return kept
 
-    def run(self, finalists: Sequence[Trial], examples: int, is_unchanged: bool) -> None:
-        """Confirm them. A sequential run shares `examples` among them."""
-        self._scheduler.take_turns_by_batch()
-        if self._options.confirm and self._is_sequential:
-            self._writer.note_confirmed(self._in_sequence(finalists, examples, is_unchanged))
+    def run(self, finalists: Sequence[Trial]) -> None:
+        self._decoder.begin_confirmation()
+        if not self._size.common:
+            self._time_on_search_examples(finalists)
             return
-        confirm, batch = self._options.confirm, self._workload.space.workers.batch_size
-        # The pace may not be what the search foresaw, so under a limit on hours it is checked.
-        for count in range(0, confirm, max(confirm // 8 // batch, 1) * batch)[1:]:
-            if self._options.max_worker_hours and self.cost(finalists).any():
-                self._measure(self._fixed(finalists), count)
-                if len(kept := self.affordable(finalists, _SLACK)) < len(finalists):
-                    log.warning("search.max_worker_hours allows only %d finalists.", len(kept))
-                    self._writer.freeze_finalists([trial.number for trial in kept])
-                    finalists = kept
-        self._measure(self._fixed(finalists), confirm)
+        measurement = Measurement(self._decoder, self._drain, "confirm", self._fixed(finalists))
+        finalists = self._measure_common_examples(measurement, finalists)
+        groups = self._groups(measurement, finalists)
+        proof = Proof(self._spec, self._decoder, self._journal, self._ledger, measurement, groups)
+        chosen = {trial.point.label: trial for trial in finalists}
+        if self._spec.rule.bars:
+            with self._ledger.keeping_back(self._cost_of_report(list(chosen.values()))):
+                proof.run()
+        self._journal.note_confirmed({c: len(own) for c, own in measurement.records().items()})
+        if self._size.reported:
+            self._measure_for_the_table(proof, finalists, {c for own in groups for c in own})
 
-    def _in_sequence(
-        self, finalists: Sequence[Trial], examples: int, is_unchanged: bool
-    ) -> Mapping[str, int]:
-        fixed = {each.point.config: each for each in self._fixed(finalists)}
-        if is_unchanged and self._earlier_counts.keys() == fixed.keys():
-            return self._earlier_counts
-        confirm, problems = self._options.confirm, self._workload.problems
-        bounds = [each for each in self._baselines if each.point.sampler == ORACLE]
-        baselines = [each.point.config for each in self._baselines if each not in bounds]
-        reference, rivals = next(iter(baselines), None), baselines[1:]
+    def _measure_common_examples(
+        self, measurement: Measurement, finalists: Sequence[Trial]
+    ) -> Sequence[Trial]:
+        """Give every setting its examples, and return the finalists that the hours allowed."""
+        spec, size, is_timing = self._spec, self._size, True
+        counts = {*stages(size.first_timed, size.common)}
+        if spec.options.max_worker_hours:  # The pace may not be what the search foresaw.
+            counts |= {
+                *stages(max(size.common // 8 // spec.batch_size, 1) * spec.batch_size, size.common)
+            }
+        for count in sorted(counts):
+            if not is_timing and size.ends_with_timing:
+                break
+            if not (is_timing or spec.options.max_worker_hours or count == size.common):
+                continue
+            if count > size.least and not self._can_pay_for(measurement, count):
+                break
+            timed = self._places_to_time(measurement, finalists, count) if is_timing else []
+            measurement.measure_all(count, timed)
+            if is_timing and count >= size.first_timed and not spec.times_all_common:
+                is_timing = not measurement.knows_speeds(spec.speed)
+            if spec.options.max_worker_hours and count < size.least:
+                finalists = self._within_hours(measurement, finalists)
+        return finalists
+
+    def _can_pay_for(self, measurement: Measurement, examples: int) -> bool:
+        points = [each.point for each in measurement.settings.values()]
+        return self._ledger.fits(
+            total_cost(self._ledger.cost(point, "confirm", examples) for point in points)
+        )
+
+    def _places_to_time(
+        self, measurement: Measurement, finalists: Sequence[Trial], examples: int
+    ) -> list[int]:
+        """List the examples that lack a timing, less any that it would break the budget to repeat."""
+        places = measurement.lacking_timings(examples)
+        if not (places and self._ledger.is_limited):
+            return places
+        settings = list(measurement.settings.values())
+        rest = max(examples, self._size.least)
+        costs = [self._ledger.cost(each.point, "confirm", rest) for each in settings]
+        if self._ledger.fits(
+            total_cost([*costs, self._cost_of_timing_again(settings, places)]), _SLACK
+        ):
+            return places
+        stored = max(map(len, measurement.records().values()), default=0)
+        return [place for place in places if place >= stored]
+
+    def _cost_of_timing_again(self, settings: Sequence[Fixed], places: Sequence[int]) -> Floats:
+        costs = []
+        for point in with_speed([each.point for each in settings]):
+            stored = len(self._decoder.records(point, "confirm"))
+            costs.append(sum(place < stored for place in places) * self._ledger.unit_cost(point))
+        return total_cost(costs)
+
+    def _cost_of_report(self, chosen: Sequence[Trial]) -> Floats:
+        count = self._size.reported
+        shown = self._fixed(chosen) if count else []
+        return total_cost(self._ledger.cost(each.point, "report", count) for each in shown)
+
+    def _within_hours(
+        self, measurement: Measurement, finalists: Sequence[Trial]
+    ) -> Sequence[Trial]:
+        if len(kept := self.affordable(finalists, _SLACK)) in (0, len(finalists)):
+            return finalists
+        log.warning("search.max_worker_hours allows only %d finalists.", len(kept))
+        self._journal.freeze_finalists([trial.number for trial in kept])
+        measurement.keep({each.point.config for each in self._fixed(kept)})
+        return kept
+
+    def _groups(self, measurement: Measurement, finalists: Sequence[Trial]) -> list[list[str]]:
+        """Group the settings within the constraints by the frontier that they compete for."""
+        spec, records = self._spec, measurement.records()
+        reference = records.get(spec.reference.config) if spec.reference else None
+        baselines = [point.config for point in spec.baselines if point.sampler != ORACLE]
         groups = [
-            [t.point.config for t in finalists if self._searcher.lane_of(t) is lane]
+            [trial.point.config for trial in finalists if self._searcher.lane_of(trial) is lane]
             for lane in self._searcher.lanes
         ]
-        groups = [[*groups[0], *rivals]] if len(groups) == 1 else [*groups, *([r] for r in rivals)]
-        groups = [[c for c in dict.fromkeys(own) if c != reference] for own in groups]
-        searched = {
-            config: self._scheduler.stored_records(each.point, problems["search"])
-            for config, each in fixed.items()
-        }
-        counts = {c: len(records) for c, records in self._measure(bounds, confirm).items()}
+        groups = [*groups, baselines] if groups[1:] else [[*groups[0], *baselines]]
+        return [
+            [
+                config
+                for config in dict.fromkeys(own)
+                if config in records
+                and meets_constraints(spec.constraints, records[config], reference)
+            ]
+            for own in groups
+        ]
 
-        def measure(configs: Sequence[str], wanted: int) -> dict[str, Records]:
-            alive = [fixed[config] for config in configs]
-            return self._measure(alive, self._most_affordable(alive, wanted))
+    def _measure_for_the_table(
+        self, proof: Proof, finalists: Sequence[Trial], feasible: set[str]
+    ) -> None:
+        """Choose each entry's setting, and measure those on examples that the choice never saw."""
+        evidence, chosen = proof.evidence(), {}
+        verdicts = evidence.verdicts()
+        for label in self._spec.domain.axes:
+            own = {t.point.config: t for t in finalists if t.point.label == label}
+            if configs := [config for config in own if config in evidence.records]:
+                chosen[label] = own[entry_pick(evidence, verdicts, configs, feasible)]
+        self._journal.note_chosen({label: trial.number for label, trial in chosen.items()})
+        shown = Measurement(self._decoder, self._drain, "report", self._fixed([*chosen.values()]))
+        count = self._size.reported
+        step = count if self._spec.times_all_common else self._size.first_timed
+        shown.time_until_known(self._spec.speed, step, count)
+        shown.measure_all(count)
 
-        total = examples + confirm * len(baselines)
-        screening = Screening(self._searcher.goal, groups, reference, searched)
-        return counts | screening.run(measure, confirm, total, len(problems["confirm"]))
-
-    def _most_affordable(self, alive: Sequence[Fixed], wanted: int) -> int:
-        def is_too_dear(count: int) -> bool:
-            costs = [self._ledger.cost(each.point, "confirm", count) for each in alive]
-            slack = _SLACK * (count <= self._options.confirm)
-            return not self._ledger.fits(total_cost(costs), slack)
-
-        if not (self._ledger.is_limited and alive and is_too_dear(wanted)):
-            return wanted
-        return bisect_left(range(1, wanted), True, key=is_too_dear)
-
-    def _measure(self, alive: Sequence[Fixed], examples: int) -> dict[str, Records]:
-        """Their records on the first so many examples, but for those that fail."""
-        problems = self._workload.problems["confirm"][:examples]
-        for each in alive:
-            self._scheduler.order(each, each.point, problems, account=each.name)
-        self._drain()
-        found = {e.point.config: self._scheduler.stored_records(e.point, problems) for e in alive}
-        return {config: own for config, own in found.items() if len(own) == examples > 0}
+    def _time_on_search_examples(self, finalists: Sequence[Trial]) -> None:
+        """With no confirmation the search's timings are reported, so they must be of one launch."""
+        if self._decoder.is_modelled or not finalists:
+            return
+        measurement = Measurement(self._decoder, self._drain, "search", self._fixed(finalists))
+        counts = {config: len(own) for config, own in measurement.records().items()}
+        if not measurement.lacking_timings(min(counts.values(), default=0)):
+            return
+        units = (
+            counts.get(p.config, 0) * self._ledger.unit_cost(p) for p in measurement.timed_points
+        )
+        if self._ledger.fits(total_cost(units)):
+            log.info("Timing the finalists and baselines again, since earlier launches timed some.")
+            measurement.measure(counts, timed=range(max(counts.values())))
+        else:
+            log.warning("The budget cannot pay for timing the finalists and baselines together.")
 
     def _fixed(self, finalists: Sequence[Trial]) -> list[Fixed]:
-        return [*(Fixed(f"trial {t.number}", t.point) for t in finalists), *self._baselines]
+        named = [*self._baselines, *(Fixed(f"trial {t.number}", t.point) for t in finalists)]
+        return list({each.point.config: each for each in named}.values())

@@ -1,7 +1,7 @@
 """Measures fixed settings on a task's test set."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,8 @@ from runners.common.builtin import model_and_task
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from runners.common.stored_keys import stored_form
-from runners.workers.messages import Failure
 from search.results.run import Run
-from search.space.cells import read_index
+from search.space.cells import EVALUATION_FOLDER, read_index
 from search.space.layers import Source, as_overrides, read_override
 from search.space.load import Space, with_bare_keys
 from search.space.matrix import Matrix
@@ -20,12 +19,16 @@ from search.space.model import EarlierRun
 from search.space.plan import Plan, load_plan
 from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_evaluation
+from search.stats.metrics import speed_metric
+from search.store.reader import has_launch
 from search.store.setups import earlier_run
 from search.strategies.trial import Trial
+from search.sweep.carrying import prompts_chosen_on
 from search.sweep.folders import evaluation_folder, sweep_folder
 from search.sweep.matrix import run_cells
-from search.sweep.progress import Status
+from search.sweep.measuring import Measurement
 from search.sweep.session import OpenPool, open_session, workers_at
+from search.sweep.spec import Fixed, Status
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +67,8 @@ def run_evaluation(
     Of a matrix that searches, it measures the settings that its launch in `out` chose.
     """
 
-    def prepare(space: Space, earlier: EarlierRun) -> Workload:
-        return prepare_evaluation(space, limit, earlier, starts_workers_here(address))
+    def prepare(space: Space, earlier: EarlierRun, chosen_on: Collection[str]) -> Workload:
+        return prepare_evaluation(space, limit, earlier, starts_workers_here(address), chosen_on)
 
     if isinstance(plan, Matrix):
         tuned = sweep_folder(out or Path("runs", plan.name), True) if _is_searched(plan) else None
@@ -77,7 +80,9 @@ def run_evaluation(
         folder = evaluation_folder(tuned or out or Path("runs", f"eval-{plan.name}"), True)
         return run_cells(plan, folder, address, prepare, _measure, is_evaluation=True, tuned=tuned)
     folder = evaluation_folder(out or _default_folder(plan))
-    return _measure(prepare(plan, earlier_run(folder)), folder, workers_at(address))
+    is_beside_a_sweep = folder.name == EVALUATION_FOLDER and has_launch(folder.parent)
+    chosen_on = prompts_chosen_on(folder.parent) if is_beside_a_sweep else ()
+    return _measure(prepare(plan, earlier_run(folder), chosen_on), folder, workers_at(address))
 
 
 def _is_searched(plan: Plan) -> bool:
@@ -91,18 +96,37 @@ def _measure(workload: Workload, folder: Path, workers: OpenPool) -> Run:
         writer.save_trials([(trial, State.RUNNING) for trial in trials])
         writer.freeze_finalists([trial.number for trial in trials])
         writer.set_phase(Phase.EVALUATING)
-        scheduler.take_turns_by_batch()
-        for point in [*workload.domain.points, *workload.baselines]:
-            scheduler.order(point, point, workload.problems["test"])
-        while scheduler.busy:
-            for point, outcome in scheduler.step():
-                if isinstance(outcome, Failure):
-                    raise RunError(f"'{point.label}' failed: {outcome.reason}")
-                writer.save_trials([(t, State.COMPLETE) for t in trials if t.point is point])
-            progress.update(
-                lambda: Status(Phase.EVALUATING, scheduler.decodes, *scheduler.outstanding())
-            )
+        scheduler.begin_confirmation()
+
+        def drain() -> list[str]:
+            while scheduler.busy:
+                for setting, outcome in scheduler.step():
+                    if isinstance(setting, Fixed) and isinstance(outcome, RunError):
+                        raise RunError(f"'{setting.name}' failed: {outcome}")
+                progress.update(
+                    lambda: Status(Phase.EVALUATING, scheduler.decodes, *scheduler.outstanding())
+                )
+            return []
+
+        points = [*workload.baselines, *workload.domain.points]
+        measurement = Measurement(scheduler, drain, "test", [Fixed(p.label, p) for p in points])
+        _decode_test_set(workload, measurement)
+        writer.save_trials([(trial, State.COMPLETE) for trial in trials])
     return Run(folder)
+
+
+def _decode_test_set(workload: Workload, measurement: Measurement) -> None:
+    """Time every example that is new to all the settings.
+
+    Where some settings have outputs already, as when one is added, all are timed together again,
+    but only until their speeds are known.
+    """
+    space, count = workload.space, len(workload.problems["test"])
+    stored = max(map(len, measurement.records().values()), default=0)
+    if stored and len(measurement.lacking_timings(stored)) == stored:
+        step = space.confirmation_size(count).first_timed or count
+        measurement.time_until_known(speed_metric(space.named_metrics["objectives"]), step, count)
+    measurement.measure_all(count, timed=range(stored, count))
 
 
 def evaluation_overrides(

@@ -1,62 +1,45 @@
 """Turns a space's objectives, constraints and `select` rule into what its search is after."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from dashboards.terms import judged_score
-from search.space.bounds import has_baseline
-from search.space.load import Space
-from search.space.sections import Bounds
-from search.space.selection import TIE_BREAK, Bar, bars, effective_rule, preference
-from search.stats.metrics import COMPARED, reported_metrics
+from search.space.sections import SearchSection
+from search.space.selection import Bar, Rule
+from search.stats.metrics import Metric
 from search.strategies.trial import Constraint, Goal
 
 
-def frontier_goal(space: Space, finalists: int) -> Goal:
-    options, size = space.search, space.workers.batch_size
-    return Goal(
-        space.objectives,
+def search_goal(
+    options: SearchSection,
+    objectives: Sequence[Metric],
+    constraints: Sequence[Constraint],
+    rule: Rule,
+    has_baseline: bool,
+) -> Goal:
+    """Aim at the frontier or, under `aim: select`, at the setting that the rule would pick.
+
+    A rule against the best-scoring finalist needs both ends, so it is sought as a frontier.
+    """
+    goal = Goal(
+        objectives,
         options.examples,
         options.trial_limit,
-        finalists,
+        options.finalists,
         options.seed,
-        [_constraint(space, *bound) for bound in space.constraints.items() if _binds(bound[1])],
-        batch=size // math.gcd(size, space.task.samples),
+        constraints,
+        span=options.span,
     )
-
-
-def aimed_goal(space: Space, goal: Goal, scored: bool) -> Goal:
-    """Under `aim: select`, narrow the goal to the setting that the rule would pick."""
-    if space.search.aim != "select":
+    if options.aim != "select" or (rule.is_relative and not has_baseline):
         return goal
-    names = [metric.name for metric in space.objectives]
-    score = judged_score(names, reported_metrics(names, 1, space.extras, scored))
-    has_reference = score is not None and has_baseline(space.baselines)
-    rule = effective_rule(space.select, space.objectives, has_reference)
-    limits = [_limit(bar) for bar in bars(rule, score, space.metric)]
-    weights = preference(rule, space.objectives, score)[1]
-    weights = {name: weight for name, weight in weights.items() if weight > TIE_BREAK}
     return replace(
         goal,
-        objectives=[space.metric(name) for name in weights],
-        weights=list(weights.values()),
-        constraints=[*goal.constraints, *limits],
+        objectives=list(rule.ranked_by),
+        weights=list(rule.ranked_by.values()),
+        constraints=[*constraints, *map(_as_constraint, rule.bars)],
     )
 
 
-def _limit(bar: Bar) -> Constraint:
-    ends = (bar.limit, math.inf) if bar.metric.maximise else (-math.inf, bar.limit)
+def _as_constraint(bar: Bar) -> Constraint:
+    ends = (bar.limit - 1e-9, math.inf) if bar.metric.maximise else (-math.inf, bar.limit + 1e-9)
     return Constraint(bar.metric, *ends, is_relative=bar.is_relative)
-
-
-def _binds(bounds: Bounds) -> bool:
-    return bounds.min is not None or bounds.max is not None
-
-
-def _constraint(space: Space, name: str, bounds: Bounds) -> Constraint:
-    return Constraint(
-        space.metric(COMPARED.get(name, name)),
-        -math.inf if bounds.min is None else bounds.min,
-        math.inf if bounds.max is None else bounds.max,
-        is_relative=name in COMPARED,
-    )

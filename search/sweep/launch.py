@@ -1,8 +1,7 @@
 """Starts a sweep: checks, then the store and workers, then the work, then the report."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,20 @@ from search.results.report import REPORT, write_matrix_report, write_outputs
 from search.results.run import Run
 from search.space.load import Space
 from search.space.matrix import Matrix
+from search.space.model import EarlierRun
 from search.space.plan import load_plan
 from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_sweep
 from search.store.setups import earlier_run
-from search.sweep.budget import plan_budget
+from search.sweep.budget import plan_sweep
+from search.sweep.costs import least_and_most
 from search.sweep.folders import sweep_folder
 from search.sweep.matrix import run_cells
 from search.sweep.phases import Sweep
+from search.sweep.resuming import restored
 from search.sweep.reusing import Donors, with_donors
 from search.sweep.session import OpenPool, open_session, workers_at
+from search.sweep.spec import Status
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,10 @@ def sweep_matrix(
 ) -> Run:
     """Run a sweep in each cell, and write the reports. A cell reuses the runs that match it."""
     folder = sweep_folder(out or Path("runs") / matrix.name, is_matrix=True)
-    prepare = partial(prepare_sweep, here=starts_workers_here(address))
+
+    def prepare(space: Space, earlier: EarlierRun, chosen_on: Collection[str]) -> Workload:
+        return prepare_sweep(space, earlier, starts_workers_here(address))
+
     run = run_cells(
         matrix, folder, address, prepare, lambda *at: write_outputs(sweep(*at)), reuse=reuse
     )
@@ -70,9 +76,23 @@ def run_sweep(
 
 
 def sweep(workload: Workload, folder: Path, workers: OpenPool) -> Run:
-    budget = plan_budget(workload.space, workload.domain)
-    log.info("Up to %d trials and %s decodes, in %s.", budget.trials, f"{budget.decodes:,}", folder)
-    mirror = Mirror(folder)
+    spec, mirror = plan_sweep(workload), Mirror(folder)
+    least, most = (
+        n.decodes(workload.space) for n in least_and_most(workload.space, spec.budget, spec.size)
+    )
+    log.info(
+        "Up to %d trials, and %s to %s decodes, in %s.",
+        spec.budget.trials,
+        f"{least:,}",
+        f"{most:,}",
+        folder,
+    )
     with open_session(workload, folder, workers, mirror.refresh) as (writer, scheduler, progress):
-        Sweep(workload, budget, writer, scheduler, progress, mirror.refresh_if_due).run()
+
+        def show(read_status: Callable[[], Status]) -> None:
+            progress.update(read_status)
+            mirror.refresh_if_due()
+
+        earlier = restored(spec, writer.earlier_points(), scheduler)
+        Sweep(spec, writer, scheduler, earlier, show).run()
     return Run(folder)

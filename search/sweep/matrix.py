@@ -1,7 +1,8 @@
 """Runs a matrix: one ordinary run for each cell, on workers that load each model once."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,8 +19,8 @@ from search.space.model import EarlierRun
 from search.space.workload import Workload
 from search.store.setups import check_setup, earlier_run
 from search.store.sqlite import has_tables, run_lock
-from search.sweep.budget import plan_budget
-from search.sweep.carrying import carried, choices_in, only_confirming
+from search.sweep.budget import plan_sweep
+from search.sweep.carrying import carried, choices_in, only_confirming, prompts_chosen_on
 from search.sweep.reusing import Donors, with_donors
 from search.sweep.session import OpenPool
 from search.sweep.shared_pool import SharedPool, workers_key
@@ -31,7 +32,7 @@ def run_cells(
     matrix: Matrix,
     folder: Path,
     address: str | None,
-    prepare: Callable[[Space, EarlierRun], Workload],
+    prepare: Callable[[Space, EarlierRun, Collection[str]], Workload],
     run: Callable[[Workload, Path, OpenPool], object],
     is_evaluation: bool = False,
     tuned: Path | None = None,
@@ -47,14 +48,16 @@ def run_cells(
     for cell in cells:
         with _in_cell(cell):
             space, earlier = spaces[cell.name], earlier_run(folder / cell.name)
+            chosen_on: Collection[str] = ()
             if tuned:
-                space = carried(space, choices_in(tuned / (cell.tuned_on or cell.name)))
+                home = tuned / (cell.tuned_on or cell.name)
+                space, chosen_on = carried(space, choices_in(home)), prompts_chosen_on(home)
             elif not is_evaluation and cell.is_carried:
                 space = only_confirming(space)
-            workload = workloads[cell.name] = prepare(space, earlier)
+            workload = workloads[cell.name] = prepare(space, earlier, chosen_on)
             check_setup(earlier.setup, workload.setup, workload.optional_keys)
             if not is_evaluation:
-                plan_budget(workload.space, workload.domain)
+                plan_sweep(workload)
 
     workloads = dict(zip(workloads, with_donors(list(workloads.values()), reuse), strict=True))
     order = _in_order(cells, workloads)
@@ -74,7 +77,7 @@ def run_cells(
                     space = carried(
                         spaces[cell.name], choices_in(folder / str(cell.tuned_on)), check
                     )
-                    workload = prepare(only_confirming(space), earlier_run(own))
+                    workload = prepare(only_confirming(space), earlier_run(own), ())
                 # A new cell may also take from later ones, as when a seed is put before the others.
                 others = order[: number - 1] if has_tables(own) else order
                 seeds = [folder / c.name for c in others if c.place == cell.place and c != cell]
@@ -91,7 +94,7 @@ def run_cells(
         is_input = all(isinstance(error, InputError) for error in failures.values())
         raise (InputError if is_input else RunError)(
             f"{len(failures)} of {len(cells)} cells failed. The same command tries them again, "
-            f"and `search table {folder}` shows the others."
+            f"and `search table {shlex.quote(str(folder))}` shows the others."
             + "".join(f"\n  {name}: {error}" for name, error in failures.items())
         )
     return Run(folder)
@@ -102,15 +105,22 @@ def _index(
 ) -> MatrixIndex:
     spaces = digest([[s.describe() for s in matrix.spaces], [c.tuned_on for c in cells]])
     stale = earlier.stale if earlier and earlier.spaces == spaces else [c.name for c in cells]
+    before = [*earlier.cells, *earlier.former] if earlier else []
+    former = {c.name: c for c in before if all(c.name != cell.name for cell in cells)}
     return MatrixIndex(
-        name=matrix.name, cells=cells, is_evaluation=is_evaluation, spaces=spaces, stale=stale
+        name=matrix.name,
+        cells=cells,
+        is_evaluation=is_evaluation,
+        spaces=spaces,
+        stale=stale,
+        former=list(former.values()),
     )
 
 
 def placed_cells(matrix: Matrix, folder: Path) -> list[MatrixCell]:
     """The cells, by the names of their subfolders in `folder`."""
     index = read_index(folder)
-    return in_earlier_folders(matrix.cells, index.cells if index else ())
+    return in_earlier_folders(matrix.cells, [*index.cells, *index.former] if index else ())
 
 
 @contextmanager

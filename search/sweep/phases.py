@@ -1,64 +1,59 @@
-"""One launch's course: baselines, the search, then confirmation of the finalists."""
+"""One sweep's course: the baselines, the search, then confirmation of the finalists."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
 from dashboards.terms import Phase, State
 from runners.common.errors import InputError, RunError
-from runners.workers.messages import Failure
-from search.space.workload import Workload
 from search.stats.metrics import Records
-from search.store.writer import Writer
-from search.strategies.searcher import Lane, Searcher
+from search.strategies.searcher import Lane, Restored, Searcher
 from search.strategies.trial import Trial
-from search.sweep.budget import Budget, frontier_domains
-from search.sweep.confirmation import Confirmation, Fixed, baselines_of
+from search.sweep.confirmation import Confirmation
 from search.sweep.failures import FailureWatch
-from search.sweep.goals import aimed_goal
+from search.sweep.finalists import lane_finalists
 from search.sweep.ledger import Ledger, account_of
-from search.sweep.progress import Progress, Status
-from search.sweep.resuming import earlier_finalists, restored, would_choose_alike
-from search.sweep.scheduler import Scheduler
+from search.sweep.resuming import earlier_finalists, would_choose_alike
+from search.sweep.spec import Decoder, Fixed, Journal, Status, SweepSpec
 
 log = logging.getLogger(__name__)
-_CHOOSING_ROUNDS = 2
+_CHOOSING_ROUNDS = 3
+OnStep = Callable[[Callable[[], Status]], None]
+"""Is called whenever work may have come back, with a function that reads the status."""
 
 
 class Sweep:
     def __init__(
         self,
-        workload: Workload,
-        budget: Budget,
-        writer: Writer,
-        scheduler: Scheduler[Trial | Fixed | None],
-        progress: Progress,
-        on_step: Callable[[], None] = lambda: None,
+        spec: SweepSpec,
+        journal: Journal,
+        decoder: Decoder,
+        restored: Iterable[Restored] = (),
+        on_step: OnStep = lambda read_status: None,
     ) -> None:
-        self._workload, self._budget, self._writer = workload, budget, writer
-        self._scheduler = scheduler
-        self._progress, self._on_step = progress, on_step
-        space, rows = workload.space, scheduler.search_batch
-        self._options, self._problems = space.search, workload.problems["search"]
-        self._phase, self._watch = Phase.SEARCHING, FailureWatch(workload.domain)
-        goal = replace(budget.goal, batch=rows // math.gcd(rows, budget.samples))
+        """`restored` are the trials of earlier launches."""
+        self._spec, self._options, self._budget = spec, spec.options, spec.budget
+        self._journal, self._decoder, self._on_step = journal, decoder, on_step
+        self._phase, self._watch = Phase.SEARCHING, FailureWatch(spec.domain)
+        rows = decoder.search_batch
         self._searcher = searcher = Searcher(
-            space.search.strategy,
-            frontier_domains(space, workload.domain),
-            aimed_goal(space, goal, workload.scored),
-            restored(workload, writer, scheduler),
+            spec.options.strategy,
+            spec.domain.by_frontier(spec.options.frontiers == "each"),
+            replace(spec.goal, batch=rows // math.gcd(rows, spec.budget.samples)),
+            restored,
         )
-        self._ledger = Ledger(workload, budget, writer, scheduler, searcher)
+        self._ledger = Ledger(spec, decoder, searcher)
         self._confirmation = Confirmation(
-            workload, writer, scheduler, searcher, self._ledger, self._drain
+            spec, journal, decoder, searcher, self._ledger, self._drain
         )
-        self._earlier = earlier_finalists(writer.earlier, searcher.trials)
-        self._is_frozen = bool(writer.earlier and writer.earlier.is_frozen)
+        self._earlier = earlier_finalists(journal.earlier, searcher.trials)
+        self._is_frozen = bool(journal.earlier and journal.earlier.is_frozen)
 
-    def run(self) -> None:
-        searcher, writer = self._searcher, self._writer
+    def run(self) -> list[Trial]:
+        """Run the sweep to its end, and return its trials."""
+        searcher, journal = self._searcher, self._journal
         self._check_budget()
         if searcher.trials:
             log.info("Resuming with %d trials from earlier launches.", len(searcher.trials))
@@ -71,36 +66,35 @@ class Sweep:
             self._drain()
             is_unchanged = self._is_frozen or (
                 searcher.ordered == ordered
-                and would_choose_alike(
-                    writer.earlier, self._workload, self._budget, searcher.trials
-                )
+                and would_choose_alike(journal.earlier, self._spec, searcher.trials)
             )
             finalists = self._earlier if is_unchanged else self._choose_finalists()
-            writer.freeze_finalists([trial.number for trial in finalists])
+            journal.freeze_finalists([trial.number for trial in finalists])
         finally:
             self._save(
                 [t for t in searcher.trials if self._state(t) is State.RUNNING], State.PRUNED
             )
         self._phase = Phase.CONFIRMING
-        writer.set_phase(self._phase)
-        self._confirmation.run(finalists, self._budget.confirmation, is_unchanged)
+        journal.set_phase(self._phase)
+        self._confirmation.run(finalists)
+        return searcher.trials
 
     def _check_budget(self) -> None:
         """Refuse a budget that cannot pay for the least run, or for the earlier finalists."""
-        ledger, baselines = self._ledger, self._workload.baselines
-        if not ledger.is_limited:
+        ledger, baselines = self._ledger, self._spec.baselines
+        if not ledger.is_limited or self._spec.limits_search_alone:
             return
         if self._options.max_worker_hours:
             self._take_paces()
         needed = self._confirmation.cost(self._earlier, has_begun=self._is_frozen)
         ledger.promise(self._confirmation.cost([]), needed, self._is_frozen)
-        needed = needed + sum(ledger.cost(p, "search", len(self._problems)) for p in baselines)
+        needed = needed + sum(ledger.cost(p, "search", self._options.examples) for p in baselines)
         if not self._earlier and not any(trial.examples for trial in self._searcher.trials):
             needed += ledger.least_search()
         if ledger.fits(needed):
             return
-        if self._writer.earlier:
-            self._writer.withdraw()
+        if self._journal.earlier:
+            self._journal.withdraw()
             raise InputError(
                 f"The budget cannot pay for this edit: {ledger.shortfall(needed)}. It counts all "
                 "that this folder has spent on the space. The results were left as they are."
@@ -112,28 +106,27 @@ class Sweep:
 
     def _take_paces(self) -> None:
         """Decode one batch under each baseline, and under a setting of each lane that has none."""
-        first = self._problems[: self._workload.space.workers.batch_size]
+        first = min(self._spec.batch_size, self._options.examples)
         lanes = [lane for lane in self._searcher.lanes if not lane.measured]
         usual = {lane: lane.domain.distinct[len(lane.domain.distinct) // 2] for lane in lanes}
-        for baseline in baselines_of(self._workload):
-            self._scheduler.order(None, baseline.point, first, account=baseline.name)
+        for baseline in Fixed.baselines_of(self._spec):
+            self._decoder.order(None, baseline.point, "search", first, baseline.name)
         for lane, point in usual.items():
-            self._scheduler.order(None, point, first, account=account_of(lane))
+            self._decoder.order(None, point, "search", first, account_of(lane))
         self._drain()
         for lane, point in usual.items():
-            records = self._scheduler.stored_records(point, first)
-            self._ledger.first_paces[lane] = records["seconds"].sum() / len(first)
+            records = self._decoder.records(point, "search")[:first]
+            self._ledger.first_paces[lane] = records["seconds"].sum() / first
 
     def _measure_baselines(self) -> None:
         """Order them, and wait for the first if the goal is relative to it."""
-        searcher, baselines = self._searcher, baselines_of(self._workload)
-        for baseline in baselines:
-            self._scheduler.order(baseline, baseline.point, self._problems, account=baseline.name)
+        searcher, baselines = self._searcher, Fixed.baselines_of(self._spec)
+        for each in baselines:
+            self._decoder.order(each, each.point, "search", self._options.examples, each.name)
         if any(constraint.is_relative for constraint in searcher.goal.constraints):
-            self._drain()
-            records = self._scheduler.stored_records(baselines[0].point, self._problems)
-            if len(records) < len(self._problems):
+            if baselines[0].point.config in self._drain():
                 raise RunError(f"The search is judged against {baselines[0].name}, which failed.")
+            records = self._decoder.records(baselines[0].point, "search")
             searcher.aim_at(replace(searcher.goal, baseline=records))
         self._save(searcher.trials)
 
@@ -163,19 +156,19 @@ class Sweep:
     def _search(self) -> None:
         """The cycle: ask for trials while a worker has room, else decode, store and tell."""
         while True:
-            has_room = self._scheduler.wants_work()
+            has_room = self._decoder.wants_work()
             lanes = sorted(self._searcher.lanes, key=lambda lane: lane.ordered)
             if has_room and any(map(self._order_a_wave, lanes)):
                 continue
-            if has_room and not self._scheduler.busy:
+            if has_room and not self._decoder.busy:
                 return
             self._step()
             if self._ledger.is_overdrawn():
-                self._scheduler.withdraw(lambda requester: isinstance(requester, Trial))
+                self._decoder.withdraw(lambda requester: isinstance(requester, Trial))
 
     def _order_a_wave(self, lane: Lane) -> bool:
         """Order trials, and say whether there were any. Those ordered together share passes."""
-        size, ordered = lane.strategy.wave if self._writer.timing.modelled else 1, 0
+        size, ordered = lane.strategy.wave if self._decoder.is_modelled else 1, 0
         if self._options.max_worker_hours:  # the pace is only as sure as the trials behind it
             size = min(size, 1 + lane.measured // self._options.examples // 2)
         while ordered < size and (trial := self._searcher.ask(self._search_room(lane), lane)):
@@ -198,25 +191,28 @@ class Sweep:
         self._searcher.extend(trial, examples)
         self._save([trial])
         account = account_of(self._searcher.lane_of(trial))
-        self._scheduler.order(trial, trial.point, self._problems[:examples], account)
+        self._decoder.order(trial, trial.point, "search", examples, account)
 
-    def _step(self) -> None:
-        for requester, outcome in self._scheduler.step():
+    def _step(self) -> list[str]:
+        """Take in the orders that are back, and return the fixed settings that have failed."""
+        failed = []
+        for requester, outcome in self._decoder.step():
             if isinstance(requester, Trial):
                 self._tell(requester, outcome)
-            elif requester and isinstance(outcome, Failure):
+            elif requester and isinstance(outcome, RunError):
                 log.warning(
-                    "%s failed: %s", requester.name[0].upper() + requester.name[1:], outcome.reason
+                    "%s failed: %s", requester.name[0].upper() + requester.name[1:], outcome
                 )
-                self._writer.add_error(requester.name, outcome.reason)
-        self._progress.update(self._status)
-        self._on_step()
+                self._journal.add_error(requester.name, str(outcome))
+                failed.append(requester.point.config)
+        self._on_step(self._status)
+        return failed
 
-    def _tell(self, trial: Trial, outcome: Records | Failure) -> None:
+    def _tell(self, trial: Trial, outcome: Records | RunError) -> None:
         is_retry = trial.error is not None
-        if isinstance(outcome, Failure):
-            log.warning("Trial %d failed: %s", trial.number, outcome.reason)
-            self._searcher.fail(trial, outcome.reason)
+        if isinstance(outcome, RunError):
+            log.warning("Trial %d failed: %s", trial.number, outcome)
+            self._searcher.fail(trial, str(outcome))
         else:
             self._searcher.tell(trial, outcome)
         self._save([trial])
@@ -231,12 +227,21 @@ class Sweep:
             raise InputError(f"No trial fits the budget: {self._ledger.shortfall(least)}.")
         if all(trial.error for trial in searcher.trials):
             raise RunError(f"Every trial failed. The last: {searcher.trials[-1].error}")
+        point = self._spec.reference
+        reference = self._decoder.records(point, "search") if point else None
+
+        def choose(least: int) -> list[list[Trial]]:
+            return [lane_finalists(self._spec, searcher, lane, reference, least) for lane in lanes]
+
         for _ in range(_CHOOSING_ROUNDS):  # a lucky start must first hold up
-            if not self._top_up([searcher.finalists(lane) for lane in lanes], goal.least_examples):
+            if not self._top_up(choose(1), goal.least_examples):
                 break
-        chosen = [searcher.finalists(lane, goal.least_examples) for lane in lanes]
-        self._top_up(chosen, goal.examples)
-        wanted = [trial for trial in _in_turns(chosen) if not trial.error]
+        self._top_up(choose(goal.least_examples), goal.examples)
+        self._ledger.end_search()
+        # A test that an earlier launch has begun or won would be lost with its setting.
+        under_test = self._journal.earlier.under_test if self._journal.earlier else frozenset()
+        begun = [trial for trial in self._earlier if trial.point.config in under_test]
+        wanted = _one_for_each_config([*_in_turns(choose(goal.least_examples)), *begun])
         kept = self._confirmation.affordable(wanted)
         if len(kept) < len(wanted) and self._earlier:
             log.warning("The budget cannot confirm all new finalists, so the earlier ones stay.")
@@ -250,15 +255,18 @@ class Sweep:
         """Give trials so many examples as the budget allows, and say whether any got more."""
         ordered = self._searcher.ordered
         for trial in _in_turns(by_lane):
-            if 0 < examples - trial.examples <= self._ledger.room(self._searcher.lane_of(trial)):
-                self._order(trial, examples)
+            wanted = min(examples, self._searcher.goal.examples_for(trial.point))
+            if 0 < wanted - trial.examples <= self._ledger.room(self._searcher.lane_of(trial)):
+                self._order(trial, wanted)
         has_ordered = self._searcher.ordered > ordered
         self._drain()
         return has_ordered
 
-    def _drain(self) -> None:
-        while self._scheduler.busy:
-            self._step()
+    def _drain(self) -> list[str]:
+        failed = []
+        while self._decoder.busy:
+            failed += self._step()
+        return failed
 
     def _state(self, trial: Trial, if_partial: State = State.RUNNING) -> State:
         if trial.error:
@@ -267,22 +275,31 @@ class Sweep:
 
     def _save(self, trials: Sequence[Trial], if_partial: State = State.RUNNING) -> None:
         rows = [(trial, self._state(trial, if_partial)) for trial in trials]
-        self._writer.save_trials(rows)
+        self._journal.save_trials(rows)
 
     def _status(self) -> Status:
-        searcher, budget, scheduler = self._searcher, self._budget, self._scheduler
-        decodes, seconds = scheduler.outstanding()
+        searcher, budget, decoder = self._searcher, self._budget, self._decoder
+        decodes, seconds = decoder.outstanding()
         if self._phase is Phase.SEARCHING:
             room = sum(map(self._ledger.room, searcher.lanes))
             unordered = int(max(min(budget.search - searcher.ordered, room), 0)) * budget.samples
-            timed = budget.confirmation + len(self._workload.baselines) * self._options.confirm
+            timed = budget.confirmation + len(self._spec.baselines) * self._spec.size.common
             decodes += unordered + timed * budget.samples
-            seconds += unordered * scheduler.seconds / max(scheduler.decodes, 1)
+            seconds += unordered * decoder.seconds / max(decoder.decodes, 1)
             seconds += self._ledger.confirmation_seconds()
         planned = max(budget.trials, len(searcher.trials))
-        return Status(self._phase, scheduler.decodes, decodes, seconds, searcher.trials, planned)
+        return Status(self._phase, decoder.decodes, decodes, seconds, searcher.trials, planned)
 
 
 def _in_turns(by_lane: Sequence[Sequence[Trial]]) -> list[Trial]:
     """Each lane's first, then each one's second, so that a short budget favours none."""
     return [trial for trial in chain.from_iterable(zip_longest(*by_lane)) if trial]
+
+
+def _one_for_each_config(trials: Sequence[Trial]) -> list[Trial]:
+    """Keep the first working trial of each entry's way of decoding."""
+    first: dict[tuple[str, str], Trial] = {}
+    for trial in trials:
+        if not trial.error:
+            first.setdefault((trial.point.label, trial.point.config), trial)
+    return list(first.values())

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
@@ -20,19 +19,10 @@ from search.space.domain import Domain
 from search.stats.metrics import Metric
 from search.stats.pareto import as_gains, on_frontier
 from search.strategies.trial import Trial
+from search.sweep.spec import Status
 
 _LIVE_SECONDS, _LOG_SECONDS = 1.0, 10.0
 _FRONTIER_ROWS = 8
-
-
-@dataclass(frozen=True)
-class Status:
-    phase: Phase
-    decodes_done: int
-    decodes_left: int
-    worker_seconds_left: float
-    trials: Sequence[Trial] = ()
-    planned_trials: int = 0
 
 
 class Progress:

@@ -87,4 +87,5 @@ def _copy(donor: Path, split: str, workload: Workload, writer: Writer) -> tuple[
         return Price(prices.seconds(traits, passes), prices.memory(traits))
 
     is_modelled = writer.timing.modelled and split == "search"
-    return writer.copy_decodes(donor, (points, prompts), price if is_modelled else None)
+    pricing = price if is_modelled else None
+    return writer.copy_decodes(donor, (points, prompts), pricing, needs_timing=split == "search")

@@ -1,12 +1,11 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, Generic, TypeVar
 
 import joblib
 
@@ -19,35 +18,24 @@ from runners.tasks.prompts import Problem
 from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool
 from search.space.domain import Point
-from search.space.load import Space
+from search.space.workload import Workload
 from search.stats.metrics import Records
 from search.store.decodes import DecodeKey, Price
 from search.store.writer import Writer
 from search.sweep.calibration import traits_of
 from search.sweep.interrupts import interrupts_held
-from search.sweep.turns import Queue, Queued, Turns, search_batch
+from search.sweep.spec import Account, Requester
+from search.sweep.turns import Queue, Queued, Turns, confirmation_batch, search_batch
 
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
-Requester = TypeVar("Requester")
-"""Whatever the caller knows an order by."""
-
-
-@dataclass
-class Account:
-    """What this launch has ordered and spent under one name."""
-
-    ordered: int = 0
-    """Decodes, but for those that failed or were withdrawn."""
-    decoded: int = 0
-    seconds: float = 0.0
 
 
 @dataclass(eq=False)
 class _PendingOrder:
-    requester: Any
+    requester: Requester
     problems: Sequence[Problem]
     awaited: set[DecodeKey]
 
@@ -67,23 +55,27 @@ _Output = tuple[int, DecodeKey, str]
 """A stored decode's id, key and text."""
 
 
-class Scheduler(Generic[Requester]):
+class Scheduler:
+    """A sweep's `Decoder`, over a pool of workers and the run's store."""
+
     def __init__(
-        self, space: Space, writer: Writer, pool: Pool[tuple[_Work, list[DecodeKey]]]
+        self, workload: Workload, writer: Writer, pool: Pool[tuple[_Work, list[DecodeKey], bool]]
     ) -> None:
-        self._space, self._store, self._pool = space, writer.decodes, pool
-        self._prices = writer.timing.prices
-        self._turns = Turns(search_batch(pool.size, space.workers.batch_size))
+        self._space, self._problems = workload.space, workload.problems
+        self._store, self._pool, self._prices = writer.decodes, pool, writer.timing.prices
+        self.is_modelled, self.calibration_seconds = (
+            writer.timing.modelled,
+            writer.timing.seconds_spent,
+        )
+        self._turns = Turns(search_batch(pool.size, self._space.workers.batch_size))
         self._work: dict[str, _Work] = {}
-        self._done: deque[tuple[Requester, Records | Failure]] = deque()
+        self._done: deque[tuple[Requester, Records | RunError]] = deque()
         self._scoring: dict[Future[Score], tuple[_Work, int, DecodeKey]] = {}
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._pace: dict[str, float] = {}
-        self._single_batches = False
+        self._is_confirming = False
         self.accounts: dict[str, Account] = defaultdict(Account)
-        self.decodes = 0
-        """Made by this launch."""
-        self.seconds = 0.0
+        self.decodes, self.seconds = 0, 0.0
 
     @property
     def busy(self) -> bool:
@@ -91,41 +83,54 @@ class Scheduler(Generic[Requester]):
 
     @property
     def search_batch(self) -> int:
-        """The rows that the search decodes together."""
-        return self._turns.rows if self._store.modelled_prompts else self._space.workers.batch_size
+        return self._turns.rows if self.is_modelled else self._space.workers.batch_size
 
     def wants_work(self) -> bool:
-        """Send the workers what is ordered, and say whether one would still run dry."""
         self._dispatch()
         return self._pool.has_room and not self._done
 
-    def take_turns_by_batch(self) -> None:
-        """From now on send one batch at a time, for speeds that will be reported.
-
-        The batches of a longer turn would share a busy spell, yet count as independent.
-        """
-        self._single_batches = True
+    def begin_confirmation(self) -> None:
+        # The batches of a longer turn would share a busy spell, yet count as independent.
+        self._is_confirming = True
+        self._turns = Turns(confirmation_batch(self._pool.size, self._space.workers.batch_size))
 
     def outstanding(self) -> tuple[int, float]:
-        """Decodes that are ordered but not back, and the worker-seconds that they should take."""
         usual = self.seconds / self.decodes if self.decodes else 0.0
         counts = {config: len(work.claimed) for config, work in self._work.items()}
         return sum(counts.values()), sum(n * self._pace.get(c, usual) for c, n in counts.items())
 
-    def stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
-        return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
+    def spent_before(self, configs: Collection[str]) -> dict[str, tuple[int, float]]:
+        return {c: spent for c, spent in self._store.spending().items() if c in configs}
+
+    def records(self, point: Point, split: str) -> Records:
+        return self._stored_records(point, self._problems[split])
+
+    def timed_together(self, points: Sequence[Point], split: str) -> set[int]:
+        prompts = self._store.timed_together({point.config for point in points})
+        return {n for n, p in enumerate(self._problems[split]) if p.example.key in prompts}
+
+    def use_timings_of(self, points: Sequence[Point], split: str) -> None:
+        prompts = {problem.example.key for problem in self._problems[split]}
+        self._store.use_timings_of({point.config for point in points}, prompts)
 
     def order(
-        self, requester: Requester, point: Point, problems: Sequence[Problem], account: str = ""
+        self,
+        requester: Requester,
+        point: Point,
+        split: str,
+        examples: int,
+        account: str = "",
+        timed: Collection[int] = (),
     ) -> None:
-        """Ask for records. A later `step` yields them all, or the failure, with `requester`."""
-        stored = self._store.find(point.config)
-        samples = range(self._space.task.samples)
-        missing = {
-            key: (place, problem)
-            for place, (problem, sample) in enumerate(product(problems, samples))
-            if (key := DecodeKey(problem.example.key, problem.scorer, sample)) not in stored.scored
-        }
+        problems, stored = self._problems[split][:examples], self._store.find(point.config)
+        samples, timed = self._space.task.samples, set(timed)
+        missing, to_time = {}, set()
+        for place, (problem, sample) in enumerate(product(problems, range(samples))):
+            key = DecodeKey(problem.example.key, problem.scorer, sample)
+            if place // samples in timed and (key.prompt, sample) not in stored.timed_now:
+                to_time.add(key)
+            if key in to_time or key not in stored.scored:
+                missing[key] = place, problem
         if not missing:
             self._done.append(
                 (requester, stored.records((p.example.key, p.scorer) for p in problems))
@@ -133,22 +138,19 @@ class Scheduler(Generic[Requester]):
             return
         work = self._work.setdefault(point.config, _Work(point, self.accounts[account]))
         work.orders.append(_PendingOrder(requester, problems, set(missing)))
-        unscored = []
+        times_all, unscored = split == "search" and not self.is_modelled, []
         for key, (place, problem) in missing.items():
             if key in work.claimed:
                 continue
             work.claimed[key] = problem
-            if (decode := stored.ids.get((key.prompt, key.sample))) is None:
+            if key in to_time or (decode := stored.ids.get((key.prompt, key.sample))) is None:
                 work.account.ordered += 1
-                work.queued.append(
-                    Queued(key, place, key.prompt not in self._store.modelled_prompts)
-                )
+                work.queued.append(Queued(key, place, times_all or key in to_time))
             else:
                 unscored.append((decode, key, self._store.output(decode)))
         self._score(work, unscored)
 
-    def step(self) -> Iterator[tuple[Requester, Records | Failure]]:
-        """Decode, store and score for a moment, then yield the orders that are now complete."""
+    def step(self) -> Iterator[tuple[Requester, Records | RunError]]:
         self._dispatch()
         self._pool.poll()
         stored = self._collect(self._patience())
@@ -162,7 +164,6 @@ class Scheduler(Generic[Requester]):
             yield self._done.popleft()
 
     def withdraw(self, is_meant: Callable[[Requester], bool]) -> None:
-        """Send no more of some requesters' decodes. Their orders end with the records there are."""
         for work in list(self._work.values()):
             if all(is_meant(order.requester) for order in work.orders):
                 work.account.ordered -= len(work.queued)
@@ -176,6 +177,9 @@ class Scheduler(Generic[Requester]):
         with suppress(Exception):  # the store or the cluster may be what ended the run
             self._collect(timeout=0)
 
+    def _stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
+        return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
+
     def _dispatch(self) -> None:
         while self._pool.has_room and (waiting := [w for w in self._work.values() if w.queued]):
             work = self._turns.next_queue(waiting, self._pool.next_worker)
@@ -188,15 +192,17 @@ class Scheduler(Generic[Requester]):
                 seeds=[
                     decode_seed(self._space.search.seed, key.prompt, key.sample) for key in keys
                 ],
-                is_timed=is_timed,
+                # A plugin may change the network or keep state, so what is reported of it comes
+                # from decodes that share nothing.
+                is_timed=is_timed or (self._is_confirming and not _batches_freely(work.point)),
             )
-            self._pool.submit((work, keys), chunk)
+            self._pool.submit((work, keys, is_timed), chunk)
 
     def _chunk_size(self, work: _Work, is_timed: bool) -> int:
-        batch, point = self._space.workers.batch_size, work.point
-        if not is_timed and SAMPLERS[point.sampler].is_known_to_batch(point.parameters):
+        batch = self._space.workers.batch_size
+        if not is_timed and _batches_freely(work.point):
             return self._turns.rows
-        if self._single_batches:
+        if is_timed and self._is_confirming:
             return batch
         usual = self.seconds / self.decodes if self.decodes else _CHUNK_SECONDS
         fitting = min(_CHUNK_SECONDS / self._pace.get(work.point.config, usual), _MAX_CHUNK)
@@ -214,15 +220,18 @@ class Scheduler(Generic[Requester]):
         """Store the chunks that are back, before anything else is done that could fail."""
         stored = []
         with interrupts_held():
-            for (work, keys), outcome in self._pool.collect(timeout):
+            for (work, keys, is_timed), outcome in self._pool.collect(timeout):
                 if isinstance(outcome, Failure):
                     self._fail(work, outcome, keys)
                 else:
-                    stored.append((work, self._add(work, keys, outcome)))
+                    stored.append((work, self._add(work, keys, outcome, is_timed)))
         return stored
 
-    def _add(self, work: _Work, keys: list[DecodeKey], results: list[Generation]) -> list[_Output]:
-        ids = self._store.add(work.point.config, keys, results, self._priced(work.point, results))
+    def _add(
+        self, work: _Work, keys: list[DecodeKey], results: list[Generation], is_timed: bool
+    ) -> list[_Output]:
+        prices = self._priced(work.point, results)
+        ids = self._store.add(work.point.config, keys, results, prices, is_timed)
         seconds = sum(result.seconds_spent for result in results)
         self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
         work.account.decoded += len(ids)
@@ -267,7 +276,7 @@ class Scheduler(Generic[Requester]):
             if not order.awaited:
                 work.orders.remove(order)
                 self._done.append(
-                    (order.requester, self.stored_records(work.point, order.problems))
+                    (order.requester, self._stored_records(work.point, order.problems))
                 )
         self._forget_if_done(work)
 
@@ -277,10 +286,14 @@ class Scheduler(Generic[Requester]):
             del work.claimed[key]
             work.account.ordered -= 1
         work.queued.clear()
-        self._done.extend((order.requester, failure) for order in work.orders)
+        self._done.extend((order.requester, RunError(failure.reason)) for order in work.orders)
         work.orders.clear()
         self._forget_if_done(work)
 
     def _forget_if_done(self, work: _Work) -> None:
         if not work.claimed:
             del self._work[work.point.config]
+
+
+def _batches_freely(point: Point) -> bool:
+    return SAMPLERS[point.sampler].is_known_to_batch(point.parameters)

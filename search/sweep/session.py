@@ -43,7 +43,7 @@ def workers_at(address: str | None) -> OpenPool:
 @contextmanager
 def open_session(
     workload: Workload, folder: Path, start: OpenPool, on_end: Callable[[], None] = lambda: None
-) -> Iterator[tuple[Writer, Scheduler[Any], Progress]]:
+) -> Iterator[tuple[Writer, Scheduler, Progress]]:
     """Lock the folder, start the workers and record the launch; on exit, record how it ended.
 
     `on_end` is called after that, while the folder is still locked.
@@ -72,7 +72,7 @@ def open_session(
         copy_greedy(seeds, workload, writer)
         writer.note_host_cpus(pool.host_cpus)
         reuse_decodes(workload, writer, conditions.dtype)
-        scheduler = stack.enter_context(closing(Scheduler[Any](space, writer, pool)))
+        scheduler = stack.enter_context(closing(Scheduler(workload, writer, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, space.objectives, lambda: pool.size)
         )

@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.workers.pool import Pool
 from search.space.load import Space
 from search.space.workload import Workload
 from search.store.timing import SearchTiming, earlier_timing
-from search.sweep.calibration import Calibration
+from search.sweep.calibration import Calibration, method_versions, spot_check_points
 
 log = logging.getLogger(__name__)
 _SHARE_OF_HOURS = 0.15
@@ -45,11 +44,9 @@ def settle_timing(workload: Workload, folder: Path, pool: Pool[Any]) -> SearchTi
     """Calibrate if the plan needs it, and say what the search will take as seconds."""
     space = workload.space
     timing, (earlier, has_begun) = planned_timing(space, folder), earlier_timing(folder)
-    points = [*workload.domain.distinct, *workload.baselines]
-    key = digest(sorted({point.config for point in points}))
-    if timing.modelled and not (timing.prices and timing.calibrated_for == key):
+    if timing.modelled:
         is_bound = space.search.timing == "modelled" or has_begun
-        timing = _calibrated(replace(timing, calibrated_for=key), workload, pool, is_bound)
+        timing = _with_prices(timing, workload, pool, is_bound)
     if timing.modelled and timing.prices:
         error = timing.prices.median_error
         log.info("The search uses modelled time, with a median error of %.1f%%.", error * 100)
@@ -62,12 +59,36 @@ def settle_timing(workload: Workload, folder: Path, pool: Pool[Any]) -> SearchTi
     return timing
 
 
+def _with_prices(
+    timing: SearchTiming, workload: Workload, pool: Pool[Any], is_bound: bool
+) -> SearchTiming:
+    """Keep the earlier prices if they cover every method, and still hold for any that was edited."""
+    known, versions = timing.calibrated_for, method_versions(workload)
+    timing = replace(timing, calibrated_for={**known, **versions})
+    if timing.prices and versions.keys() <= known.keys():
+        if not (edited := [method for method in versions if versions[method] != known[method]]):
+            return timing
+        check = Calibration(
+            workload, pool, _seconds_allowed(timing, workload), spot_check_points(workload, edited)
+        )
+        still_hold = check.confirms(timing.prices)
+        timing = replace(timing, seconds_spent=timing.seconds_spent + check.seconds_spent)
+        if still_hold:
+            log.info("The earlier calibration still holds for the edited code.")
+            return timing
+    return _calibrated(timing, workload, pool, is_bound)
+
+
+def _seconds_allowed(timing: SearchTiming, workload: Workload) -> float:
+    hours = workload.space.search.max_worker_hours or math.inf
+    return hours * 3600 * _SHARE_OF_HOURS - timing.seconds_spent
+
+
 def _calibrated(
     timing: SearchTiming, workload: Workload, pool: Pool[Any], is_bound: bool
 ) -> SearchTiming:
     """`is_bound` is for a search that must stay modelled, if there are any prices at all."""
-    hours = workload.space.search.max_worker_hours or math.inf
-    calibration = Calibration(workload, pool, hours * 3600 * _SHARE_OF_HOURS - timing.seconds_spent)
+    calibration = Calibration(workload, pool, _seconds_allowed(timing, workload))
     prices = calibration.run()
     timing = replace(timing, seconds_spent=timing.seconds_spent + calibration.seconds_spent)
     if prices is None:

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from search.space.domain import Domain, Point
 from search.stats.metrics import Floats, Metric, Records
-from search.stats.pareto import as_gains
+from search.stats.pareto import Span, gains_within
 from search.strategies.geometry import Geometry
 from search.strategies.racing.surrogate import (
     Design,
@@ -43,6 +43,8 @@ class Beliefs:
         self._similarities: dict[int, Floats] = {}
         self._fitted_on = 0
         self._best = np.ones(len(goal.objectives))
+        self.span: Span | None = None
+        """The range of scores that counts, as of the last posteriors."""
         self.counts = np.zeros(len(points))
         """The examples measured for each candidate."""
 
@@ -92,14 +94,25 @@ class Beliefs:
                 now = replace(soon, mean=now.mean)
             posteriors.append(now)
         means = np.stack([posterior.mean[rows] for posterior in posteriors])
+        variances = np.stack([posterior.variance[rows] for posterior in posteriors])
+        chances = self._chance_feasible(means, variances)
+        is_likely = chances >= min(0.5, chances.max())
+        self.span = self._goal.span_of(self._objective_values(means)[is_likely])
         self._best = self._objective_gains(means).max(0)
         return posteriors
 
     def gains(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-        """Turn latent beliefs [surrogate, ...] into gains [..., objective] and P(feasible).
+        """Turn latent beliefs [surrogate, ...] into gains [..., objective] and P(feasible)."""
+        gains = self._goal.blended(self._objective_gains(means), self._best)
+        return gains, self._chance_feasible(means, variances)
 
-        P(feasible) is the product over constraints of Phi((high - m) / s) - Phi((low - m) / s).
-        """
+    def expected_values(self, rows: Sequence[int]) -> Floats:
+        """Return the objectives [row, objective] at the posterior means."""
+        posteriors = self.posteriors(self.counts)
+        return self._objective_values(np.stack([posterior.mean[rows] for posterior in posteriors]))
+
+    def _chance_feasible(self, means: Floats, variances: Floats) -> Floats:
+        """Multiply, over the constraints, Phi((high - m) / s) - Phi((low - m) / s)."""
         chance = np.ones(means.shape[1:])
         for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             spread = np.sqrt(variances[index])
@@ -108,7 +121,7 @@ class Beliefs:
                 for bound in self._bounds(index, constraint)
             )
             chance *= ndtr((high - means[index]) / spread) - ndtr((low - means[index]) / spread)
-        return self._goal.blended(self._objective_gains(means), self._best), chance
+        return chance
 
     def draw_gains(self, rows: Sequence[int], count: int, rng: np.random.Generator) -> Floats:
         """Draw gains [count, rows, objective] jointly. A draw that breaks a constraint is 0."""
@@ -118,7 +131,7 @@ class Beliefs:
             for surrogate, posterior in zip(self.surrogates, posteriors, strict=True)
         ]
         objectives = self._objectives
-        gains = as_gains(np.stack(draws[: len(objectives)], -1), objectives)
+        gains = gains_within(np.stack(draws[: len(objectives)], -1), objectives, self.span)
         gains = self._goal.blended(gains, self._best)
         for index, constraint in zip(self._constrained, self._goal.limits, strict=True):
             low, high = self._bounds(index, constraint)
@@ -141,10 +154,11 @@ class Beliefs:
     def _objectives(self) -> list[Metric]:
         return [surrogate.metric for surrogate in self.surrogates[: len(self._goal.objectives)]]
 
+    def _objective_values(self, means: Floats) -> Floats:
+        return np.stack([from_latent(m, means[i]) for i, m in enumerate(self._objectives)], -1)
+
     def _objective_gains(self, means: Floats) -> Floats:
-        objectives = self._objectives
-        values = [from_latent(metric, means[i]) for i, metric in enumerate(objectives)]
-        return as_gains(np.stack(values, -1), objectives)
+        return gains_within(self._objective_values(means), self._objectives, self.span)
 
     def _observations(self) -> list[tuple[int, int]]:
         """List the (row, examples) pairs to condition on.

@@ -8,7 +8,7 @@ from n to max(n + 8, 1.5 n), rounded up to whole batches.
 Nothing depends on the size of the budget.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from search.space.distributions import LABEL, Distributions
-from search.space.domain import Domain
+from search.space.domain import Domain, Point
 from search.stats.metrics import Floats
 from search.strategies.base import Request
 from search.strategies.racing.beliefs import Beliefs
@@ -28,7 +28,7 @@ from search.strategies.racing.knowledge_gradient import knowledge_gradients
 from search.strategies.racing.surrogate import Flags
 from search.strategies.trial import Goal, Trial
 
-_FIRST_EXAMPLES = 8
+FIRST_EXAMPLES = 8
 _GROWTH = 1.5
 _STARTS_PER_AXIS = 4
 _MOST_CANDIDATES = 2000
@@ -43,10 +43,7 @@ class RacingSampler(BaseSampler):
         self, domain: Domain, goal: Goal, trials: Sequence[Trial], rng: np.random.Generator
     ) -> None:
         self._goal, self._rng, self._space = goal, rng, Distributions(domain)
-        listed = domain.distinct
-        order = np.random.default_rng(goal.seed).permutation(len(listed))
-        order = order[: max(_MOST_CANDIDATES, 2 * (goal.trials or 0))]
-        points = {listed[i].config: listed[i] for i in order}
+        points = {point.config: point for point in _candidates(domain, goal)}
         points |= {trial.point.config: trial.point for trial in reversed(trials)}
         self._points = list(points.values())
         self._rows = {config: row for row, config in enumerate(points)}
@@ -76,7 +73,7 @@ class RacingSampler(BaseSampler):
         is_open = (self._requested == counts) & (counts < self._limits)
         is_open &= may_start | ~self._is_new
         is_open &= ~self._risk.avoided(is_open & self._is_new)
-        row = self._choose(is_open, stops_early=np.isinf(room)) if room >= 1 else None
+        row = self._choose(is_open, has_budget=bool(np.isfinite(room))) if room >= 1 else None
         if row is None:
             return None
         if np.isfinite(room) and room > batch:
@@ -129,7 +126,7 @@ class RacingSampler(BaseSampler):
             self.measured[row] = trial
             self.beliefs.record(row, trial)
 
-    def _choose(self, is_open: Flags, stops_early: bool) -> int | None:
+    def _choose(self, is_open: Flags, has_budget: bool) -> int | None:
         counts = self.beliefs.counts
         unmeasured = is_open & (counts == 0)
         if (cut_short := unmeasured & ~self._is_new).any():  # started by an earlier launch
@@ -145,7 +142,7 @@ class RacingSampler(BaseSampler):
             self._queue.popleft()
         if not self._queue and is_open.any() and self.measured and not self._awaits_result:
             wanted = max(_REQUESTS_PER_ROUND, in_flight // 3)  # many workers need many at a time
-            self._queue.extend(self._most_valuable(is_open, stops_early, wanted))
+            self._queue.extend(self._most_valuable(is_open, has_budget, wanted))
             self._awaits_result = not self._queue
         return self._queue.popleft() if self._queue else None
 
@@ -157,10 +154,11 @@ class RacingSampler(BaseSampler):
             self._nearest_started = np.minimum(self._nearest_started, gaps)
         return int(np.where(among, self._nearest_started, -1).argmax())
 
-    def _most_valuable(self, is_open: Flags, stops_early: bool, wanted: int) -> list[int]:
+    def _most_valuable(self, is_open: Flags, has_budget: bool, wanted: int) -> list[int]:
         """Choose the next few candidates by their knowledge gradients.
 
-        `stops_early` is for a search with no budget, which drops those with little left to gain.
+        Those with next to nothing to gain are passed over, so that the search ends when nothing is
+        left to learn. One that is limited by its trials alone still starts that many.
         """
         counts = self.beliefs.counts
         step = self._next_counts(counts)
@@ -169,8 +167,7 @@ class RacingSampler(BaseSampler):
         gradients = knowledge_gradients(
             self.beliefs, self._requested, plans, is_open, is_measured, self._rng
         )
-        if stops_early:
-            gradients[(gradients < _NEGLIGIBLE_GAIN) & ~self._is_new] = -1
+        gradients[(gradients < _NEGLIGIBLE_GAIN) & (has_budget | ~self._is_new)] = -1
         chosen: list[int] = []
         while len(chosen) < wanted and gradients.max() >= 0:
             chosen.append(int(gradients.argmax()))
@@ -178,7 +175,7 @@ class RacingSampler(BaseSampler):
         return chosen
 
     def _next_counts(self, counts: Floats) -> Floats:
-        wanted = np.maximum(counts + _FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
+        wanted = np.maximum(counts + FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
         batch = self._goal.batch
         return np.asarray(np.minimum(np.ceil(wanted / batch) * batch, self._limits))
 
@@ -186,3 +183,15 @@ class RacingSampler(BaseSampler):
         if self._is_new[row]:
             self._newly_started.append(row)
         self._is_new[row], self._requested[row] = False, examples
+
+
+def _candidates(domain: Domain, goal: Goal) -> list[Point]:
+    """Shuffle the points. Of too many, keep a sample in which a small entry stays whole."""
+    listed, seen = domain.distinct, Counter[str]()
+    shuffled = [listed[i] for i in np.random.default_rng(goal.seed).permutation(len(listed))]
+    ranks = []
+    for point in shuffled:
+        ranks.append(seen[point.label])
+        seen[point.label] += 1
+    kept = np.argsort(ranks, kind="stable")[: max(_MOST_CANDIDATES, 2 * (goal.trials or 0))]
+    return [shuffled[i] for i in sorted(kept)]

@@ -6,13 +6,15 @@ import numpy as np
 
 from search.space.domain import Domain
 from search.stats.pareto import best_subset, coverage
+from search.strategies.alike import distinct_outputs
 from search.strategies.asking import AskTell
-from search.strategies.base import Request, Strategy
+from search.strategies.base import Request, Strategy, point_beyond
 from search.strategies.racing.sampler import RacingSampler
 from search.strategies.trial import Goal, Trial
 
 _MOST_CONTENDERS = 400
-_LEAST_CHANCE_FEASIBLE = 1 / 3
+_LEAST_CHANCE = 1 / 3
+"""That a finalist is within the constraints and the span."""
 
 
 class Racing(Strategy):
@@ -38,8 +40,22 @@ class Racing(Strategy):
         rows = sorted(measured, key=lambda row: -beliefs.counts[row])[:_MOST_CONTENDERS]
         least = min(least, measured[rows[0]].examples)
         rows = [row for row in rows if beliefs.counts[row] >= least]
-        rng = np.random.default_rng(self.goal.seed)
+        distinct = set(distinct_outputs([measured[row] for row in rows]))
+        rows = [row for row in rows if measured[row] in distinct]
+        goal, rng = self.goal, np.random.default_rng(self.goal.seed)
         draws = beliefs.draw_gains(rows, 256, rng)
-        draws[:, draws.any(-1).mean(0) < _LEAST_CHANCE_FEASIBLE] = 0
-        chosen = best_subset(coverage(draws, 16, rng), self.goal.finalists, self.goal.least_gain)
-        return [measured[rows[i]] for i in chosen]
+        chances = (draws > 0).all(-1).mean(0) if beliefs.span else draws.any(-1).mean(0)
+        is_likely = chances >= min(_LEAST_CHANCE, chances.max() if goal.weights else 1)
+        draws[:, ~is_likely] = 0
+        values = beliefs.expected_values(rows)
+        beyond = [
+            i
+            for i in point_beyond(goal, values, beliefs.span)
+            if goal.is_feasible(measured[rows[i]].records)
+        ]
+        chosen = best_subset(
+            coverage(draws, 16, rng), goal.finalists - len(beyond), goal.least_gain
+        )
+        if goal.weights and not chosen:  # None seems to meet the rule, so the nearest is tested.
+            chosen = [min(range(len(rows)), key=lambda i: goal.excess(measured[rows[i]].records))]
+        return [measured[rows[i]] for i in dict.fromkeys([*chosen, *beyond])]

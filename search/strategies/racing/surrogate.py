@@ -77,6 +77,8 @@ class Observation:
         top, bottom = metric.terms(records)
         if metric.is_peak:
             return cls(to_latent(metric, top.max()), np.zeros(len(top)))
+        if metric.quantile:  # Its noise is taken to be that of the mean.
+            return cls(to_latent(metric, metric.value(records)), top / top.mean() - 1)
         if metric.is_share:
             share = smoothed_share(top.sum(), len(top))
             value = to_latent(metric, top.mean() if metric.is_graded else share)

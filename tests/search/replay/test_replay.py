@@ -2,13 +2,13 @@ import json
 
 import numpy as np
 import pytest
+from search.replay.simulation import DecodeTable, replay
 from typer.testing import CliRunner
 
 from runners import InputError
 from search.bench.simulated_table import simulated_decodes
 from search.cli import app
 from search.replay.recorded import read_decodes, table_of
-from search.replay.simulation import DecodeTable, replay
 from search.stats.metrics import make_records
 
 

@@ -1,0 +1,81 @@
+"""Says why a setting stayed unproven, and writes the command that goes on testing it."""
+
+import json
+import math
+import shlex
+from pathlib import Path
+
+from dashboards.terms import Phase, Verdict
+from search.results.judging import Judgement
+from search.selection.pick import Pick
+from search.selection.proof import Obstacle
+from search.space.cells import INDEX
+from search.space.sections import SelectSection
+from search.space.selection import DEFAULT_MAX_DROP
+from search.store.reader import Snapshot
+
+
+def how_to_continue(
+    snapshot: Snapshot, judgement: Judgement, pick: Pick, select: SelectSection | None
+) -> tuple[list[str], str]:
+    """Return sentences for the verdict, and the command. `select` is a rule given by flags."""
+    launch, plan = snapshot.launch, judgement.evidence.plan
+    is_open = pick.verdict is Verdict.UNPROVEN or (pick.better_unproven and plan.obstacle)
+    if not is_open or launch.is_evaluation or launch.phase is not Phase.FINISHED:
+        return [], ""
+    search, changes = launch.space["search"], dict[str, object]()
+    rule = select or SelectSection(**launch.space["select"])
+    if select or not rule.is_written:
+        changes["select"] = rule.model_dump(exclude_none=True) or {"max_drop": DEFAULT_MAX_DROP}
+    if search["confirm"] != "auto":
+        changes["search.confirm"] = "auto"
+    if not judgement.is_planned:
+        return [], _command(snapshot, changes)
+    if plan.obstacle is None:
+        return _looser_rule(snapshot, judgement, pick, rule)
+    # The search may take half of what a budget gains.
+    if decodes := search.get("max_decodes"):
+        tested = 1 + sum(len(chain.configs) - chain.proven for chain in plan.chains)
+        lacking = (plan.horizon - plan.furthest) * launch.space["task"]["samples"] * tested
+        changes[Obstacle.DECODES] = decodes + 2 * lacking
+    if hours := search.get("max_worker_hours"):
+        changes[Obstacle.HOURS] = float(
+            f"{hours * max(2, plan.horizon / max(plan.furthest, 1)):.2g}"
+        )
+    return [f"{plan.obstacle} ended the test before it was decided."], _command(snapshot, changes)
+
+
+def _looser_rule(
+    snapshot: Snapshot, judgement: Judgement, pick: Pick, rule: SelectSection
+) -> tuple[list[str], str]:
+    """Where no further example would help, offer the `max_drop` that the results can bear."""
+    evidence, horizon = judgement.evidence, judgement.evidence.plan.horizon
+    reason = f"The task's {horizon:,} unseen examples are too few to prove it"
+    bar = next((bar for bar in evidence.bars_of(pick.config) if bar.is_relative), None)
+    if bar is None:
+        return [f"{reason}."], ""
+    loss = max(-bar.sign * evidence.bound(pick.config, bar), abs(bar.limit))
+    looser = math.floor(100 * loss + 1) / 100 if bar.metric.is_share else float(f"{1.1 * loss:.2g}")
+    changes = {
+        "select": rule.model_dump(exclude_none=True)
+        | {"max_drop": min(looser, 1.0) if bar.metric.is_share else looser}
+    }
+    return [f"{reason}, so only a looser rule can be shown."], _command(snapshot, changes)
+
+
+def _command(snapshot: Snapshot, changes: dict[str, object] | dict[str, dict[str, object]]) -> str:
+    source, *overrides = snapshot.launch.description.get("launched_as") or ["SPACE"]
+    if Path(source).is_absolute() and not Path(source).is_file():  # as on another machine
+        source = "SPACE"
+    kept = [text for text in overrides if text.partition("=")[0].strip() not in changes]
+    added = [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in changes.items()]
+    folder = (
+        snapshot.folder.parent if (snapshot.folder.parent / INDEX).exists() else snapshot.folder
+    )
+    flags = [part for text in [*kept, *added] for part in ("--set", text)]
+    return shlex.join(["search", "launch", _near(Path(source)), "--out", _near(folder), *flags])
+
+
+def _near(path: Path) -> str:
+    """Write a path relative to the working folder, if it lies within it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

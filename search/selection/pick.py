@@ -1,0 +1,62 @@
+"""Picks the one setting to recommend, from what the tests have shown."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from dashboards.terms import Verdict
+from search.selection.proof import Evidence
+
+_CAUTIOUS_MARGIN = 1.0
+"""The standard errors by which an unproven pick should clear the rule."""
+
+
+@dataclass(frozen=True)
+class Pick:
+    config: str
+    verdict: Verdict | None
+    """None if the rule only weighs metrics, and so has nothing to test."""
+    better_unproven: str | None = None
+    """The best setting that would be picked over it, were that setting proven."""
+
+
+def pick_setting(
+    evidence: Evidence, verdicts: Mapping[str, Verdict], allowed: Collection[str]
+) -> Pick | None:
+    """Pick the best of the `allowed` settings that is proven or, failing that, a cautious one.
+
+    The reference meets `max_drop` by definition, so it is picked only if no better setting seems to.
+    """
+    merits = evidence.rule.merits(evidence.records)
+    ranked = sorted(allowed, key=merits.__getitem__, reverse=True)
+    if not evidence.rule.bars:
+        return Pick(ranked[0], None) if ranked else None
+    ranked = [config for config in ranked if verdicts[config] is not Verdict.FAILS]
+    chosen = next((config for config in ranked if verdicts[config] is Verdict.HOLDS), None)
+    if chosen is None or not evidence.bars_of(chosen):
+        better = ranked[: ranked.index(chosen)] if chosen else ranked
+        chosen = _cautious_choice(evidence, better, least_margin=0 if chosen else None) or chosen
+    if chosen is None:
+        return None
+    return Pick(chosen, verdicts[chosen], None if ranked[0] == chosen else ranked[0])
+
+
+def entry_pick(
+    evidence: Evidence,
+    verdicts: Mapping[str, Verdict],
+    finalists: Sequence[str],
+    feasible: Collection[str],
+) -> str:
+    """Pick among one entry's finalists. If the rule allows none, take the one nearest to it."""
+    pick = pick_setting(evidence, verdicts, [config for config in finalists if config in feasible])
+    return pick.config if pick else max(finalists, key=evidence.margin)
+
+
+def _cautious_choice(
+    evidence: Evidence, ranked: list[str], least_margin: float | None
+) -> str | None:
+    """Choose the best setting that clears the rule with room to spare, or else the safest."""
+    margins = {config: evidence.margin(config) for config in ranked}
+    if least_margin is not None:
+        margins = {config: margin for config, margin in margins.items() if margin >= least_margin}
+    enough = min(_CAUTIOUS_MARGIN, max(margins.values(), default=0))
+    return next((config for config, margin in margins.items() if margin >= enough), None)

@@ -1,0 +1,47 @@
+"""Which of a file's decodes belong to one launch, and which numbers each of them has."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Column, Label, case, func
+
+from runners.common.records import Extra
+from search.stats.metrics import DECODE_NUMBERS
+from search.store.schema import decodes, scores, timings
+
+
+def _if_comparable(column: Column[Any]) -> Label[Any]:
+    return case((timings.c.is_comparable, column)).label(column.name)
+
+
+SCORE = func.coalesce(scores.c.value, scores.c.correct).label("correct")
+NUMBERS = [
+    SCORE,
+    *(decodes.c[n] if n in decodes.c else _if_comparable(timings.c[n]) for n in DECODE_NUMBERS),
+]
+"""Those that are exported. A timing that may not be compared is null."""
+LATENCY = _if_comparable(timings.c.latency)
+FIELDS = [*NUMBERS, LATENCY, timings.c.batch, decodes.c.digest]
+"""Those that records have."""
+EXTRAS = [decodes.c.extras, _if_comparable(timings.c.extras), scores.c.extras]
+
+
+@dataclass(frozen=True)
+class Scope:
+    setup: int
+    conditions: int
+    seed: int
+    samples: int
+    extras: Sequence[Extra]
+
+    @property
+    def fields(self) -> list[str]:
+        return [*(column.name for column in FIELDS), *(extra.column for extra in self.extras)]
+
+    def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
+        """One decode's `fields`, from its `FIELDS` and `EXTRAS`. An unreported extra is NaN."""
+        found = {k: v for text in extras if text for k, v in json.loads(text).items()}
+        return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))

@@ -1,0 +1,85 @@
+"""Chooses a search's finalists: its frontier, and the settings that a proof may need."""
+
+from collections.abc import Sequence
+
+from search.selection.forecast import best_chain, chance_of_proof
+from search.selection.proof import ProofPlan, best_scoring
+from search.stats.metrics import Records
+from search.strategies.alike import distinct_outputs
+from search.strategies.searcher import Lane, Searcher
+from search.strategies.trial import Trial, meets_constraints
+from search.sweep.spec import SweepSpec
+
+_MOST_CANDIDATES = 200
+
+
+def lane_finalists(
+    spec: SweepSpec, searcher: Searcher, lane: Lane, baseline: Records | None, least: int
+) -> list[Trial]:
+    """Choose one frontier's finalists among the trials with at least `least` examples, best first.
+
+    The strategy's own choice leans to settings on the edge of the rule, which can seldom be proven.
+    So the chain of settings that is likeliest to end in a proof gets places too.
+    """
+    own, limit = searcher.finalists(lane, least), searcher.goal.finalists
+    is_whole_grid = spec.options.strategy == "grid" and len(lane.domain.distinct) <= limit
+    if is_whole_grid or not (spec.rule.bars and spec.size.most > spec.size.least):
+        return own
+    chain = _likeliest_chain(spec, searcher, lane, baseline, least)
+    places = limit - 1 if searcher.goal.weights else limit // 3
+    added = [trial for trial in chain if trial not in own][:places]
+    # The strategy's last choice may be the point that closes its curve.
+    while len(own) + len(added) > limit:
+        spare = [trial for trial in own if trial not in chain] or own
+        own.remove(spare[-2] if len(spare) > 2 and not searcher.goal.weights else spare[-1])
+    ranked = [*own[:1], *added, *own[1:]]
+    kept = distinct_outputs(ranked)
+    return [trial for trial in ranked if trial in kept]
+
+
+def _likeliest_chain(
+    spec: SweepSpec, searcher: Searcher, lane: Lane, baseline: Records | None, least: int
+) -> list[Trial]:
+    """Plan the chain from the search's records.
+
+    While `least` is 1, a trial is judged as if its few examples were typical of all, so that a
+    promising one gets the rest.
+    """
+    goal, rule = searcher.goal, spec.rule
+    measured = [t for t in lane.payers.values() if t.examples >= least and not t.error]
+    trials = {
+        t.point.config: t
+        for t in _best_measured(measured)
+        if meets_constraints(spec.constraints, t.records, baseline)
+    }
+    records = {config: trial.records for config, trial in trials.items()}
+    reference, secured = baseline, None
+    if reference is None and (secured := best_scoring(rule, records, _most_examples(trials))):
+        reference = records[secured]
+    if rule.is_relative and (reference is None or not len(reference)):
+        return []
+    merits = rule.merits(records if reference is None else records | {"": reference})
+    plan = ProofPlan(horizon=spec.size.horizon)
+    critical = plan.critical_value(plan.error_for_new_chains / len(searcher.lanes), plan.horizon)
+    chances = {
+        config: chance_of_proof(
+            rule.bars,
+            (own, reference),
+            critical,
+            plan.horizon,
+            trust=goal.examples / len(own) if least == 1 else 1,
+        )
+        for config, own in records.items()
+    }
+    floor = merits.pop("", 0.0) if rule.is_relative and len(searcher.lanes) == 1 else 0.0
+    chain = best_chain({config: merits[config] for config in records}, chances, floor)
+    return [trials[config] for config in dict.fromkeys(filter(None, [secured, *chain]))]
+
+
+def _best_measured(trials: Sequence[Trial]) -> list[Trial]:
+    return distinct_outputs(sorted(trials, key=lambda trial: -trial.examples)[:_MOST_CANDIDATES])
+
+
+def _most_examples(trials: dict[str, Trial]) -> list[str]:
+    most = max((trial.examples for trial in trials.values()), default=0)
+    return [config for config, trial in trials.items() if trial.examples > most / 2]
