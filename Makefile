@@ -15,7 +15,6 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/search launch spaces/prefix_scan.yaml
-	$(BIN)/search launch prefix_scan_worksheet
 
 test: install
 	$(PYTEST)

@@ -18,5 +18,7 @@ baselines:
   one token per pass (64): {sampler: llada, gen_length: 64}
   one token per pass (128): {sampler: llada, gen_length: 128}
 
+objectives: [accuracy, tokens_per_second] # the paper's measure of speed
+
 # A grid this small is confirmed whole, so every cell comes from test examples.
 search: {strategy: grid, examples: 1, confirm: 128}

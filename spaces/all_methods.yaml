@@ -26,6 +26,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada}
   Fast-dLLM: {sampler: fast_dllm}
 
-objectives: [accuracy, tokens_per_second]
-search: {examples: 64, confirm: 256, finalists: 6, max_decodes: 6000}
+search: {examples: 64, finalists: 6, max_decodes: 6000}
 select: {max_drop: 0.02}

@@ -27,6 +27,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada, block_size: 32}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-objectives: [accuracy, tokens_per_second]
-search: {examples: 128, confirm: 256, finalists: 8, max_decodes: 12000}
+search: {examples: 128, finalists: 8, max_decodes: 12000}
 select: {max_drop: 0.02}

@@ -29,6 +29,5 @@ samplers:
 baselines: # speed-ups are against the first
   one token per pass: {sampler: llada}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 60, examples: 32, confirm: 128, finalists: 6, frontiers: each}
+search: {trials: 60, examples: 32, finalists: 6, frontiers: each}
 select: {max_drop: 0.02}

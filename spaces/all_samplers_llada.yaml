@@ -21,4 +21,4 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada, block_size: 32}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-search: {trials: 120, examples: 80, confirm: 256}
+search: {trials: 120, examples: 80}

@@ -21,6 +21,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 40, examples: 32, confirm: 128, finalists: 6}
+search: {trials: 40, examples: 32, finalists: 6}
 select: {max_drop: 0.02}

@@ -16,6 +16,5 @@ samplers:
 baselines:
   published: {sampler: diffusion_gemma}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 60, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 60, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

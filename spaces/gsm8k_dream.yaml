@@ -23,6 +23,5 @@ baselines: # speed-ups are against the first, which samples as Dream's own evalu
   one token per pass: {sampler: dream, alg: entropy, temperature: 0.1, top_p: 0.9}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 40, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 40, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

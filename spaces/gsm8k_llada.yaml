@@ -23,6 +23,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada, block_size: 32}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 60, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 60, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

@@ -19,6 +19,5 @@ samplers:
 baselines:
   published: {sampler: llada2, block_size: 32, threshold: 0.95, eos_early_stop: true}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 26, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 26, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

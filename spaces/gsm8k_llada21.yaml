@@ -15,6 +15,5 @@ baselines: # speed-ups are against the first
   quality mode: {sampler: llada21, threshold: 0.7, editing_threshold: 0.5, eos_early_stop: true}
   speed mode: {sampler: llada21, threshold: 0.5, editing_threshold: 0.0, eos_early_stop: true}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 30, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 30, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

@@ -23,6 +23,5 @@ samplers:
 baselines:
   published: {sampler: sdar, strategy: low_confidence_static, block_size: 4, steps: 4}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 26, examples: 64, confirm: 256, finalists: 6}
+search: {trials: 26, examples: 64, finalists: 6}
 select: {max_drop: 0.02}

@@ -7,4 +7,4 @@ samplers:
   llada: {steps: [128, 256]}
 
 # There is no training split, so the 164 problems are halved between search and confirmation.
-search: {examples: 64, confirm: 82}
+search: {examples: 64}

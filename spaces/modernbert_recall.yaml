@@ -23,6 +23,5 @@ samplers: # a masked LM has no cache, so every pass feeds the whole sequence
 baselines:
   one token per pass: {sampler: llada}
 
-objectives: [accuracy, tokens_per_second]
-search: {trials: 16, examples: 16, confirm: 32, finalists: 4}
+search: {trials: 16, examples: 16, finalists: 4}
 select: {max_drop: 0.05}

@@ -23,6 +23,6 @@ baselines: # speed-ups are against the first
   final-results-preserving: {sampler: oracle, order: final, block_size: 64, threshold: 0.98}
 
 objectives: [accuracy, forward_passes]
-search: {strategy: grid, examples: 256, confirm: 128, finalists: 6}
+search: {strategy: grid, examples: 256, finalists: 6}
 select: {max_drop: 0.01}
 workers: {batch_size: 16} # passes do not depend on it

@@ -1,7 +1,7 @@
-# The parallel-scan paper's 972-point space, on the built-in model. It runs on a laptop.
+# The parallel-scan paper's 972-point space, on a built-in toy model. It runs on a laptop.
 name: prefix_scan
-model: builtin
-task: arithmetic
+model: builtin_worksheet
+task: {name: worksheet, depth: null, problems: 1000} # chains of sums, of mixed depth
 
 samplers:
   scan:
@@ -16,6 +16,5 @@ baselines: # speed-ups are against the first
   one token per pass: {sampler: llada}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-objectives: [accuracy, tokens_per_second]
-search: {strategy: auto, trials: 60, examples: 32, confirm: 128, finalists: 6}
+search: {strategy: auto, trials: 70, examples: 96, finalists: 8}
 select: {max_drop: 0.02}

@@ -9,5 +9,6 @@ baselines: # the paper compares only with the first; the other two are stronger
   LLaDA in blocks of 32: {sampler: llada, block_size: 32}
   Fast-dLLM: {sampler: fast_dllm, block_size: 32, threshold: 0.9, cache: dual}
 
-search: {trials: 120, examples: 80, confirm: 256}
+objectives: [accuracy, tokens_per_second] # the paper's measure of speed
+search: {trials: 120, examples: 80}
 workers: {count: auto, gpus: auto}

@@ -1,5 +1,6 @@
-# The same 972 points as prefix_scan, on a task whose blocks are independent, as the paper assumes.
+# The 972 points of prefix_scan, on sheets whose blocks are all independent, as the paper assumes.
 extends: prefix_scan.yaml
 name: prefix_scan_worksheet
-model: builtin_worksheet
-task: worksheet
+task: {depth: 2}
+
+search: {trials: 60, examples: 32, finalists: 6}

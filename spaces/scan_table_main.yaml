@@ -24,5 +24,6 @@ samplers:
 baselines:
   one token per pass: {sampler: llada}
 
+objectives: [accuracy, tokens_per_second] # the paper's measure of speed
 search: {trials: 120, examples: 80, confirm: 500}
 select: {weights: {accuracy: 1, tokens_per_second: 1}} # the paper does not give its blend

@@ -25,5 +25,5 @@ samplers: # besides threshold, scan, ni and policy
   dkv_cache: {steps: [8, 16, 32, 64], block_size: 64, refresh_interval: [4, 8]}
   dpad: {threshold: [0.3, 0.5, 0.7, 0.9], block_size: [16, 32], cache: [none, dual]}
 
-search: {trials: 780, examples: 16, confirm: 64, finalists: 3} # up to 60 settings each
+search: {trials: 780, examples: 16, finalists: 3} # up to 60 settings each
 select: {min_accuracy: null, max_drop: 0.02}

@@ -34,7 +34,6 @@ baselines:
 
 # As a matrix, `search eval worksheet_speed` measures the setting that each search chose.
 matrix: {task.depth: [2]}
-objectives: [accuracy, tokens_per_second]
 # 60 settings each: a sample of scan's, and all of the others'.
 search: {strategy: random, trials: 240, frontiers: each, timing: modelled, examples: 64, confirm: 0}
 select: {min_accuracy: 0.99}

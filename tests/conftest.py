@@ -68,7 +68,7 @@ def finished_run(tmp_path_factory):
     """One real sweep, through the command, Ray and SQLite. Tests share it, so only read it."""
     folder = tmp_path_factory.mktemp("finished") / "run"
     sizes = ["search.trials=16", "search.examples=16", "search.confirm=24", "search.finalists=4"]
-    arguments = ["launch", "prefix_scan", *(f"--set={size}" for size in sizes)]
+    arguments = ["launch", "prefix_scan_arithmetic", *(f"--set={size}" for size in sizes)]
     done = run_search(*arguments, "--out", folder)
     return FinishedRun(arguments, folder, done.stdout, done.stderr)
 

@@ -48,7 +48,8 @@ _FIXED_LOOKS = {
 }
 _STAR = Style("#D55E00", "star", 14, "hollow")
 _MOST_POINTS = 1500
-_LOG_ABOVE = 30
+_LOG_ABOVE, _COST_LOG_ABOVE = 30, 4
+"""A slow baseline would crowd the frontier into a corner of a linear axis of cost."""
 
 
 def pareto_chart(
@@ -186,7 +187,8 @@ def _thinned(points: pd.DataFrame, x: Quantity, y: Quantity) -> pd.DataFrame:
 
 
 def _wants_log(metric: Quantity, values: "pd.Series[float]") -> bool:
-    return not metric.is_score and bool(0 < _LOG_ABOVE * values.min() < values.max())
+    ratio = _LOG_ABOVE if metric.maximise else _COST_LOG_ABOVE
+    return not metric.is_score and bool(0 < ratio * values.min() < values.max())
 
 
 def _evenly(metric: Quantity, values: "pd.Series[float]") -> "pd.Series[float]":

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import count_range, parameter_label, value_label
-from dashboards.terms import SECONDS, THROUGHPUT, UNSEEN, Quantity, Role, free_name
+from dashboards.terms import SECONDS, UNSEEN, Quantity, Role, free_name
 from dashboards.view import TIMED_EXAMPLES, RunView
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
@@ -48,7 +48,7 @@ def results_display(
     compared = [name for name in ["speedup", *(s.difference.name for s in scores)] if name in rows]
     bounded = dict.fromkeys([*view.objectives, *(score.name for score in scores)])
     unseen = [UNSEEN + score.name for score in scores if UNSEEN + score.name in rows]
-    plain = [SECONDS, THROUGHPUT, "forward_passes"]
+    plain = [SECONDS, "forward_passes"]
     columns = [*dict.fromkeys([*bounded, *unseen, *plain]), *compared]
     has_verdicts = shows_verdicts and any(map(view.verdict_of, rows.to_dict("records")))
     lines, has_counts = [], view.results["examples"].nunique() > 1

@@ -119,7 +119,7 @@ def busy_share(count: int, seconds: float) -> float:
 
 
 def _workload(trials: int) -> Workload:
-    return prepare_sweep(load_space("prefix_scan", [*_SPACE, f"search.trials={trials}"]))
+    return prepare_sweep(load_space("prefix_scan_arithmetic", [*_SPACE, f"search.trials={trials}"]))
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def workload(strategy: str, device: str, trials: int = 60) -> Workload:
         *(f"search.strategy={strategy}", f"search.trials={trials}", "search.confirm=0"),
         *("baselines={}", "select=null", f"workers.count={WORKERS}", f"model.device={device}"),
     ]
-    return prepare_sweep(load_space("prefix_scan", overrides))
+    return prepare_sweep(load_space("prefix_scan_arithmetic", overrides))
 
 
 def run_ours(work: Workload) -> Swept:

@@ -26,8 +26,8 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
     if space:
         _row(f"{space}, grid", space, [*_GRID, *given])
         return
-    _row("prefix_scan, grid", "prefix_scan", [*_GRID, "search.examples=8", *given])
-    _row("The demo's search", "prefix_scan", given)
+    _row("The whole grid", "prefix_scan_arithmetic", [*_GRID, "search.examples=8", *given])
+    _row("A race of 60 trials", "prefix_scan_arithmetic", given)
     with eighth_of_llada() as model:
         task = {"name": "arithmetic", "gen_length": 16}
         wide = {"model": model, "task": task, "samplers": _FIXED_SCHEDULES}
@@ -35,7 +35,9 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
     show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{_errors(found):>72}")
     show("Rank correlation of 40 settings' speeds, idle and under a load that comes and goes:")
     for timing in ("modelled", "measured"):
-        show(f"{timing:<28}{ranking_under_load('prefix_scan', [*_RANKED, *given], timing):8.3f}")
+        show(
+            f"{timing:<28}{ranking_under_load('prefix_scan_arithmetic', [*_RANKED, *given], timing):8.3f}"
+        )
 
 
 def _row(title: str, source: Source, overrides: Sequence[str]) -> None:

@@ -8,7 +8,9 @@ from typer import Argument, Option
 from search.cli.arguments import Only, Overrides
 from search.cli.output import destination, write_figure
 
-Suite = Literal["decode", "speculative", "sweep", "timing", "frontier", "verdicts", "scale", "effects"]
+Suite = Literal[
+    "decode", "speculative", "sweep", "timing", "frontier", "verdicts", "scale", "effects"
+]
 
 
 def command(

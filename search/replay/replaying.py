@@ -118,6 +118,8 @@ def _plan(
     goal = replace(
         goal, recorded=recorded, population=np.inf if horizon else max(recorded.values())
     )
+    if not select.is_written:  # A further finalist costs nothing where none is confirmed.
+        goal = replace(goal, least_gain=0)
     return SweepSpec(
         options,
         domain,
@@ -142,8 +144,12 @@ def _examples_for_each(options: SearchSection, rows: int) -> int:
 
 
 def _unbeaten(points: Sequence[Point], records: Mapping[str, Records]) -> list[Point]:
-    if not points:
-        return []
-    values = np.array([[m.value(records[p.config]) for m in OBJECTIVES] for p in points])
-    flags = on_frontier(as_gains(np.nan_to_num(values, nan=np.inf), OBJECTIVES))
-    return [point for point, is_unbeaten in zip(points, flags, strict=True) if is_unbeaten]
+    """Keep those that no rival beats. A rival with fewer examples may only have been lucky."""
+
+    def is_beaten(point: Point) -> bool:
+        own = records[point.config]
+        rivals = [records[p.config] for p in points if len(records[p.config]) >= len(own)]
+        values = np.array([[m.value(each) for m in OBJECTIVES] for each in [own, *rivals]])
+        return not on_frontier(as_gains(np.nan_to_num(values, nan=np.inf), OBJECTIVES))[0]
+
+    return [point for point in points if not is_beaten(point)]

@@ -123,7 +123,9 @@ def _with_aup(table: pd.DataFrame, launch: Launch) -> pd.DataFrame:
     curves = table[is_finalist & table["feasible"] & table["tokens_per_pass"].gt(0)]
     best = curves[score.name].max()
     areas = {
-        label: accuracy_under_parallelism(own["tokens_per_pass"].to_numpy(float), own[score.name].to_numpy(float), best)
+        label: accuracy_under_parallelism(
+            own["tokens_per_pass"].to_numpy(float), own[score.name].to_numpy(float), best
+        )
         for label, own in curves.groupby("label")
     }
     column = table["label"].map(areas).where(is_finalist).astype(float)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import ndtr
 
 from search.space.selection import Bar
@@ -19,6 +20,10 @@ HOPELESS = 0.05
 """A setting is not tested further once its chance of being proven is below this."""
 _LOSSLESS = 0.5
 _GRID = (np.arange(64) + 0.5) / 64
+_SUREST = 0.9
+"""Faster settings tend to pass only if slower ones do, so each pass raises the next chance to this at most."""
+_WORTH_OF_A_PROOF = 2.0
+"""What having any proven setting is worth, as a multiple of the greatest merit."""
 _COST_OF_A_TEST = 0.03
 """The share of a setting's merit that it must be expected to add, for its test to be worth it."""
 
@@ -77,6 +82,17 @@ def _chance_of_passing(
     )
 
 
+def with_neighbours(safety: Mapping[str, float], merits: Mapping[str, float]) -> dict[str, float]:
+    """Move each setting's measure of safety halfway to a fit that falls as merit rises.
+
+    Among finalists a faster setting is seldom safer, so its neighbours are evidence about it.
+    """
+    rising = sorted(safety, key=merits.__getitem__)
+    own = np.array([safety[config] for config in rising])
+    fitted = isotonic_regression(own, increasing=False).x if rising else own
+    return dict(zip(rising, ((own + fitted) / 2).tolist(), strict=True))
+
+
 def best_chain(
     merits: Mapping[str, float], chances: Mapping[str, float], secured: float
 ) -> list[str]:
@@ -91,15 +107,16 @@ def best_chain(
     )
     best_from: dict[str, tuple[float, list[str]]] = {}
 
-    def continuation(merit: float) -> tuple[float, list[str]]:
-        """Return the expected rise above `merit`, and the chain that gives it."""
-        options = [
-            (chances[c] * (merits[c] * (1 - _COST_OF_A_TEST) - merit + rise), [c, *chain])
-            for c, (rise, chain) in best_from.items()
-        ]
+    def continuation(merit: float, chance: float) -> tuple[float, list[str]]:
+        """Return the expected rise above a proven setting's merit, and the chain that gives it."""
+        options = []
+        for config, (rise, chain) in best_from.items():
+            passes = min(chances[config] / chance, max(chances[config], _SUREST))
+            gain = merits[config] * (1 - _COST_OF_A_TEST) - merit
+            options.append((passes * (gain + rise), [config, *chain]))
         return max([(0.0, []), *options])
 
     for config in reversed(rising):
-        best_from[config] = continuation(merits[config])
+        best_from[config] = continuation(merits[config], chances[config])
     # Any proof is worth more than none, even of a setting that is hardly better.
-    return continuation(secured - max(merits.values(), default=0) / 2)[1]
+    return continuation(secured - max(merits.values(), default=0) * _WORTH_OF_A_PROOF, 1)[1]

@@ -3,7 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from dashboards.terms import Verdict
+from search.selection.forecast import with_neighbours
 from search.selection.proof import Evidence
 
 _CAUTIOUS_MARGIN = 1.0
@@ -16,7 +19,7 @@ class Pick:
     verdict: Verdict | None
     """None if the rule only weighs metrics, and so has nothing to test."""
     better_unproven: str | None = None
-    """The best setting that would be picked over it, were that setting proven."""
+    """A setting that would be picked over it, were that setting proven."""
 
 
 def pick_setting(
@@ -37,7 +40,10 @@ def pick_setting(
         chosen = _cautious_choice(evidence, better, least_margin=0 if chosen else None) or chosen
     if chosen is None:
         return None
-    return Pick(chosen, verdicts[chosen], None if ranked[0] == chosen else ranked[0])
+    better = ranked[: ranked.index(chosen)]
+    # Of these, the best whose estimate meets the rule is named, or else the nearest to it.
+    named = max(better, key=lambda config: min(evidence.margin(config), 0), default=None)
+    return Pick(chosen, verdicts[chosen], named)
 
 
 def entry_pick(
@@ -55,8 +61,13 @@ def _cautious_choice(
     evidence: Evidence, ranked: list[str], least_margin: float | None
 ) -> str | None:
     """Choose the best setting that clears the rule with room to spare, or else the safest."""
-    margins = {config: evidence.margin(config) for config in ranked}
+    own = {config: float(np.clip(evidence.margin(config), -4, 4)) for config in ranked}
+    # A setting that looks safer than the slower ones was probably lucky.
+    tempered = with_neighbours(own, {config: -place for place, config in enumerate(ranked)})
+    margins = {config: min(own[config], tempered[config]) for config in ranked}
     if least_margin is not None:
-        margins = {config: margin for config, margin in margins.items() if margin >= least_margin}
+        margins = {
+            config: margin for config, margin in margins.items() if own[config] >= least_margin
+        }
     enough = min(_CAUTIOUS_MARGIN, max(margins.values(), default=0))
     return next((config for config, margin in margins.items() if margin >= enough), None)

@@ -126,8 +126,8 @@ class Evidence:
         return len(chain.configs)
 
     def is_refuted(self, config: str) -> bool:
-        error = ERROR / len(self.records)
-        return any(self._passes(config, bar, error, sign=-1) for bar in self.bars_of(config))
+        """Say whether a setting's own 95% interval lies wholly on the wrong side of a bar."""
+        return self.margin(config) <= -Z
 
     def bars_of(self, config: str) -> Sequence[Bar]:
         """List what a setting must show. The reference needs no comparison with itself."""
@@ -154,14 +154,13 @@ class Evidence:
         own = [chain.error for chain in self.plan.chains if config in chain.configs]
         return max(own, default=ERROR / len(self.records))
 
-    def _passes(self, config: str, bar: Bar, error: float, sign: int = 1) -> bool:
-        """Say whether any look shows that the bar is met or, with a negative `sign`, missed."""
+    def _passes(self, config: str, bar: Bar, error: float) -> bool:
         if bar.metric.timed:  # Timing ends on its precision alone, so a speed has a single look.
-            return bool(sign * self._statistic(config, bar) >= -ndtri(error))
+            return bool(self._statistic(config, bar) >= -ndtri(error))
         sample, critical = self._sample(config, bar), critical_values(self.plan.looks, error)
         return any(
-            sign * sample.first(n).statistic(bar.sign * bar.limit) >= critical[n]
-            for n in reversed(self._looks_of(sample))
+            sample.first(count).statistic(bar.sign * bar.limit) >= critical[count]
+            for count in reversed(self._looks_of(sample))
         )
 
     def _statistic(self, config: str, bar: Bar) -> float:

@@ -4,7 +4,7 @@ The test is taken at set counts of examples, called looks. They follow from the 
 the number of examples that the task has, so a later launch can go on where an earlier one stopped.
 By look n, the test has spent this share of its error (Lan and DeMets 1983):
 
-    (1 - e) * (n / horizon)^2 + e * log(1 + n / 32) / log(1 + horizon / 32)
+    (1 - e) * (n / horizon)^3 + e * log(1 + n / 32) / log(1 + horizon / 32)
 
 The first term keeps most of the error for the last looks, where close cases are decided. The second
 lets a clear case end early, however large the task is.
@@ -25,7 +25,7 @@ from scipy.special import ndtr
 from search.stats.metrics import Floats
 
 FIRST_LOOK = 32
-_EARLY_SHARE = 0.1
+_EARLY_SHARE = 0.08
 _GRID_POINTS = 201
 _LARGEST_STATISTIC = 12.0
 
@@ -114,4 +114,4 @@ def _crossed_with_chance(chance: float, centres: Floats, masses: Floats, spread:
 
 def _share_spent(count: int, horizon: int) -> float:
     early = math.log1p(count / FIRST_LOOK) / math.log1p(horizon / FIRST_LOOK)
-    return (1 - _EARLY_SHARE) * (count / horizon) ** 2 + _EARLY_SHARE * early
+    return (1 - _EARLY_SHARE) * (count / horizon) ** 3 + _EARLY_SHARE * early

@@ -7,15 +7,16 @@ from search.strategies.trial import Trial
 
 
 def distinct_outputs(trials: Sequence[Trial]) -> list[Trial]:
-    """Keep one of each group that decoded alike: the best-measured, and of those the fastest."""
-    kept: list[Trial] = []
-    by_first_outputs: dict[bytes, list[Trial]] = {}
-    fewest = min((trial.examples for trial in trials), default=0)
-    for trial in sorted(trials, key=lambda t: (-t.examples, t.records["seconds"].sum())):
-        if "digest" in (trial.records.dtype.names or ()):
-            similar = by_first_outputs.setdefault(trial.records["digest"][:fewest].tobytes(), [])
-            if any(decoded_alike(trial.records, other.records) for other in similar):
-                continue
-            similar.append(trial)
-        kept.append(trial)
-    return sorted(kept, key={trial: place for place, trial in enumerate(trials)}.__getitem__)
+    """Keep the fastest of each group that decoded alike.
+
+    Only the best-measured trials are compared, since near settings differ on few examples.
+    """
+    most = max((trial.examples for trial in trials), default=0)
+    fastest: dict[bytes, Trial] = {}
+    repeats = set()
+    for trial in sorted(trials, key=lambda trial: trial.records["seconds"].sum()):
+        if trial.examples == most and "digest" in (trial.records.dtype.names or ()):
+            first = fastest.setdefault(trial.records["digest"].tobytes(), trial)
+            if first is not trial and decoded_alike(first.records, trial.records):
+                repeats.add(trial)
+    return [trial for trial in trials if trial not in repeats]

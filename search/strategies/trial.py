@@ -95,7 +95,7 @@ class Goal:
     @property
     def least_examples(self) -> int:
         """The fewest search examples on which a trial may become a finalist."""
-        return min(self.examples, max(16, self.examples // 4))
+        return min(self.examples, max(16, self.examples // 4 if self.constraints else 0))
 
     def blended(self, gains: Floats, best: Floats) -> Floats:
         """Under `weights`, turn gains [..., objective] into their sum as shares of `best`."""

@@ -26,13 +26,11 @@ def lane_finalists(
     if is_whole_grid or not (spec.rule.bars and spec.size.most > spec.size.least):
         return own
     chain = _likeliest_chain(spec, searcher, lane, baseline, least)
-    places = limit - 1 if searcher.goal.weights else limit // 3
-    added = [trial for trial in chain if trial not in own][:places]
-    # The strategy's last choice may be the point that closes its curve.
-    while len(own) + len(added) > limit:
-        spare = [trial for trial in own if trial not in chain] or own
-        own.remove(spare[-2] if len(spare) > 2 and not searcher.goal.weights else spare[-1])
-    ranked = [*own[:1], *added, *own[1:]]
+    if searcher.goal.weights:
+        ranked = list(dict.fromkeys([*own[:1], *chain, *own]))[:limit]
+    else:  # The strategy's first choices carry the curve, and its last one may close it.
+        curve = [*own[: (limit + 1) // 2], *own[-1:]]
+        ranked = list(dict.fromkeys([*curve, *chain[:1], *chain[::-1], *own]))[:limit]
     kept = distinct_outputs(ranked)
     return [trial for trial in ranked if trial in kept]
 

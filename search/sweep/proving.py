@@ -7,7 +7,7 @@ import numpy as np
 
 from dashboards.terms import Verdict
 from runners.common.digests import digest
-from search.selection.forecast import HOPELESS, best_chain, chance_of_proof
+from search.selection.forecast import HOPELESS, best_chain, chance_of_proof, with_neighbours
 from search.selection.proof import Chain, Evidence, Obstacle, ProofPlan, best_scoring
 from search.stats.metrics import Floats, Records
 from search.sweep.ledger import Ledger, total_cost
@@ -108,7 +108,7 @@ class Proof:
             chains.append(
                 best_chain(
                     {config: merits[config] for config in untested},
-                    {config: chance(config) for config in untested},
+                    with_neighbours({config: chance(config) for config in untested}, merits),
                     self._secured(own, merits, verdicts),
                 )
             )

@@ -37,7 +37,7 @@ def plant_run(
     folder,
     overrides=(),
     *,
-    space="prefix_scan",
+    space="prefix_scan_arithmetic",
     trials=40,
     finalists=4,
     phase="finished",

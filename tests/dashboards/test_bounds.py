@@ -62,20 +62,22 @@ def test_bounds_are_drawn_against_passes_and_not_against_speed(run, tmp_path):
 
 def test_nothing_is_compared_with_an_oracle(tmp_path):
     first = "baselines={bound: {sampler: oracle}, plain: {sampler: llada}}"
-    assert load_space("prefix_scan", [first]).baselines[0].label == "plain"
+    assert load_space("prefix_scan_arithmetic", [first]).baselines[0].label == "plain"
     results = plant(tmp_path / "run", "baselines={}", "select={}").results()
     assert "speedup" not in results
     assert list(results.loc[results["recommended"], "role"]) == ["finalist"]
 
 
 def test_an_oracle_is_never_searched():
-    assert {point.sampler for point in load_space("prefix_scan", [ORACLES]).domain().points} == {
-        "scan"
-    }
-    alone = load_space("prefix_scan", ["samplers={oracle: {}}"])
+    assert {
+        point.sampler for point in load_space("prefix_scan_arithmetic", [ORACLES]).domain().points
+    } == {"scan"}
+    alone = load_space("prefix_scan_arithmetic", ["samplers={oracle: {}}"])
     with pytest.raises(InputError, match="Add a sampler, or use `search eval`"):
         plan_budget(alone, alone.domain())
     with pytest.raises(InputError, match="List at most 16"):
-        load_space("prefix_scan", ["samplers.oracle.threshold={low: 0.5, high: 0.9}"])
+        load_space("prefix_scan_arithmetic", ["samplers.oracle.threshold={low: 0.5, high: 0.9}"])
     with pytest.raises(InputError, match="A baseline is also called 'oracle'"):
-        load_space("prefix_scan", ["samplers.oracle={}", "baselines.oracle={order: final}"])
+        load_space(
+            "prefix_scan_arithmetic", ["samplers.oracle={}", "baselines.oracle={order: final}"]
+        )

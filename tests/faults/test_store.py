@@ -44,7 +44,7 @@ def test_a_file_that_cannot_be_trusted_is_left_as_it_was(finished_run, tmp_path,
     harm(path)
     before = path.read_bytes()
     with pytest.raises(InputError, match=message):
-        search.launch("prefix_scan", out=tmp_path)
+        search.launch("prefix_scan_arithmetic", out=tmp_path)
     with pytest.raises(InputError, match=message):
         search.load_run(tmp_path).decodes()
     assert path.read_bytes() == before

@@ -111,7 +111,9 @@ def test_a_cluster_that_never_answers_is_not_waited_for(monkeypatch, any_token):
 
 
 def test_a_run_folder_relative_to_the_job_is_refused():
-    done = run_search("submit", "prefix_scan", "--address=http://", "--out=runs/a", status=2)
+    done = run_search(
+        "submit", "prefix_scan_arithmetic", "--address=http://", "--out=runs/a", status=2
+    )
     assert "Give an absolute path" in done.stderr
 
 

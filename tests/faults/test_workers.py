@@ -108,7 +108,7 @@ def test_when_everything_fails_the_run_stops_early_with_the_cause(cluster, proje
 
 def fail_in_turn(working=()):
     """How many trials of the paper's grid fail before the sweep gives up."""
-    domain = load_space("prefix_scan").domain()
+    domain = load_space("prefix_scan_arithmetic").domain()
     watch, trials = FailureWatch(domain), []
     for number, point in enumerate(domain.points):
         trials.append(Trial(number, point, error=None if number in working else "no"))

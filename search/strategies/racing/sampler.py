@@ -24,6 +24,7 @@ from search.stats.metrics import Floats
 from search.strategies.base import Request
 from search.strategies.racing.beliefs import Beliefs
 from search.strategies.racing.failures import FailureRisk
+from search.strategies.racing.flat_ranges import FlatRanges
 from search.strategies.racing.knowledge_gradient import knowledge_gradients
 from search.strategies.racing.surrogate import Flags
 from search.strategies.trial import Goal, Trial
@@ -35,6 +36,7 @@ _MOST_CANDIDATES = 2000
 _REQUESTS_PER_ROUND = 3
 _NEAR_COPY = 0.1  # of an axis; one round never asks for two so close
 _NEGLIGIBLE_GAIN = 2e-6  # of the hypervolume, for each example
+_NEGLIGIBLE_MERIT = 5e-5  # the same for one pick, whose speed is only ever known to a few percent
 _LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT = 6, 0.15  # the share is of the requests that are back
 
 
@@ -49,6 +51,7 @@ class RacingSampler(BaseSampler):
         self._rows = {config: row for row, config in enumerate(points)}
         self.beliefs = Beliefs(domain, goal, self._points)
         self._risk = FailureRisk(self.beliefs.geometry, self.beliefs.codes)
+        self._flat = FlatRanges(self.beliefs)
         self._limits = np.array([goal.examples_for(point) for point in self._points], dtype=float)
         self._requested = np.zeros(len(points))
         self._is_new = np.ones(len(points), dtype=bool)
@@ -71,7 +74,7 @@ class RacingSampler(BaseSampler):
         """Settle what the next `ask` gives. Optuna has no way to answer "nothing for now"."""
         counts, batch = self.beliefs.counts, self._goal.batch
         is_open = (self._requested == counts) & (counts < self._limits)
-        is_open &= may_start | ~self._is_new
+        is_open &= (may_start | ~self._is_new) & ~self._flat.inside
         is_open &= ~self._risk.avoided(is_open & self._is_new)
         row = self._choose(is_open, has_budget=bool(np.isfinite(room))) if room >= 1 else None
         if row is None:
@@ -125,6 +128,8 @@ class RacingSampler(BaseSampler):
         elif trial.examples:
             self.measured[row] = trial
             self.beliefs.record(row, trial)
+            if trial.examples == self._limits[row]:
+                self._flat.record(row, trial)
 
     def _choose(self, is_open: Flags, has_budget: bool) -> int | None:
         counts = self.beliefs.counts
@@ -167,7 +172,8 @@ class RacingSampler(BaseSampler):
         gradients = knowledge_gradients(
             self.beliefs, self._requested, plans, is_open, is_measured, self._rng
         )
-        gradients[(gradients < _NEGLIGIBLE_GAIN) & (has_budget | ~self._is_new)] = -1
+        negligible = _NEGLIGIBLE_MERIT if self._goal.weights else _NEGLIGIBLE_GAIN
+        gradients[(gradients < negligible) & (has_budget | ~self._is_new)] = -1
         chosen: list[int] = []
         while len(chosen) < wanted and gradients.max() >= 0:
             chosen.append(int(gradients.argmax()))

@@ -93,7 +93,7 @@ def test_a_bad_matrix_is_named(axes, sections, message):
 def test_a_dict_takes_python_values_and_extends_a_space():
     entry = {"threshold": np.linspace(0.5, 1, 2), "block_size": (8, np.int64(16))}
     space = load_space(
-        {"extends": "prefix_scan", "samplers": {"scan": entry}, "model": Path("builtin")}
+        {"extends": "prefix_scan_arithmetic", "samplers": {"scan": entry}, "model": Path("builtin")}
     )
     assert space.samplers[0].axes["threshold"].values == (0.5, 1)
     assert len(space.baselines) == 2

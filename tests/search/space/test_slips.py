@@ -46,7 +46,7 @@ def test_removing_an_entry_that_is_not_there_adds_none(caplog):
 
 def test_a_scan_plan_that_is_too_large_is_refused_with_the_limit():
     with pytest.raises(InputError, match="limit of 512"):
-        load_space("prefix_scan", ["task.gen_length=65536"]).domain()
+        load_space("prefix_scan_arithmetic", ["task.gen_length=65536"]).domain()
 
 
 def test_a_plugins_parameters_keep_their_values_in_exports_and_figures(tmp_path):

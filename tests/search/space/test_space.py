@@ -27,7 +27,7 @@ def load(tmp_path):
 
 
 def test_the_papers_space_has_972_points():
-    for name in ("prefix_scan", "prefix_scan_llada"):
+    for name in ("prefix_scan_arithmetic", "prefix_scan_llada"):
         space = load_space(name)
         assert space.size == len(space.domain().points) == 972
 
@@ -199,8 +199,8 @@ def test_overrides(load, tmp_path, monkeypatch):
     space = load(CLEAN, *overrides, "model.dtype=bfloat16")
     assert (space.model.path, space.model.dtype) == (str(tmp_path / "work" / "weights"), "bfloat16")
     assert [p.parameters["gen_length"] for p in space.domain().points] == [32] * 12
-    assert not load_space("prefix_scan", ["baselines={}"]).baselines
-    assert len(load_space("prefix_scan", ["baselines.Fast-dLLM=null"]).baselines) == 1
+    assert not load_space("prefix_scan_arithmetic", ["baselines={}"]).baselines
+    assert len(load_space("prefix_scan_arithmetic", ["baselines.Fast-dLLM=null"]).baselines) == 1
     with pytest.raises(InputError, match=r"--set: search\.trails: .*Did you mean 'trials'"):
         load(CLEAN, "search.trails=3")
     with pytest.raises(InputError, match="KEY=VALUE"):
@@ -209,7 +209,7 @@ def test_overrides(load, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("limit", [480, 700, 1500, 2500])
 def test_confirmation_is_reserved_inside_max_decodes(limit):
-    space = load_space("prefix_scan", [f"search.max_decodes={limit}"])
+    space = load_space("prefix_scan_arithmetic", [f"search.max_decodes={limit}"])
     budget = plan_budget(space, space.domain())
     assert budget.decodes <= limit
     assert budget.search >= 32
@@ -217,6 +217,6 @@ def test_confirmation_is_reserved_inside_max_decodes(limit):
 
 
 def test_a_budget_too_small_to_confirm_anything_is_refused():
-    space = load_space("prefix_scan", ["search.max_decodes=479"])
+    space = load_space("prefix_scan_arithmetic", ["search.max_decodes=479"])
     with pytest.raises(InputError, match="take 480"):
         plan_budget(space, space.domain())

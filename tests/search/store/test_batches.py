@@ -22,7 +22,7 @@ def launch(folder, size, confirm):
         f"workers={{ray: false, batch_size: {size}}}",
         "select={min_speed: 0.001}",
     ]
-    return search.launch("prefix_scan", overrides=overrides, out=folder)
+    return search.launch("prefix_scan_arithmetic", overrides=overrides, out=folder)
 
 
 def stored(run, split):

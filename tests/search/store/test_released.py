@@ -42,6 +42,11 @@ def copy_run(name, folder):
                 f"UPDATE {table} SET description = json_set(description, '$.device', ?)",
                 [device_name(torch.device("cpu"))],
             )
+    # These are the changelog's upgrade steps, for a space that is to search as it did.
+    space = (folder / "space.yaml").read_text()
+    space = space.replace("extends: prefix_scan\n", "extends: prefix_scan_arithmetic\n")
+    objectives = "" if "objectives" in space else "objectives: [accuracy, tokens_per_second]\n"
+    (folder / "space.yaml").write_text(space + objectives)
     return folder
 
 
@@ -50,6 +55,9 @@ def assert_reads_whole(folder):
     run = search.load_run(folder)
     for table in ("results", "trials", "decodes"):
         expected = pd.read_parquet(folder / f"{table}.parquet")
+        # The pick is judged anew. Where contenders were dropped, so are intervals and the frontier.
+        judged = "recommended" + "|dropped|on_frontier|_low$|_high$" * ("dropped" in expected)
+        expected = expected.drop(columns=expected.filter(regex=judged).columns)
         found = getattr(run, table)()[expected.columns]
         found, expected = (t.astype(object).where(t.notna(), None) for t in (found, expected))
         pd.testing.assert_frame_equal(found, expected, rtol=1e-9)
@@ -82,15 +90,12 @@ def test_a_released_run_resumes_without_decoding(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", KEYS["spaces"])
-def test_a_shipped_space_keeps_its_keys(name):
-    # `all_samplers` has since asked for a frontier for each entry, which is another search.
-    workload = prepare_sweep(load_space(name, ["search.frontiers=one"] * (name == "all_samplers")))
-    assert KEYS["spaces"][name] == {
-        "study_key": workload.study_key,
-        "search_key": workload.search_key,
-        "setup": workload.setup,
-        "configs": digest([p.config for p in [*workload.domain.points, *workload.baselines]]),
-    }
+def test_a_shipped_space_finds_its_stored_decodes(name):
+    moved = "prefix_scan_arithmetic" if name == "prefix_scan" else name
+    workload = prepare_sweep(load_space(moved))
+    assert KEYS["spaces"][name]["setup"] == workload.setup
+    points = [*workload.domain.points, *workload.baselines]
+    assert KEYS["spaces"][name]["configs"] == digest([point.config for point in points])
 
 
 @pytest.mark.parametrize("name", KEYS["configs"])

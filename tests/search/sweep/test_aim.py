@@ -49,12 +49,12 @@ def test_constraints_may_be_relative_to_the_baseline(tmp_path, strategy):
 @pytest.mark.parametrize("given", [["constraints.speedup.min=2"], ["search.aim=select"]])
 def test_a_rule_against_no_baseline_is_refused(given):
     with pytest.raises(InputError, match="baseline"):
-        load_space("prefix_scan", ["baselines={}", *given])
+        load_space("prefix_scan_arithmetic", ["baselines={}", *given])
 
 
 def test_the_dry_run_gives_the_gap_that_a_sequential_confirmation_resolves():
     def gap(aim):
-        text = describe_cost(load_space("prefix_scan", [f"search.aim={aim}"]))
+        text = describe_cost(load_space("prefix_scan_arithmetic", [f"search.aim={aim}"]))
         return float(text.split("accuracy gap of about ")[1].split()[0])
 
     assert gap("select") < gap("frontier")

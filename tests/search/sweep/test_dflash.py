@@ -101,8 +101,8 @@ def test_a_flat_list_of_stop_tokens_is_one_value(given, choices):
     [
         ("dflash", "samplers.dflash.stop_token_ids=[a]", "should be a list of token ids"),
         ("dflash", "samplers.dflash.stop_token_ids=[299]", "outside the vocabulary"),
-        ("prefix_scan", "model=builtin_causal", "is causal"),
-        ("prefix_scan", "objectives=acceptance_length", "only on a causal model"),
+        ("prefix_scan_arithmetic", "model=builtin_causal", "is causal"),
+        ("prefix_scan_arithmetic", "objectives=acceptance_length", "only on a causal model"),
     ],
 )
 def test_what_cannot_run_is_refused_before_the_sweep(space, override, message):

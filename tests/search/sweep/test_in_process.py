@@ -30,7 +30,7 @@ def decode(canvas, settings):
 
 def launch(*more):
     small = ["samplers={mine: {}}", "search={examples: 2, confirm: 0}", "baselines={}"]
-    return search.launch("prefix_scan", overrides=[*small, *more], out="run")
+    return search.launch("prefix_scan_arithmetic", overrides=[*small, *more], out="run")
 
 print(launch("workers.ray=false").decodes().forward_passes.tolist())
 try:
@@ -57,7 +57,7 @@ def decode(canvas, settings):
 def test_it_gives_the_results_of_ray_workers(finished_run, tmp_path):
     overrides = ["workers.ray=false", "samplers={llada: {steps: 1}}"]
     overrides += ["search.examples=16", "search.confirm=24"]
-    run = search.launch("prefix_scan", overrides=overrides, out=tmp_path)
+    run = search.launch("prefix_scan_arithmetic", overrides=overrides, out=tmp_path)
     ours, theirs = (r.decodes() for r in (run, search.load_run(finished_run.folder)))
     ours, theirs = (d[d.trial.isna()][OUTPUTS].reset_index(drop=True) for d in (ours, theirs))
     assert len(ours) == 2 * (16 + 24)
@@ -95,6 +95,6 @@ def test_every_batch_is_whole_and_a_plugins_error_has_its_line(tmp_path):
 
 def test_what_needs_ray_is_refused_without_it(tmp_path):
     with pytest.raises(InputError, match="there is one worker"):
-        load_space("prefix_scan", ["workers={ray: false, count: 2}"])
+        load_space("prefix_scan_arithmetic", ["workers={ray: false, count: 2}"])
     with pytest.raises(InputError, match="names a Ray cluster"):
         search.launch("dflash", overrides=["workers.ray=false"], out=tmp_path, address="auto")

@@ -86,7 +86,10 @@ def test_stored_outputs_are_what_the_sampler_gives(finished_run, builtin):
 
 def test_study_db_alone_is_the_run_and_an_optuna_study(finished_run, tmp_path):
     shutil.copy(finished_run.folder / "study.db", tmp_path)
-    trials, study = search.load_run(tmp_path).trials(), load_study(tmp_path, "prefix_scan")
+    trials, study = (
+        search.load_run(tmp_path).trials(),
+        load_study(tmp_path, "prefix_scan_arithmetic"),
+    )
     assert [name.split()[0] for name in study.metric_names] == ["accuracy", "tokens_per_second"]
     for theirs, ours in zip(study.trials, trials.to_dict("records"), strict=True):
         assert theirs.params == {name: ours[name] for name in PARAMETERS}
@@ -100,7 +103,7 @@ def test_the_same_command_again_decodes_nothing(finished_run, tmp_path):
     again = run_search(*finished_run.arguments, IN_PROCESS, "--out", folder)
     assert again.stdout == finished_run.stdout
     assert stored_decodes(folder) == stored_decodes(finished_run.folder)
-    states = {trial.state.name for trial in load_study(folder, "prefix_scan").trials}
+    states = {trial.state.name for trial in load_study(folder, "prefix_scan_arithmetic").trials}
     assert "RUNNING" not in states
 
 
@@ -116,7 +119,7 @@ def test_results_of_another_model_or_protocol_are_never_mixed_in(
 ):
     folder = shutil.copytree(finished_run.folder, tmp_path / "run")
     with pytest.raises(runners.InputError, match=message):
-        search.launch("prefix_scan", overrides=[change], out=folder)
+        search.launch("prefix_scan_arithmetic", overrides=[change], out=folder)
     assert (folder / "study.db").read_bytes() == (finished_run.folder / "study.db").read_bytes()
 
 
@@ -192,7 +195,7 @@ def test_reading_a_run_imports_neither_torch_nor_ray(finished_run, tmp_path):
         text=True,
         check=True,
     )
-    assert "prefix_scan: finished" in done.stdout
+    assert "prefix_scan_arithmetic: finished" in done.stdout
 
 
 def test_dry_run_prints_the_cost_and_starts_nothing(tmp_path):
@@ -203,7 +206,9 @@ def test_dry_run_prints_the_cost_and_starts_nothing(tmp_path):
 
 
 def test_bad_input_exits_with_status_2(tmp_path):
-    done = run_search("launch", "prefix_scan", "--set", "search.trails=3", cwd=tmp_path, status=2)
+    done = run_search(
+        "launch", "prefix_scan_arithmetic", "--set", "search.trails=3", cwd=tmp_path, status=2
+    )
     assert "Did you mean 'trials'?" in done.stderr
     assert not done.stdout
     assert not list(tmp_path.iterdir())
