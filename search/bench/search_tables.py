@@ -65,7 +65,8 @@ def frontier_table(
     title = table.name if table else "SIMULATED table with LLaDA-like accuracies (no model ran)"
     examples = max(map(len, recorded.records.values()))
     show(
-        f"{' '.join([title, *(only or ())])}: {len(recorded.records)} settings, {examples} examples, span {span:g}"
+        f"{' '.join([title, *(only or ())])}: {len(recorded.records)} settings, "
+        f"{examples} examples, span {span:g}"
     )
     budgets = "".join(f"{f'At {budget:,}':>10}" for budget in ALWAYS_RUN)
     show(f"{'Share of the hypervolume':<32}{'Seeds':>6}{budgets}  Decodes to reach {TARGET}")

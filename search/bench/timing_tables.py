@@ -35,9 +35,8 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
     show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{_errors(found):>72}")
     show("Rank correlation of 40 settings' speeds, idle and under a load that comes and goes:")
     for timing in ("modelled", "measured"):
-        show(
-            f"{timing:<28}{ranking_under_load('prefix_scan_arithmetic', [*_RANKED, *given], timing):8.3f}"
-        )
+        correlation = ranking_under_load("prefix_scan_arithmetic", [*_RANKED, *given], timing)
+        show(f"{timing:<28}{correlation:8.3f}")
 
 
 def _row(title: str, source: Source, overrides: Sequence[str]) -> None:

@@ -25,7 +25,8 @@ def command(
         int | None,
         Option(
             min=1,
-            help="The most for one setting. Default: all for auto, else 32, up to a quarter of the budget.",
+            help="The most for one setting. Default: all for auto, else 32, "
+            "but at most a quarter of the budget.",
         ),
     ] = None,
     min_accuracy: Annotated[
@@ -89,7 +90,8 @@ def _show_text(table: "DecodeTable", outcome: "ReplayResult", span: float | None
             "The rule holds at 95% confidence" if outcome.verdict == "holds" else "It is unproven"
         )
         show(
-            f"After {spent} and {outcome.seconds:,.0f} seconds, the setting marked * is recommended. {sure}."
+            f"After {spent} and {outcome.seconds:,.0f} seconds, "
+            f"the setting marked * is recommended. {sure}."
         )
     points = list(dict.fromkeys([*outcome.frontier, *filter(None, [pick])]))
     show("Over all of the table's search rows:\nAccuracy  s/example  Setting")

@@ -80,7 +80,8 @@ def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = Non
         example = settings[rows].groupby(example_keys, dropna=False, sort=False).ngroup().to_numpy()
         if searched * example.max(initial=0) > 100 * len(frame) + 10**6:
             raise InputError(
-                f"Few rows share their settings. Are all of these parameters: {', '.join(names[1:])}?"
+                "Few rows share their settings. "
+                f"Are all of these parameters: {', '.join(names[1:])}?"
             )
         splits.append(_records(frame[rows], setting[rows], example, searched))
     points = []

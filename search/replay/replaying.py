@@ -10,7 +10,7 @@ from runners.common.errors import InputError
 from search.replay.decoder import Decisions, RecordedDecoder
 from search.replay.table import OBJECTIVES, DecodeTable
 from search.selection.pick import pick_setting
-from search.selection.proof import Evidence, ProofPlan
+from search.selection.proof import ProofPlan, RuleEvidence
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
 from search.space.domain import Point
 from search.space.sections import SearchSection, SelectSection
@@ -46,7 +46,7 @@ def replay(
     select: SelectSection | None = None,
     workers: int = 1,
 ) -> ReplayResult:
-    """Search a table. `options.max_decodes` bounds the search alone, and `select` is what it aims at.
+    """Search a table, aiming at `select` if it is given. `max_decodes` bounds the search alone.
 
     Under `max_drop` the slowest setting is the baseline, and the table's `confirm` rows are used.
     """
@@ -66,7 +66,7 @@ def replay(
         return result
     reference = spec.reference.config if spec.reference else None
     plan = decisions.proof or ProofPlan(horizon=spec.options.examples, reference=reference)
-    evidence = Evidence(spec.rule, plan, records, spec.goal.population)
+    evidence = RuleEvidence(spec.rule, plan, records, spec.goal.population)
     pick = pick_setting(evidence, evidence.verdicts(), list(records))
     return (
         replace(result, recommended=points[pick.config], verdict=pick.verdict) if pick else result
@@ -100,9 +100,10 @@ def _plan(
     rows = recorded[baselines[0].config] if baselines else max(recorded.values())
     examples = min(rows, _examples_for_each(options, rows))
     if options.max_decodes and options.max_decodes < examples * (1 + len(baselines)):
+        least = "one trial and the baseline take" if baselines else "one trial takes"
         raise InputError(
-            f"--budget is {options.max_decodes}, but one trial{' and the baseline' if baselines else ''} "
-            f"takes {examples * (1 + len(baselines))}. Raise it, or lower --examples."
+            f"--budget is {options.max_decodes}, but {least} "
+            f"{examples * (1 + len(baselines))}. Raise it, or lower --examples."
         )
     horizon = (
         min(decoder.rows_available(baselines[0], "confirm"), LONGEST_HORIZON) if baselines else 0

@@ -30,7 +30,7 @@ def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
     if judged - own:
         yield (
             f"Over this folder's launches, the unseen examples have now judged {len(judged)} "
-            "settings. The verdicts allow for that, so a new setting needs more examples to be proven."
+            "settings. The verdicts allow for that, so a new one needs more examples to be proven."
         )
 
 

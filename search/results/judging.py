@@ -10,8 +10,8 @@ from dashboards.terms import Role, Verdict
 from search.results.measures import without
 from search.results.tables import reported_records
 from search.selection.pick import Pick, pick_setting
-from search.selection.proof import Evidence, ProofPlan, best_scoring
-from search.space.selection import Rule
+from search.selection.proof import ProofPlan, RuleEvidence, best_scoring
+from search.space.selection import SelectRule
 from search.stats.metrics import Records
 from search.store.reader import Snapshot
 
@@ -20,7 +20,7 @@ Row = dict[Any, Any]
 
 @dataclass(frozen=True)
 class Judgement:
-    evidence: Evidence
+    evidence: RuleEvidence
     verdicts: Mapping[str, Verdict]
     """By configuration. Empty if the rule has nothing to test."""
     configs: Mapping[int, str]
@@ -43,7 +43,7 @@ class Judgement:
         return max(row for row, own in self.configs.items() if own == config)
 
 
-def judge(snapshot: Snapshot, results: pd.DataFrame, rule: Rule) -> Judgement | None:
+def judge(snapshot: Snapshot, results: pd.DataFrame, rule: SelectRule) -> Judgement | None:
     """Judge the rows of `results`. Returns None if the rule's baseline was not measured."""
     launch = snapshot.launch
     rows = results[results["role"] != Role.BOUND].to_dict("index")
@@ -64,7 +64,7 @@ def judge(snapshot: Snapshot, results: pd.DataFrame, rule: Rule) -> Judgement | 
     assert plan is not None
     if rule.is_relative and plan.reference not in records:
         return None
-    evidence = Evidence(rule, plan, records)
+    evidence = RuleEvidence(rule, plan, records)
     verdicts = evidence.verdicts() if rule.bars else {}
     if split == "search" and not snapshot.reference and rule.is_relative:
         # The best of many search scores is too high, so even the reference proves nothing.
@@ -74,7 +74,7 @@ def judge(snapshot: Snapshot, results: pd.DataFrame, rule: Rule) -> Judgement | 
 
 def _plan_afterwards(
     snapshot: Snapshot,
-    rule: Rule,
+    rule: SelectRule,
     records: Mapping[str, Records],
     feasible: frozenset[str],
     split: str,

@@ -291,7 +291,7 @@ def _notes(groups: Sequence[Sequence[_Measured]]) -> Iterator[str]:
         yield "A searched entry shows the finalist that `select` picks in that cell."
     searched = [place for place in places if any(place.view.searched.values())]
     if any(place.split == "confirm" for place in searched):
-        yield "Searched settings were chosen on the examples that are reported, which flatters them."
+        yield "Searched settings were chosen on the reported examples, which flatters them."
     elif any(place.split == "report" for place in searched):
         yield "No choice saw the examples that are reported."
     if seen := [len(place.seen) for place in places if place.seen]:

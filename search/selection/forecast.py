@@ -21,7 +21,7 @@ HOPELESS = 0.05
 _LOSSLESS = 0.5
 _GRID = (np.arange(64) + 0.5) / 64
 _SUREST = 0.9
-"""Faster settings tend to pass only if slower ones do, so each pass raises the next chance to this at most."""
+"""A setting tends to pass only if slower ones do. So a pass raises the next chance, up to this."""
 _WORTH_OF_A_PROOF = 2.0
 """What having any proven setting is worth, as a multiple of the greatest merit."""
 _COST_OF_A_TEST = 0.03

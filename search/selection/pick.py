@@ -7,7 +7,7 @@ import numpy as np
 
 from dashboards.terms import Verdict
 from search.selection.forecast import with_neighbours
-from search.selection.proof import Evidence
+from search.selection.proof import RuleEvidence
 
 _CAUTIOUS_MARGIN = 1.0
 """The standard errors by which an unproven pick should clear the rule."""
@@ -23,11 +23,11 @@ class Pick:
 
 
 def pick_setting(
-    evidence: Evidence, verdicts: Mapping[str, Verdict], allowed: Collection[str]
+    evidence: RuleEvidence, verdicts: Mapping[str, Verdict], allowed: Collection[str]
 ) -> Pick | None:
     """Pick the best of the `allowed` settings that is proven or, failing that, a cautious one.
 
-    The reference meets `max_drop` by definition, so it is picked only if no better setting seems to.
+    The reference meets `max_drop` by definition, so it is picked only if no better one seems to.
     """
     merits = evidence.rule.merits(evidence.records)
     ranked = sorted(allowed, key=merits.__getitem__, reverse=True)
@@ -47,7 +47,7 @@ def pick_setting(
 
 
 def entry_pick(
-    evidence: Evidence,
+    evidence: RuleEvidence,
     verdicts: Mapping[str, Verdict],
     finalists: Sequence[str],
     feasible: Collection[str],
@@ -58,7 +58,7 @@ def entry_pick(
 
 
 def _cautious_choice(
-    evidence: Evidence, ranked: list[str], least_margin: float | None
+    evidence: RuleEvidence, ranked: list[str], least_margin: float | None
 ) -> str | None:
     """Choose the best setting that clears the rule with room to spare, or else the safest."""
     own = {config: float(np.clip(evidence.margin(config), -4, 4)) for config in ranked}

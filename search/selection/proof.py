@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from scipy.special import ndtri
 
 from dashboards.terms import Verdict
-from search.space.selection import Bar, Rule
+from search.space.selection import Bar, SelectRule
 from search.stats.intervals import Z, interval
 from search.stats.metrics import Records
 from search.stats.sequential import Sample, critical_values, looks
@@ -36,7 +36,7 @@ class Obstacle(StrEnum):
     HOURS = "search.max_worker_hours"
 
 
-class Chain(BaseModel):
+class ProofChain(BaseModel):
     configs: list[str]
     error: float
     proven: int = 0
@@ -52,7 +52,7 @@ class ProofPlan(BaseModel):
     """The configuration that `max_drop` is measured from."""
     question: str = ""
     """A digest of the rule, the reference and the examples."""
-    chains: list[Chain] = []
+    chains: list[ProofChain] = []
     candidates: list[str] = []
     """The configurations that the newest chains were chosen from."""
     revisions: int = 0
@@ -74,7 +74,7 @@ class ProofPlan(BaseModel):
         return cls(
             horizon=max(horizon, *counts.values()),
             reference=reference,
-            chains=[Chain(configs=[config], error=error) for config in counts],
+            chains=[ProofChain(configs=[config], error=error) for config in counts],
             added_looks=sorted(set(counts.values())),
         )
 
@@ -91,17 +91,17 @@ class ProofPlan(BaseModel):
         return ERROR - held - _KEPT_FOR_LATER / (self.revisions + 1)
 
 
-class Evidence:
+class RuleEvidence:
     """What the settings' records on unseen examples show about a rule."""
 
     def __init__(
         self,
-        rule: Rule,
+        rule: SelectRule,
         plan: ProofPlan,
         records: Mapping[str, Records],
         population: float = math.inf,
     ) -> None:
-        """`population` is how many examples the true score is over. Only a table has a finite one."""
+        """`population` counts the examples that a true score is over. In a table it is finite."""
         self.rule, self.plan, self.records, self._population = rule, plan, records, population
         self._sample = cache(self._read_sample)
 
@@ -115,7 +115,7 @@ class Evidence:
                 found[config] = Verdict.FAILS
         return found
 
-    def proven_in(self, chain: Chain) -> int:
+    def proven_in(self, chain: ProofChain) -> int:
         """Count the settings at the start of a chain that pass. A removed one keeps its result."""
         for place, config in enumerate(chain.configs):
             if config not in self.records:
@@ -184,8 +184,10 @@ class Evidence:
         return bar.sample(self.records[config], self.records.get(self.plan.reference or ""))
 
 
-def best_scoring(rule: Rule, records: Mapping[str, Records], among: Collection[str]) -> str | None:
-    """Choose the reference of a run that has no baseline. Of equal scores, the slowest is safest."""
+def best_scoring(
+    rule: SelectRule, records: Mapping[str, Records], among: Collection[str]
+) -> str | None:
+    """Choose the reference of a run with no baseline. Of equal scores, the slowest is safest."""
     bar = next((bar for bar in rule.bars if bar.is_relative), None)
     if bar is None or not among:
         return None

@@ -23,7 +23,7 @@ from search.space.domain import Domain, Point
 from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
-from search.space.selection import Rule, check_shares, read_rule
+from search.space.selection import SelectRule, check_shares, read_rule
 from search.stats.metrics import (
     PRICED_METRICS,
     Metric,
@@ -87,7 +87,7 @@ class Space(CommonSections):
     def metric(self, name: str) -> Metric:
         return find_metric(name, self.task.samples, self.extras)
 
-    def rule(self, scored: bool = True) -> Rule:
+    def rule(self, scored: bool = True) -> SelectRule:
         """Return `select` with its defaults. `scored` says whether the task has an accuracy."""
         names = self.named_metrics["objectives"]
         score = judged_score(names, reported_metrics(names, 1, self.extras, scored))

@@ -49,7 +49,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Rule:
+class SelectRule:
     bars: Sequence[Bar]
     """What a setting must be shown to meet."""
     weights: Mapping[Metric, float]
@@ -85,7 +85,7 @@ def read_rule(
     objectives: Sequence[Metric],
     score: Metric | None,
     metric: Callable[[str], Metric],
-) -> Rule:
+) -> SelectRule:
     """Fill in the defaults of `select`. `score` is the one that `max_drop` is about, if any."""
     if not select.is_written and score:
         select = SelectSection(max_drop=DEFAULT_MAX_DROP)
@@ -101,12 +101,12 @@ def read_rule(
         weights = dict.fromkeys(objectives, 1.0)
     elif select.max_drop is None and select.min_accuracy is None:
         superlative = "most accurate" if score.noun == "accuracy" else score.superlative
-        return Rule(bars, {score: 1.0, speed: TIE_BREAK}, superlative)
+        return SelectRule(bars, {score: 1.0, speed: TIE_BREAK}, superlative)
     else:
         cost = next((m for m in objectives if not m.is_score), metric(SECONDS))
-        return Rule(bars, {cost: 1.0, score: TIE_BREAK}, cost.superlative)
+        return SelectRule(bars, {cost: 1.0, score: TIE_BREAK}, cost.superlative)
     only, *others = weights
-    return Rule(bars, weights, "best-scoring" if others else only.superlative)
+    return SelectRule(bars, weights, "best-scoring" if others else only.superlative)
 
 
 def check_shares(rule: SelectSection, advice: str = "") -> None:

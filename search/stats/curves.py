@@ -1,9 +1,9 @@
 """Compares two trade-off curves that were measured on the same examples.
 
 A curve is a staircase through the settings that no other of its own beats. Read at a level of one
-quantity, it gives the best value of the other that a measured setting reaches that level with, so it
-never shows a speed that no setting has. The gap between two curves is taken at a level, or averaged over the levels that
-both span, as Bjontegaard's delta is for video codecs.
+quantity, it gives the best value of the other among the settings that reach that level, so it never
+shows a speed that no setting has. The gap between two curves is taken at a level, or averaged over
+the levels that both span, as Bjontegaard's delta is for video codecs.
 
 Intervals are from a paired Bayesian bootstrap, in which each draw finds both frontiers again:
 

@@ -10,7 +10,7 @@ from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.space.sections import SelectSection
-from search.space.selection import Rule, read_rule
+from search.space.selection import SelectRule, read_rule
 from search.stats.metrics import (
     Metric,
     check_not_hidden,
@@ -107,7 +107,7 @@ class Launch:
         """The metric that speed-ups are in."""
         return speed_metric(self.space["objectives"])
 
-    def rule(self, select: SelectSection | None = None) -> Rule:
+    def rule(self, select: SelectSection | None = None) -> SelectRule:
         """Return the space's `select` rule, or else the given one, with its defaults."""
         select = select or SelectSection(**self.space["select"])
         return read_rule(select, self.objectives, self.score, self.metric)

@@ -165,7 +165,7 @@ def _to_format_4(database: sqlite3.Connection) -> None:
 
     Format 3 did not record which launch took a timing, so all of a folder's own count as one round,
     and those copied from another run as a second. Its searches covered the whole range of scores.
-    A decode from format 1 has no pass log, and so is never taken to be alike with another setting's.
+    A decode from format 1 has no pass log, and so never counts as equal to another setting's.
     """
     database.create_function("output_digest", 4, output_digest)
     for statement in _FORMAT_4.split(";"):

@@ -102,7 +102,7 @@ class Goal:
         return (gains / best.clip(1e-12) @ self.weights)[..., None] if self.weights else gains
 
     def span_of(self, values: Floats) -> Span | None:
-        """Find the range of scores that counts, from the best settings' values [setting, objective]."""
+        """Find the range of scores that counts, from measured values [setting, objective]."""
         if self.weights or (place := first_score(self.objectives)) is None:
             return None
         return Span.below_best(self.objectives[place], values[:, place], self.span)

@@ -44,7 +44,7 @@ def traits_of(point: Point) -> Traits:
 
 
 def method_versions(workload: Workload) -> dict[str, str]:
-    """Return the version of the code behind each method and length that a calibration must cover."""
+    """Return the version of the code behind each method that a calibration must cover."""
     entries = [*workload.space.samplers, *workload.space.baselines]
     by_label = {
         entry.label: digest(
@@ -97,7 +97,7 @@ class Calibration:
         allowed: float = math.inf,
         points: Sequence[Point] = (),
     ) -> None:
-        """Choose the probes, unless `points` gives them. It spends about `allowed` seconds at most."""
+        """Choose the probes, unless they are the given `points`. `allowed` is in worker-seconds."""
         self._pool, self._allowed = pool, allowed
         self.seconds_spent = 0.0
         self.obstacle = ""

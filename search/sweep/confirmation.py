@@ -111,7 +111,7 @@ class Confirmation:
     def _places_to_time(
         self, measurement: Measurement, finalists: Sequence[Trial], examples: int
     ) -> list[int]:
-        """List the examples that lack a timing, less any that it would break the budget to repeat."""
+        """List the examples that lack a timing, less any that the budget cannot repeat."""
         places = measurement.lacking_timings(examples)
         if not (places and self._ledger.is_limited):
             return places

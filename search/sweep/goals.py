@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from search.space.sections import SearchSection
-from search.space.selection import Bar, Rule
+from search.space.selection import Bar, SelectRule
 from search.stats.metrics import Metric
 from search.strategies.trial import Constraint, Goal
 
@@ -14,7 +14,7 @@ def search_goal(
     options: SearchSection,
     objectives: Sequence[Metric],
     constraints: Sequence[Constraint],
-    rule: Rule,
+    rule: SelectRule,
     has_baseline: bool,
 ) -> Goal:
     """Aim at the frontier or, under `aim: select`, at the setting that the rule would pick.

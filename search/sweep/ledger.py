@@ -74,7 +74,7 @@ class Ledger:
         return missing * self.unit_cost(point) if missing > 0 else np.zeros(2)
 
     def fits(self, cost: Floats, slack: float = 0.0) -> bool:
-        """Say whether `cost` can be paid, with a share of `slack` on the hours. Zero always fits."""
+        """Say whether `cost` can be paid, with `slack` on the hours. A zero cost always fits."""
         left = self._limit * [1, 1 + slack] - self._committed()
         return bool(((cost <= left) | (cost == 0)).all())
 

@@ -8,7 +8,7 @@ import numpy as np
 from dashboards.terms import Verdict
 from runners.common.digests import digest
 from search.selection.forecast import HOPELESS, best_chain, chance_of_proof, with_neighbours
-from search.selection.proof import Chain, Evidence, Obstacle, ProofPlan, best_scoring
+from search.selection.proof import Obstacle, ProofChain, ProofPlan, RuleEvidence, best_scoring
 from search.stats.metrics import Floats, Records
 from search.sweep.ledger import Ledger, total_cost
 from search.sweep.measuring import Measurement
@@ -46,8 +46,8 @@ class Proof:
         self.plan.obstacle = None
         self._add_look(spec.size.most)
 
-    def evidence(self) -> Evidence:
-        return Evidence(self._spec.rule, self.plan, self._measurement.records())
+    def evidence(self) -> RuleEvidence:
+        return RuleEvidence(self._spec.rule, self.plan, self._measurement.records())
 
     def run(self) -> None:
         if self._has_reference():
@@ -113,7 +113,7 @@ class Proof:
                 )
             )
         chains = list(filter(None, chains))
-        plan.chains += [Chain(configs=chain, error=error / len(chains)) for chain in chains]
+        plan.chains += [ProofChain(configs=chain, error=error / len(chains)) for chain in chains]
         plan.candidates, plan.revisions = candidates, plan.revisions + bool(chains)
 
     def _secured(
@@ -124,7 +124,7 @@ class Proof:
         return max((merits[c] for c in rivals if verdicts.get(c) is Verdict.HOLDS), default=0.0)
 
     def _chance(
-        self, evidence: Evidence, config: str, error: float, last: int, has_begun: bool = True
+        self, evidence: RuleEvidence, config: str, error: float, last: int, has_begun: bool = True
     ) -> float:
         """Forecast a setting's proof. Before a chain is fixed, no unseen score may be used."""
         reference, records = self.plan.reference or "", evidence.records

@@ -10,7 +10,7 @@ from search.selection.proof import ProofPlan
 from search.space.confirmation import ConfirmationSize
 from search.space.domain import ORACLE, Domain, Point
 from search.space.sections import SearchSection
-from search.space.selection import Rule
+from search.space.selection import SelectRule
 from search.stats.metrics import Metric, Records
 from search.store.choices import EarlierChoice
 from search.strategies.trial import Constraint, Goal, Trial
@@ -43,7 +43,7 @@ class SweepSpec:
     goal: Goal
     """What the search is after."""
     constraints: Sequence[Constraint]
-    rule: Rule
+    rule: SelectRule
     speed: Metric
     budget: Budget
     size: ConfirmationSize
@@ -111,7 +111,7 @@ class Decoder(Protocol):
         """Send the workers what is ordered, and say whether one would still run dry."""
 
     def outstanding(self) -> tuple[int, float]:
-        """Count the decodes that are ordered but not back, and the seconds that they should take."""
+        """Count the decodes that are ordered but not back, and the seconds they should take."""
 
     def spent_before(self, configs: Collection[str]) -> Mapping[str, tuple[int, float]]:
         """Return the decodes and worker time that earlier launches spent on each of these."""

@@ -62,7 +62,7 @@ def settle_timing(workload: Workload, folder: Path, pool: Pool[Any]) -> SearchTi
 def _with_prices(
     timing: SearchTiming, workload: Workload, pool: Pool[Any], is_bound: bool
 ) -> SearchTiming:
-    """Keep the earlier prices if they cover every method, and still hold for any that was edited."""
+    """Keep the earlier prices if they cover every method, and still hold for edited code."""
     known, versions = timing.calibrated_for, method_versions(workload)
     timing = replace(timing, calibrated_for={**known, **versions})
     if timing.prices and versions.keys() <= known.keys():
