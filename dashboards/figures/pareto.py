@@ -77,7 +77,8 @@ def pareto_chart(
         raise CannotShow(views[0].verdict if is_empty else "No setting has both metrics.")
     if confirmed_only:
         points = _confirmed(points, runs)
-    opening = points if axes[0].limits or axes[1].limits else _within_span(points, runs, (x, y))
+    has_limits = bool(axes[0].limits or axes[1].limits)
+    opening = points if has_limits else _within_span(points, runs, (x, y))
     across, up = _axis(opening, x, axes[0]), _axis(opening, y, axes[1])
     inside = across.holds(points[x.name] * x.scale) & up.holds(points[y.name] * y.scale)
     if not inside.any():
@@ -91,7 +92,8 @@ def pareto_chart(
 
     counts = searched.groupby(KIND)["examples"]
     kinds = {kind: f"{kind} (n = {count_range(own)})" for kind, own in counts}
-    drawn = _thinned(points[inside], x, y)
+    # A reader can pan from the range that a figure opens on, so the points beyond it stay.
+    drawn = _thinned(points[inside] if has_limits else points, x, y)
     drawn = drawn.assign(**{_KIND_KEY: drawn[KIND].map(kinds)})
     drawn = drawn.assign(**{_HOVER: [_hover(runs, row, x, y) for row in drawn.to_dict("records")]})
     by_run = styles if colour == _RUN else {}
@@ -111,7 +113,7 @@ def pareto_chart(
     }
     marks: list[Mark] = [*frontiers, *layers]
     exported = {OURS + name: free_name(name, parameters) for name in ("kind", "run")}
-    notes = _notes(views, len(drawn), inside, BOUND in set(points[KIND]))
+    notes = _notes(views, int(inside[drawn.index].sum()), inside, BOUND in set(points[KIND]))
     notes += [_line_note(view, x, y) for view in views if frontiers]
     has_unconfirmed = points["role"].isna().any() or any(view.is_unconfirmed for view in views)
     if has_unconfirmed and any(view.is_priced(q.name) for view in views for q in (x, y)):

@@ -1,6 +1,7 @@
 """Charts as PDF, SVG or PNG, drawn by matplotlib so that no browser is needed."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -130,6 +131,9 @@ def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> fl
 
 def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
     for layer, mark in enumerate(panel.marks):
+        if isinstance(mark, Points):  # Markers are not clipped, so that one on an edge stays whole.
+            is_inside = panel.x.holds(np.asarray(mark.x)) & panel.y.holds(np.asarray(mark.y))
+            mark = replace(mark, y=np.where(is_inside, mark.y, np.nan))
         _draw_mark(axes, mark, 2 + layer / len(panel.marks), width)
     axes.set(xscale="log" if panel.x.log else "linear", yscale="log" if panel.y.log else "linear")
     axes.set(xlim=panel.x.limits, ylim=panel.y.limits)

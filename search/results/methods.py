@@ -20,7 +20,7 @@ from dashboards.terms import (
     free_name,
     speed_name,
 )
-from dashboards.view import AUP, RunView
+from dashboards.view import AUP, SPLITS, RunView
 from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.registry import normalise
@@ -164,7 +164,9 @@ def _scores(view: RunView) -> list[str]:
 def _alike(seeds: Sequence[_Measured]) -> list[_Measured]:
     """The seeds that can be averaged: the finished ones, or else the first."""
     finished = [found for found in seeds if found.view.phase is Phase.FINISHED]
-    return [found for found in finished if found.split == finished[0].split] or [seeds[0]]
+    return [found for found in finished if SPLITS[found.split] == SPLITS[finished[0].split]] or [
+        seeds[0]
+    ]
 
 
 def _keys(places: Sequence[_Measured]) -> list[dict[str, str]]:

@@ -135,7 +135,10 @@ def _merge(base: Item, top: Item, depth: int) -> Item:
         return top
     if depth and not top.value:
         return top
-    merged = base.entries()
+    merged, name = base.entries(), top.entries().get("name")
+    if base.key == "task" and name and "name" in merged and name.value != merged["name"].value:
+        # Another task inherits only the options that it has too.
+        merged = {key: replace(item, if_known=True) for key, item in merged.items()}
     for key, item in top.entries().items():
         if key in merged and _removes(item, depth + 1):
             del merged[key]

@@ -15,6 +15,8 @@ Intervals are from a paired Bayesian bootstrap, in which each draw finds both fr
   influences of the n_g examples that were timed together. It is widened to Student's t.
 - A frontier of noisy points is too good, and a redrawn one more so. The percentile interval is
   therefore extended, on one side, by twice the draws' median shift.
+- Where two settings' scores tie, a draw may put either on the step. The 2.5% tails would then
+  cover too seldom, so the interval leaves out only 1% of the draws on each side.
 """
 
 from collections.abc import Sequence
@@ -29,6 +31,7 @@ from search.stats.metrics import Floats, Metric, Records
 from search.stats.pareto import Span, on_frontier
 
 DRAWS = 2000
+_TAIL = 0.01
 _AUP_DECAY, _AUP_DROP = 3, 0.05
 _STEPS = (np.arange(24) + 0.5) / 24
 
@@ -210,7 +213,7 @@ def _reading(along: Floats, read: Floats, levels: Floats) -> Floats:
 def _bounds(gaps: Floats, least: Floats, most: Floats) -> tuple[float, float]:
     """The interval around `gaps[0]`, from each draw's `least` and `most` gap. NaN is no bound."""
     estimate, finite = gaps[0], gaps[np.isfinite(gaps)]
-    low = np.quantile(np.where(np.isnan(least), -np.inf, least)[1:], 0.025, method="lower")
-    high = np.quantile(np.where(np.isnan(most), np.inf, most)[1:], 0.975, method="higher")
+    low = np.quantile(np.where(np.isnan(least), -np.inf, least)[1:], _TAIL, method="lower")
+    high = np.quantile(np.where(np.isnan(most), np.inf, most)[1:], 1 - _TAIL, method="higher")
     shift = 2 * (np.median(finite) - estimate) if len(finite) else 0.0
     return min(low, low - shift, estimate), max(high, high - shift, estimate)

@@ -29,7 +29,7 @@ def plan_sweep(workload: Workload) -> SweepSpec:
         space.search,
         workload.domain,
         workload.baselines,
-        _goal(space, workload.scored, budget),
+        space_goal(space, workload.scored, budget),
         _constraints(space),
         space.rule(workload.scored),
         speed_metric(space.named_metrics["objectives"]),
@@ -95,11 +95,12 @@ def plan_budget(space: Space, domain: Domain, size: ConfirmationSize) -> Budget:
         proof,
         frontiers,
     )
-    check_strategy(options.strategy, len(_goal(space, True, budget).objectives))
+    check_strategy(options.strategy, len(space_goal(space, True, budget).objectives))
     return budget
 
 
-def _goal(space: Space, scored: bool, budget: Budget) -> Goal:
+def space_goal(space: Space, scored: bool, budget: Budget) -> Goal:
+    """Return what each frontier's search is after, with its share of the trials."""
     options, rule = space.search, space.rule(scored)
     goal = search_goal(
         options, space.objectives, _constraints(space), rule, has_baseline(space.baselines)

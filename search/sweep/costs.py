@@ -70,7 +70,7 @@ def describe_plan(plan: Plan) -> str:
 
 def describe_cost(space: Space) -> str:
     """The size of the space and the decodes that it can take, without opening the model."""
-    domain, options, size = space.domain(), space.search, _expected_size(space)
+    domain, options, size = space.domain(), space.search, expected_size(space)
     budget = plan_budget(space, domain, size)
     points = f"{space.size:,.0f} points" if math.isfinite(space.size) else "continuous"
     listed = len(domain.points) + sum(domain.left_out.values())
@@ -112,7 +112,7 @@ def describe_cost(space: Space) -> str:
     )
 
 
-def _expected_size(space: Space) -> ConfirmationSize:
+def expected_size(space: Space) -> ConfirmationSize:
     """Size confirmation by what the task says of itself, since its data is not loaded."""
     known, asked = space.task.count_unseen_examples(), space.search.confirm
     horizon = min(known or LONGEST_HORIZON, LONGEST_HORIZON)
@@ -130,7 +130,7 @@ def _size_notes(space: Space, size: ConfirmationSize) -> list[str]:
 
 
 def _decodes(space: Space) -> list[int]:
-    size = _expected_size(space)
+    size = expected_size(space)
     ends = least_and_most(space, plan_budget(space, space.domain(), size), size)
     return [examples.decodes(space) for examples in ends]
 

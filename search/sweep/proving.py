@@ -147,13 +147,14 @@ class Proof:
         for chain in plan.chains:
             proven = evidence.proven_in(chain)
             chain.proven = max(chain.proven, proven)
+            tested = [len(evidence.records.get(c, ())) for c in chain.configs[: proven + 1]]
+            plan.furthest = max(plan.furthest, *tested)
             head, *later = chain.configs[proven:] or [""]
             group = next((own for own in self._groups if head in own), ())
             if not group or head not in verdicts or {head, reference} & self._exhausted:
                 continue
             best = max(merits[config] for config in [head, *later] if config in merits)
             count = min(len(evidence.records[c]) for c in (head, reference or head))
-            plan.furthest = max(plan.furthest, count)
             if (
                 count >= plan.horizon
                 or best <= self._secured(group, merits, verdicts)

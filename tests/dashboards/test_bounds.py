@@ -9,7 +9,7 @@ from dashboards.figures.pareto import pareto_chart
 from runners import InputError
 from search.results.view import view_of
 from search.space.load import load_space
-from search.sweep.budget import plan_budget
+from search.sweep.costs import describe_cost
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, plotted
 
@@ -74,7 +74,7 @@ def test_an_oracle_is_never_searched():
     } == {"scan"}
     alone = load_space("prefix_scan_arithmetic", ["samplers={oracle: {}}"])
     with pytest.raises(InputError, match="Add a sampler, or use `search eval`"):
-        plan_budget(alone, alone.domain())
+        describe_cost(alone)
     with pytest.raises(InputError, match="List at most 16"):
         load_space("prefix_scan_arithmetic", ["samplers.oracle.threshold={low: 0.5, high: 0.9}"])
     with pytest.raises(InputError, match="A baseline is also called 'oracle'"):

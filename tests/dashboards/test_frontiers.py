@@ -108,16 +108,18 @@ def compared(run, *arguments):
 
 def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each):
     rows = compared(each, "quick", "slow", "--at-accuracy", 0.6)
-    speed, passes = rows["tokens_per_second", "level"], rows["forward_passes", "mean"]
+    speed, passes = rows["seconds_per_example", "level"], rows["forward_passes", "mean"]
     assert speed["value"] == pytest.approx(speed["a_value"] / speed["b_value"])
-    assert speed["low"] < (11 + 32) / (11 + 2) < speed["high"]  # the planted passes, near there
+    assert (
+        speed["low"] < (14 + 2) / (14 + 32) < speed["high"]
+    )  # the planted passes at threshold 0.7
     assert (speed["finding"], passes["finding"]) == ("quick is faster", "quick takes fewer passes")
     assert (rows["accuracy", "mean"]["overlap"], rows["accuracy", "mean"]["value"]) == (False, None)
     assert rows["accuracy", "nearest"]["value"] > 0.4
     turned = compared(each, "slow", "quick")["forward_passes", "mean"]
     assert turned["value"] == pytest.approx(1 / passes["value"])
     text = " ".join(command("compare", each.folder, "quick", "slow").split())
-    assert "The curves do not overlap. In tokens per second, 'quick' runs from" in text
+    assert "The curves do not overlap. In seconds per example, 'quick' runs from" in text
     assert "64 unseen examples" in text
 
 

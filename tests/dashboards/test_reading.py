@@ -156,7 +156,7 @@ def test_a_finalists_row_has_the_numbers_of_its_hover_and_marks_the_searchs(open
     searched, confirmed = row["Accuracy (%)"]
     assert searched == f"{planted.trials()['accuracy'][chosen['trial']] * 100:.1f}"
     assert f"Accuracy: {confirmed}%" in hover
-    assert f"Tokens per second: {row['Tokens per second'][1]}" in hover
+    assert f"Seconds per example: {row['Seconds per example'][1]}" in hover
 
 
 def test_each_legend_entry_hides_its_points(opened, planted):

@@ -23,11 +23,11 @@ def test_the_report_opens_with_the_answer_and_its_tables_work(page, planted, tmp
     assert drawn.count() == 59 + 2 + 1  # the trials, the baselines and the star
 
     page.click("#results th:has-text('Passes')")
-    passes = [float(text) for text in column(page, "results", 5)]
+    passes = [float(text) for text in column(page, "results", 4)]
     assert passes == sorted(view.results["forward_passes"], reverse=True)
 
-    page.click("#trials th:has-text('Tokens per second')")
-    ranked = view.trials.sort_values("tokens_per_second", ascending=False)
+    page.click("#trials th:has-text('Seconds per example')")
+    ranked = view.trials.sort_values("seconds_per_example", ascending=False)
     assert column(page, "trials", 1) == [str(number) for number in ranked["trial"][:25]]
     page.click("#trials button:has-text('Next')")
     assert column(page, "trials", 1) == [str(number) for number in ranked["trial"][25:50]]

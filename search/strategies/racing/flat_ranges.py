@@ -21,20 +21,29 @@ class FlatRanges:
     def __init__(self, beliefs: Beliefs) -> None:
         self._beliefs = beliefs
         self._complete: dict[int, Trial] = {}
-        self.inside: Flags = np.zeros(len(beliefs.codes), dtype=bool)
-        """Marks the candidates that lie between two settings with the same results."""
+        self._compared = 0
+        self._inside: Flags = np.zeros(len(beliefs.codes), dtype=bool)
 
     def record(self, row: int, trial: Trial) -> None:
         """Take in a trial that has all its examples."""
-        if trial.examples < _FEWEST_EXAMPLES or len(self._complete) >= _MOST_COMPARED:
-            return
-        beliefs, others = self._beliefs, list(self._complete)
-        self._complete[row] = trial
+        if trial.examples >= _FEWEST_EXAMPLES and len(self._complete) < _MOST_COMPARED:
+            self._complete[row] = trial
+
+    def inside(self) -> Flags:
+        """Mark the candidates that lie between two settings with the same results."""
+        beliefs, rows, first = self._beliefs, list(self._complete), self._compared
+        if first == len(rows):
+            return self._inside
+        self._compared, gaps = len(rows), beliefs.distances(rows[first:], rows)
         metrics = [surrogate.metric for surrogate in beliefs.surrogates]
-        for other, gap in zip(others, beliefs.distances([row], others)[:, 0].T, strict=True):
-            if np.count_nonzero(gap) == 1 and _are_level(trial, self._complete[other], metrics):
-                detours = beliefs.distances([row, other]).sum(1) - gap[:, None]
-                self.inside |= (detours < 1e-9).all(0)
+        for new, old in np.argwhere(np.count_nonzero(gaps, axis=0) == 1).tolist():
+            ends = [rows[first + new], rows[old]]
+            if old < first + new and _are_level(
+                *(self._complete[row] for row in ends), metrics=metrics
+            ):
+                detours = beliefs.distances(ends).sum(1) - gaps[:, new, old, None]
+                self._inside |= (detours < 1e-9).all(0)
+        return self._inside
 
 
 def _are_level(first: Trial, second: Trial, metrics: Sequence[Metric]) -> bool:

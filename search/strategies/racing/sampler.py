@@ -74,7 +74,7 @@ class RacingSampler(BaseSampler):
         """Settle what the next `ask` gives. Optuna has no way to answer "nothing for now"."""
         counts, batch = self.beliefs.counts, self._goal.batch
         is_open = (self._requested == counts) & (counts < self._limits)
-        is_open &= (may_start | ~self._is_new) & ~self._flat.inside
+        is_open &= (may_start | ~self._is_new) & ~self._flat.inside()
         is_open &= ~self._risk.avoided(is_open & self._is_new)
         row = self._choose(is_open, has_budget=bool(np.isfinite(room))) if room >= 1 else None
         if row is None:

@@ -40,8 +40,13 @@ def test_each_point_is_its_cells_confirmed_speed_up(matrix, tmp_path):
         results = cells_of(matrix)[f"batch_size={row['batch_size']}"].results()
         own = results[results["label"] == row["label"]].nsmallest(1, "forward_passes").iloc[0]
         assert own["split"] == "confirm" and f"steps={own['steps']}" in row["settings"]
-        for name in ("speedup", "speedup_low", "speedup_high"):
-            assert row[name] == pytest.approx(own[name])
+        decodes = cells_of(matrix)[f"batch_size={row['batch_size']}"].decodes()
+        split = "report" if "report" in set(decodes["split"]) else "confirm"
+        totals = decodes[decodes["split"] == split].groupby("label")[["tokens", "seconds"]].sum()
+        speeds = totals["tokens"] / totals["seconds"]
+        baseline = results.loc[results["role"] == "baseline", "label"].item()
+        assert row["speedup"] == pytest.approx(speeds[row["label"]] / speeds[baseline])
+        assert row["speedup_low"] < row["speedup"] < row["speedup_high"]
     figure = matrix.plot("concurrency")
     assert (figure.layout.xaxis.type, figure.layout.xaxis.ticktext) == ("log", ("1", "4"))
     (tuned,) = [trace for trace in figure.data if trace.hovertext and trace.legendgroup == "tuned"]

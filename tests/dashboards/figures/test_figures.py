@@ -29,7 +29,7 @@ from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, needs, plotted
 from tests.support import environment
 
-METRICS = ["accuracy", "tokens_per_second"]
+METRICS = ["accuracy", "seconds_per_example"]
 CHARTS = {
     "pareto": lambda run: pareto_chart({"run": view_of(run)}),
     "sensitivity": lambda run: sensitivity_chart(view_of(run), METRICS),
@@ -99,7 +99,7 @@ def test_pareto_shows_each_setting_once_and_agrees_with_the_table(planted, tmp_p
     counts = {"Confirmed": 8, "Search only": 32, "Stopped early": 19, "Baseline": 2}
     assert data["kind"].value_counts().to_dict() == counts
     front, table = data[data["on_frontier"]], planted.pareto()
-    for column in ("trial", "accuracy", "accuracy_low", "tokens_per_second_high"):
+    for column in ("trial", "accuracy", "accuracy_low", "seconds_per_example_high"):
         assert list(front[column]) == pytest.approx(list(table[column]))
     assert list(data["recommended"][:10]) == list(planted.results()["recommended"])
 
@@ -151,7 +151,7 @@ def test_importance_finds_the_planted_parameters(planted, tmp_path):
     assert list(shares.sum()) == pytest.approx([1, 1])
     real = shares.drop("Interactions and noise") > 0.1
     assert set(real.index[real["accuracy"]]) == {"threshold"}
-    assert set(real.index[real["tokens_per_second"]]) == {"threshold", "block_size"}
+    assert set(real.index[real["seconds_per_example"]]) == {"threshold", "block_size"}
 
 
 def test_variance_shares_are_exact_on_a_grid():
@@ -163,7 +163,7 @@ def test_variance_shares_are_exact_on_a_grid():
 
 def test_progress_follows_a_search_that_goes_back_to_an_earlier_trial(planted):
     def examples(config, correct, speed):
-        terms = {"accuracy_top": correct, "tokens_per_second_top": speed}
+        terms = {"accuracy_top": correct, "seconds_per_example_top": 1 / speed}
         ones = {f"{name}_bottom": 1 for name in METRICS}
         return pd.DataFrame({"config": config, "decodes": 1, **terms, **ones})
 

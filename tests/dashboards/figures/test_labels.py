@@ -31,7 +31,7 @@ def test_the_data_has_the_objectives_and_the_tables_frontier(objectives, tmp_pat
     assert list(data.loc[data["on_frontier"], "trial"]) == list(run.pareto()["trial"])
     assert set(objectives) <= set(data)
     drawn = set(FigureRequest("sensitivity").draw([run]).data["metric"])
-    assert drawn == {*objectives, *["tokens_per_second"] * (len(objectives) == 1)}
+    assert drawn == {*objectives, *["seconds_per_example"] * (len(objectives) == 1)}
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,9 @@ def test_the_verdict_claims_only_what_the_intervals_show(planted, ablation):
 
     assert "holds at 95% confidence" in verdict(planted, "--min-accuracy", 0.1)
     fastest = planted.results().sort_values("tokens_per_second").iloc[-1]
-    assert "undecided: about" in verdict(planted, "--min-accuracy", fastest["accuracy"] - 0.01)
+    doubtful = verdict(planted, "--min-accuracy", fastest["accuracy"] - 0.01)
+    assert f"Trial {fastest['trial']} (scan) is faster" in doubtful
+    assert "is unproven: its accuracy may be as low as" in doubtful
     assert "It is unconfirmed" in verdict(ablation, "--min-accuracy", 0.1)
 
 

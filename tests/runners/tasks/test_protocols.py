@@ -84,7 +84,7 @@ def test_every_point_of_a_shipped_space_can_run_on_its_family(request, name, mod
     assert shipped.baseline_points(lambda settings: settings.check_model(info))
     splits = shipped.task.load()
     assert shipped.search.examples <= len(splits.search)
-    assert shipped.search.confirm <= len(splits.confirm)
+    assert shipped.search.confirm == "auto" or shipped.search.confirm <= len(splits.confirm)
     assert not getattr(shipped.task, "allow_code_execution", False)
 
 

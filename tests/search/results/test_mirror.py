@@ -97,7 +97,7 @@ def test_no_trial_without_values_comes_before_a_complete_one(tmp_path):
         assert states(search) == list(zip([0, 2, 3, 4, 1], ["Complete"] * 2 + last, strict=False))
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if (RELEASED / name / "study.db").exists()])
 def test_a_released_run_is_shown_corrected_and_left_unchanged(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     run, before = load_run(folder), {file: file.read_bytes() for file in folder.iterdir()}
@@ -160,3 +160,14 @@ def test_a_matrix_gains_studies_as_its_cells_begin(tmp_path):
         "[seed=1] space: search scores (unconfirmed)",
     ]
     assert best(shown[2]) == frontier(first)
+
+
+def test_a_released_runs_notes_are_shown(tmp_path):
+    folder = shutil.copytree(RELEASED / "format3" / "noted", tmp_path / "noted")
+    with following(folder, tmp_path) as follower:
+        shown = dict(zip(("results", "search"), studies(follower.site), strict=True))
+    for kind, study in shown.items():
+        assert study["note"]["body"] == f"A note on the {kind} study."
+        assert (
+            study["trials"][-1]["note"]["body"] == f"A note on the last trial of the {kind} study."
+        )

@@ -30,7 +30,7 @@ def test_each_combination_is_a_space_in_a_folder_of_its_own():
     last = plan.spaces[-1]
     assert (len(plan.cells), last.task_name, last.search.seed) == (8, "humaneval", 4)
     assert (last.samplers[0].fixed["gen_length"], last.search.confirm) == (64, 82)
-    assert (plan.spaces[0].search.confirm, last.search.frontiers) == (128, "each")
+    assert (plan.spaces[0].search.confirm, last.search.frontiers) == ("auto", "each")
 
 
 def test_an_option_goes_to_the_tasks_that_have_it_but_data_stays_with_its_own(tmp_path):

@@ -7,6 +7,7 @@ from search.space.layers import shipped_spaces
 from search.space.load import load_space
 from search.space.plan import load_plan, spaces_of
 from search.sweep.budget import plan_budget
+from search.sweep.costs import describe_cost, expected_size
 
 HEAD = "model: builtin\ntask: arithmetic\nsamplers:\n  scan:\n"
 CLEAN = (
@@ -35,7 +36,7 @@ def test_the_papers_space_has_972_points():
 @pytest.mark.parametrize("name", shipped_spaces())
 def test_shipped_spaces_are_valid_and_describe_themselves(name, load):
     space = spaces_of(load_plan(name))[-1]
-    assert plan_budget(space, space.domain()).decodes > 0
+    assert "at most" in describe_cost(space)
     assert load(yaml.safe_dump(space.describe(), sort_keys=False)).describe() == space.describe()
 
 
@@ -210,13 +211,18 @@ def test_overrides(load, tmp_path, monkeypatch):
 @pytest.mark.parametrize("limit", [480, 700, 1500, 2500])
 def test_confirmation_is_reserved_inside_max_decodes(limit):
     space = load_space("prefix_scan_arithmetic", [f"search.max_decodes={limit}"])
-    budget = plan_budget(space, space.domain())
-    assert budget.decodes <= limit
+    budget = plan_budget(space, space.domain(), expected_size(space))
+    assert budget.search + budget.baselines + budget.confirmation + budget.proof <= limit
     assert budget.search >= 32
-    assert budget.confirmation == budget.goal.finalists * 128 > 0
+    assert budget.confirmation == budget.finalists * 128 > 0
 
 
 def test_a_budget_too_small_to_confirm_anything_is_refused():
     space = load_space("prefix_scan_arithmetic", ["search.max_decodes=479"])
     with pytest.raises(InputError, match="take 480"):
-        plan_budget(space, space.domain())
+        describe_cost(space)
+
+
+def test_another_task_inherits_only_the_options_that_it_has(load):
+    space = load("extends: prefix_scan\ntask: {name: arithmetic}\n")
+    assert (space.task_name, space.task.problems) == ("arithmetic", 1000)

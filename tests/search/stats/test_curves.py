@@ -5,6 +5,7 @@ import pytest
 
 from search.stats.curves import CurvePair
 from search.stats.metrics import METRICS, make_records
+from search.stats.pareto import Span
 
 ACCURACY, SPEED, PASSES = (METRICS[n] for n in ("accuracy", "tokens_per_second", "forward_passes"))
 # Each curve's accuracies, then its speeds.
@@ -67,15 +68,15 @@ def test_intervals_cover_the_truth(shape, examples, batch):
     assert min(share for share, _ in found.values()) >= 0.93, found
 
 
-def test_a_curve_is_read_in_the_log_of_its_cost_and_skips_beaten_settings():
+def test_a_curve_is_a_staircase_through_its_unbeaten_settings():
     first, second = ([0.9, 0.6, 0.5], [100, 110, 400]), ([0.9, 0.5], [50, 200])
     pair = CurvePair((exact(([0.9, 0.4, 0.5], first[1])), exact(second)), ACCURACY, SPEED)
     gap = pair.gap(ACCURACY, 0.7)
-    assert (gap.first, gap.second, gap.interval.value) == pytest.approx((200, 100, 2))
+    assert (gap.first, gap.second, gap.interval.value) == pytest.approx((100, 50, 2))
     mean = pair.gap(ACCURACY)
     assert (*mean.levels, mean.interval.value) == pytest.approx((0.5, 0.9, 2))
     at_speed = pair.gap(SPEED)
-    assert (*at_speed.levels, at_speed.interval.value) == pytest.approx((100, 200, 0.2))
+    assert (*at_speed.levels, at_speed.interval.value) == pytest.approx((100, 200, 0))
     assert pair.gap(ACCURACY, 0.95) is None
     passes = CurvePair((exact(([0.9, 0.5], [100, 400])), exact(second)), ACCURACY, PASSES)
     assert passes.gap(ACCURACY).interval.value == pytest.approx(0.5)
@@ -89,3 +90,12 @@ def test_a_real_gap_is_found_and_one_batch_gives_no_interval():
     span = CurvePair(simulated(twice, 16, 16, rng), ACCURACY, SPEED).gap(ACCURACY).interval
     assert span.value > 1
     assert np.isnan([span.low, span.high]).all()
+
+
+def test_curves_that_differ_only_beyond_a_cliff_tie():
+    first, second = exact(([1, 0], [100, 800])), exact(([1, 0], [100, 200]))
+    span = Span.below_best(ACCURACY, np.array([1, 0.0]), 0.1)
+    pair = CurvePair((first, second), ACCURACY, SPEED, span=span)
+    gap = pair.gap(ACCURACY)
+    assert (*gap.levels, gap.interval.value) == pytest.approx((0.9, 1, 1))
+    assert pair.gap(SPEED).interval.value == 0

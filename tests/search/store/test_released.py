@@ -30,6 +30,7 @@ from tests.support import DATA, IN_PROCESS, environment, run_search
 RELEASED = DATA / "released"
 KEYS = json.loads((RELEASED / "format1" / "keys.json").read_text())
 RUNS = sorted(str(path.parent.relative_to(RELEASED)) for path in RELEASED.glob("*/*/space.yaml"))
+CONFIRMED_ANEW = ["format3/aimed", "format3/tuned"]
 
 
 def copy_run(name, folder):
@@ -45,7 +46,11 @@ def copy_run(name, folder):
     # These are the changelog's upgrade steps, for a space that is to search as it did.
     space = (folder / "space.yaml").read_text()
     space = space.replace("extends: prefix_scan\n", "extends: prefix_scan_arithmetic\n")
-    objectives = "" if "objectives" in space else "objectives: [accuracy, tokens_per_second]\n"
+    objectives = (
+        ""
+        if "objectives" in space or "extends: dflash" in space
+        else "objectives: [accuracy, tokens_per_second]\n"
+    )
     (folder / "space.yaml").write_text(space + objectives)
     return folder
 
@@ -72,7 +77,22 @@ def test_a_released_run_reads_whole_and_is_left_unchanged(name, tmp_path):
         assert file.read_bytes() == (RELEASED / name / file.relative_to(folder)).read_bytes()
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", CONFIRMED_ANEW)
+def test_a_released_run_that_is_confirmed_anew_keeps_every_decode(name, tmp_path):
+    folder, released_copy = copy_run(name, tmp_path), copy_run(name, tmp_path / "released")
+    run = search.launch(
+        folder / "space.yaml", overrides=["model.device=cpu", "workers.ray=false"], out=folder
+    )
+    before, kept = pd.read_parquet(folder / "decodes.parquet"), ["label", "prompt", "output"]
+    after = set(run.decodes()[kept].itertuples(index=False))
+    assert set(before.query("split == 'search'")[kept].itertuples(index=False)) <= after
+    for file in folder.rglob("study.db"):
+        released = tables(released_copy / file.parent.relative_to(folder))
+        assert tables(file.parent)["dllm_decodes"][1] >= released["dllm_decodes"][1]
+    assert set(run.results().split) == {"confirm"}
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in CONFIRMED_ANEW])
 def test_a_released_run_resumes_without_decoding(name, tmp_path):
     folder = copy_run(name, tmp_path)
     counts = "SELECT count(*), (SELECT count(*) FROM dllm_studies) FROM dllm_decodes"

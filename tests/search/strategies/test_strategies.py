@@ -14,7 +14,7 @@ from search.space.strategy_names import STRATEGIES
 from search.stats.metrics import METRICS, make_records
 from search.strategies.searcher import Restored, Searcher
 from search.strategies.trial import Constraint
-from search.sweep.budget import plan_budget
+from search.sweep.budget import plan_budget, space_goal
 
 GRID = ["samplers.scan={threshold: [0.3, 0.6, 0.9], block_size: [8, 16], merge_steps: [0.5, 1]}"]
 CORNER = ["samplers.fast_dllm={threshold: {low: 0.3, high: 0.95}, block_size: [8, 16, 32]}"]
@@ -25,10 +25,12 @@ CONDITIONAL = [
 
 
 def searcher_for(strategy, samplers, *overrides, restored=(), **goal):
-    basics = ["model=builtin", "task=arithmetic", f"search.strategy={strategy}"]
+    basics = ["model=builtin", "task=arithmetic", f"search.strategy={strategy}", "search.span=1"]
+    basics.append("objectives=[accuracy, tokens_per_second]")
     space = load_space(None, [*basics, *samplers, *overrides])
     domain = space.domain()
-    return Searcher(strategy, domain, replace(plan_budget(space, domain).goal, **goal), restored)
+    planned = space_goal(space, True, plan_budget(space, domain, space.confirmation_size(128)))
+    return Searcher(strategy, domain, replace(planned, **goal), restored)
 
 
 def decodes(point, count):

@@ -35,14 +35,16 @@ class Simulated:
     def __init__(self, root):
         self.folder, self._space = root / "run", root / "space.yaml"
         self._space.write_text(SPACE)
-        self.fails, self.pace = (lambda settings: False), 1.0
+        self.fails, self.pace, self.extra_passes = (lambda settings: False), 1.0, 0
         self.made, self.seconds, self.chunks_left = Counter(), 0.0, np.inf
+        self.unseen_prompts = set()
 
     def launch(self, *overrides):
         workload = prepare_sweep(load_space(self._space, overrides), earlier_run(self.folder))
         problems = [p for split in workload.problems.values() for p in split]
         self._answers = {tuple(p.token_ids): p.example.reference for p in problems}
         self._ended = []
+        self.unseen_prompts |= {tuple(p.token_ids) for p in workload.problems["confirm"]}
         return sweep(workload, self.folder, contextmanager(lambda *_: (yield self)))
 
     @property
@@ -74,6 +76,7 @@ class Simulated:
     def _decode(self, chunk, prompt, seed):
         care = chunk.settings.get("threshold") or 1.0
         passes = round(4 + 12 * care + 32 / chunk.settings["block_size"]) if care < 1 else 64
+        passes += self.extra_passes
         is_right = np.random.default_rng(seed).random() < min(care + 0.2, 0.95)
         self.made[chunk.sampler, repr(chunk.settings), tuple(prompt)] += 1
         self.seconds += (seconds := passes * self.pace)

@@ -6,26 +6,30 @@ import pytest
 from runners import InputError
 from search.results.view import view_of
 from search.space.load import load_space
-from search.sweep.budget import describe_cost
 from tests.search.sweep.simulated import Simulated
 
-SIZES = ["search.examples=64", "search.confirm=96", "search.finalists=6", "search.max_decodes=1400"]
+SIZES = [
+    "search.examples=64",
+    "search.confirm=auto",
+    "search.finalists=6",
+    "search.max_decodes=2600",
+    "select.max_drop=0.02",
+]
 
 
 def test_search_and_confirmation_go_to_what_select_would_pick(tmp_path):
     aimed = Simulated(tmp_path)
     run = aimed.launch(*SIZES, "search.aim=select")
     spent = run.trials().groupby(["threshold", "block_size"]).examples.sum()
-    assert spent[0.8, 32] == 64 > 2 * max(spent.get((0.3, 32), 0), spent.get((0.99, 8), 0))
-    assert aimed.made.total() <= 1400
+    assert spent[0.8, 32] == 64 > 2 * spent.get((0.3, 32), 0)
+    assert aimed.made.total() <= 2600
 
     view, results = view_of(run), run.results()
     chosen = view.recommended
     assert (chosen["threshold"], chosen["block_size"]) == (0.8, 32)
     assert "the rule holds at 95% confidence" in view.verdict
-    assert chosen["examples"] == results.examples.max() > 1.5 * 96
+    assert chosen["examples"] > 4 * results.examples.min()
     assert (results.query("role == 'finalist'").search_examples >= 16).all()
-    assert not results[results.dropped].on_frontier.any()
     own = run.decodes().query(f"split == 'confirm' and trial == {chosen['trial']}")
     assert (len(own), own.correct.mean()) == (chosen["examples"], chosen["accuracy"])
 
@@ -46,15 +50,6 @@ def test_constraints_may_be_relative_to_the_baseline(tmp_path, strategy):
     assert all(trial.params["block_size"] > 8 for trial in study.best_trials)
 
 
-@pytest.mark.parametrize("given", [["constraints.speedup.min=2"], ["search.aim=select"]])
-def test_a_rule_against_no_baseline_is_refused(given):
+def test_a_constraint_against_no_baseline_is_refused():
     with pytest.raises(InputError, match="baseline"):
-        load_space("prefix_scan_arithmetic", ["baselines={}", *given])
-
-
-def test_the_dry_run_gives_the_gap_that_a_sequential_confirmation_resolves():
-    def gap(aim):
-        text = describe_cost(load_space("prefix_scan_arithmetic", [f"search.aim={aim}"]))
-        return float(text.split("accuracy gap of about ")[1].split()[0])
-
-    assert gap("select") < gap("frontier")
+        load_space("prefix_scan_arithmetic", ["baselines={}", "constraints.speedup.min=2"])

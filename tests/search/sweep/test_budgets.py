@@ -113,9 +113,11 @@ def test_an_added_sampler_is_named_until_it_gets_trials(simulated):
 
 
 def test_the_verdict_counts_the_settings_that_confirmation_has_judged(simulated):
-    simulated.launch("samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 8}")
+    simulated.launch("samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 8}", "search.span=1")
     assert "judged" not in view_of(search.load_run(simulated.folder)).verdict
-    run = simulated.launch("samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 32}")
+    run = simulated.launch(
+        "samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 32}", "search.span=1"
+    )
     assert "have now judged 4 settings" in view_of(run).verdict
 
 
@@ -137,7 +139,7 @@ def test_each_entry_gets_an_equal_budget_and_its_own_finalists(simulated, budget
 
 EDITS = {
     "search.max_decodes": [150, 260, 400],
-    "search.confirm": [8, 24],
+    "search.confirm": [8, 24, "auto"],
     "search.examples": [8, 16],
     "search.strategy": ["auto", "random", "grid"],
     "search.aim": ["frontier", "select"],
@@ -202,7 +204,8 @@ class Launches(RuleBasedStateMachine):
 
     @invariant()
     def nothing_is_lost_repeated_or_hidden(self):
-        assert max(self.simulated.made.values(), default=1) == 1
+        repeated = {key[2] for key, times in self.simulated.made.items() if times > 1}
+        assert repeated <= self.simulated.unseen_prompts  # Only those are ever timed again.
         if self.simulated.made and has_tables(self.simulated.folder):
             view = self.view()
             assert view.decodes == self.simulated.made.total()

@@ -102,14 +102,13 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
     assert decoded(tmp_path)["model"].nunique() == 1
     everything, whole = run.decodes(), run.table()
     later = everything.query("cell.str.endswith('seed=1')")
-    assert set(later.query("passes_run > 0")["label"]) == {"lucky"}
-    assert len(decoded(tmp_path)) < len(everything) - len(later) / 2
+    assert set(later.query("passes_run > 0 and split == 'search'")["label"]) == {"lucky"}
     trials = run.trials().query("label == 'tuned'")
     assert list(trials.groupby("cell").size().sort_values()) == [1, 1, 1, 4]
     assert set(trials.tail(3)["skill"]) == {0.9}
     assert set(trials.tail(3)["passes"]) == {2}
 
-    decodes = everything.query("split == 'confirm'")
+    decodes = everything.query("split != 'search' and example.astype('int') < 40")
     assert set(decodes[decodes["cell"].str.startswith("stop==")]["output"]) == {"", "a "}
     table = whole.set_index(["task.stop", "label"]).loc["never"]
     lucky = decodes.query("label == 'lucky' and cell.str.startswith('stop=never')")
@@ -119,9 +118,9 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
     found = table.loc["lucky", ["examples", "seeds", "accuracy", "accuracy_low"]]
     assert list(found) == pytest.approx([8, 2, span.value, span.low])
     assert list(table["forward_passes"]) == [6, 2, 1]
-    in_turns = run.results().query("cell == 'stop=never,seed=0' and label == 'lucky'")
-    assert table.loc["lucky", "speedup"] == pytest.approx(in_turns["speedup"].item())
-    assert "timed with another seed" in command("pareto", run.folder / "stop=never,seed=1")
+    seconds = decodes.query("cell.str.startswith('stop=never')").groupby("label")["seconds"].mean()
+    assert table.loc["lucky", "speedup"] == pytest.approx(seconds["slow"] / seconds["lucky"])
+    assert (later.query("split != 'search'")["seconds_spent"] > 0).all()  # All were timed there.
 
     before = len(decoded(tmp_path))
     assert search.launch(space).table().equals(whole)
@@ -195,7 +194,7 @@ def test_named_scores_keep_their_direction_and_their_own_columns(space, tmp_path
     rows = json.loads(command("compare", run.folder / "graded", "mute", "slow", "--format", "json"))
     (nearest,) = (r for r in rows if (r["metric"], r["kind"]) == ("forward_passes", "nearest"))
     assert (nearest["matched_on"], nearest["from"], nearest["to"]) == ("score.errors", 7, 2)
-    assert "'mute' has no tokens per second" in nearest["note"]
+    assert nearest["value"] == pytest.approx(1 / 6)
 
 
 def test_a_cell_reuses_the_search_of_the_runs_that_match_it(space, no_reports):

@@ -13,6 +13,7 @@ from runners import InputError
 from runners.common.records import Generation, Pass, PassKind
 from search.results.view import view_of
 from search.stats.pricing import TimedBatch, Traits, drift, fit_prices
+from tests.search.sweep.simulated import Simulated
 
 SMALL = """
 model: builtin
@@ -73,7 +74,8 @@ def test_memory_as_a_constraint_is_measured_and_never_mixed_with_prices(modelled
     with pytest.raises(InputError, match="peak_memory can only be measured"):
         launch(folder, memory, "search.timing=modelled")
     run = launch(folder, memory)
-    assert set(run.decodes().timing) == {"measured"}
+    assert set(searched(run).timing) == {"measured"}
+    assert (run.results().timed_examples == run.results().examples).all()
     assert searched(run)[OUTPUTS].equals(searched(modelled)[OUTPUTS])
     assert view_of(run).timing == "measured (peak_memory cannot be modelled)"
 
@@ -100,22 +102,15 @@ def test_a_run_goes_on_as_it_began(tmp_path):
 
 
 def test_auto_measures_and_says_why_when_no_pass_log_explains_the_time(tmp_path):
-    (tmp_path / "erratic.py").write_text(
-        "import time\n"
-        "from runners.samplers import Settings, sampler\n"
-        "class Erratic(Settings):\n    variant: int = 0\n"
-        "@sampler('erratic', Erratic)\n"
-        "def erratic(canvas, settings):\n"
-        "    time.sleep(0.04 * (settings.variant % 2))\n"
-        "    canvas.full_pass(slice(0, 8))\n"
-        "    canvas.answer[:] = 5\n"
-    )
-    run = launch(
-        tmp_path,
-        *(f"plugins={tmp_path / 'erratic.py'}", "baselines={}"),
-        *("samplers.fast_dllm=null", f"samplers.erratic.variant={list(range(12))}"),
-        "search.trials=2",
-    )
+    erratic = Simulated(tmp_path)
+
+    def sets_the_pace(settings):
+        erratic.pace = 1 + 20 * (round(100 * settings.get("threshold", 0)) % 2)
+        return False
+
+    erratic.fails = sets_the_pace
+    values = "samplers.fast_dllm={threshold: {low: 0.8, high: 0.91, step: 0.01}, block_size: 32}"
+    run = erratic.launch(values, "baselines={}", "search.timing=auto", "search.trials=2")
     assert "the calibration does not hold" in view_of(run).timing
     assert set(run.decodes().timing) == {"measured"}
     with closing(sqlite3.connect(run.folder / "study.db")) as database:

@@ -66,7 +66,7 @@ def test_every_strategy_searches_and_resumes_over_pieces(tmp_path, strategy):
     ).trials()
     assert len(more) == 9
     assert more.error.isna().all()
-    assert list(more.seconds_per_example[:6]) == list(first.seconds_per_example)
+    assert list(more.forward_passes[:6]) == list(first.forward_passes)
 
 
 def test_the_kernel_over_pieces_is_a_covariance(tmp_path):

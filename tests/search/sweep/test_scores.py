@@ -121,7 +121,7 @@ def test_named_scores_are_objectives_and_constraints_in_their_direction(tmp_path
 
 def test_a_score_that_is_better_lower_is_no_accuracy(tmp_path):
     run = launch(tmp_path, "erring")
-    assert view_of(run).objectives == ["score.error", "tokens_per_second"]
+    assert view_of(run).objectives == ["score.error", "seconds_per_example"]
     assert "accuracy" not in run.results()
     verdict = " ".join(command("pareto", run.folder, "--max-drop", 15).split())
     assert "within 15 of the first baseline's error" in verdict

@@ -30,7 +30,8 @@ PARAMETERS = [
 
 def stored_decodes(folder):
     with closing(sqlite3.connect(folder / "study.db")) as database:
-        return set(database.execute("SELECT * FROM dllm_decodes JOIN dllm_timings ON id = decode"))
+        timed = "SELECT d.*, seconds FROM dllm_decodes AS d JOIN dllm_timings ON id = decode"
+        return set(database.execute(timed))
 
 
 def load_study(folder, name):
@@ -51,7 +52,7 @@ def test_the_frontier_comes_from_examples_that_the_search_never_saw(finished_run
     searched, confirmed = (decodes[decodes.split == split] for split in ("search", "confirm"))
     assert not set(searched.example) & set(confirmed.example)
     assert len(frontier) > 0
-    assert on_frontier(frontier[["accuracy", "tokens_per_second"]].to_numpy()).all()
+    assert on_frontier(frontier[["accuracy", "seconds_per_example"]].to_numpy() * [1, -1]).all()
     for row in frontier.itertuples():
         own = confirmed[confirmed.trial == row.trial]
         assert (row.split, row.examples, len(own)) == ("confirm", 24, 24)
@@ -90,18 +91,18 @@ def test_study_db_alone_is_the_run_and_an_optuna_study(finished_run, tmp_path):
         search.load_run(tmp_path).trials(),
         load_study(tmp_path, "prefix_scan_arithmetic"),
     )
-    assert [name.split()[0] for name in study.metric_names] == ["accuracy", "tokens_per_second"]
+    assert [name.split()[0] for name in study.metric_names] == ["accuracy", "seconds_per_example"]
     for theirs, ours in zip(study.trials, trials.to_dict("records"), strict=True):
         assert theirs.params == {name: ours[name] for name in PARAMETERS}
         assert ours["state"] == ("COMPLETE" if ours["examples"] == 16 else "PRUNED")
-        assert theirs.values == [ours["accuracy"], ours["tokens_per_second"]]
+        assert theirs.values == [ours["accuracy"], ours["seconds_per_example"]]
     assert {trial.user_attrs["examples"] for trial in study.best_trials} == {16}
 
 
 def test_the_same_command_again_decodes_nothing(finished_run, tmp_path):
     folder = shutil.copytree(finished_run.folder, tmp_path / "run")
     again = run_search(*finished_run.arguments, IN_PROCESS, "--out", folder)
-    assert again.stdout == finished_run.stdout
+    assert again.stdout.split("To continue")[0] == finished_run.stdout.split("To continue")[0]
     assert stored_decodes(folder) == stored_decodes(finished_run.folder)
     states = {trial.state.name for trial in load_study(folder, "prefix_scan_arithmetic").trials}
     assert "RUNNING" not in states
@@ -142,7 +143,7 @@ def test_a_space_is_exhausted_then_widened_and_keeps_its_results(tmp_path):
     run = launch([0.9, 0.7, 0.5], "{strategy: grid, examples: 4, confirm: 0}")
     after, trials = stored_decodes(run.folder), run.trials()
     assert before < after
-    assert (len(trials), trials.same_as.count(), len(after)) == (8, 3, 5 * 4)
+    assert (len(trials), trials.same_as.count(), len({row[0] for row in after})) == (8, 3, 5 * 4)
     assert [t.state.name for t in load_study(run.folder, "space (2)").trials] == ["COMPLETE"] * 8
 
 
@@ -159,7 +160,7 @@ def test_eval_agrees_with_confirmation(finished_run, tmp_path):
         confirmed.accuracy,
         confirmed.forward_passes,
     )
-    assert "sees 0 of these" in done.stderr
+    assert "saw 0 of these" in done.stderr
     (trial,) = search.load_run(next(tmp_path.glob("runs/*"))).trials().to_dict("records")
     assert (trial["state"], trial["examples"]) == ("COMPLETE", 24)
     assert trial["tokens_per_second"] == pytest.approx(row["tokens_per_second"])

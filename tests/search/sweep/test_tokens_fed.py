@@ -9,7 +9,7 @@ import search
 from runners import InputError
 from search.replay.recorded import read_decodes, table_of
 from search.results.charts import results_chart
-from search.results.recommend import recommended_results
+from search.results.recommend import recommend
 from search.results.run import snapshot_of
 from search.space.sections import SelectSection
 from tests.dashboards.support import command
@@ -64,11 +64,11 @@ def test_a_drafters_passes_do_not_count(builtin_causal):
 
 
 def test_it_is_unknown_in_format_1_and_nothing_is_chosen_by_it(tmp_path):
-    run = search.load_run(copy_run("raced", tmp_path))
+    run = search.load_run(copy_run("format1/raced", tmp_path))
     for table in (run.decodes(), run.trials(), run.results()):
         assert table.tokens_fed.isna().all()
     with snapshot_of(run) as snapshot, pytest.raises(InputError, match="is unknown"):
-        recommended_results(snapshot, SelectSection(weights={"tokens_fed": 1}))
+        recommend(snapshot, SelectSection(weights={"tokens_fed": 1}))
     with pytest.raises(InputError, match="before tokens_fed was recorded"):
         results_chart([run], "pareto", "tokens_fed", None, None)
     overrides = ["workers.ray=false", "objectives=[accuracy, tokens_fed]"]
