@@ -23,5 +23,6 @@ samplers: # a masked LM has no cache, so every pass feeds the whole sequence
 baselines:
   one token per pass: {sampler: llada}
 
-search: {trials: 16, examples: 16, finalists: 4}
+# The hours keep it to about 20 minutes on 2 cores. The verdict says how to go on, if it has to.
+search: {aim: select, trials: 16, examples: 16, finalists: 3, max_worker_hours: 0.65}
 select: {max_drop: 0.05}

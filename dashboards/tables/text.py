@@ -130,4 +130,5 @@ def _plain(text: str) -> str:
 
 
 def _wrap(text: str) -> str:
-    return textwrap.fill(text, min(shutil.get_terminal_size((100, 0)).columns, 120))
+    width = min(shutil.get_terminal_size((100, 0)).columns, 120)
+    return textwrap.fill(text, width, break_on_hyphens=False)

@@ -60,7 +60,7 @@ def rank_entries(launch: Launch, results: pd.DataFrame, judgement: Judgement) ->
         standing = f" {_standing(label, ranked, leads)}" if is_confirmed and pairs else ""
         lines.append(f"{place}. {label}: {figures}.{standing}")
     return lines + [
-        f"Not ranked, as no finalist meets the rule: {label}, at "
+        f"Not ranked, as no finalist's estimate meets the rule: {label}, at "
         f"{_figures(launch, results, judgement, label, config)}."
         for label, config in picks.items()
         if label not in ranked

@@ -110,6 +110,8 @@ class CurvePair:
         beyond = [(along.min(1) > high) & (level is not None) for along, _ in curves]
         least, most = np.where(beyond[1], np.nan, gaps), np.where(beyond[0], np.nan, gaps)
         bounds = self._range(read, *_bounds(gaps, least, most))
+        if read.is_share:
+            bounds = max(bounds[0], -1.0), min(bounds[1], 1.0)
         if any(np.isnan(gains).any() for both in self._gains.values() for gains in both):
             bounds = np.nan, np.nan
         return Gap(
@@ -129,7 +131,7 @@ class CurvePair:
             np.where(scores >= np.minimum(worst, scores.max(1))[:, None], costs, -np.inf).max(1)
             for scores, costs in zip(self._gains[self._score], self._gains[self._cost], strict=True)
         ]
-        return low, np.minimum(high, np.maximum(low, np.maximum(*ends)))
+        return low, np.minimum(high, np.maximum(low, np.minimum(*ends)))
 
     def _oriented(self, matched: Metric) -> list[tuple[Floats, Floats]]:
         (read,) = self._gains.keys() - {matched}

@@ -23,7 +23,7 @@ def lane_finalists(
     """
     own, limit = searcher.finalists(lane, least), searcher.goal.finalists
     is_whole_grid = spec.options.strategy == "grid" and len(lane.domain.distinct) <= limit
-    if is_whole_grid or not (spec.rule.bars and spec.size.most > spec.size.least):
+    if is_whole_grid or not (spec.rule.bars and spec.size.most):
         return own
     chain = _likeliest_chain(spec, searcher, lane, baseline, least)
     if searcher.goal.weights:
