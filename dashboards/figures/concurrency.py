@@ -23,7 +23,7 @@ from dashboards.render.chart import (
 )
 from dashboards.tables.display import interval_cell
 from dashboards.tables.methods import Methods, methods_caption
-from dashboards.terms import Quantity
+from dashboards.terms import Quantity, Verdict
 
 _BATCH_KEYS = ("workers", "workers.batch_size")
 _HOVER = "hover"
@@ -124,6 +124,8 @@ def _notes(methods: Methods, rows: pd.DataFrame, titles: list[str], up: Axis) ->
     yield "Bars are paired 95% intervals."
     if rows["speedup_low"].isna().any():
         yield "A point has none where too few batches were timed."
+    if unproven := int(rows["verdict"].eq(Verdict.UNPROVEN).sum()):
+        yield f"Not proven to meet the rule: {counted([unproven], 'point')}."
     drawn = set(zip(rows["place"], rows["label"], strict=True))
     if absent := [
         f"'{label}' at batch {view.conditions.batch_size}" + f" ({title})" * bool(title)

@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from dashboards.terms import Phase, Verdict
@@ -50,20 +51,19 @@ def _looser_rule(
 ) -> tuple[list[str], str]:
     """Where no further example would help, offer the `max_drop` that the results can bear."""
     evidence, horizon = judgement.evidence, judgement.evidence.plan.horizon
-    reason = f"The task's {horizon:,} unseen examples are too few to prove it"
+    reason = f"No proof is in reach with the task's {horizon:,} unseen examples"
     bar = next((bar for bar in evidence.bars_of(pick.config) if bar.is_relative), None)
     if bar is None:
         return [f"{reason}."], ""
     loss = max(-bar.sign * evidence.bound(pick.config, bar), abs(bar.limit))
-    looser = math.floor(100 * loss + 1) / 100 if bar.metric.is_share else float(f"{1.1 * loss:.2g}")
-    changes = {
-        "select": rule.model_dump(exclude_none=True)
-        | {"max_drop": min(looser, 1.0) if bar.metric.is_share else looser}
-    }
-    return [f"{reason}, so only a looser rule can be shown."], _command(snapshot, changes)
+    looser = float(f"{1.1 * loss:.2g}")
+    if bar.metric.is_share:
+        looser = min(math.floor(100 * loss + 1) / 100, 1.0)
+    changes = {"select": rule.model_dump(exclude_none=True) | {"max_drop": looser}}
+    return [f"{reason}, but a looser rule can be tested."], _command(snapshot, changes)
 
 
-def _command(snapshot: Snapshot, changes: dict[str, object] | dict[str, dict[str, object]]) -> str:
+def _command(snapshot: Snapshot, changes: Mapping[str, object]) -> str:
     source, *overrides = snapshot.launch.description.get("launched_as") or ["SPACE"]
     if Path(source).is_absolute() and not Path(source).is_file():  # as on another machine
         source = "SPACE"

@@ -94,7 +94,7 @@ class Confirmation:
                 continue
             if count > size.least and not self._can_pay_for(measurement, count):
                 break
-            timed = self._places_to_time(measurement, finalists, count) if is_timing else []
+            timed = self._places_to_time(measurement, count) if is_timing else []
             measurement.measure_all(count, timed)
             if is_timing and count >= size.first_timed and not spec.times_all_common:
                 is_timing = not measurement.knows_speeds(spec.speed)
@@ -108,9 +108,7 @@ class Confirmation:
             total_cost(self._ledger.cost(point, "confirm", examples) for point in points)
         )
 
-    def _places_to_time(
-        self, measurement: Measurement, finalists: Sequence[Trial], examples: int
-    ) -> list[int]:
+    def _places_to_time(self, measurement: Measurement, examples: int) -> list[int]:
         """List the examples that lack a timing, less any that the budget cannot repeat."""
         places = measurement.lacking_timings(examples)
         if not (places and self._ledger.is_limited):

@@ -43,7 +43,6 @@ class Proof:
         self.plan = journal.earlier_proof(question) or ProofPlan(
             horizon=spec.size.horizon, reference=reference, question=question
         )
-        self.plan.obstacle = None
         self._add_look(spec.size.most)
 
     def evidence(self) -> RuleEvidence:
@@ -53,6 +52,7 @@ class Proof:
         if self._has_reference():
             self._plan_chains()
         while self._has_reference():
+            self.plan.obstacle = None
             wanted = self._next_looks()
             self._journal.save_proof(self.plan)
             if not (wanted := self._affordable(wanted)):
@@ -102,9 +102,12 @@ class Proof:
             )
             return sum(ends) / 2
 
-        chains = []
+        # A setting at which an earlier chain stands has its test there, and must not block another.
+        chains, standing = [], set[str]()
+        for chain in plan.chains:
+            standing.update(chain.configs[: evidence.proven_in(chain) + 1])
         for own in groups:
-            untested = [config for config in own if verdicts[config] is not Verdict.HOLDS]
+            untested = [c for c in own if c not in standing and verdicts[c] is not Verdict.HOLDS]
             chains.append(
                 best_chain(
                     {config: merits[config] for config in untested},
