@@ -22,6 +22,8 @@ _LOSSLESS = 0.5
 _GRID = (np.arange(64) + 0.5) / 64
 _SUREST = 0.9
 """A setting tends to pass only if slower ones do. So a pass raises the next chance, up to this."""
+_RISK_OF_MERIT = 0.3
+"""Of two settings that look alike, the faster is likelier to hide a small loss."""
 _WORTH_OF_A_PROOF = 2.0
 """What having any proven setting is worth, as a multiple of the greatest merit."""
 _COST_OF_A_TEST = 0.03
@@ -101,6 +103,8 @@ def best_chain(
     `secured` is the merit that needs no test. Every setting in a chain stands in the way of those
     after it, so one is left out if the next is almost as sure, or if it adds little.
     """
+    greatest = max(merits.values(), default=0) or 1.0
+    chances = {c: chances[c] * (1 - _RISK_OF_MERIT * merits[c] / greatest) for c in merits}
     rising = sorted(
         (c for c in merits if merits[c] > secured and chances[c] >= HOPELESS),
         key=merits.__getitem__,
@@ -119,4 +123,4 @@ def best_chain(
     for config in reversed(rising):
         best_from[config] = continuation(merits[config], chances[config])
     # Any proof is worth more than none, even of a setting that is hardly better.
-    return continuation(secured - max(merits.values(), default=0) * _WORTH_OF_A_PROOF, 1)[1]
+    return continuation(secured - greatest * _WORTH_OF_A_PROOF, 1)[1]

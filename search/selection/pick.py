@@ -33,10 +33,12 @@ def pick_setting(
     ranked = sorted(allowed, key=merits.__getitem__, reverse=True)
     if not evidence.rule.bars:
         return Pick(ranked[0], None) if ranked else None
+    doubtful = _behind_a_longer_test(evidence, verdicts, ranked)
     ranked = [config for config in ranked if verdicts[config] is not Verdict.FAILS]
     chosen = next((config for config in ranked if verdicts[config] is Verdict.HOLDS), None)
     if chosen is None or not evidence.bars_of(chosen):
         better = ranked[: ranked.index(chosen)] if chosen else ranked
+        better = [c for c in better if c not in doubtful] or ([] if chosen else better)
         chosen = _cautious_choice(evidence, better, least_margin=0 if chosen else None) or chosen
     if chosen is None:
         return None
@@ -55,6 +57,23 @@ def entry_pick(
     """Pick among one entry's finalists. If the rule allows none, take the one nearest to it."""
     pick = pick_setting(evidence, verdicts, [config for config in finalists if config in feasible])
     return pick.config if pick else max(finalists, key=evidence.margin)
+
+
+def _behind_a_longer_test(
+    evidence: RuleEvidence, verdicts: Mapping[str, Verdict], ranked: Sequence[str]
+) -> set[str]:
+    """Find the settings that rank above one which far more examples could not prove.
+
+    Their own few examples are likelier to have been lucky than to show a safer setting.
+    """
+    found, longest = set(), 0
+    for config in reversed(ranked):
+        count = len(evidence.records[config])
+        if 2 * count < longest:
+            found.add(config)
+        if evidence.plan.chains and verdicts[config] is not Verdict.HOLDS:
+            longest = max(longest, count)
+    return found
 
 
 def _cautious_choice(
