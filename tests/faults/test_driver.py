@@ -73,7 +73,9 @@ def can_mount():
 
 @pytest.mark.skipif(not can_mount(), reason="needs to mount a small disk")
 def test_a_full_disk_or_a_read_only_one_gets_a_clear_error_and_loses_nothing(cluster, project):
-    project.write_space({"variant": list(range(60))}, workers={"count": 1})
+    # With one finalist, nothing has to be timed again beside another.
+    grid = {"strategy": "grid", "examples": 4, "confirm": 0, "finalists": 1}
+    project.write_space({"variant": list(range(60))}, workers={"count": 1}, search=grid)
     script = """
         disk=$1; shift; mkdir $disk && mount -t tmpfs -o size=2m small $disk
         "$@" --out $disk; echo "full: $?"
