@@ -38,9 +38,8 @@ class FlatRanges:
         metrics = [surrogate.metric for surrogate in beliefs.surrogates]
         for new, old in np.argwhere(np.count_nonzero(gaps, axis=0) == 1).tolist():
             ends = [rows[first + new], rows[old]]
-            if old < first + new and _are_level(
-                *(self._complete[row] for row in ends), metrics=metrics
-            ):
+            one, other = (self._complete[row] for row in ends)
+            if old < first + new and _are_level(one, other, metrics):
                 detours = beliefs.distances(ends).sum(1) - gaps[:, new, old, None]
                 self._inside |= (detours < 1e-9).all(0)
         return self._inside
