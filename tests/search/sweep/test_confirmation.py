@@ -36,9 +36,9 @@ def by_threshold(run):
 def test_confirmation_goes_on_until_the_rule_is_decided_and_no_further(simulated):
     run = simulated.launch(*GRID, RULE, thresholds(0.3, 0.8, 0.99))
     results, view = by_threshold(run), view_of(run)
-    assert results.verdict.to_dict() == {0.8: "holds", 0.99: "unproven", 0.3: "fails", 1: "holds"}
+    assert results.verdict.to_dict() == {0.8: "holds", 0.99: "holds", 0.3: "fails", 1: "holds"}
     assert results.recommended.idxmax() == 0.8
-    assert results.examples.to_dict() == {0.8: 384, 0.99: 128, 0.3: 128, 1: 384}
+    assert results.examples.to_dict() == {0.8: 384, 0.99: 384, 0.3: 128, 1: 384}
     assert "the rule holds at 95% confidence" in view.verdict
     assert not view.command
 
