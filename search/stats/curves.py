@@ -75,10 +75,15 @@ class CurvePair:
         return [self._range(matched, low[0], high[0]) for low, high in ends]
 
     def nearest(self, matched: Metric) -> tuple[int, int]:
-        """The places of the two curves' frontier settings that are closest in `matched`."""
+        """The places of the two curves' frontier settings that are closest in `matched`.
+
+        They are within the span, or the best of a curve that lies wholly beyond it.
+        """
+        worst = _sign(self._score) * self._span.worst if self._span else -np.inf
+        within = (scores[0] >= min(worst, scores[0].max()) for scores in self._gains[self._score])
         first, second = (
-            np.where(_unbeaten(along[:1], read[:1])[0], along[0], np.nan)
-            for along, read in self._oriented(matched)
+            np.where(_unbeaten(along[:1], read[:1])[0] & kept, along[0], np.nan)
+            for (along, read), kept in zip(self._oriented(matched), within, strict=True)
         )
         place = int(np.nanargmin(abs(first[:, None] - second)))
         return divmod(place, len(second))

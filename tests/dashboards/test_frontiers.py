@@ -106,7 +106,7 @@ def compared(run, *arguments):
     return {(row["metric"], row["kind"]): row for row in rows}
 
 
-def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each):
+def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each, tmp_path):
     rows = compared(each, "quick", "slow", "--at-accuracy", 0.6)
     speed, passes = rows["seconds_per_example", "level"], rows["forward_passes", "mean"]
     assert speed["value"] == pytest.approx(speed["a_value"] / speed["b_value"])
@@ -115,7 +115,9 @@ def test_compare_reads_both_curves_and_says_where_they_do_not_overlap(each):
     )  # the planted passes at threshold 0.7
     assert (speed["finding"], passes["finding"]) == ("quick is faster", "quick takes fewer passes")
     assert (rows["accuracy", "mean"]["overlap"], rows["accuracy", "mean"]["value"]) == (False, None)
-    assert rows["accuracy", "nearest"]["value"] > 0.4
+    assert abs(rows["accuracy", "nearest"]["value"]) <= 0.1  # the default span
+    whole = plant_run(tmp_path, [*EACH, "search.span=1"], finalists=6)
+    assert compared(whole, "quick", "slow")["accuracy", "nearest"]["value"] > 0.4
     turned = compared(each, "slow", "quick")["forward_passes", "mean"]
     assert turned["value"] == pytest.approx(1 / passes["value"])
     text = " ".join(command("compare", each.folder, "quick", "slow").split())

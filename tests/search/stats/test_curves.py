@@ -92,6 +92,13 @@ def test_a_real_gap_is_found_and_one_batch_gives_no_interval():
     assert np.isnan([span.low, span.high]).all()
 
 
+def test_the_nearest_settings_are_not_beyond_a_cliff():
+    curves = exact(([1], [900])), exact(([1, 0], [100, 800]))
+    span = Span.below_best(ACCURACY, np.array([1, 0.0]), 0.1)
+    assert CurvePair(curves, ACCURACY, SPEED).nearest(SPEED) == (0, 1)
+    assert CurvePair(curves, ACCURACY, SPEED, span=span).nearest(SPEED) == (0, 0)
+
+
 def test_curves_that_differ_only_beyond_a_cliff_tie():
     first, second = exact(([1, 0], [100, 800])), exact(([1, 0], [100, 200]))
     span = Span.below_best(ACCURACY, np.array([1, 0.0]), 0.1)
