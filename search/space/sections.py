@@ -69,10 +69,6 @@ class SelectSection(Options):
     def is_written(self) -> bool:
         return bool(self.model_dump(exclude_none=True))
 
-    @property
-    def has_limit_on_score(self) -> bool:
-        return self.max_drop is not None or self.min_accuracy is not None
-
 
 class WorkersSection(Options):
     count: Literal["auto"] | PositiveInt = "auto"
