@@ -8,7 +8,7 @@ from runners.common.records import Extra, Generation
 
 if TYPE_CHECKING:
     from runners.generation import generate
-    from runners.models.model import load_model
+    from runners.models.loading import load_model
     from runners.tasks import score
 
 __all__ = ["Extra", "Generation", "InputError", "RunError", "generate", "load_model", "score"]
@@ -16,7 +16,7 @@ __all__ = ["Extra", "Generation", "InputError", "RunError", "generate", "load_mo
 # Imported on first use, so that reading a run never pays for torch.
 _HOMES = {
     "generate": "runners.generation",
-    "load_model": "runners.models.model",
+    "load_model": "runners.models.loading",
     "score": "runners.tasks",
 }
 

@@ -10,7 +10,7 @@ from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, by_column
 from runners.decoding.block_canvas import BlockCanvas, NoiseCanvas
 from runners.decoding.canvas import Canvas, Observer
-from runners.decoding.sharing import SharedPasses, Sharing
+from runners.decoding.sharing import SharedPasses
 from runners.decoding.speculative.loop import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
@@ -81,8 +81,7 @@ def decode_batch(
             return _continue(model, prompts, sampler, settings, seeds, stops)
         limit, clock = settings.limit_on_passes(), BatchClock(model.device, len(prompts))
         shared = shared if info.can_share_passes else None
-        sharing = Sharing(shared, len(prompts), max(map(len, prompts))) if shared else None
-        common = model, prompts, settings.gen_length, seeds, stops, observer, limit, sharing
+        common = model, prompts, settings.gen_length, seeds, stops, observer, limit, shared
         if kind := _BLOCK_CANVASES.get(info.kind):
             canvas: Canvas = kind(*common, layout=settings.block_layout(info))
         else:
@@ -92,15 +91,14 @@ def decode_batch(
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))
-    used_seed = canvas.has_drawn or settings.temperature > 0
-    for row, ids in enumerate(canvas.outputs()):
+    used_seed = any(row.has_drawn for row in canvas.rows) or settings.temperature > 0
+    for row, ids in zip(canvas.rows, canvas.outputs(), strict=True):
         if info.mask_id in ids:
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
         text, tokens = _answer(model, ids[: settings.gen_length], canvas.end_ids, stops)
-        extras = by_column(declared, reported[row])
-        passes = canvas.passes.of_row(row)
-        done = Generation(ids, text, tokens, passes, seconds, extras, used_seed=used_seed)
-        spared = max(done.forward_passes - sharing.computed[row], 0) if sharing else 0
+        extras = by_column(declared, reported[row.number])
+        done = Generation(ids, text, tokens, row.passes(), seconds, extras, used_seed=used_seed)
+        spared = max(done.forward_passes - row.passes_computed, 0) if shared else 0
         generations.append(replace(done, passes_shared=spared, preempted_seconds=preempted))
     return generations
 
@@ -135,7 +133,7 @@ def _continue(
         Generation(
             row.tokens,
             *_answer(model, row.tokens, ends, stops),
-            batch.passes.of_row(row.number),
+            row.passes(),
             seconds,
             by_column(sampler.extras, extras),
             row.acceptance_lengths,

@@ -5,14 +5,16 @@ Shapes: B rows, R positions in a block, V the vocabulary.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+import torch
 from torch import Tensor
 
-from runners.decoding.block_feeders import BlockFeeder, GemmaFeeder
+from runners.common.errors import RunError
+from runners.common.records import Pass, PassKind
 from runners.decoding.canvas import Canvas
-from runners.decoding.feeder import Feeder
 from runners.decoding.pieces import Cache, Order, Reads, Rule
+from runners.decoding.requests import Row
 from runners.decoding.step import Step, Window
 from runners.decoding.unmask import unmask
 from runners.models.model import Model, ModelKind
@@ -41,82 +43,115 @@ class BlockCanvas(Canvas):
     ) -> None:
         self.block_size, self.stop_ids = block_size, stop_ids = layout
         on_grid = model.info.kind is ModelKind.BLOCK_CAUSAL
-        tails = [len(prompt) % block_size * on_grid for prompt in prompts]
-        self.decoded = [tail + gen_length + -(tail + gen_length) % block_size for tail in tails]
-        """Where each row's last block ends."""
+        tails = [len(prompt) % block_size if on_grid else 0 for prompt in prompts]
+        ends = [tail + gen_length + -(tail + gen_length) % block_size for tail in tails]
         heads = [prompt[: len(prompt) - tail] for prompt, tail in zip(prompts, tails, strict=True)]
-        super().__init__(model, heads, max(self.decoded), seeds, *options)
-        self.spans = [slice(tail, tail + gen_length) for tail in tails]
+        # WINO's shadows take one block of slots beyond the sequence.
+        super().__init__(model, heads, max(ends), seeds, *options, spare_slots=block_size)  # type: ignore[misc]
         self.end_ids |= stop_ids
-        for row, (prompt, tail) in enumerate(zip(prompts, tails, strict=True)):
-            self.answer[row, :tail] = self.answer.new_tensor(prompt[len(prompt) - tail :])
-            self.answer[row, self.decoded[row] :] = model.info.eos_id
+        for row, prompt, tail, end in zip(self.rows, prompts, tails, ends, strict=True):
+            row.output, row.last_block_end = slice(tail, tail + gen_length), end
+            self.answer[row.number, :tail] = self.answer.new_tensor(prompt[len(prompt) - tail :])
+            self.answer[row.number, end:] = model.info.eos_id
 
-    def _new_feeder(self, padding: Sequence[int]) -> Feeder:
-        self._blocks = BlockFeeder(self.model, self._tokens, padding, self.passes, self.block_size)
-        return self._blocks
+    def _refuse_pass(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse a bidirectional model's pass, which would let a token see later blocks."""
+        info = self.model.info
+        raise RunError(
+            f"Model '{info.name}' is {info.kind.value}, so a rule cannot make passes of its own."
+        )
+
+    full_pass = full_hidden = partial_hidden = scattered_hidden = keep_only = _refuse_pass
 
     def windows(self) -> Iterator[Window]:
-        """The blocks, until every row has finished. The prompt's end is no part of the first."""
+        """Yield the blocks until every row has finished. The first leaves out the prompt's end."""
         for start in range(0, self.gen_length, self.block_size):
-            if all(self.finished):
+            if all(row.is_finished for row in self.rows):
                 return
             block = slice(start, start + self.block_size)
-            if start == 0 and any(span.start for span in self.spans):
-                own = Window.by_row(self, [(span.start, block.stop) for span in self.spans])
+            if start == 0 and any(row.output.start for row in self.rows):
+                own = Window.by_row(self, [(row.output.start, block.stop) for row in self.rows])
                 yield replace(own, columns=block, is_aligned=True)
             else:
                 yield Window(block)
 
     def block_hidden(self, block: slice) -> Tensor:
-        """The hidden states [B, R, width] of a block. Those before it must be final."""
-        return self._blocks.block(self._slots(block))
+        """Return the hidden states [B, R, width] of a block. Those before it must be final."""
+        return self.runner.run(self._sequences.block(self._slots(block), self.runner.active))
 
     def shadow_hidden(self, read: slice, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self._blocks.shadowed_block(self._slots(read), own)
+        request = self._sequences.shadowed_block(self._slots(read), own, self.runner.active)
+        real, shadows = self.runner.run(request).chunk(2, 1)
+        return real, shadows
 
     def pad_complete_answers(self, decoded: Sequence[int]) -> None:
         """Finish each row whose block before `decoded` has a stop token, or ends a stop string."""
         end, tokenizer = decoded[0], self.model.info.tokenizer
-        for row, ids in enumerate(self.answer[:, :end].tolist()):
-            if self.finished[row]:
+        for row, ids in zip(self.rows, self.answer[:, :end].tolist(), strict=True):
+            if row.is_finished:
                 continue
-            first = self.spans[row].start
-            start = max(first, end - self.block_size)
-            earlier, new = ids[first:start], ids[start:]
+            start = max(row.output.start, end - self.block_size)
+            earlier, new = ids[row.output.start : start], ids[start:]
             if not self.stop_ids.isdisjoint(new) or (
                 tokenizer and self._stops and tokenizer.completes_stop(earlier, new, self._stops)
             ):
                 self.finish(row, end)
 
-    def finish(self, row: int, end: int) -> None:
+    def finish(self, row: Row, end: int) -> None:
         """End a row's decode at the position `end`."""
-        self.answer[row, end:], self.finished[row] = self.model.info.eos_id, True
-        self.decoded[row] = min(self.decoded[row], end)
+        self.answer[row.number, end:], row.is_finished = self.model.info.eos_id, True
+        row.last_block_end = min(row.last_block_end, end)
 
     def output_whole_blocks(self) -> None:
         """Make each row's output run to the end of the last block that it decoded."""
-        self.spans = [slice(s.start, end) for s, end in zip(self.spans, self.decoded, strict=True)]
+        for row in self.rows:
+            row.output = slice(row.output.start, row.last_block_end)
 
     def _slots(self, block: slice) -> slice:
         return slice(self._start + block.start, self._start + block.stop)
 
 
 class NoiseCanvas(BlockCanvas):
-    """DiffusionGemma's. The model is fed noise where `answer` has `mask_id`, which is no token."""
+    """DiffusionGemma's canvas. The model is fed noise where `answer` has `mask_id`.
 
-    def _new_feeder(self, padding: Sequence[int]) -> Feeder:
-        self._gemma = GemmaFeeder(self.model, self._tokens, padding, self.passes)
-        return self._gemma
+    Inactive rows are fed too, since the cache is transformers', but their passes are not logged.
+    """
+
+    def __init__(self, *arguments: Any, layout: BlockLayout) -> None:
+        super().__init__(*arguments, layout=layout)
+        self._network: Any = self.model.network
+        self._cache, self._cached_slots = self._network.new_cache(len(self.rows), 0), 0
+        padding = [row.padding for row in self.rows]
+        slots = torch.arange(self._sequences.tokens.shape[1], device=self.device)
+        numbers = slots - torch.tensor(padding, device=self.device)[:, None]
+        self._numbers, self._is_real = numbers.clamp(min=0), numbers >= 0 if any(padding) else None
 
     def noise(self) -> Tensor:
-        """[B, R] tokens, all equally likely."""
+        """Draw [B, R] tokens, all equally likely."""
         vocabulary = self.model.info.shape.vocabulary
         return (self.uniform(self.block_size) * vocabulary).long().clamp(max=vocabulary - 1)
 
     def denoise(self, block: slice, noisy: Tensor, previous: Tensor | None) -> Tensor:
-        """Logits [B, R, V] for the tokens `noisy`, self-conditioned on the logits `previous`."""
-        return self._gemma.denoise(self._slots(block), noisy, previous)
+        """Return logits [B, R, V] for the tokens `noisy`, self-conditioned on those `previous`.
+
+        What precedes the block is first encoded into the cache.
+        """
+        block, size = self._slots(block), noisy.shape[1]
+        if self._cached_slots < block.start:
+            fed = slice(self._cached_slots, block.start)
+            kind = PassKind.CACHED if self._cached_slots else PassKind.FULL
+            inputs = self._sequences.tokens[:, fed], *self._context(fed)
+            shape = Pass(kind, fed.stop - fed.start, fed.stop, 0, writes_cache=True)
+            self.runner.call(self._network.encode, inputs, shape)
+            self._cached_slots = block.start
+        shape = Pass(PassKind.CACHED, size, block.stop, size, writes_cache=False)
+        denoised = noisy, *self._context(block), previous
+        logits: Tensor = self.runner.call(self._network, denoised, shape)
+        return logits
+
+    def _context(self, fed: slice) -> tuple[Tensor, Tensor | None, Any]:
+        is_real = None if self._is_real is None else self._is_real[:, : fed.stop]
+        return self._numbers[:, fed], is_real, self._cache
 
 
 class _FixedBlocks(Order):

@@ -60,7 +60,7 @@ class _FedExactly(Cache):
     """Feeds nothing but its run, so on Dream no pass over it can predict the first position."""
 
     def _run_over(self, canvas: Canvas, read: slice, feed: slice) -> Tensor:
-        return canvas.cached_hidden(feed, slice(0, read.stop - read.start))
+        return canvas.partial_hidden(read, feed, exact=True)
 
 
 class _PublishedPrefix(_FedExactly, Prefix):

@@ -15,7 +15,7 @@ from runners.decoding.lengths import blocks_of, check_blocks
 from runners.decoding.pieces import Order, order
 from runners.decoding.step import Step, Window
 from runners.decoding.token_ids import AUTO, TokenIds, resolve_ids
-from runners.models.model import Model, ModelInfo, require_cache
+from runners.models.model import Model, ModelInfo
 
 
 @order("blocks")
@@ -93,7 +93,7 @@ class DPad(Blocks):
     drops_positions: ClassVar[bool] = True
 
     def check_model(self, model: ModelInfo) -> None:
-        require_cache(model, "order: dpad")
+        model.require_cache("order: dpad")
 
     def windows(self, canvas: Canvas) -> Iterator[slice]:
         for block in super().windows(canvas):

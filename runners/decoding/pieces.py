@@ -14,7 +14,7 @@ from runners.common.records import Extra
 from runners.common.registry import Registry, normalise
 from runners.decoding.canvas import Canvas
 from runners.decoding.step import Step, Window
-from runners.models.model import Model, ModelInfo, require_cache
+from runners.models.model import Model, ModelInfo
 from runners.models.trained import trained_parameters
 
 Reads = Literal["window", "ahead", "answer"]
@@ -73,7 +73,7 @@ class Cache(Piece):
 
     def check_model(self, model: ModelInfo) -> None:
         if self.stores:
-            require_cache(model, f"cache: {self.registered_as}")
+            model.require_cache(f"cache: {self.registered_as}")
 
     def run_pass(self, step: Step, reads: Reads) -> None:
         """Give `step` its hidden states. The positions that predict its masks are always fed."""
@@ -87,9 +87,9 @@ class Cache(Piece):
         if feed is None or whole:
             step.states = canvas.full_hidden(step.read, store=self.stores)
             if window.own is not None and not step.reads_ahead:
-                canvas.passes.amend(read=window.own.sum(1))
+                canvas.runner.amend_last_pass(read=window.own.sum(1))
             elif window.own is not None and reads == "ahead":
-                canvas.passes.amend(read=window.own.cummax(1).values.sum(1))
+                canvas.runner.amend_last_pass(read=window.own.cummax(1).values.sum(1))
         elif isinstance(feed, slice) and is_run:
             step.states = self._run_over(canvas, step.read, feed)
         else:
@@ -103,7 +103,7 @@ class Cache(Piece):
         canvas, previous, own = step.canvas, step.previous, step.positions
         needed = own if previous is None else own & (canvas.answer == canvas.mask_id)
         states, fresh = canvas.scattered_hidden(step.columns, feed, needed)
-        canvas.passes.amend(read=(fresh & own[:, step.columns]).sum(1))
+        canvas.runner.amend_last_pass(read=(fresh & own[:, step.columns]).sum(1))
         return torch.where(fresh[..., None], states, previous.hidden) if previous else states
 
 
@@ -122,9 +122,9 @@ class Rule(Piece):
     def apply(self, step: Step) -> None:
         step.commit(self.choose(step))
 
-    def goes_on(self, step: Step) -> bool:
+    def select_active_rows(self, step: Step) -> bool:
         """Whether to make this pass, for which it also keeps the rows live."""
-        return step.canvas.keep_live(step.masked.any(1))
+        return step.canvas.set_active(step.masked.any(1))
 
     def reads(self) -> Reads:
         """What it looks at: the window, also what is fed ahead of it, or the whole answer."""

@@ -138,21 +138,23 @@ class Step:
 
     def commit(self, chosen: Tensor) -> None:
         """Write the candidates at those of `chosen` that are masked."""
-        self.canvas.commit(self.columns, self._of_live_rows(chosen & self.masked), self.prediction)
+        self.canvas.commit(
+            self.columns, self._of_active_rows(chosen & self.masked), self.prediction
+        )
 
     def revoke(self, chosen: Tensor) -> None:
         """Mask the `chosen` positions again."""
         chosen = chosen if self.own is None else chosen & self.own
-        self.canvas.write(self.columns, self._of_live_rows(chosen), self.canvas.mask_id)
+        self.canvas.write(self.columns, self._of_active_rows(chosen), self.canvas.mask_id)
 
     def tally(self, extra: str, values: Tensor) -> None:
         """Add `values` [B] to an extra that the piece declares."""
         earlier: Any = self.canvas.reported.get(extra, 0)
-        self.canvas.report(extra, torch.where(self.canvas.live[:, 0], values, 0) + earlier)
+        self.canvas.report(extra, torch.where(self.canvas.active[:, 0], values, 0) + earlier)
 
     @cached_property
     def _token_uniforms(self) -> Tensor:
         return self.canvas.uniform(self.canvas.gen_length)
 
-    def _of_live_rows(self, chosen: Tensor) -> Tensor:
-        return chosen if self.canvas.all_live else chosen & self.canvas.live
+    def _of_active_rows(self, chosen: Tensor) -> Tensor:
+        return chosen if self.canvas.all_active else chosen & self.canvas.active

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from runners.decoding.canvas import Canvas, Prediction
-from runners.models.layers import Columns
+from runners.models.kv_cache import Columns
 
 _NEVER = 2**31 - 1
 

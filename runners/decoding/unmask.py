@@ -30,7 +30,7 @@ def unmask(
         if early_stop and number:
             canvas.pad_complete_answers([start for start, _ in window.of_rows(len(canvas.answer))])
         step = Step(canvas, window, temperature)
-        while rule.goes_on(step):
+        while rule.select_active_rows(step):
             rule.run_pass(step, cache)
             if step.index == 0:
                 step = order.settle(step)

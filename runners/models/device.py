@@ -149,3 +149,9 @@ def clock(device: torch.device) -> float:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
     return time.perf_counter()
+
+
+def compiled_graphs() -> int:
+    """Count the graphs that this process has compiled so far, a plugin's included."""
+    dynamo = sys.modules.get("torch._dynamo.utils")  # Importing it would take seconds.
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0

@@ -1,14 +1,24 @@
 """What differs between the families on our network: config keys, tensor names and traits."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.models.checkpoint import Checkpoint
 from runners.models.experts import ExpertShape
-from runners.models.network import Network, Shape
+from runners.models.lora import merge_adapter
+from runners.models.model import Architecture, ModelInfo, ModelKind, special_token_ids
+from runners.models.tokenizer import Tokenizer
+from runners.models.transformer import Shape, Transformer, empty_network
+from runners.models.weights import read_tensors, write_tensors
+
+_WIDEST_BLOCK = 64  # A block-causal model's passes read only one block, and seldom a wider one.
 
 
 def with_plain_rope(config: Mapping[str, Any], partial: bool = False) -> dict[str, Any]:
@@ -35,8 +45,9 @@ def with_plain_rope(config: Mapping[str, Any], partial: bool = False) -> dict[st
 
 
 @dataclass(frozen=True)
-class Family:
-    model_type: str
+class Family(Architecture):
+    name: str
+    """The `model_type` in its configs."""
     shape_keys: Mapping[str, str]
     """The config key of each field of `Shape`."""
     max_length_key: str
@@ -59,12 +70,69 @@ class Family:
     marks_no_thinking: bool = True
     """Whether its chat template is told when thinking is off."""
 
+    def matches(self, config: Mapping[str, Any]) -> bool:
+        return config.get("model_type") == self.name
+
+    def load_tokenizer(self, checkpoint: Checkpoint) -> Tokenizer | None:
+        return Tokenizer.load(
+            checkpoint, self.tokenizer_class, marks_no_thinking=self.marks_no_thinking
+        )
+
+    def inspect(
+        self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+    ) -> ModelInfo:
+        shape, block = self.shape(config), self._trained_block(checkpoint, config)
+        sources = checkpoint, tokenizer, shape.vocabulary
+        masks = special_token_ids("mask_token_id", *sources, self.mask_token)
+        ends = special_token_ids("eos_token_id", *sources, self.end_of_turn)
+        return ModelInfo(
+            architecture=self,
+            checkpoint=checkpoint,
+            shape=shape,
+            tokenizer=tokenizer,
+            mask_id=masks[0],
+            eos_id=ends[0],
+            end_ids=frozenset(ends),
+            max_length=config[self.max_length_key],
+            kind=ModelKind.BLOCK_CAUSAL if block else ModelKind.BIDIRECTIONAL,
+            shifted=self.shifted,
+            can_compile=True,
+            trained_block=block,
+            most_positions_read=block and max(block, _WIDEST_BLOCK),
+            expert_share=shape.experts.per_token / shape.experts.count if shape.experts else 0.0,
+            embedding_tensor=f"{self.tensor_names['embedding']}.weight",
+        )
+
+    def check_weights(self, info: ModelInfo) -> None:
+        self.load(info, torch.device("meta"), torch.bfloat16)
+
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Transformer:
+        network = empty_network(cast(Shape, info.shape), device, dtype)
+        weights = dict(self.tensors(network))
+        read_tensors(weights, info.checkpoint.weight_files())
+        if network.head is None:
+            weights[f"{self.tensor_names['head']}.weight"] = network.embedding
+        merge_adapter(info.checkpoint, weights)
+        return network
+
+    def save(self, network: Transformer, path: Path) -> None:
+        write_tensors(dict(self.tensors(network)), path)
+
+    def _trained_block(self, checkpoint: Checkpoint, config: Mapping[str, Any]) -> int | None:
+        if self.trained_block is None:
+            return None
+        # SDAR's hub files may give it only in their name, as in `SDAR-4B-Chat-b16`.
+        if named := re.search(r"-b(\d+)$", Path(checkpoint.source).name):
+            return int(named[1])
+        given = config.get("block_size")
+        return given if isinstance(given, int) else self.trained_block
+
     def shape(self, config: Mapping[str, Any]) -> Shape:
         is_routed = config.get("num_experts") or "moe" in str(config.get("architectures")).lower()
         if is_routed and not self.expert_keys:
             raise InputError(
                 "it is a mixture of experts (MoE), as LLaDA-MoE is. Only the dense "
-                f"{self.model_type} network is implemented."
+                f"{self.name} network is implemented."
             )
         for key, name in self.other_versions.items():
             if config.get(key) is not None:
@@ -90,7 +158,7 @@ class Family:
         experts = ExpertShape(**routing) if routing else None
         return Shape(**sizes, qkv_bias=self.qkv_bias, qk_norm=self.qk_norm, experts=experts)
 
-    def tensors(self, network: Network) -> Iterator[tuple[str, Tensor]]:
+    def tensors(self, network: Transformer) -> Iterator[tuple[str, Tensor]]:
         """Each tensor's name in a checkpoint, with the view of `network` that holds it."""
         names = self.tensor_names
         yield f"{names['embedding']}.weight", network.embedding
@@ -102,7 +170,7 @@ class Family:
 
 
 LLADA = Family(
-    model_type="llada",
+    name="llada",
     shape_keys={
         "width": "d_model",
         "layers": "n_layers",
@@ -164,7 +232,7 @@ HF_LAYER_NAMES = {
 """What transformers' Llama and Qwen call each part of a layer."""
 
 DREAM = Family(
-    model_type="Dream",
+    name="Dream",
     shape_keys={
         "width": "hidden_size",
         "layers": "num_hidden_layers",
@@ -198,7 +266,7 @@ DREAM = Family(
 )
 
 SDAR = Family(
-    model_type="sdar",
+    name="sdar",
     shape_keys={**DREAM.shape_keys, "own_head_size": "head_dim"},
     max_length_key="max_position_embeddings",
     assumed_flags={"hidden_act": "silu", "use_sliding_window": False, "attention_bias": False},
@@ -213,7 +281,7 @@ SDAR = Family(
 )
 
 LLADA2 = Family(
-    model_type="llada2_moe",
+    name="llada2_moe",
     shape_keys={**SDAR.shape_keys, "rotary_share": "partial_rotary_factor"},
     max_length_key="max_position_embeddings",
     assumed_flags={
@@ -256,4 +324,4 @@ LLADA2 = Family(
     trained_block=32,
 )
 
-FAMILIES = {family.model_type: family for family in (LLADA, DREAM, SDAR, LLADA2)}
+FAMILIES = {family.name: family for family in (LLADA, DREAM, SDAR, LLADA2)}

@@ -11,12 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Columns = slice | Tensor
-ALL = slice(None)
-
-
-def count_columns(columns: Columns, among: int) -> int:
-    return len(range(among)[columns]) if isinstance(columns, slice) else len(columns)
+from runners.models.kv_cache import ALL, Columns, KVCache, LayerCache
 
 
 @dataclass(frozen=True)
@@ -30,9 +25,8 @@ class LayerShape:
     qkv_bias: bool = False
     qk_norm: bool = False
 
-    def new_cache(self, layers: int, rows: int, length: int, like: Tensor) -> Tensor:
-        """Keys and values [layers, 2, B, K, S, h]. They are zeros, since a mask hides no NaN."""
-        return like.new_zeros(layers, 2, rows, self.kv_heads, length, self.head_size)
+    def new_cache(self, layers: int, rows: int, length: int, like: Tensor) -> KVCache:
+        return KVCache.allocate(layers, rows, self.kv_heads, length, self.head_size, like)
 
 
 @dataclass(frozen=True)
@@ -106,7 +100,7 @@ class Layer(nn.Module):
         self,
         x: Tensor,
         positions: Rotary,
-        cache: Tensor | None,
+        cache: LayerCache | None,
         slots: Columns,
         mask: Tensor | None,
         rows: Columns = ALL,
@@ -117,11 +111,7 @@ class Layer(nn.Module):
         `context` gives further keys and values, ahead of those of `x`, with no norm.
         """
         queries, pairs = self.project(x, positions, context)
-        if cache is not None and isinstance(slots, Tensor) and slots.ndim == 2:
-            cache.scatter_(3, slots[:, None, :, None].expand_as(pairs), pairs)
-        elif cache is not None:
-            cache[:, :, :, slots] = pairs
-        keys, values = (pairs if cache is None else cache).unbind()
+        keys, values = (pairs if cache is None else cache.update(slots, pairs)).unbind()
         if rows is not ALL:
             x, queries = x[:, rows], queries[:, :, rows]
             if mask is not None and mask.shape[2] > 1:

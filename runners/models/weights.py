@@ -11,9 +11,6 @@ from safetensors.torch import save
 from torch import Tensor
 
 from runners.common.errors import InputError
-from runners.models.experts import RoutedLayer
-from runners.models.families import Family
-from runners.models.network import Network, Shape
 
 
 @contextmanager
@@ -25,28 +22,6 @@ def open_weights(path: Path) -> Iterator[Any]:
             yield file
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged or incomplete: {error}") from None
-
-
-def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Network:
-    with torch.device("meta"):
-        network = Network(shape).to(dtype)
-    for layer in network.blocks():
-        if isinstance(layer, RoutedLayer):  # rounding it would choose other experts
-            layer.router_bias.data = layer.router_bias.float()
-    if device.type == "cpu" and dtype == torch.float32:
-        for linear in network.modules():
-            if isinstance(linear, torch.nn.Linear):  # laid out [in, out], CPU products are faster
-                linear.weight.data = linear.weight.T.contiguous().T
-    return network.to_empty(device=device).requires_grad_(False).eval()
-
-
-def load_network(
-    family: Family, shape: Shape, files: list[Path], device: torch.device, dtype: torch.dtype
-) -> Network:
-    """Allocate the network once, on its device, and fill it."""
-    network = empty_network(shape, device, dtype)
-    read_tensors(dict(family.tensors(network)), files)
-    return network
 
 
 @torch.no_grad()
@@ -120,7 +95,3 @@ def write_tensors(
         n: _cast(view.detach().cpu(), dtype).contiguous().clone() for n, view in tensors.items()
     }
     path.write_bytes(save(copies, {"format": "pt"}))  # `save_file` makes it unreadable to others
-
-
-def save_network(family: Family, network: Network, path: Path) -> None:
-    write_tensors(dict(family.tensors(network)), path)

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from runners.decoding.canvas import Canvas, Prediction
 from runners.generation import decode_batch
-from runners.models.layers import Columns
+from runners.models.kv_cache import Columns
 from runners.models.model import Model
 from runners.samplers import llada
-from runners.samplers.base import SAMPLERS
+from runners.samplers.base import Sampler
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ class Probe:
         turn = torch.zeros(self.settings.gen_length, dtype=torch.long, device=self.model.device)
 
         def observe(canvas: Canvas, columns: Columns, chosen: Tensor, _: Prediction) -> None:
-            turn[columns] += chosen[0] * canvas.full_passes[0]
+            turn[columns] += chosen[0] * len(canvas.rows[0].log)
 
-        sampler = SAMPLERS.find("llada")
+        sampler = Sampler("llada", llada.LladaSettings, llada.decode, 1)
         (result,) = decode_batch(
             self.model, [prompt], sampler, self.settings, [0], self.stops, observe
         )

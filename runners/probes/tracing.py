@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from runners.common.errors import InputError
-from runners.common.records import Generation
+from runners.common.records import Generation, PassKind
 from runners.decoding.canvas import Canvas, Prediction
 from runners.generation import decode_batch
-from runners.models.layers import Columns
+from runners.models.kv_cache import Columns
 from runners.models.model import Model
 from runners.samplers.base import Sampler, Settings
 
@@ -63,8 +63,8 @@ class _Recorder:
     def observe(self, canvas: Canvas, columns: Columns, chosen: Tensor, guess: Prediction) -> None:
         if not self._frames:
             self._start(canvas)
-        is_global = canvas.full_passes[0] > self._global_passes
-        self._global_passes = canvas.full_passes[0]
+        global_passes = canvas.rows[0].count_passes(PassKind.FULL)
+        is_global, self._global_passes = global_passes > self._global_passes, global_passes
         self._add_frame("global" if is_global else "local", canvas.answer[0])
         masked = canvas.masked(columns)[0]
         _keep(self._first_guess, columns, masked & self._awaits_guess[columns], guess)
@@ -77,7 +77,7 @@ class _Recorder:
         if not self._frames:  # a sampler may write without `commit`
             return [Frame("result", ["decoded"] * length, [torch.nan] * length, token_ids)]
         self._add_frame("result", self._canvas.answer[0])
-        (span,) = self._canvas.spans
+        span = self._canvas.rows[0].output
         return [
             Frame(f.kind, f.states[span], f.confidence[span], f.token_ids[span])
             for f in self._frames

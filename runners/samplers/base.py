@@ -19,7 +19,6 @@ from runners.decoding.block_canvas import BlockLayout
 from runners.decoding.lengths import check_blocks, same_as_gen_length
 from runners.decoding.orders import Blocks
 from runners.decoding.pieces import Piece
-from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
 
@@ -115,12 +114,12 @@ def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None
             f"are: {', '.join(sorted(others))}."
         )
     if batch_size > 1:
-        check_takes_masks(model, "workers.batch_size")
+        check_takes_batches(model, "workers.batch_size")
     settings.check_model(model)
 
 
-def check_takes_masks(model: ModelInfo, key: str) -> None:
-    if isinstance(model.shape, CausalShape) and not model.shape.takes_masks:
+def check_takes_batches(model: ModelInfo, key: str) -> None:
+    if not model.takes_batches:
         raise InputError(
             f"Model '{model.name}' makes its own positions or attention mask, which cannot hold a "
             f"batch or a tree. So {key} must be 1."

@@ -119,11 +119,11 @@ class _Llada2Rule(Rule):
             return
         assert isinstance(canvas, BlockCanvas)
         rows = torch.stack([canvas.answer[:, block], step.masked], 1).tolist()
-        for row, (ids, was_masked) in enumerate(rows):
+        for row, (ids, was_masked) in zip(canvas.rows, rows, strict=True):
             if any(
                 new and id_ in canvas.stop_ids for id_, new in zip(ids, was_masked, strict=True)
             ):
-                first = max(canvas.spans[row].start - block.start, 0)
+                first = max(row.output.start - block.start, 0)
                 end = first + answer_length(ids[first:], canvas.stop_ids) + 1
                 if canvas.mask_id not in ids[first:end]:
                     canvas.finish(row, block.start + end)
@@ -134,20 +134,20 @@ class _EditingRule(Rule):
 
     declared_extras = (Extra("edits", "Tokens edited", better="lower"),)
 
-    def goes_on(self, step: Step) -> bool:
+    def select_active_rows(self, step: Step) -> bool:
         has_masks = step.masked.any(1)
         if step.previous is None:
             self._post_steps = torch.zeros_like(has_masks, dtype=torch.long)
-            return step.canvas.keep_live(has_masks)
+            return step.canvas.set_active(has_masks)
         self._post_steps += ~has_masks
         may_edit = self._changed & (self._post_steps <= self.settings.max_post_steps)
-        return step.canvas.keep_live(has_masks | may_edit)
+        return step.canvas.set_active(has_masks | may_edit)
 
     def apply(self, step: Step) -> None:
         canvas, settings = step.canvas, self.settings
         differs = step.prediction.tokens != canvas.answer[:, step.columns]
         edits = ~step.masked & differs & (step.confidence > settings.editing_threshold)
-        edits &= canvas.live if step.own is None else canvas.live & step.own
+        edits &= canvas.active if step.own is None else canvas.active & step.own
         chosen = edits | _dynamic(step, settings.num_to_transfer, settings.threshold)
         canvas.commit(step.columns, chosen, step.prediction)
         step.tally("edits", edits.sum(1))
@@ -177,6 +177,7 @@ def decode_llada21(canvas: BlockCanvas, settings: Llada21Settings) -> None:
 
 
 def _output_up_to_stop(canvas: BlockCanvas) -> None:
-    for row, (ids, span) in enumerate(zip(canvas.outputs(), canvas.spans, strict=True)):
-        stop = span.start + answer_length(ids, canvas.stop_ids) + 1
-        canvas.spans[row] = slice(span.start, min(stop, span.stop, canvas.decoded[row]))
+    for row, ids in zip(canvas.rows, canvas.outputs(), strict=True):
+        start = row.output.start
+        stop = start + answer_length(ids, canvas.stop_ids) + 1
+        row.output = slice(start, min(stop, row.output.stop, row.last_block_end))

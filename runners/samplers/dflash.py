@@ -10,7 +10,6 @@ from runners.decoding.speculative.loop import Continuation
 from runners.models.checkpoint import BUILTIN
 from runners.models.drafters import dflash_files
 from runners.models.drafters.dflash import DFlash
-from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained
 from runners.samplers.base import sampler
@@ -35,7 +34,6 @@ class DFlashSettings(CausalSettings):
         super().check_model(model)
         folder, target = self.file("drafter"), model.shape
         shape = dflash_files.read_shape(folder)
-        assert isinstance(target, CausalShape)
         wanted = shape.target_layers, shape.width, shape.vocabulary
         found = target.layers, target.width, target.vocabulary
         if wanted != found:

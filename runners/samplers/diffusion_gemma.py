@@ -13,7 +13,6 @@ from runners.common.errors import InputError
 from runners.decoding.block_canvas import BlockLayout, NoiseCanvas
 from runners.decoding.canvas import Prediction
 from runners.decoding.sampling import draw, tempered
-from runners.models.hf.diffusion_gemma import GemmaShape
 from runners.models.model import ModelInfo, ModelKind
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import sampler
@@ -50,8 +49,8 @@ class DiffusionGemmaSettings(StoppingSettings):
         return {"temperature"}
 
     def block_layout(self, model: ModelInfo) -> BlockLayout:
-        assert isinstance(model.shape, GemmaShape)
-        return BlockLayout(model.shape.canvas_length, self.stop_ids(model))
+        assert model.trained_block is not None
+        return BlockLayout(model.trained_block, self.stop_ids(model))
 
 
 @sampler("diffusion_gemma", DiffusionGemmaSettings)
@@ -61,14 +60,14 @@ def decode(canvas: NoiseCanvas, settings: DiffusionGemmaSettings) -> None:
         _denoise(canvas, window.columns, settings)
         canvas.pad_complete_answers([window.columns.stop])
     canvas.output_whole_blocks()
-    shape = canvas.model.info.shape
-    assert isinstance(shape, GemmaShape)
     for row, ids in enumerate(canvas.outputs()):
-        canvas.answer[row, answer_length(ids, canvas.stop_ids) + 1 :] = shape.pad_id
+        canvas.answer[row, answer_length(ids, canvas.stop_ids) + 1 :] = (
+            canvas.model.info.pad_id or 0
+        )
 
 
 def _denoise(canvas: NoiseCanvas, block: slice, settings: DiffusionGemmaSettings) -> None:
-    canvas.keep_live([not finished for finished in canvas.finished])
+    canvas.set_active([not row.is_finished for row in canvas.rows])
     noisy, previous, steps = canvas.noise(), None, settings.max_denoising_steps
     earlier, unchanged = torch.full_like(noisy, -1), torch.zeros_like(noisy[:, :1])
     for left in range(steps, 0, -1):
@@ -86,11 +85,11 @@ def _denoise(canvas: NoiseCanvas, block: slice, settings: DiffusionGemmaSettings
         is_sure = entropy.mean(1, keepdim=True) < settings.confidence_threshold
         ends = (is_sure & (unchanged >= settings.stability_threshold)) | (left == 1)
         # Only the last pass's tokens last. The others are written so that a trace shows them.
-        tokens, live, earlier = torch.where(ends, likeliest, drawn), canvas.live, likeliest
+        tokens, live, earlier = torch.where(ends, likeliest, drawn), canvas.active, likeliest
         confidence = probabilities.gather(-1, tokens[..., None]).squeeze(-1)
         canvas.commit(block, live & (kept | ends), Prediction(tokens, confidence))
         canvas.write(block, live & ~(kept | ends), canvas.mask_id)
-        if not canvas.keep_live((live & ~ends)[:, 0]):
+        if not canvas.set_active((live & ~ends)[:, 0]):
             return
 
 

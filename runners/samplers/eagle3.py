@@ -12,10 +12,9 @@ from runners.decoding.speculative.loop import Continuation
 from runners.models.checkpoint import BUILTIN
 from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape
 from runners.models.drafters.eagle3_files import load_eagle3, read_eagle3_shape
-from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained, identity
-from runners.samplers.base import check_takes_masks, sampler
+from runners.samplers.base import check_takes_batches, sampler
 from runners.samplers.causal_settings import CausalSettings
 
 BUILTIN_EAGLE3 = BUILTIN["builtin_causal"].with_name("builtin_eagle3")
@@ -60,7 +59,6 @@ class Eagle3Settings(CausalSettings):
         super().check_model(model)
         folder, target = self.file("drafter"), model.shape
         shape = _shape(folder, identity(folder))
-        assert isinstance(target, CausalShape)
         wanted, found = (shape.layer.width, shape.vocabulary), (target.width, target.vocabulary)
         if wanted != found:
             sizes = "width {} and {} tokens"
@@ -84,7 +82,7 @@ class Eagle3Settings(CausalSettings):
                 f"{shape.draft_vocabulary} tokens."
             )
         if self.branches > 1:
-            check_takes_masks(model, "branches")
+            check_takes_batches(model, "branches")
 
     def prepare(self, model: Model) -> None:
         self._loaded = self.resident_drafter(load_eagle3, model)

@@ -16,7 +16,7 @@ from runners.decoding.orders import Blocks
 from runners.decoding.pieces import Rule
 from runners.decoding.step import Step
 from runners.decoding.unmask import unmask
-from runners.models.model import ModelInfo, require_cache
+from runners.models.model import ModelInfo
 from runners.samplers.base import BlockSettings, sampler
 
 
@@ -66,7 +66,7 @@ class FastDllmSettings(BlockSettings):
 
     def check_model(self, model: ModelInfo) -> None:
         if self.cache != "none":
-            require_cache(model, f"fast_dllm with cache: {self.cache}")
+            model.require_cache(f"fast_dllm with cache: {self.cache}")
         if self.alg == "entropy" and (not model.shifted or self.cache == "none"):
             raise InputError("fast_dllm has alg: entropy only on Dream, with a cache.")
         if model.shifted and self.rule == "quota":

@@ -40,10 +40,12 @@ class LladaSettings(BlockSettings):
 class _LladaRule(Quota):
     settings: SkipValidation[LladaSettings]
 
-    def goes_on(self, step: Step) -> bool:
+    def select_active_rows(self, step: Step) -> bool:
         """A block takes all its passes, so only its first has to wait for the device."""
         return (
-            step.index < self.steps // self.settings.blocks if step.index else super().goes_on(step)
+            step.index < self.steps // self.settings.blocks
+            if step.index
+            else super().select_active_rows(step)
         )
 
     def run_pass(self, step: Step, cache: Cache) -> None:

@@ -14,7 +14,7 @@ from runners.decoding.lengths import blocks_of, check_steps, same_as_gen_length
 from runners.decoding.step import Step
 from runners.decoding.unmask import unmask
 from runners.models.indicator.files import INDICATOR
-from runners.models.model import Model, ModelInfo, require_cache
+from runners.models.model import Model, ModelInfo
 from runners.models.trained import BUILTIN
 from runners.samplers.base import BlockSettings, blocks_for, sampler
 
@@ -53,7 +53,7 @@ class NiSettings(BaseRuleSettings):
 
     def check_model(self, model: ModelInfo) -> None:
         if self.cache != "none":
-            require_cache(model, f"ni with cache: {self.cache}")
+            model.require_cache(f"ni with cache: {self.cache}")
         self._rule.check_model(model)
 
     def prepare(self, model: Model) -> None:
@@ -64,11 +64,11 @@ class _PublishedNi(Ni):
     cache: str
     early_stop: bool
 
-    def goes_on(self, step: Step) -> bool:
+    def select_active_rows(self, step: Step) -> bool:
         if step.index or self.early_stop:
-            return super().goes_on(step)
+            return super().select_active_rows(step)
         # A block that the indicator has already filled still gets a pass.
-        return step.canvas.keep_live([True] * len(step.canvas.answer))
+        return step.canvas.set_active([True] * len(step.canvas.answer))
 
     def base_choice(self, step: Step, confidence: Tensor) -> Tensor:
         chosen = super().base_choice(step, confidence)

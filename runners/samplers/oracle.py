@@ -38,5 +38,6 @@ def _reference_run(canvas: Canvas, settings: OracleSettings) -> Trajectories:
     canvas.observer = observer
     reference = Trajectories(canvas.answer.clone(), recorder.order)
     canvas.answer.fill_(canvas.mask_id)
-    canvas.passes.clear()
+    for row in canvas.rows:
+        row.log.clear()
     return reference

@@ -21,8 +21,7 @@ from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.lengths import blocks_of
 from runners.decoding.scan_plan import MAX_BLOCKS, Level, plan
 from runners.decoding.topologies import TOPOLOGIES
-from runners.models.layers import ALL
-from runners.models.model import ModelInfo, require_cache
+from runners.models.model import ModelInfo
 from runners.samplers.base import BlockSettings, sampler
 
 
@@ -84,7 +83,7 @@ class ScanSettings(BlockSettings):
 
     def check_model(self, model: ModelInfo) -> None:
         if self.merge_interval > 1:
-            require_cache(model, "A local pass of scan")
+            model.require_cache("A local pass of scan")
 
     def canonical(self) -> dict[str, Any]:
         planning = {"topology", "cache_strategy", "drafting", "remask_ratio", "merge_steps"}
@@ -174,7 +173,7 @@ def _fill_level(
             logits = canvas.full_pass(columns, store=interval > 1)
         else:
             local_mask = canvas.attention_mask(layout.sees) if local_mask is None else local_mask
-            logits = canvas.cached_pass(columns, ALL, local_mask)
+            logits = canvas.partial_pass(columns, exact=True, mask=local_mask)
         prediction = canvas.predict(canvas.ban_mask(logits), settings.temperature)
         if step == 0:
             bypass = prediction

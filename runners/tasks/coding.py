@@ -98,8 +98,8 @@ class HumanEval(CodeBenchmark):
         if not self.chat:
             text = re.split("|".join(_END_OF_BODY), text)[0]
         body = re.split(r"(?m)^(?=[^\s#])", text)[0]
-        goes_on = re.search(r"(?m)^[ \t]+[^\s#]", body)
-        parses = goes_on and (is_python(prompt + body) or is_python(prompt + text))
+        select_active_rows = re.search(r"(?m)^[ \t]+[^\s#]", body)
+        parses = select_active_rows and (is_python(prompt + body) or is_python(prompt + text))
         return prompt + text if parses else ""
 
 

@@ -14,10 +14,10 @@ from runners.decoding.sharing import SharedPasses
 from runners.decoding.trajectory import OrderRecorder
 from runners.generation import decode_batch
 from runners.models.artifacts import unpack_model
-from runners.models.compiling import compile_layers, compiled_graphs
 from runners.models.device import (
     choose_device,
     choose_dtype,
+    compiled_graphs,
     cuda_problem,
     device_name,
     free_memory,
@@ -26,9 +26,8 @@ from runners.models.device import (
     release_memory,
     reset_peak_memory,
 )
-from runners.models.layers import ALL
-from runners.models.memory import estimate_memory
-from runners.models.model import ModelKind, inspect_model, load_weights
+from runners.models.loading import estimate_memory, inspect_model, load_weights
+from runners.models.model import ModelKind
 from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
 from runners.samplers.base import Sampler, Settings
@@ -69,7 +68,7 @@ class Worker:
             info = inspect_model(unpack_model(setup.model, while_loading))
             self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
         if setup.compile:
-            compile_layers(self._model.network)
+            self._model.network.compile_layers()
         self._scratch = ExitStack()
         self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
         self._warm_methods: set[tuple[object, ...]] = set()
@@ -183,7 +182,7 @@ class Worker:
         canvas.full_pass(block, store=info.has_cache)
         if info.has_cache:
             everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
-            canvas.cached_pass(block, ALL, canvas.attention_mask(everything))
+            canvas.partial_pass(block, exact=True, mask=canvas.attention_mask(everything))
 
 
 def _batch(chunk: Chunk, start: int, size: int) -> tuple[list[Sequence[int]], list[int]]:

@@ -15,7 +15,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from runners.decoding.rules import quota
 from runners.models.families import DREAM, Family
 from runners.models.model import Model
-from runners.models.network import Network
+from runners.models.transformer import Transformer
 
 
 @dataclass
@@ -37,7 +37,7 @@ class _StoredLayers:
 
 def on_transformers(model: Model, names: Family, config_class: Any, model_class: Any) -> Any:
     """A network of transformers' with the weights of `model`, under the family's tensor `names`."""
-    assert isinstance(model.network, Network)
+    assert isinstance(model.network, Transformer)
     shape = model.network.shape
     config = config_class(
         vocab_size=shape.vocabulary,

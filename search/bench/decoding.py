@@ -18,7 +18,6 @@ from torch.profiler import ProfilerActivity, profile
 from runners.common.records import Generation
 from runners.decoding.canvas import Observer
 from runners.generation import decode_batch
-from runners.models.compiling import compile_layers
 from runners.models.device import clock
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
@@ -97,7 +96,7 @@ def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparis
 def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Comparison:
     shared = {id(weight): weight for weight in plain.network.parameters()}
     fused = replace(plain, network=copy.deepcopy(plain.network, shared))
-    compile_layers(fused.network)
+    fused.network.compile_layers()
     case.decode(fused, prompts)
     return in_turn(lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds)
 

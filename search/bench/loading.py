@@ -9,9 +9,8 @@ import torch
 
 from runners.models.device import choose_device, peak_memory, reset_peak_memory
 from runners.models.families import LLADA, Family
-from runners.models.model import load_model
-from runners.models.network import Network, Shape
-from runners.models.weights import save_network
+from runners.models.loading import load_model
+from runners.models.transformer import Shape, Transformer
 from search.bench.shapes import random_model
 
 
@@ -23,8 +22,8 @@ def peak_over_weights(shape: Shape, device: str, family: Family = LLADA) -> floa
     with TemporaryDirectory() as name:
         folder = Path(name)
         network = random_model(shape, folder, torch.device("cpu"), torch.bfloat16, family).network
-        assert isinstance(network, Network)
-        save_network(family, network, folder / "model.safetensors")
+        assert isinstance(network, Transformer)
+        family.save(network, folder / "model.safetensors")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(_load, folder, device).result()
 

@@ -20,8 +20,7 @@ from runners.common.errors import RunError
 from runners.common.records import Generation
 from runners.models.checkpoint import Checkpoint
 from runners.models.families import LLADA
-from runners.models.network import Network
-from runners.models.weights import save_network
+from runners.models.transformer import Transformer
 from runners.workers.capacity import Demand
 from runners.workers.messages import Chunk, Failure, Outcome, Setup
 from runners.workers.pool import InProcessPool, Pool
@@ -116,8 +115,8 @@ def eighth_of_llada() -> Iterator[str]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         network = random_model(EIGHTH, folder, torch.device("cpu"), torch.float32).network
-        assert isinstance(network, Network)
-        save_network(LLADA, network, folder / "model.safetensors")
+        assert isinstance(network, Transformer)
+        LLADA.save(network, folder / "model.safetensors")
         for file in Checkpoint.find("builtin").weight_files()[0].parent.glob("tokenizer*"):
             shutil.copy(file, folder)
         yield name

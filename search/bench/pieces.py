@@ -15,7 +15,7 @@ from runners.decoding.canvas import Canvas
 from runners.generation import decode_batch
 from runners.models.device import clock
 from runners.models.model import Model
-from runners.models.network import Network
+from runners.models.transformer import Transformer
 from runners.samplers import SAMPLERS
 from search.bench.decoding import Case, Prompts, Spread
 
@@ -45,7 +45,7 @@ def _own_loop(canvas: Canvas, settings: Any) -> None:
         fed, step = block if cache == "dual" else slice(block.start, settings.gen_length), 0
         while step == 0 or (step < steps if threshold is None else canvas.has_masks(block)):
             if step and cache != "none":
-                prediction = canvas.predict(canvas.cached_pass(fed, slice(0, size)))
+                prediction = canvas.predict(canvas.partial_pass(block, fed, exact=True))
             else:
                 prediction = canvas.predict(canvas.full_pass(block, store=cache != "none"))
             confidence, masked = prediction.confidence, canvas.masked(block)
@@ -98,11 +98,11 @@ def _memory(values: Any) -> set[int]:
 
 
 @torch.inference_mode()
-def operators_per_layer(network: Network) -> int:
+def operators_per_layer(network: Transformer) -> int:
     """Count the operators that one layer calls in a cached pass."""
     layer, device = next(iter(network.blocks())), network.embedding.device
     positions = network.encode_positions(torch.arange(4, device=device)[None])
-    x, cache = network.embedding[None, :4].clone(), network.new_cache(1, 8)[0]
+    x, cache = network.embedding[None, :4].clone(), network.new_cache(1, 8).layer(0)
     with _Operators() as operators:  # type: ignore[no-untyped-call]
         layer.forward(x, positions, cache, slice(4, 8), None)
     return int(operators.count)

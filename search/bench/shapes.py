@@ -9,9 +9,9 @@ import torch
 
 from runners.models.experts import ExpertShape
 from runners.models.families import LLADA, Family
-from runners.models.model import Model, inspect_model
-from runners.models.network import Shape
-from runners.models.weights import empty_network
+from runners.models.loading import inspect_model
+from runners.models.model import Model
+from runners.models.transformer import Shape, empty_network
 
 LLADA_8B = Shape(
     width=4096,
@@ -77,7 +77,7 @@ def random_model(
 ) -> Model:
     """Build a model with random weights. Only its config is written to `folder`."""
     config = {
-        "model_type": family.model_type,
+        "model_type": family.name,
         **{key: getattr(shape, field) for field, key in family.shape_keys.items()},
         **{key: getattr(shape.experts, field) for field, key in family.expert_keys.items()},
         family.max_length_key: 4096,

@@ -8,7 +8,8 @@ from torch.nn import functional as F
 from runners.common.errors import InputError
 from runners.models.device import device_name
 from runners.models.hf.causal_lm import CausalLM
-from runners.models.model import Model, load_model
+from runners.models.loading import load_model
+from runners.models.model import Model
 from runners.models.tokenizer import quiet_transformers
 from runners.tasks.chains import chains
 from search.bench.decoding import Case, Comparison, Prompts, Tokens, batched, in_turn

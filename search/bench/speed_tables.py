@@ -11,8 +11,9 @@ from dashboards.labels import counted
 from runners.decoding.pieces import RULES
 from runners.models.device import choose_device, choose_dtype, device_name
 from runners.models.families import LLADA2, SDAR
-from runners.models.model import Model, load_model
-from runners.models.network import Network
+from runners.models.loading import load_model
+from runners.models.model import Model
+from runners.models.transformer import Transformer
 from runners.workers.ray_session import ray_session
 from search.bench import decoding, pieces, sweeping
 from search.bench.baseline import Baseline
@@ -84,7 +85,7 @@ def block_table(sampler: str, place: torch.device, dtype: torch.dtype) -> None:
 
 
 def _against_block_baselines(model: Model, case: Case) -> None:
-    assert isinstance(model.network, Network)
+    assert isinstance(model.network, Transformer)
     if case.sampler == "sdar":
         baselines: dict[str, BlockBaseline] = {
             "Qwen3 in its authors' loop": Qwen3Baseline(model, folds=False),
@@ -144,7 +145,7 @@ def _rules_table(place: torch.device, dtype: torch.dtype) -> None:
             case = Case("unmask", {"rule": name, "gen_length": 32, "anchor_ids": None})
             times = Spread([1000 * pieces.own_work(case, model, [1] * 8) for _ in range(3)])
             show(f"{name:<18}{times!s:>28}")
-    assert isinstance(narrow.network, Network)
+    assert isinstance(narrow.network, Transformer)
     count = pieces.operators_per_layer(narrow.network)
     show(f"Operators for each layer of a cached pass, in bfloat16: {count}")
 

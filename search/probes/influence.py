@@ -11,7 +11,7 @@ from dashboards.figures.influence import independence, influence_chart
 from dashboards.labels import counted
 from dashboards.render.chart import Chart
 from runners.common.errors import RunError
-from runners.models.model import load_model, require_bidirectional
+from runners.models.loading import load_model
 from runners.probes.influence import Probe
 from runners.samplers.base import check_can_run
 from runners.samplers.llada import LladaSettings
@@ -30,7 +30,7 @@ def probe_influence(
 ) -> tuple[Chart, str]:
     """The influence maps of the first test examples, and their summary in words."""
     space, info = open_model(sections)
-    require_bidirectional(info, "search probe")
+    info.require_bidirectional("search probe")
     length = space.task.gen_length
     size = block_size or length // math.gcd(length, _BLOCKS)
     settings = LladaSettings.parse({"gen_length": length, "block_size": size})

@@ -4,7 +4,7 @@ from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
 from runners.common.records import Generation
 from runners.generation import decode_batch
-from runners.models.model import load_model
+from runners.models.loading import load_model
 from runners.tasks.base import decoding_stops, prompt_format
 from search.space.layers import read_layers
 from search.space.load import Space, with_bare_keys

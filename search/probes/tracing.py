@@ -21,7 +21,8 @@ from runners.common.plugins import Plugin
 from runners.decoding.scan_plan import network_levels
 from runners.decoding.topologies import TOPOLOGIES
 from runners.models.device import device_name
-from runners.models.model import Model, load_model
+from runners.models.loading import load_model
+from runners.models.model import Model
 from runners.models.tokenizer import PromptFormat
 from runners.probes.tracing import trace
 from runners.samplers import SAMPLERS

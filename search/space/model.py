@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from runners.common.errors import InputError
 from runners.common.stored_keys import later_options
 from runners.models.checkpoint import Checkpoint
-from runners.models.model import ModelInfo, inspect_model
-from runners.models.network import Shape
+from runners.models.loading import inspect_model
+from runners.models.model import ModelInfo
 from runners.models.tokenizer import Tokenizer
 from runners.tasks.base import Task, prompt_format
 from search.space.load import CommonSections
@@ -37,7 +37,7 @@ def open_model(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sect
     model = inspect_model(Checkpoint.find(source.path, source.revision, pinned))
     if (commit := model.checkpoint.commit) and commit in pinned and commit != source.revision:
         log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source.path)
-    if space.workers.compile and not isinstance(model.shape, Shape):
+    if space.workers.compile and not model.can_compile:
         raise InputError(
             f"workers.compile is for our own network, and transformers runs '{model.name}'."
         )

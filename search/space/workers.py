@@ -8,7 +8,8 @@ import torch
 
 from runners.models.artifacts import pack_model
 from runners.models.device import choose_dtype, has_gpu, total_memory
-from runners.models.model import ModelInfo, check_room
+from runners.models.loading import check_weights_fit
+from runners.models.model import ModelInfo
 from runners.models.trained import pack_trained
 from runners.tasks.base import decoding_stops
 from runners.workers.capacity import Demand
@@ -52,7 +53,7 @@ def check_room_here(space: CommonSections, model: ModelInfo) -> None:
         device = max(gpus, key=total_memory)
     else:
         return  # starting the workers says what is wrong with the GPU
-    check_room(model, device, choose_dtype(space.model.dtype, device))
+    check_weights_fit(model, device, choose_dtype(space.model.dtype, device))
 
 
 def worker_demand(workers: WorkersSection, model: ModelInfo) -> Demand:

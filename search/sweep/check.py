@@ -20,8 +20,7 @@ from runners.models.device import (
     in_gib,
     total_memory,
 )
-from runners.models.memory import estimate_memory
-from runners.models.model import check_weights
+from runners.models.loading import check_weights, estimate_memory
 from runners.tasks.base import grade
 from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool, open_pool

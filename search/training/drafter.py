@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runners.common.errors import InputError
-from runners.models.model import load_model
+from runners.models.loading import load_model
 from runners.tasks.base import decoding_stops
 from runners.training.drafter.dflash import DFlashRecipe
 from runners.training.drafter.eagle3 import Eagle3Recipe

@@ -14,7 +14,8 @@ from runners.common.files import replacing
 from runners.models.device import choose_device, choose_dtype
 from runners.models.indicator.files import indicator_bytes
 from runners.models.indicator.matching import fingerprint
-from runners.models.model import ModelInfo, load_weights, require_bidirectional
+from runners.models.loading import load_weights
+from runners.models.model import ModelInfo
 from runners.models.selector_files import Origin, SelectorFile
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
@@ -58,7 +59,7 @@ def train_indicator(
 ) -> Origin:
     """Train into `file`, with the work in a folder beside it. The same call resumes."""
     sections, info = open_model(request.sections)
-    require_bidirectional(info, "An indicator")
+    info.require_bidirectional("An indicator")
     problems = training_problems(sections.task, info, request.trajectories, least=2)
     # Format 1 keyed a training on the task as it was given, before `chat` was settled.
     task = {"name": sections.task_name, **request.sections.task.protocol()}

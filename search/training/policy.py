@@ -15,7 +15,7 @@ from runners.common.files import replacing
 from runners.decoding.commits.ni import Ni
 from runners.decoding.lengths import blocks_of
 from runners.models.indicator.files import INDICATOR, read_indicator
-from runners.models.model import ModelInfo, require_bidirectional
+from runners.models.model import ModelInfo
 from runners.models.policy.files import PolicyFile, policy_bytes
 from runners.models.selector_files import Origin, SelectorFile
 from runners.models.trained import identity
@@ -62,7 +62,7 @@ class PolicyRequest:
 def train_policy(request: PolicyRequest, file: Path, address: str | None, report: Report) -> Origin:
     """Train into `file`, with the checkpoint in a folder beside it. The same call resumes."""
     sections, info = open_model(request.sections)
-    require_bidirectional(info, "A policy")
+    info.require_bidirectional("A policy")
     recipe, task = request.recipe(info), sections.task
     source, indicator = _find_indicator(request.indicator, info)
     problems = _scored_problems(task, info, request.examples)

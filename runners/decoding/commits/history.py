@@ -57,7 +57,7 @@ class Klass(Quota):
     def _remember(self, step: Step) -> None:
         if not step.reads_ahead:
             return
-        states, live = step.states, step.canvas.live
+        states, live = step.states, step.canvas.active
         if self._states is None:
             self._states = states.new_zeros(len(states), self.gen_length, states.shape[2])
         self._states[:, step.read] = torch.where(

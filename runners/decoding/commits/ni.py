@@ -71,7 +71,7 @@ class Ni(Quota):
         return chosen | (step.masked & (confidence >= self.threshold))
 
     def _scores(self, step: Step) -> Tensor:
-        indicator, embedding = self._network, matching.input_embedding(step.canvas.model)
+        indicator, embedding = self._network, step.canvas.model.network.input_embedding
         assert indicator is not None, "prepare() loads it"
         tokens = step.prediction.tokens
         return indicator.score(indicator.features(embedding, step.hidden, step.logits, tokens))
@@ -81,13 +81,13 @@ class Ni(Quota):
             stored = read_indicator(self.file("indicator"))
             weights = matching.fingerprint_on_disk(model) if stored.origin else None
             self._check_fit(
-                stored, model, weights, matching.hidden_size(model) if model.family else 0
+                stored, model, weights, model.shape.width if model.embedding_tensor else 0
             )
 
     def prepare(self, model: Model) -> None:
         if self.indicator_threshold is None:
             return
-        stored, embedding = read_indicator(self.file("indicator")), matching.input_embedding(model)
+        stored, embedding = read_indicator(self.file("indicator")), model.network.input_embedding
         self._check_fit(stored, model.info, matching.fingerprint(model), embedding.shape[1])
         if model.device.type == "cpu":
             self._network = stored.network
@@ -102,7 +102,7 @@ class Ni(Quota):
         Until the model is loaded, `weights` may be None and the `embedding` size 0.
         """
         sizes, origin = stored.network.sizes, stored.origin
-        if sizes.hidden != (hidden := matching.hidden_size(model)):
+        if sizes.hidden != (hidden := model.shape.width):
             reason = f"it reads hidden states of size {sizes.hidden}, not {hidden}"
         elif embedding not in (0, sizes.embedding):
             reason = f"it reads embeddings of size {sizes.embedding}, not {embedding}"

@@ -71,14 +71,14 @@ class Policy(Rule):
         confidence, safety = self._confidence[:, columns], self._safety[:, columns]
         confidence.copy_(seen.confidence.where(seen.masked, confidence))
         if indicator := self._indicator:
-            embedding, tokens = matching.input_embedding(canvas.model), seen.prediction.tokens
+            embedding, tokens = canvas.model.network.input_embedding, seen.prediction.tokens
             logits = indicator(indicator.features(embedding, seen.hidden, seen.logits, tokens))
             safety.copy_((logits[..., 1] - logits[..., 0]).where(seen.masked, safety))
         masked, is_open = canvas.answer == canvas.mask_id, _spread(step, step.masked)
         inputs = policy_inputs(
             self._confidence, masked, is_open, self._passes, step.index, self._safety
         )
-        self._passes += canvas.live
+        self._passes += canvas.active
         return inputs
 
     def check_model(self, model: ModelInfo) -> None:

@@ -47,12 +47,15 @@ class Prophet(Quota):
     def reads(self) -> Reads:
         return "answer"
 
-    def goes_on(self, step: Step) -> bool:
+    def select_active_rows(self, step: Step) -> bool:
         """As published, a window takes all its passes, even those with nothing left to commit."""
         canvas = step.canvas
-        rows = zip(step.window.of_rows(len(canvas.answer)), canvas.finished, strict=True)
-        return canvas.keep_live(
-            [not done and step.index < self.passes(stop - start) for (start, stop), done in rows]
+        rows = zip(step.window.of_rows(len(canvas.rows)), canvas.rows, strict=True)
+        return canvas.set_active(
+            [
+                not row.is_finished and step.index < self.passes(stop - start)
+                for (start, stop), row in rows
+            ]
         )
 
     def run_pass(self, step: Step, cache: Cache) -> None:
@@ -64,16 +67,17 @@ class Prophet(Quota):
         if step.index == 0:
             self._masks = step.masked.sum(1, keepdim=True)
         chosen = rules.top(step.confidence, step.masked, self.quota(step, self._masks))
-        exits = self._is_clear(step) & canvas.live
+        exits = self._is_clear(step) & canvas.active
         if not any(ended := exits[:, 0].tolist()):
             step.commit(chosen)
             return
         before, after = step.columns.start, self.gen_length - step.columns.stop
         step.at(step.read).commit(F.pad(chosen, (before, after)) | exits)
-        canvas.finished = [old or new for old, new in zip(canvas.finished, ended, strict=True)]
+        for row, has_ended in zip(canvas.rows, ended, strict=True):
+            row.is_finished |= has_ended
 
     def _is_clear(self, step: Step) -> torch.Tensor:
-        self._passes_made += step.canvas.live
+        self._passes_made += step.canvas.active
         percent = 100 * self._passes_made
         bar = torch.where(percent < 67 * self.steps, self.mid_gap, self.late_gap)
         bar = torch.where(percent < 33 * self.steps, self.early_gap, bar)

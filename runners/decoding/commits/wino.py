@@ -27,7 +27,7 @@ class Wino(Rule):
     needs_whole_passes: ClassVar[bool] = True
 
     def check_model(self, model: ModelInfo) -> None:
-        if model.family is None:
+        if not model.takes_masks:
             raise InputError(f"wino needs an attention mask that model '{model.name}' cannot take.")
 
     def run_pass(self, step: Step, cache: Cache) -> None:

@@ -34,15 +34,15 @@ class BlockDrafting:
             target.embed(F.pad(anchors, (0, size - 1), value=drafter.shape.mask_id)),
             drafter.encode_positions(fed - slots.start),
             drafter.masks(fed[:, -size:], visible),
-            self._cache[..., : spare + 1, :],
+            self._cache.first_slots(spare + 1),
             slots.written(fed, spare),
         )
         shapes = {
-            row.number: Pass(PassKind.DRAFT, row.fresh + own, row.position + own, own - 1, True)
+            row: Pass(PassKind.DRAFT, row.fresh + own, row.position + own, own - 1, True)
             for row, own in zip(slots.rows, sizes, strict=True)
         }
-        hidden = self._batch.passes.run_ragged(drafter, inputs, shapes)
+        hidden = self._batch.runner.call(drafter, inputs, shapes)
         return Tree(torch.cat([anchors, target.logits(hidden[:, 1:]).argmax(-1)], 1))
 
     def keep_rows(self, rows: Tensor) -> None:
-        self._cache = self._cache[:, :, rows]
+        self._cache = self._cache.rows(rows)

@@ -33,9 +33,7 @@ class TreeDrafting:
         self._size, self._depth, self._branches = tree_size, depth, branches
         self._embed = drafter.embedding or batch.target.embed
         length = batch.length + depth * branches
-        self._cache = drafter.shape.layer.new_cache(1, len(batch.rows), length, drafter.fc.weight)[
-            0
-        ]
+        self._cache = drafter.shape.layer.new_cache(1, len(batch.rows), length, drafter.fc.weight)
 
     def propose(self, slots: Slots, features: Tensor, following: Tensor) -> Tree:
         scores, tokens, parents = self._pool(slots, features, following)
@@ -52,23 +50,23 @@ class TreeDrafting:
         return Tree(nodes, F.pad(places, (1, 0)), self._depth + 1)
 
     def keep_rows(self, rows: Tensor) -> None:
-        self._cache = self._cache[:, rows]
+        self._cache = self._cache.rows(rows)
 
     def _pool(self, slots: Slots, features: Tensor, following: Tensor) -> list[Tensor]:
         """All nodes' scores, tokens and parents [B, P], level by level. The anchor is -1."""
-        drafter, k, run = self._drafter, self._branches, self._batch.passes.run_ragged
+        drafter, k, run = self._drafter, self._branches, self._batch.runner.call
         fed, width = slots.around_anchor(features.shape[1], 0), slots.last + 1
         sees = slots.visible(width)  # [B, nodes being run, S]
         inputs = (
             self._embed(following),
             drafter.fc(features),
             fed - slots.start,
-            self._cache[..., :width, :],
+            self._cache.first_slots(width).layer(0),
             slots.written(fed, slots.last),
             sees,
             slice(-1, None),
         )
-        shapes = {r.number: Pass(PassKind.DRAFT, r.fresh, r.position, 1, True) for r in slots.rows}
+        shapes = {r: Pass(PassKind.DRAFT, r.fresh, r.position, 1, True) for r in slots.rows}
         states = run(drafter, inputs, shapes)
         own = torch.eye(k, dtype=torch.bool, device=slots.device).expand(len(states), -1, -1)
         frontier, reached = torch.full_like(slots.start, -1), torch.zeros_like(slots.start)
@@ -88,13 +86,11 @@ class TreeDrafting:
                 self._embed(tokens.gather(1, chosen)),
                 states.take_along_dim(above, 1),
                 slots.anchor - slots.start + level,
-                self._cache[..., :width, :],
+                self._cache.first_slots(width).layer(0),
                 slice(-k, None),
                 sees,
             )
             seen = (level + 1) * k
-            shapes = {
-                r.number: Pass(PassKind.DRAFT, k, r.position + seen, k, True) for r in slots.rows
-            }
+            shapes = {r: Pass(PassKind.DRAFT, k, r.position + seen, k, True) for r in slots.rows}
             states = run(drafter, drafted, shapes)
         return [torch.cat(parts, 1) for parts in zip(*levels, strict=True)]

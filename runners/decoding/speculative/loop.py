@@ -7,13 +7,13 @@ vocabulary.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
 
 from runners.common.records import Pass, PassKind
-from runners.decoding.passes import PassLog
+from runners.decoding.runner import ModelRunner
 from runners.decoding.sampling import draw, tempered
 from runners.decoding.speculative.rows import AnswerRow, Ending, Slots
 from runners.decoding.speculative.trees import Tree, accepted
@@ -59,21 +59,23 @@ class Continuation:
         seeds: Sequence[int],
         stops: Sequence[str] = (),
     ) -> None:
-        assert isinstance(model.network, CausalLM)
-        self.device, self.target, self.passes = (
-            model.device,
-            model.network,
-            PassLog([0] * len(prompts)),
-        )
+        self.device, self.target = model.device, cast(CausalLM, model.network)
         self._prompts, self._temperature = prompts, settings.temperature
         self._prompt_end = max(map(len, prompts))
         self.length = self._prompt_end + settings.gen_length
         """The slots that prompts and answers may fill."""
         ending = Ending(settings.gen_length, settings.stop_ids, stops, model.info.tokenizer)
         self.rows = [
-            AnswerRow(number, self._prompt_end - len(prompt), len(prompt), ending)
-            for number, prompt in enumerate(prompts)
+            AnswerRow(
+                number,
+                seed,
+                start=self._prompt_end - len(prompt),
+                prompt_length=len(prompt),
+                ending=ending,
+            )
+            for number, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))
         ]
+        self.runner = ModelRunner(model, self.rows)
         self._live, self._cache = self.rows, self.target.new_cache()
         self._drafting, self._verifying = Stopwatch(model.device), Stopwatch(model.device)
         if settings.temperature:
@@ -82,15 +84,15 @@ class Continuation:
             draws = torch.empty(
                 len(seeds), settings.gen_length + 1, dtype=torch.float64, device="cpu"
             )
-            for row, seed in zip(draws, seeds, strict=True):
-                row.uniform_(generator=torch.Generator("cpu").manual_seed(seed))
+            for row in self.rows:
+                draws[row.number].uniform_(generator=row.generator)
             self._draws = draws.to(model.device, widest_float(model.device))
             self._filters = _filters(settings)
 
     def run(self, drafter: Drafting | None = None) -> None:
         layers = drafter.feature_layers if drafter else ()
         features, following = self._read_prompts(layers)
-        while kept := [place for place, row in enumerate(self._live) if not row.has_ended]:
+        while kept := [place for place, row in enumerate(self._live) if not row.is_finished]:
             if len(kept) < len(self._live):
                 self._live, index = [self._live[place] for place in kept], self._tensor(kept)
                 features, following = features[index], following[index]
@@ -126,10 +128,8 @@ class Continuation:
             )
             positions, mask = positions.clamp(min=0), positions >= 0
         self._cache.write_to(slice(0, end), end)
-        shapes = {
-            r.number: Pass(PassKind.FULL, r.prompt_length, r.prompt_length, 1, True) for r in rows
-        }
-        logits, features = self.passes.run_ragged(
+        shapes = {r: Pass(PassKind.FULL, r.prompt_length, r.prompt_length, 1, True) for r in rows}
+        logits, features = self.runner.call(
             self.target, (tokens, self._cache, 1, layers, positions, mask), shapes
         )
         chosen = self._choose(logits, None)
@@ -158,8 +158,8 @@ class Continuation:
         shapes = {}
         for row in slots.rows:
             own = min(size, row.room + 1) if is_chain else size
-            shapes[row.number] = Pass(PassKind.CACHED, own, row.position + own, own, True)
-        logits, features = self.passes.run_ragged(
+            shapes[row] = Pass(PassKind.CACHED, own, row.position + own, own, True)
+        logits, features = self.runner.call(
             self.target, (tree.tokens, self._cache, size, layers, positions, mask), shapes
         )
         return features, self._choose(logits, depths)

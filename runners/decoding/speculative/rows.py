@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from runners.decoding.requests import Row
 from runners.models.tokenizer import Tokenizer
 
 
@@ -28,16 +29,16 @@ class Ending:
         return self.tokenizer.completes_stop(before, tokens, self.stops)
 
 
-@dataclass
-class AnswerRow:
-    number: int
+@dataclass(eq=False, kw_only=True)
+class AnswerRow(Row):
+    """A row that is written from left to right. Its passes are logged without its padding."""
+
     start: int
     """The slot of its prompt's first token."""
     prompt_length: int
     ending: Ending
     tokens: list[int] = field(default_factory=list)
     acceptance_lengths: list[int] = field(default_factory=list)
-    has_ended: bool = False
 
     @property
     def position(self) -> int:
@@ -58,13 +59,13 @@ class AnswerRow:
         before, ending = len(self.tokens), self.ending
         may_stop = ending.completes_stop(self.tokens, tokens)
         for token in tokens:
-            self.has_ended = (
+            self.is_finished = (
                 token in ending.stop_ids
                 or self.room == 1
                 or (may_stop and ending.completes_stop(self.tokens, [token]))
             )
             self.tokens.append(token)
-            if self.has_ended:
+            if self.is_finished:
                 break
         return len(self.tokens) - before
 

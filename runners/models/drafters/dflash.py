@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from runners.models.families import HF_LAYER_NAMES
-from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
+from runners.models.kv_cache import ALL, Columns, KVCache
+from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class DFlash(nn.Module):
         block: Tensor,
         rotary: Rotary,
         masks: Sequence[Tensor | None],
-        cache: Tensor | None = None,
+        cache: KVCache | None = None,
         slots: Columns = ALL,
     ) -> Tensor:
         """What the target's head reads, [B, Q, H], for the embedded `block` [B, Q, H].
@@ -86,7 +87,7 @@ class DFlash(nn.Module):
         if self.shape.input_only:
             return self._from_input(context, block, rotary, masks[0], cache, slots)
         for depth, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
-            x = layer(x, rotary, None if cache is None else cache[depth], slots, mask, ALL, context)
+            x = layer(x, rotary, cache and cache.layer(depth), slots, mask, ALL, context)
         return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def _from_input(
@@ -95,7 +96,7 @@ class DFlash(nn.Module):
         block: Tensor,
         rotary: Rotary,
         mask: Tensor | None,
-        cache: Tensor | None,
+        cache: KVCache | None,
         slots: Columns,
     ) -> Tensor:
         """`forward`, with the context passing through the layers, causally, ahead of the block.
@@ -104,14 +105,14 @@ class DFlash(nn.Module):
         padding may lie anywhere, if that mask hides it and a row's slots are in order of position.
         """
         x, count = torch.cat([context, block], 1), context.shape[1]
-        keys = torch.arange(x.shape[1] if cache is None else cache.shape[-2], device=x.device)
+        keys = torch.arange(x.shape[1] if cache is None else cache.slots, device=x.device)
         own = (keys[None, slots] if isinstance(slots, slice) else slots)[:, None, :count, None]
         mask = torch.ones_like(keys, dtype=torch.bool) if mask is None else mask
         mask = mask.expand(len(x), 1, block.shape[1], -1)
         mask = torch.cat([mask.any(2, keepdim=True) & (keys < own) | (keys == own), mask], 2)
         for depth, layer in enumerate(self.layers):
             rows = slice(count, None) if depth == len(self.layers) - 1 else ALL
-            x = layer(x, rotary, None if cache is None else cache[depth], slots, mask, rows)
+            x = layer(x, rotary, cache and cache.layer(depth), slots, mask, rows)
         return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def fuse(self, features: Tensor) -> Tensor:

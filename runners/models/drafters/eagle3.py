@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.models.families import HF_LAYER_NAMES
-from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
+from runners.models.kv_cache import ALL, Columns, LayerCache
+from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Eagle3(nn.Module):
         embedded: Tensor,
         states: Tensor,
         positions: Tensor,
-        cache: Tensor | None,
+        cache: LayerCache | None,
         slots: Columns,
         mask: Tensor,
         read: Columns = ALL,

@@ -3,56 +3,90 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.config import drafter_kind
-from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
+from runners.models.hf.pretrained import (
+    TransformersArchitecture,
+    TransformersNetwork,
+    build_empty,
+    load_pretrained,
+    position_limit,
+)
+from runners.models.model import ModelInfo, ModelKind, special_token_ids
+from runners.models.tokenizer import Tokenizer
 
-
-def is_causal_lm(config: Mapping[str, Any]) -> bool:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-
-    return str(config.get("model_type")) in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+_POSITIONS_VERIFIED = 64  # As many as a large tree of drafts has.
 
 
 @dataclass(frozen=True)
 class CausalShape:
     vocabulary: int
     parameters: int
-    max_length: int
     width: int
     layers: int
-    takes_masks: bool
-    """Whether it runs under our own positions and mask, as a batch or a tree must."""
 
-    @classmethod
-    def inspect(cls, checkpoint: Checkpoint) -> "CausalShape":
+    @property
+    def numbers_per_token(self) -> int:
+        return (2 * self.layers + 16) * self.width  # At most: grouped heads make the cache smaller.
+
+
+class CausalArchitecture(TransformersArchitecture):
+    name = "the causal LMs of transformers"
+
+    def matches(self, config: Mapping[str, Any]) -> bool:
+        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+        return str(config.get("model_type")) in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    def inspect(
+        self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+    ) -> ModelInfo:
         from transformers import AutoModelForCausalLM
 
-        given = checkpoint.read_json("config.json")
-        saved_as = str((given.get("architectures") or [""])[0])
-        if drafter_kind(given):
+        saved_as = str((config.get("architectures") or [""])[0])
+        if drafter_kind(config):
             raise InputError("it is a drafter. Give it as `drafter`, and its target as the model.")
         model = build_empty(AutoModelForCausalLM, checkpoint)
         if saved_as and saved_as.lower() != type(model).__name__.lower():
             raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
         _check_cache(model)
-        config = model.config.get_text_config()
-        return cls(
-            config.vocab_size,
-            model.num_parameters(),
-            position_limit(config),
-            config.hidden_size,
-            config.num_hidden_layers,
+        text = model.config.get_text_config()
+        ends = special_token_ids("eos_token_id", checkpoint, tokenizer, text.vocab_size)
+        takes_masks = (
             model._supports_attention_backend
             and "position_ids" in inspect.signature(model.forward).parameters
-            and _windows(config) is not None,
+            and _windows(text) is not None
         )
+        return ModelInfo(
+            architecture=self,
+            checkpoint=checkpoint,
+            shape=CausalShape(
+                text.vocab_size, model.num_parameters(), text.hidden_size, text.num_hidden_layers
+            ),
+            tokenizer=tokenizer,
+            eos_id=ends[0],
+            end_ids=frozenset(ends),
+            max_length=position_limit(text),
+            kind=ModelKind.CAUSAL,
+            shifted=True,
+            takes_masks=takes_masks,
+            takes_batches=takes_masks,
+            can_share_passes=False,
+            most_positions_read=_POSITIONS_VERIFIED,
+        )
+
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "CausalLM":
+        from transformers import AutoModelForCausalLM, GenerationConfig
+
+        model = load_pretrained(AutoModelForCausalLM, "causal LM", info.checkpoint, device, dtype)
+        model.generation_config = GenerationConfig()  # A checkpoint's own may sample or penalise.
+        return CausalLM(model)
 
 
 def _windows(config: Any) -> dict[str, int | None] | None:
@@ -80,22 +114,13 @@ def _check_cache(model: Any) -> None:
         )
 
 
-class CausalLM(nn.Module):
+class CausalLM(TransformersNetwork):
     def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
+        super().__init__(model)
         self.config = model.config.get_text_config()
         self.embed = model.get_input_embeddings()
         self.head = model.get_output_embeddings()
         self._windows = _windows(self.config) or {}
-
-    @classmethod
-    def load(cls, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> "CausalLM":
-        from transformers import AutoModelForCausalLM, GenerationConfig
-
-        model = load_pretrained(AutoModelForCausalLM, "causal LM", checkpoint, device, dtype)
-        model.generation_config = GenerationConfig()  # a checkpoint's may sample or penalise
-        return cls(model)
 
     def forward(
         self,
@@ -142,11 +167,8 @@ class CausalLM(nn.Module):
         logits: Tensor = self.head(hidden)
         return logits
 
-    def new_cache(self, batch: int = 1, length: int = 0) -> Any:
+    def new_cache(self, rows: int = 1, slots: int = 0) -> Any:
         """An empty `SlotCache`. It grows as needed."""
         from runners.models.hf.slot_cache import SlotCache
 
         return SlotCache(self.config.num_hidden_layers)
-
-    def encode_positions(self, positions: Tensor) -> NoReturn:
-        raise InputError("A causal model cannot fill in masks.")

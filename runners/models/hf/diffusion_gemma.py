@@ -3,71 +3,90 @@
 Shapes: B rows, T tokens fed, S slots so far with those fed, C a canvas, V the vocabulary.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
-from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
-from runners.models.layers import Rotary
+from runners.models.hf.pretrained import (
+    TransformersArchitecture,
+    TransformersNetwork,
+    build_empty,
+    load_pretrained,
+    position_limit,
+)
+from runners.models.model import ModelInfo, ModelKind, special_token_ids
+from runners.models.tokenizer import Tokenizer
 
-GEMMA_TYPE = "diffusion_gemma"
+_COPIES_OF_LOGITS = 4  # The sampler keeps the last pass's logits, and draws in float64.
 
 
 @dataclass(frozen=True)
 class GemmaShape:
     vocabulary: int
     parameters: int
-    max_length: int
     width: int
     layers: int
-    canvas_length: int
-    pad_id: int
-    cache_width: int
-    """The numbers that one token adds to the cache, at most."""
-    expert_share: float
+    numbers_per_token: int
 
-    @classmethod
-    def inspect(cls, checkpoint: Checkpoint) -> "GemmaShape":
+
+class GemmaArchitecture(TransformersArchitecture):
+    name = "diffusion_gemma"
+
+    def matches(self, config: Mapping[str, Any]) -> bool:
+        return config.get("model_type") == self.name
+
+    def inspect(
+        self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+    ) -> ModelInfo:
         from transformers import AutoModelForImageTextToText
 
         model = build_empty(AutoModelForImageTextToText, checkpoint)
         saved_as = (model.config.architectures or [type(model).__name__])[0]
         if saved_as != type(model).__name__:
             raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
-        config, layers = model.config.get_text_config(), model.model.decoder.layers
+        text, layers = model.config.get_text_config(), model.model.decoder.layers
         pad_id = checkpoint.read_json("generation_config.json", optional=True).get("pad_token_id")
-        return cls(
-            config.vocab_size,
-            model.num_parameters(),
-            position_limit(config),
-            config.hidden_size,
-            config.num_hidden_layers,
-            model.config.canvas_length,
-            pad_id if isinstance(pad_id, int) else config.pad_token_id or 0,
-            sum(2 * layer.self_attn.k_proj.out_features for layer in layers),
-            config.top_k_experts / config.num_experts,
+        ends = special_token_ids("eos_token_id", checkpoint, tokenizer, text.vocab_size)
+        cached = sum(2 * layer.self_attn.k_proj.out_features for layer in layers)
+        return ModelInfo(
+            architecture=self,
+            checkpoint=checkpoint,
+            shape=GemmaShape(
+                text.vocab_size,
+                model.num_parameters(),
+                text.hidden_size,
+                text.num_hidden_layers,
+                numbers_per_token=cached + 64 * text.hidden_size,
+            ),
+            tokenizer=tokenizer,
+            eos_id=ends[0],
+            end_ids=frozenset(ends),
+            max_length=position_limit(text),
+            kind=ModelKind.UNIFORM_NOISE,
+            takes_masks=False,
+            can_share_passes=False,
+            trained_block=model.config.canvas_length,
+            pad_id=pad_id if isinstance(pad_id, int) else text.pad_token_id or 0,
+            most_positions_read=_COPIES_OF_LOGITS * model.config.canvas_length,
+            expert_share=text.top_k_experts / text.num_experts,
         )
 
-
-class DiffusionGemma(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    @classmethod
-    def load(
-        cls, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
-    ) -> "DiffusionGemma":
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "DiffusionGemma":
         from transformers import DiffusionGemmaForBlockDiffusion as Published
 
         # On a CPU, mapped files would stay resident beside their copy in another dtype.
         mapped = device.type != "cpu"
-        return cls(load_pretrained(Published, "DiffusionGemma", checkpoint, device, dtype, mapped))
+        return DiffusionGemma(
+            load_pretrained(Published, "DiffusionGemma", info.checkpoint, device, dtype, mapped)
+        )
 
+
+class DiffusionGemma(TransformersNetwork):
     def encode(self, tokens: Tensor, positions: Tensor, real: Tensor | None, cache: Any) -> None:
         """Add `tokens` [B, T] to the cache. `real` [B, S] is False for padding, if there is any."""
         self.model.model.encoder(tokens, attention_mask=real, position_ids=positions, cache=cache)
@@ -90,14 +109,7 @@ class DiffusionGemma(nn.Module):
         ).logits
         return logits
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        """Return the input: `forward` has applied the head."""
-        return hidden
-
-    def encode_positions(self, positions: Tensor) -> Rotary:
-        return Rotary.unused(positions)
-
-    def new_cache(self, batch: int = 1, length: int = 0) -> Any:
+    def new_cache(self, rows: int = 1, slots: int = 0) -> Any:
         """An empty cache, which grows as needed."""
         from transformers import DynamicCache
 

@@ -5,64 +5,103 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
-from runners.models.hf.pretrained import build_empty, load_pretrained, position_limit
-from runners.models.layers import ALL, Columns, Rotary
+from runners.models.hf.pretrained import (
+    TransformersArchitecture,
+    TransformersNetwork,
+    build_empty,
+    load_pretrained,
+    position_limit,
+)
+from runners.models.kv_cache import ALL, Columns
+from runners.models.layers import Rotary
+from runners.models.model import ModelInfo, special_token_ids
 from runners.models.tokenizer import Tokenizer
-
-
-def is_masked_lm(config: Mapping[str, Any]) -> bool:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-
-    return str(config.get("model_type")) in MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 
 @dataclass(frozen=True)
 class MaskedShape:
+    """The head cannot be called alone, so the states that a pass returns are the logits."""
+
     vocabulary: int
     parameters: int
-    max_length: int
-    """Positions for the prompt and the answer."""
-    closing: tuple[int, ...]
-    """What the model expects at the end of any text, such as [SEP]. It follows the answer."""
+    layers: int
 
-    @classmethod
-    def inspect(cls, checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> "MaskedShape":
+    @property
+    def width(self) -> int:
+        return self.vocabulary
+
+    @property
+    def numbers_per_token(self) -> int:
+        return self.vocabulary  # The head runs at every position, and dwarfs the rest.
+
+
+class MaskedArchitecture(TransformersArchitecture):
+    name = "the masked LMs of transformers"
+
+    def matches(self, config: Mapping[str, Any]) -> bool:
+        from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+        return str(config.get("model_type")) in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    def inspect(
+        self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
+    ) -> ModelInfo:
         from transformers import AutoModelForMaskedLM
 
+        def special(*roles: str) -> list[int]:
+            keys = [f"{role}_token_id" for role in roles]
+            ids = [getattr(tokenizer.backend, key, None) for key in keys] if tokenizer else []
+            for candidates in (ids, [config.get(key) for key in keys]):
+                if found := [token for token in candidates if isinstance(token, int)]:
+                    return found
+            raise InputError(f"neither a tokenizer nor config.json gives its {keys[0]}.")
+
         model = build_empty(AutoModelForMaskedLM, checkpoint)
-        config = model.config
         for flag in ("is_decoder", "is_encoder_decoder", "causal"):
-            if getattr(config, flag, False):
+            if getattr(model.config, flag, False):
                 raise InputError(f"config.json sets {flag}, so it is not a bidirectional encoder.")
-        length = position_limit(config)
+        length, text = position_limit(model.config), model.config.get_text_config()
         for name, table in model.named_modules():
             padding_row = getattr(table, "padding_idx", None)
             if name.endswith("position_embeddings") and padding_row is not None:
-                length -= padding_row + 1  # RoBERTa numbers its positions from there
-        closing = tokenizer.closing if tokenizer else ()
-        vocabulary = config.get_text_config().vocab_size
-        return cls(vocabulary, model.num_parameters(), length - len(closing), closing)
+                length -= padding_row + 1  # RoBERTa numbers its positions from there.
+        layers = getattr(text, "num_hidden_layers", 0)
+        shape = MaskedShape(text.vocab_size, model.num_parameters(), layers)
+        mask_id, ends = special("mask")[0], special("eos", "sep", "pad")
+        ends += special_token_ids(
+            "eos_token_id", checkpoint, tokenizer, shape.vocabulary, required=False
+        )
+        return ModelInfo(
+            architecture=self,
+            checkpoint=checkpoint,
+            shape=shape,
+            tokenizer=tokenizer,
+            mask_id=mask_id,
+            eos_id=ends[0],
+            end_ids=frozenset(ends),
+            max_length=length - len(tokenizer.closing if tokenizer else ()),
+            has_cache=False,
+            takes_masks=False,
+        )
 
-
-class MaskedLM(nn.Module):
-    def __init__(self, model: nn.Module, closing: Tensor) -> None:
-        super().__init__()
-        self.model, self.closing = model, closing
-
-    @classmethod
-    def load(
-        cls, checkpoint: Checkpoint, shape: MaskedShape, device: torch.device, dtype: torch.dtype
-    ) -> "MaskedLM":
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "MaskedLM":
         from transformers import AutoModelForMaskedLM
 
-        model = load_pretrained(AutoModelForMaskedLM, "masked LM", checkpoint, device, dtype)
-        closing = torch.tensor([shape.closing], dtype=torch.long, device=device)
-        return cls(model, closing)
+        model = load_pretrained(AutoModelForMaskedLM, "masked LM", info.checkpoint, device, dtype)
+        closing = info.tokenizer.closing if info.tokenizer else ()
+        return MaskedLM(model, torch.tensor([closing], dtype=torch.long, device=device))
+
+
+class MaskedLM(TransformersNetwork):
+    def __init__(self, model: Any, closing: Tensor) -> None:
+        """`closing` is what the model expects at the end of any text, such as [SEP]."""
+        super().__init__(model)
+        self.closing = closing
 
     def forward(
         self,
@@ -85,16 +124,6 @@ class MaskedLM(nn.Module):
             input_ids=tokens.gather(1, order), attention_mask=real.gather(1, order).long()
         )
         return logits.take_along_dim((read - (~real).sum(1, keepdim=True))[..., None], 1)
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        """Return the input: `forward` has applied the head, which cannot be called alone."""
-        return hidden
-
-    def encode_positions(self, positions: Tensor) -> Rotary:
-        return Rotary.unused(positions)
-
-    def new_cache(self, batch: int, length: int) -> Tensor:
-        raise InputError("This sampler needs a key/value cache, which a masked LM lacks.")
 
     def _run(self, **inputs: Tensor) -> Tensor:
         logits: Tensor = self.model(**inputs, return_dict=True).logits

@@ -7,17 +7,40 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
+from runners.models.lora import merge_adapter
+from runners.models.model import Architecture, ModelInfo, Network
 from runners.models.tokenizer import quiet_transformers
-from runners.models.weights import read_all
+from runners.models.weights import open_weights, read_all
 
 _NO_LIMIT = 10**9
 
 
+class TransformersArchitecture(Architecture):
+    """An architecture whose network is one of transformers' models."""
+
+    def check_weights(self, info: ModelInfo) -> None:
+        for path in info.checkpoint.weight_files():  # Only transformers knows what they must hold.
+            with open_weights(path):
+                pass
+
+
+class TransformersNetwork(Network):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    @property
+    def input_embedding(self) -> Tensor:
+        table: Tensor = self.model.get_input_embeddings().weight
+        return table
+
+
 def build_empty(auto_class: Any, checkpoint: Checkpoint) -> Any:
-    """The model without its weights."""
+    """Build the model without its weights."""
     from transformers import AutoConfig
 
     try:
@@ -71,7 +94,9 @@ def load_pretrained(
             f"Model '{checkpoint.source}' lacks {len(unfilled)} of the tensors that its config "
             f"implies for a {kind}, or has them in other shapes, among them {unfilled[0]}."
         )
-    return model.to(device).requires_grad_(False).eval()
+    model = model.to(device).requires_grad_(False).eval()
+    merge_adapter(checkpoint, dict(model.named_parameters(remove_duplicate=False)))
+    return model
 
 
 @contextmanager

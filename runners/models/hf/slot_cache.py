@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers.cache_utils import Cache, DynamicLayer
 
-from runners.models.layers import ALL, Columns
+from runners.models.kv_cache import ALL, Columns
 
 _GROWTH = 16  # slots; with many more, a short answer pays for fresh memory that it never uses
 

@@ -1,4 +1,4 @@
-"""What an indicator needs of a model, and how to tell the model that it was trained for."""
+"""Recognises the model that an indicator was trained for."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,25 +7,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from runners.models.hf.masked_lm import MaskedShape
 from runners.models.model import Model, ModelInfo
-from runners.models.network import Network
 
 # Indicator files hold a sample taken by these numbers, so a change needs a new format version.
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 64, 2
-
-
-def input_embedding(model: Model) -> Tensor:
-    if isinstance(model.network, Network):
-        return model.network.embedding
-    wrapped: Any = model.network.model
-    table: Tensor = wrapped.get_input_embeddings().weight
-    return table
-
-
-def hidden_size(info: ModelInfo) -> int:
-    """The width of the states that an indicator reads. A masked LM gives its logits instead."""
-    return info.shape.vocabulary if isinstance(info.shape, MaskedShape) else info.shape.width
 
 
 def fingerprint(model: Model) -> list[float]:
@@ -33,23 +18,22 @@ def fingerprint(model: Model) -> list[float]:
 
     Unlike a hash of the files, it survives copying, sharding and, nearly, a change of dtype.
     """
-    return _sample(input_embedding(model), model.info)
+    return _sample(model.network.input_embedding, model.info)
 
 
 def fingerprint_on_disk(info: ModelInfo) -> list[float] | None:
     """Take the fingerprint without loading the model. None if its weights are not at hand."""
     checkpoint = info.checkpoint
     if (
-        info.family is None
+        info.embedding_tensor is None
         or checkpoint.commit
         or checkpoint.has_adapter
         or not checkpoint.folder.is_dir()
     ):
         return None
-    name = f"{info.family.tensor_names['embedding']}.weight"
     for path in checkpoint.weight_files():
         with suppress(SafetensorError), torch.device("cpu"), safe_open(path, "pt") as file:
-            return _sample(file.get_slice(name), info)
+            return _sample(file.get_slice(info.embedding_tensor), info)
     return None
 
 

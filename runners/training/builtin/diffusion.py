@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from runners.models.families import LLADA
-from runners.models.network import Network, Shape
-from runners.models.weights import save_network
+from runners.models.transformer import Shape, Transformer
 from runners.tasks import chains, sheets
 from runners.tasks.chains import ANSWER_LENGTH
 from runners.training.builtin.fitting import HEAD_SIZE, Recipe, fit, new_model_folder
@@ -82,7 +81,7 @@ def _train(
         _save(network, tokenizer, folder)
 
 
-def _new_network(recipe: Recipe, vocabulary: int) -> Network:
+def _new_network(recipe: Recipe, vocabulary: int) -> Transformer:
     heads = recipe.width // HEAD_SIZE
     shape = Shape(
         width=recipe.width,
@@ -94,7 +93,7 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Network:
         rope_theta=1000.0,  # sequences are short, so slower turns would be wasted
         norm_eps=1e-5,
     )
-    network = Network(shape)
+    network = Transformer(shape)
     assert network.head is not None
     torch.nn.init.normal_(network.embedding, std=1.0)
     torch.nn.init.normal_(network.head, std=0.02)
@@ -116,7 +115,9 @@ def _masks(count: int, length: int, line: int) -> Tensor:
     return torch.cat([drilled, torch.rand(others, length) < rates[:, None]])
 
 
-def _loss(network: Network, tokenizer: Tokenizer, line: int, problems: Sequence[Problem]) -> Tensor:
+def _loss(
+    network: Transformer, tokenizer: Tokenizer, line: int, problems: Sequence[Problem]
+) -> Tensor:
     """Predict the masked tokens of each answer. Prompts stay whole."""
     eos_id, mask_id = tokenizer.encode(EOS + MASK).ids
     prompts = [tokenizer.encode(BOS + problem.question + EOT).ids for problem in problems]
@@ -139,11 +140,11 @@ def _loss(network: Network, tokenizer: Tokenizer, line: int, problems: Sequence[
     return F.cross_entropy(network.logits(hidden[masked]), targets[masked])
 
 
-def _save(network: Network, tokenizer: Tokenizer, folder: Path) -> None:
+def _save(network: Transformer, tokenizer: Tokenizer, folder: Path) -> None:
     shape = network.shape
     config = {
         "architectures": ["LLaDAModelLM"],
-        "model_type": LLADA.model_type,
+        "model_type": LLADA.name,
         **LLADA.assumed_flags,
         **{key: getattr(shape, field) for field, key in LLADA.shape_keys.items()},
         LLADA.max_length_key: 4096,
@@ -154,4 +155,4 @@ def _save(network: Network, tokenizer: Tokenizer, folder: Path) -> None:
     }
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
     save_tokenizer(tokenizer, folder)
-    save_network(LLADA, network, folder / "model.safetensors")
+    LLADA.save(network, folder / "model.safetensors")

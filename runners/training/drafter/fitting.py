@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -54,8 +54,7 @@ class DrafterJob:
 
     @property
     def target(self) -> CausalLM:
-        assert isinstance(self.model.network, CausalLM)
-        return self.model.network
+        return cast(CausalLM, self.model.network)
 
     def layer(self) -> LayerShape:
         """A layer with the sizes of the target's."""

@@ -9,7 +9,6 @@ import torch
 from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.decoding.speculative.loop import Continuation, Sampling
-from runners.models.hf.causal_lm import CausalShape
 from runners.models.model import Model
 
 _BATCH = 32
@@ -26,10 +25,10 @@ def regenerate(
 ) -> list[list[int]]:
     """The greedy response to each prompt, with the token that ends it."""
     info = model.info
-    assert isinstance(info.shape, CausalShape) and info.tokenizer is not None
+    assert info.tokenizer is not None
     greedy, size = (
         Sampling(gen_length, 0, 0, 1, info.end_ids),
-        _BATCH if info.shape.takes_masks else 1,
+        _BATCH if info.takes_batches else 1,
     )
     conditions = [info.checkpoint.identity(), gen_length, stops]
     keys = [digest([conditions, prompt]) for prompt in prompts]
@@ -41,7 +40,7 @@ def regenerate(
         on_progress(len(prompts) - len(missing) + first)
         batch = dict(missing[first : first + size])
         with torch.inference_mode():
-            answers = Continuation(model, list(batch.values()), greedy, [], stops)
+            answers = Continuation(model, list(batch.values()), greedy, [0] * len(batch), stops)
             answers.run()
         with path.open("a", encoding="utf-8") as file:
             for key, row in zip(batch, answers.rows, strict=True):

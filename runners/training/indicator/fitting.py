@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from runners.models.indicator.matching import hidden_size, input_embedding
 from runners.models.indicator.network import Indicator, Sizes
 from runners.training.indicator.labelling import Labeller
 from runners.training.indicator.shards import Shard
@@ -37,9 +36,9 @@ class Fit:
     def __init__(self, labeller: Labeller, recipe: IndicatorRecipe, checkpoint: Path) -> None:
         self._labeller, self._recipe = labeller, recipe
         model = labeller.model
-        vocabulary, embedding = model.info.shape.vocabulary, input_embedding(model).shape[1]
+        vocabulary, embedding = model.info.shape.vocabulary, model.network.input_embedding.shape[1]
         reads = min(_PROBABILITIES, vocabulary), min(_TOKENS, vocabulary)
-        sizes = Sizes(recipe.width, recipe.depth, hidden_size(model.info), embedding, *reads)
+        sizes = Sizes(recipe.width, recipe.depth, model.info.shape.width, embedding, *reads)
         with seeded(recipe.seed):
             self.indicator = Indicator(sizes).to(model.device)
         optimiser = torch.optim.AdamW(self.indicator.parameters(), recipe.learning_rate)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from runners.decoding.canvas import Canvas
 from runners.decoding.trajectory import Trajectories
-from runners.models.indicator.matching import input_embedding
 from runners.models.indicator.network import Features, Indicator
 from runners.models.model import Model
 from runners.training.indicator.shards import Shard
@@ -47,6 +46,6 @@ class Labeller:
         likeliest = canvas.predict(logits).tokens
         drawn = canvas.predict(logits, self.temperature).tokens if self.temperature else likeliest
         features = indicator.features(
-            input_embedding(self.model), hidden[masked], logits[masked], drawn[masked]
+            self.model.network.input_embedding, hidden[masked], logits[masked], drawn[masked]
         )
         return features, trajectories.mergeable(masked, likeliest)[masked]

@@ -44,7 +44,7 @@ def test_a_shadow_does_not_change_the_real_positions_and_cannot_see_its_twin(can
 
 def test_a_pass_over_an_empty_cache_is_refused(canvas):
     canvas.full_pass(ANSWER)
-    for call in (canvas.partial_pass, lambda block: canvas.cached_pass(block, block)):
+    for call in (canvas.partial_pass, lambda block: canvas.partial_pass(block, exact=True)):
         with pytest.raises(RunError, match="before anything was stored"):
             call(slice(0, 4))
 
@@ -54,7 +54,18 @@ def test_a_guided_pass_refuses_to_store(canvas):
         canvas.full_pass(ANSWER, store=True, guidance=1.0)
 
 
-def test_reading_answer_positions_from_cached_pass_is_refused(canvas):
-    canvas.full_pass(ANSWER, store=True)
-    with pytest.raises(RunError, match="partial_pass takes answer positions"):
-        canvas.cached_pass(slice(8, 12), slice(8, 12))
+def test_an_exact_pass_reads_answer_positions_among_those_that_it_feeds(canvas):
+    whole, first = canvas.full_pass(ANSWER, store=True), int(canvas.model.info.shifted)
+    for read, feed in [
+        (slice(4, 8), None),
+        (slice(4, 8), slice(4, 12)),
+        (torch.arange(4, 8), None),
+    ]:
+        found = canvas.partial_pass(read, feed, exact=True)
+        torch.testing.assert_close(found[:, first:], whole[:, 4 + first : 8], atol=1e-3, rtol=0)
+    inside = canvas.partial_pass(slice(6, 9), slice(4, 12), exact=True)
+    torch.testing.assert_close(inside, whole[:, 6:9], atol=1e-3, rtol=0)
+    with pytest.raises(RunError, match="cannot read positions 0:4 when it feeds exactly 8:12"):
+        canvas.partial_pass(slice(0, 4), slice(8, 12), exact=True)
+    with pytest.raises(RunError, match="only with exact=True"):
+        canvas.partial_pass(torch.arange(4))

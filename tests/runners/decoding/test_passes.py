@@ -32,7 +32,10 @@ def test_a_rows_log_is_the_same_alone_and_padded_in_a_batch(llada, name, options
     sampler = SAMPLERS[name]
     settings = sampler.settings(gen_length=8, block_size=4, **options)
     for prompts in ([[5, 6, 7]], [[5, 6, 7], [9] * 7]):
-        assert decode_batch(llada, prompts, sampler, settings, [0, 0])[0].passes == expected
+        assert (
+            decode_batch(llada, prompts, sampler, settings, [0] * len(prompts))[0].passes
+            == expected
+        )
 
 
 def test_the_causal_engine_logs_what_its_target_and_its_drafter_are_fed(qwen3):

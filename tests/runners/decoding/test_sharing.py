@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.decoding.sharing import SharedPasses, Sharing
+from runners.decoding.sharing import SharedPasses
 from runners.generation import decode_batch
 from runners.models.artifacts import pack_model
 from runners.models.checkpoint import Checkpoint
@@ -96,10 +96,10 @@ def test_a_pass_is_shared_whatever_is_read_of_it(llada):
 def test_a_pass_of_one_token_is_shared(llada):
     shared, computed = SharedPasses(2**30, has_cache=True), []
     for _ in range(2):
-        canvas = Canvas(llada, PROMPTS[:1], 4, [0], sharing=(sharing := Sharing(shared, 1, 3)))
+        canvas = Canvas(llada, PROMPTS[:1], 4, [0], shared=shared)
         canvas.full_pass(slice(0, 1), store=True)
-        canvas.cached_pass(slice(2, 3), slice(None))
-        computed += sharing.computed
+        canvas.partial_pass(slice(2, 3))
+        computed.append(canvas.rows[0].passes_computed)
     assert computed == [2, 0]
 
 

@@ -11,7 +11,7 @@ import runners
 from runners.models.drafters.dflash import DFlash
 from runners.models.drafters.dflash_files import read_shape
 from runners.models.layers import attend
-from runners.models.network import Network
+from runners.models.transformer import Transformer
 from tests.support import DATA
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -31,7 +31,7 @@ class AttentionCalls(TorchFunctionMode):
 
 def test_off_the_cpu_no_mask_meets_grouped_heads(dream):
     with torch.device("meta"), AttentionCalls() as calls:
-        network, positions = Network(dream.info.shape), torch.arange(6)[None]
+        network, positions = Transformer(dream.info.shape), torch.arange(6)[None]
         network(positions, network.encode_positions(positions), mask=torch.zeros(1, 1, 6, 6))
         drafter = DFlash(read_shape(DATA / "dflash" / "drafter_sliding"))
         features, block = torch.zeros(1, 4, 96), torch.zeros(1, 2, 32)

@@ -7,10 +7,10 @@ import torch
 
 import runners
 from runners import InputError
-from runners.models import model as models
+from runners.models import loading
 from runners.models.hf.pretrained import load_pretrained
-from runners.models.model import inspect_model
-from runners.models.weights import empty_network
+from runners.models.loading import inspect_model
+from runners.models.transformer import empty_network
 from search.bench import shapes
 from tests.support import DATA
 
@@ -66,7 +66,7 @@ def configured(folder, family, changes):
 def test_a_real_config_implies_the_published_tensors(tmp_path, family, sizes, count, parameters):
     info = inspect_model(configured(tmp_path, family, sizes))
     network = empty_network(info.shape, torch.device("meta"), torch.bfloat16)
-    tensors = dict(info.family.tensors(network))
+    tensors = dict(info.architecture.tensors(network))
     assert len(tensors) == count
     assert (info.shape in (shapes.SDAR_4B, shapes.LLADA2_MINI)) == (sizes is not FLASH)
     assert sum(tensor.numel() for tensor in tensors.values()) == info.shape.parameters == parameters
@@ -106,7 +106,7 @@ def test_a_config_that_transformers_5_saved_gives_the_same_shape(tmp_path, llada
 
 
 def test_a_model_too_large_is_refused_before_its_weights_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "total_memory", lambda device: 80 * 2**30)
+    monkeypatch.setattr(loading, "total_memory", lambda device: 80 * 2**30)
     with pytest.raises(InputError, match=r"102,\d+.* take 192 GiB in bfloat16, and .* has 80 GiB"):
         runners.load_model(configured(tmp_path, "llada2", FLASH), "cpu", "bfloat16")
 

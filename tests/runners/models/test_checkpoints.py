@@ -13,7 +13,7 @@ from runners import InputError
 from runners.models.artifacts import pack_model, unpack_model
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.dflash_files import read_shape
-from runners.models.model import inspect_model, load_weights
+from runners.models.loading import inspect_model, load_weights
 from search.space.load import load_space
 from search.space.model import EarlierRun
 from search.space.workload import prepare_sweep
@@ -83,7 +83,7 @@ def test_llada_moe_is_refused_as_what_it_is(tmp_path):
 
 
 def weights_of(model):
-    return dict(model.info.family.tensors(model.network))
+    return dict(model.info.architecture.tensors(model.network))
 
 
 @pytest.mark.parametrize("alone", [True, False])

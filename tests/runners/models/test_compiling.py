@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from runners.models.artifacts import pack_model
-from runners.models.compiling import compiled_graphs
+from runners.models.device import compiled_graphs
 from runners.workers import worker
 from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker, inspect_host

@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 
-from runners.models.model import inspect_model
-from runners.models.network import Network
+from runners.models.loading import inspect_model
+from runners.models.transformer import Transformer
 from tests.support import DATA
 
 # The test checkpoints have the published configs, but for these keys.
@@ -44,8 +44,8 @@ def test_a_real_size_config_implies_the_published_tensors(tmp_path, family, coun
     (tmp_path / "config.json").write_text(json.dumps(config))
     info = inspect_model(tmp_path)
     with torch.device("meta"):
-        network = Network(info.shape).to(torch.bfloat16)
-    tensors = dict(info.family.tensors(network))
+        network = Transformer(info.shape).to(torch.bfloat16)
+    tensors = dict(info.architecture.tensors(network))
     assert len(tensors) == count
     assert sum(tensor.nbytes for tensor in tensors.values()) == size
     assert info.shape.parameters * 2 == size  # so no parameter is left without a tensor

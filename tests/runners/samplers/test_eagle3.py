@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import runners
-from runners.models.model import inspect_model
+from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
 from tests.runners.samplers.test_speculative import DRAFTER, EAGLE3, PROMPT, edited
 

@@ -16,7 +16,7 @@ from runners.generation import decode_batch
 from runners.models import trained
 from runners.models.indicator.files import BUILTIN_INDICATOR, read_indicator
 from runners.models.indicator.network import Indicator, Sizes
-from runners.models.model import inspect_model
+from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
 from tests.runners.samplers.test_samplers import PROMPT, favouring, prompts, recording
 from tests.support import DATA

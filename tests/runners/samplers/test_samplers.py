@@ -153,7 +153,7 @@ def test_the_host_waits_once_for_each_pass_and_block(llada, dream, config, shift
     stages = len(settings.levels) if sampler.name == "scan" else getattr(settings, "blocks", 0)
     stages *= 1 + getattr(settings, "early_stop", False)
     uncounted = settings.steps + 1 if sampler.name == "oracle" else 0  # its reference run
-    assert waits.count <= canvas.full_passes[0] + canvas.cached_passes[0] + stages + uncounted
+    assert waits.count <= len(canvas.rows[0].log) + stages + uncounted
     with waits:
         before, _ = waits.count, canvas.has_masks(slice(0, 1))
     assert waits.count == before + 1

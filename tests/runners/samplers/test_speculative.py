@@ -19,7 +19,7 @@ from runners.models.drafters.dflash import AttentionSpan, DFlash
 from runners.models.drafters.dflash_files import read_shape, save_drafter
 from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape
 from runners.models.drafters.eagle3_files import save_eagle3
-from runners.models.model import inspect_model
+from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
 from runners.tasks.chains import Chain
 from tests.support import DATA

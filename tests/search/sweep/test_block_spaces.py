@@ -9,7 +9,7 @@ import pytest
 import search
 from runners import InputError
 from runners.common.records import Generation, Pass, PassKind
-from runners.models import model as models
+from runners.models import loading
 from search.probes.influence import probe_influence
 from search.probes.tracing import traced_chart
 from search.space.load import load_space
@@ -71,7 +71,7 @@ def test_modelled_time_counts_experts_and_says_if_passes_are_shared(
 
 
 def test_a_launch_refuses_a_model_too_large_without_its_weights(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "total_memory", lambda device: 80 * 2**30)
+    monkeypatch.setattr(loading, "total_memory", lambda device: 80 * 2**30)
     folder = configured(tmp_path / "flash", "llada2", FLASH)
     shutil.copy(DATA / "llada2" / "tokenizer.json", folder)
     overrides = [f"model={{path: {folder}, device: cpu}}", *small]

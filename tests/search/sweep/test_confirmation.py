@@ -33,7 +33,7 @@ def by_threshold(run):
     return run.results().fillna({"threshold": 1}).set_index("threshold")
 
 
-def test_confirmation_goes_on_until_the_rule_is_decided_and_no_further(simulated):
+def test_confirmation_select_active_rows_until_the_rule_is_decided_and_no_further(simulated):
     run = simulated.launch(*GRID, RULE, thresholds(0.3, 0.8, 0.99))
     results, view = by_threshold(run), view_of(run)
     assert results.verdict.to_dict() == {0.8: "holds", 0.99: "holds", 0.3: "fails", 1: "holds"}

@@ -94,7 +94,7 @@ def test_a_reused_decode_costs_nothing_and_never_enters_confirmation(modelled, t
     assert len(searched(run)) == 5 * 7
 
 
-def test_a_run_goes_on_as_it_began(tmp_path):
+def test_a_run_select_active_rows_as_it_began(tmp_path):
     assert "no confirmation" in view_of(launch(tmp_path, "search.confirm=0")).timing
     assert set(launch(tmp_path).decodes().timing) == {"measured"}
     with pytest.raises(InputError, match="began with measured time"):

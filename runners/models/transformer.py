@@ -13,7 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.models.experts import ExpertShape, RoutedLayer
-from runners.models.layers import ALL, Columns, Layer, LayerShape, Rotary, rms_norm
+from runners.models.kv_cache import ALL, Columns, KVCache
+from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
+from runners.models.model import Network
+
+# Sizes are symbolic, but a size of 1 and each way of slicing still get a graph of their own.
+_GRAPHS_ALLOWED = 64
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,14 @@ class Shape:
         sizes = self.width, self.heads, self.kv_heads, self.head_size, self.mlp_width
         return LayerShape(*sizes, self.norm_eps, self.qkv_bias, self.qk_norm)
 
+    @property
+    def numbers_per_token(self) -> int:
+        cache = 2 * self.layers * self.kv_heads * self.head_size
+        numbers = cache + 3 * self.mlp_width + 6 * self.width
+        if experts := self.experts:
+            numbers += experts.per_token * (3 * experts.width + 5 * self.width)
+        return numbers
+
     def new_layer(self, depth: int) -> Layer:
         if self.experts and depth >= self.experts.dense_layers:
             return RoutedLayer(self.layer, self.experts)
@@ -52,10 +65,10 @@ class Shape:
     @cached_property
     def parameters(self) -> int:
         with torch.device("meta"):
-            return sum(parameter.numel() for parameter in Network(self).parameters())
+            return sum(parameter.numel() for parameter in Transformer(self).parameters())
 
 
-class Network(nn.Module):
+class Transformer(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
@@ -68,12 +81,12 @@ class Network(nn.Module):
         self,
         tokens: Tensor,
         positions: Rotary,
-        cache: Tensor | None = None,
+        cache: KVCache | None = None,
         slots: Columns = ALL,
         mask: Tensor | None = None,
         rows: Columns = ALL,
     ) -> Tensor:
-        """Final hidden states [B, R, width] for `rows` of the `tokens` [B, T].
+        """Return the final states [B, R, width] for `rows` of the `tokens` [B, T].
 
         With a cache, each layer writes its new keys and values to `slots`, then attends to the
         whole cache. `mask` [B or 1, 1, T or 1, S] says which slots each token may see.
@@ -81,7 +94,7 @@ class Network(nn.Module):
         x = F.embedding(tokens, self.embedding)
         last = len(self.layers) - 1
         for depth, layer in enumerate(self.blocks()):
-            layer_cache = None if cache is None else cache[depth]
+            layer_cache = None if cache is None else cache.layer(depth)
             # Past the last layer's keys and values, only the rows that are read matter.
             x = layer.forward(
                 x, positions, layer_cache, slots, mask, rows if depth == last else ALL
@@ -91,17 +104,43 @@ class Network(nn.Module):
     def blocks(self) -> Iterable[Layer]:
         return cast(Iterable[Layer], self.layers)
 
+    @property
+    def input_embedding(self) -> Tensor:
+        return self.embedding
+
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.embedding if self.head is None else self.head)
 
     def encode_positions(self, positions: Tensor) -> Rotary:
-        """Rotary tables for `positions` [B or 1, T]. Build them once for a whole decode."""
         shape = self.shape
         return Rotary.of(positions, int(shape.head_size * shape.rotary_share), shape.rope_theta)
 
-    def new_cache(self, batch: int, length: int) -> Tensor:
-        """Room for every layer's keys and values: [layers, 2, B, K, S, h]."""
-        shape = self.shape
-        return self.embedding.new_zeros(
-            shape.layers, 2, batch, shape.kv_heads, length, shape.head_size
-        )
+    def new_cache(self, rows: int, slots: int) -> KVCache:
+        return self.shape.layer.new_cache(self.shape.layers, rows, slots, self.embedding)
+
+    def compile_layers(self) -> None:
+        """Fuse each layer's small steps with torch.compile. All layers share the graphs.
+
+        Attention, the cache and routed experts are left out, since their shapes vary most.
+        """
+        from torch._dynamo import config
+
+        config.recompile_limit = max(config.recompile_limit, _GRAPHS_ALLOWED)
+        for layer in self.blocks():
+            for name in ("project",) if isinstance(layer, RoutedLayer) else ("project", "mix"):
+                compiled = torch.compile(getattr(layer, name), dynamic=True, fullgraph=True)
+                setattr(layer, name, compiled)
+
+
+def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Transformer:
+    """Allocate the network on its device, with its weights uninitialised."""
+    with torch.device("meta"):
+        network = Transformer(shape).to(dtype)
+    for layer in network.blocks():
+        if isinstance(layer, RoutedLayer):  # Rounding this bias would choose other experts.
+            layer.router_bias.data = layer.router_bias.float()
+    if device.type == "cpu" and dtype == torch.float32:
+        for linear in network.modules():
+            if isinstance(linear, nn.Linear):  # CPU products are faster in the layout [in, out].
+                linear.weight.data = linear.weight.T.contiguous().T
+    return network.to_empty(device=device).requires_grad_(False).eval()

@@ -1,0 +1,85 @@
+"""The key/value cache of the networks that are built of our own layers.
+
+Shapes: B rows, K key/value heads, S slots, T tokens fed, h a head's size.
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+from torch import Tensor
+
+Columns = slice | Tensor
+"""Positions along a sequence: a run, the same indices for all rows, or [B, T] for each its own."""
+ALL = slice(None)
+
+
+def count_columns(columns: Columns, among: int) -> int:
+    """Count the positions that `columns` selects from a sequence of length `among`."""
+    return len(range(among)[columns]) if isinstance(columns, slice) else len(columns)
+
+
+def differs_by_row(columns: Columns) -> bool:
+    return isinstance(columns, Tensor) and columns.ndim == 2
+
+
+class KVCache:
+    """Every layer's keys and values, in one tensor [layers, 2, B, K, S, h].
+
+    A method that returns part of the cache returns a view, unless it says that it copies.
+    """
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    @classmethod
+    def allocate(
+        cls, layers: int, rows: int, kv_heads: int, slots: int, head_size: int, like: Tensor
+    ) -> Self:
+        # Zeros, because an attention mask does not hide a NaN in uninitialised memory.
+        return cls(like.new_zeros(layers, 2, rows, kv_heads, slots, head_size))
+
+    @property
+    def slots(self) -> int:
+        return self._tensor.shape[-2]
+
+    def layer(self, depth: int) -> "LayerCache":
+        return LayerCache(self._tensor[depth])
+
+    def first_slots(self, count: int) -> "KVCache":
+        return KVCache(self._tensor[..., :count, :])
+
+    def rows(self, rows: slice | Tensor | Sequence[int]) -> "KVCache":
+        """Return the part for some rows. It is a view for a slice, and a copy for indices."""
+        return KVCache(self._tensor[:, :, rows])
+
+    def assign_rows(self, rows: Sequence[int], source: "KVCache") -> None:
+        self._tensor[:, :, rows] = source._tensor
+
+    def swap_rows(self, first: int, second: int) -> None:
+        kept = self._tensor[:, :, first].clone()
+        self._tensor[:, :, first] = self._tensor[:, :, second]
+        self._tensor[:, :, second] = kept
+
+    def read(self, slots: Columns) -> Tensor:
+        return self._tensor[..., slots, :]
+
+    def write(self, slots: Columns, keys_and_values: Tensor) -> None:
+        self._tensor[..., slots, :] = keys_and_values
+
+
+class LayerCache:
+    """One layer's part of a `KVCache`: [2, B, K, S, h]."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def update(self, slots: Columns, new: Tensor) -> Tensor:
+        """Write keys and values [2, B, K, T, h] to `slots`, and return those of all slots."""
+        if isinstance(slots, Tensor) and slots.ndim == 2:
+            return self._tensor.scatter_(3, slots[:, None, :, None].expand_as(new), new)
+        self._tensor[:, :, :, slots] = new
+        return self._tensor

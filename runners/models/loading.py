@@ -1,0 +1,108 @@
+"""Finds a checkpoint's architecture, checks that the model fits a device, and loads it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from runners.common.errors import InputError
+from runners.models.checkpoint import Checkpoint
+from runners.models.device import choose_device, choose_dtype, device_name, in_gib, total_memory
+from runners.models.drafters.config import is_speculators_format
+from runners.models.families import FAMILIES
+from runners.models.hf.causal_lm import CausalArchitecture
+from runners.models.hf.diffusion_gemma import GemmaArchitecture
+from runners.models.hf.masked_lm import MaskedArchitecture
+from runners.models.lora import check_adapter
+from runners.models.model import Architecture, Model, ModelInfo
+
+ARCHITECTURES: list[Architecture] = [
+    *FAMILIES.values(),
+    GemmaArchitecture(),
+    MaskedArchitecture(),
+    CausalArchitecture(),
+]
+"""A checkpoint is run by the first that matches its config."""
+_LOGIT_COPIES_BYTES = 8  # A float32 softmax and one more copy, beside the logits themselves.
+
+
+def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) -> ModelInfo:
+    """Describe a model from its config and tokenizer, without reading its weights."""
+    checkpoint = source if isinstance(source, Checkpoint) else Checkpoint.find(source, revision)
+    source, config = checkpoint.source, checkpoint.read_json("config.json")
+    if is_speculators_format(config):
+        raise InputError(f"'{source}' is a drafter in the speculators format, and not a model.")
+    architecture = next((each for each in ARCHITECTURES if each.matches(config)), None)
+    if architecture is None:
+        raise InputError(
+            f"Model '{source}' is of type '{config.get('model_type')}'. The types that can be run "
+            f"are: {', '.join(each.name for each in ARCHITECTURES)}."
+        )
+    tokenizer = architecture.load_tokenizer(checkpoint)
+    try:
+        if config.get("quantization_config"):
+            raise InputError("config.json sets quantization_config, which is not implemented.")
+        if checkpoint.has_adapter:
+            check_adapter(checkpoint)
+        return architecture.inspect(checkpoint, config, tokenizer)
+    except KeyError as missing:
+        raise InputError(f"Model '{source}': config.json has no {missing}.") from None
+    except InputError as error:
+        raise InputError(f"Model '{source}': {error}") from None
+
+
+def load_model(
+    source: str | Path, device: str = "auto", dtype: str = "auto", revision: str | None = None
+) -> Model:
+    """Load `builtin`, a folder or a hub id. No code from the checkpoint is run.
+
+    `device` auto is CUDA where there is one. `dtype` auto is bfloat16 on CUDA, else float32.
+    """
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
+    return load_weights(inspect_model(source, revision), place, precision)
+
+
+@torch.inference_mode(False)  # The caller's mode would make weights that autograd refuses.
+def load_weights(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Model:
+    check_weights_fit(info, device, dtype)
+    # cuDNN's attention builds a plan for each new shape, which would be timed as decoding.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return Model(info, info.architecture.load(info, device, dtype), device, dtype)
+
+
+def check_weights(info: ModelInfo) -> None:
+    """Fetch the weights, and refuse files that are cut short or do not fit the config."""
+    info.checkpoint.fetch()
+    info.architecture.check_weights(info)
+
+
+def check_weights_fit(info: ModelInfo, device: torch.device, dtype: torch.dtype) -> None:
+    """Refuse a model whose weights alone need more memory than `device` has."""
+    parameters = info.shape.parameters
+    if device.type != "meta" and (need := parameters * dtype.itemsize) > total_memory(device):
+        narrower = "set model.dtype: bfloat16, or " if dtype.itemsize > 2 else ""
+        raise InputError(
+            f"Model '{info.name}' is too large: its {parameters:,} parameters take {in_gib(need)} "
+            f"in {str(dtype).removeprefix('torch.')}, and {device_name(device)} has "
+            f"{in_gib(total_memory(device))}. A worker holds the whole model on one device, so "
+            f"{narrower}use a smaller model or a larger device."
+        )
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    """The memory that a worker needs, in bytes."""
+
+    weights: int
+    working: int
+    """The cache, one layer's activations and the logits of the widest pass."""
+
+
+def estimate_memory(
+    model: ModelInfo, dtype: torch.dtype, batch: int, prompt_length: int, gen_length: int
+) -> MemoryEstimate:
+    shape, size, read = model.shape, dtype.itemsize, model.most_positions_read or gen_length
+    activations = (prompt_length + gen_length) * shape.numbers_per_token * size
+    logits = read * shape.vocabulary * (size + _LOGIT_COPIES_BYTES)
+    return MemoryEstimate(shape.parameters * size, batch * (activations + logits))
