@@ -2,27 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The tests of one file stay in one process, where they share its fixtures.
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 INSTALLED := .venv/.installed
+DEV_INSTALLED := .venv/.installed-dev
 
-.PHONY: install demo test test-faults lint
+.PHONY: install install-dev demo test test-faults lint
 
 install: $(INSTALLED)
 
+install-dev: $(DEV_INSTALLED)
+
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP_INSTALL) .
+	touch $@
+
+$(DEV_INSTALLED): $(INSTALLED)
+	$(PIP_INSTALL) '.[dev]'
 	touch $@
 
 demo: install
 	$(BIN)/search launch spaces/prefix_scan.yaml
 
-test: install
+test: install-dev
 	$(PYTEST)
 
-test-faults: install
+test-faults: install-dev
 	$(PYTEST) tests/faults
 
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

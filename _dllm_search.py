@@ -4,6 +4,8 @@ Ray puts the user's working folder first on the path of every worker and job, an
 often holds a `runners` of its own. Only a module with a name like this one is sure to be ours.
 """
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runners.workers.messages import Chunk, Host, Outcome, Setup
+    from runners.backends.messages import Chunk, Host, Outcome, Setup
 
 
 class _OurPackages:
@@ -34,7 +36,7 @@ class Actor:
         adopt_hub_settings(hub_settings)
 
     def inspect(self, setup: "Setup") -> "tuple[str, Host]":
-        """Its node, and what it would be timed on."""
+        """Return this worker's Ray node, and the hardware that it would be timed on."""
         import ray
 
         from runners.workers.worker import inspect_host
@@ -51,6 +53,10 @@ class Actor:
 
 
 def main() -> None:
+    # Scanning the objects that imports make would take a fifth of a short command's time.
+    # `search.cli` turns the collector on again for the commands that run for long.
+    gc.disable()
+    atexit.register(gc.freeze)
     from runners.models.hub import JOB_SETTINGS, adopt_hub_settings
 
     adopt_hub_settings(json.loads(os.environ.get(JOB_SETTINGS, "{}")))

@@ -4,10 +4,9 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
 from typing import Any
 
-from dashboards.terms import Role, State
+from search.terms import Role, State
 
 STATES = {
     State.COMPLETE: "complete",
@@ -51,13 +50,6 @@ def value_label(value: Any) -> str:
     return _WORDS.get(value, str(value))
 
 
-def data_name(path: str) -> str:
-    """A data set's name: its file's or folder's, or that of the folder above a test.csv."""
-    file = PurePath(path)
-    name = re.sub(r"(?i)(\.(jsonl?|[ct]sv|txt|parquet|gz))+$", "", file.name)
-    return file.parent.name or name if name.lower() == "test" else name or file.name
-
-
 def count_range(counts: Iterable[int]) -> str:
     ordered = sorted(counts)
     return " to ".join(dict.fromkeys(f"{count:,}" for count in (ordered[0], ordered[-1])))
@@ -79,7 +71,7 @@ def wrapped(text: str, width: int) -> str:
 
 
 def text_width(text: str) -> int:
-    """In letters. A Chinese character is as wide as two."""
+    """Measure the text in letter widths. A Chinese character is as wide as two."""
     return sum(1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
 
 

@@ -8,17 +8,19 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import counted, data_name, value_label
-from dashboards.terms import (
+from dashboards.labels import counted, value_label
+from search.space.record import SpaceRecord
+from search.stats.metrics import Metric
+from search.store.launch import Launch
+from search.terms import (
     SECONDS,
     THROUGHPUT,
     UNSEEN,
-    Phase,
     Quantity,
     Role,
     State,
     Verdict,
-    free_name,
+    data_name,
     judged_score,
     speedup_quantity,
 )
@@ -31,7 +33,7 @@ SPLITS = {
     "report": "unseen example",
 }
 _ACCEPTANCE = "acceptance_length"
-_PRICED = (SECONDS, THROUGHPUT, "latency", "latency_p95")
+_MODELLED = (SECONDS, THROUGHPUT, "latency", "latency_p95")
 _DIALS = ("depth", "wordings", "cities")
 
 
@@ -47,7 +49,7 @@ class MeasuredOn:
     batch_size: int
     compiled: bool = False
     short_batches: bool = False
-    """Whether some decodes are from format 1, which did not fill a short batch."""
+    """Whether some decodes were timed in a smaller batch than `batch_size`."""
     data: str | None = None
     """The task's own file or folder."""
 
@@ -85,7 +87,8 @@ class MeasuredOn:
 
     @property
     def batch(self) -> str:
-        return f"{'up to ' * self.short_batches}{self.batch_size}" + ", compiled" * self.compiled
+        size = f"up to {self.batch_size}" if self.short_batches else str(self.batch_size)
+        return f"{size}, compiled" if self.compiled else size
 
     @property
     def hardware(self) -> str:
@@ -97,21 +100,15 @@ class MeasuredOn:
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         labels = {"model": self.model, "task": self.task["name"]}
         labels |= {"device": self.device, "dtype": self.dtype}
-        return table.assign(**{free_name(name, table): text for name, text in labels.items()})
+        return table.assign(**labels)
 
 
 @dataclass(frozen=True)
 class RunView:
-    name: str
-    phase: Phase
+    """A launch's record, with the tables that were derived from its decodes."""
+
+    launch: Launch
     conditions: MeasuredOn
-    weights: str
-    """A hub model's id and commit, or a digest of a folder's files."""
-    objectives: Sequence[str]
-    metrics: Mapping[str, Quantity]
-    """Those that were measured, by name."""
-    searched: Mapping[str, Sequence[str]]
-    """The searched parameters under each label."""
     unused: Mapping[int | str, Collection[str]]
     """By trial number or baseline's label: the parameters of its entry that it ignores."""
     parameters: Sequence[str]
@@ -123,19 +120,39 @@ class RunView:
     """The command that goes on testing an unproven setting, if there is one."""
     ranking: Sequence[str]
     """Where each entry has its own frontier, a heading and then a line for each."""
-    searchable_in_test: int
-    """Of an evaluation's examples, how many its settings were chosen on."""
     has_mixed_timings: bool
     """Whether some confirmed or tested settings were timed in the run of another seed."""
-    is_modelled: bool
-    """Whether the speeds on search examples are modelled. All others are measured."""
     timing: str
-    """The same in words, with the model's error or the reason for measuring."""
+    """How the search was timed, with the latency model's error or the reason for measuring."""
     decodes: int
     worker_seconds: float
     failures: Mapping[str, str]
-    space: Mapping[str, Any]
     provenance: Mapping[str, Any]
+
+    @property
+    def space(self) -> SpaceRecord:
+        return self.launch.space
+
+    @property
+    def name(self) -> str:
+        return self.space.name
+
+    @property
+    def objectives(self) -> Sequence[str]:
+        return self.space.objectives
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        return self.launch.metrics
+
+    @property
+    def searched(self) -> Mapping[str, Sequence[str]]:
+        return self.launch.searched
+
+    @property
+    def is_modelled(self) -> bool:
+        """Whether the speeds on search examples are modelled. All others are measured."""
+        return self.launch.timing.modelled
 
     def quantity(self, column: str) -> Quantity:
         if column == "speedup":
@@ -167,13 +184,13 @@ class RunView:
         """The frontier, the baselines, and any setting off it that is recommended or proven."""
         results = self.results
         shown = results["on_frontier"].astype(bool) | results["recommended"]
-        if VERDICT in results and VERDICT not in self.parameters:
+        if VERDICT in results:
             shown |= results[VERDICT].eq(Verdict.HOLDS) & results["same_as"].isna()
         return results[shown | results["role"].ne(Role.FINALIST)]
 
     @property
     def has_own_frontiers(self) -> bool:
-        return has_own_frontiers(self.space)
+        return self.space.has_own_frontiers
 
     @property
     def missing_frontiers(self) -> str:
@@ -216,7 +233,7 @@ class RunView:
         return next(iter(self.results[self.results["recommended"]].to_dict("records")), None)
 
     def verdict_of(self, row: Mapping[Any, Any]) -> Verdict | None:
-        given = row[free_name(VERDICT, self.parameters)]
+        given = row[VERDICT]
         return None if pd.isna(given) else Verdict(given)
 
     @property
@@ -268,11 +285,15 @@ class RunView:
     @property
     def pinned_model(self) -> dict[str, Any]:
         """The space's `model`, at the commit that was measured: a branch may have moved since."""
-        commit = self.weights.partition("+")[0].partition("@")[2]  # an adapter's base comes after
-        return dict(self.space["model"]) | ({"revision": commit} if commit else {})
+        commit = self.launch.weights.partition("+")[0].partition("@")[
+            2
+        ]  # an adapter's base comes after
+        return self.space.model.model_dump(exclude_none=True) | (
+            {"revision": commit} if commit else {}
+        )
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table with the model, task and device as columns, for formats with no caption."""
+        """Add the model, task and device as columns, for formats that have no caption."""
         return self.conditions.labelled(table)
 
     @property
@@ -281,21 +302,23 @@ class RunView:
         if self.results.empty:
             return self.search_caption
         counts, split = self.results["examples"], self.results["split"].iloc[0]
-        return self.conditions.caption(counted(counts, SPLITS[split]) + self.doubts(split))
+        return self.conditions.caption(counted(counts, SPLITS[split]) + self.caveats(split))
 
     @property
     def seen_note(self) -> str:
         """Say how many of an evaluation's examples its settings were chosen on."""
-        note = f"The choice of these settings saw {self.searchable_in_test:,} of these examples"
+        note = (
+            f"The choice of these settings saw {self.launch.searchable_in_test:,} of these examples"
+        )
         if UNSEEN + "examples" in self.results:
             return f"{note}. The columns marked unseen leave those out."
-        return f"{note}, which flatters them." if self.searchable_in_test else f"{note}."
+        return f"{note}, which flatters them." if self.launch.searchable_in_test else f"{note}."
 
     def timing_of(self, split: str) -> str:
         return "modelled" if self.is_modelled and split == "search" else "measured"
 
-    def doubts(self, split: str) -> str:
-        """What a caption adds to its count of examples from `split`."""
+    def caveats(self, split: str) -> str:
+        """Return what a caption adds to its count of examples from `split`."""
         if split == "search":
             return f", unconfirmed{self._modelled}"
         return ", greedy settings timed with another seed" if self.has_mixed_timings else ""
@@ -310,29 +333,24 @@ class RunView:
         return self.conditions.caption(f"{examples} per trial{self._modelled}")
 
     def trial_caption(self, number: int) -> str:
-        """The caption of one trial, with the examples that it was measured on."""
+        """Return the caption of one trial, with the examples that it was measured on."""
         finalist = self.results[self.results["trial"].isin([number])]
         split = finalist["split"].iloc[0] if len(finalist) else self.trial_split
         own = finalist if len(finalist) else self.trials[self.trials["trial"] == number]
         examples = counted(own["examples"], SPLITS[split])
-        return self.conditions.caption(examples + ", unconfirmed" * (split == "search"))
+        return self.conditions.caption(examples + (", unconfirmed" if split == "search" else ""))
 
-    def is_priced(self, metric: str) -> bool:
-        """Whether the metric's values on search examples are modelled."""
-        return self.is_modelled and metric in _PRICED
+    def has_modelled_values(self, metric: str) -> bool:
+        """Say whether the metric's values on search examples are modelled."""
+        return self.is_modelled and metric in _MODELLED
 
     @property
     def _modelled(self) -> str:
-        return ", modelled speeds" * self.is_modelled
-
-
-def has_own_frontiers(space: Mapping[str, Any]) -> bool:
-    """Whether each entry of a described space has a frontier of its own."""
-    return space["search"].get("frontiers") == "each" and len(space["samplers"]) > 1
+        return ", modelled speeds" if self.is_modelled else ""
 
 
 def enough_to_lead(examples: Sequence[int], finalists: int) -> int:
-    """The fewest examples with which a trial may lead: luck on a handful does not count.
+    """Return the fewest examples with which a trial may lead, so that a lucky start does not count.
 
     It is over half of what the best-measured few have, so one that runs ahead does not oust them.
     """

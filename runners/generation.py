@@ -16,7 +16,7 @@ from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
 from runners.models.tokenizer import Messages, answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run, shipped_for
-from runners.samplers.causal_settings import CausalSettings
+from runners.samplers.causal import CausalSettings
 
 _BLOCK_CANVASES = {ModelKind.BLOCK_CAUSAL: BlockCanvas, ModelKind.UNIFORM_NOISE: NoiseCanvas}
 

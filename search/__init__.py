@@ -4,22 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from search.results.run import Run, load_run
-    from search.sweep.evaluate import evaluate
-    from search.sweep.launch import launch
+    from search.api import Run, evaluate, launch, load_run
 
 __all__ = ["Run", "evaluate", "launch", "load_run"]
 
-# Imported on first use, so that reading a run never pays for torch or Ray.
-_HOMES = {
-    "Run": "search.results.run",
-    "evaluate": "search.sweep.evaluate",
-    "launch": "search.sweep.launch",
-    "load_run": "search.results.run",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    # These are imported on first use, so that `search --help` does not wait for pandas.
+    if name not in __all__:
         raise AttributeError(f"module 'search' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module("search.api"), name)

@@ -1,8 +1,8 @@
-# Dream's own sampler, Fast-dLLM and scan, for Dream-7B-Instruct on 5-shot GSM8K. One worker per GPU.
-# Dream-Instruct's own evaluation has no shots: see gsm8k_dream_published.
+# Dream's own sampler, Fast-dLLM and scan, for Dream-7B-Instruct on GSM8K. One worker per GPU.
+# The protocol is Dream-Instruct's own: lm-eval's gsm8k_cot, with no shots.
 name: gsm8k_dream
 model: Dream-org/Dream-v0-Instruct-7B
-task: {name: gsm8k, shots: 5, gen_length: 256}
+task: {name: gsm8k, template: cot, shots: 0, gen_length: 256}
 
 samplers:
   dream:

@@ -1,8 +1,8 @@
 # Fast-dLLM, scan and fewer steps, for LLaDA-8B-Instruct on 5-shot GSM8K. One worker per GPU.
-# Its shots are fixed, and shorter than Fast-dLLM's: see gsm8k_llada_published.
+# The protocol is Fast-dLLM's: lm-eval's five shots, in one user turn.
 name: gsm8k_llada
 model: GSAI-ML/LLaDA-8B-Instruct
-task: {name: gsm8k, shots: 5, gen_length: 256}
+task: {name: gsm8k, shots: 5, random_shots: true, gen_length: 256}
 
 samplers:
   fast_dllm:

@@ -1,5 +1,5 @@
 # The parallel-scan paper's setting: LLaDA-8B-Instruct on 5-shot GSM8K, with one worker per GPU.
-extends: prefix_scan.yaml
+extends: prefix_scan
 name: prefix_scan_llada
 model: GSAI-ML/LLaDA-8B-Instruct
 task: {name: gsm8k, shots: 5, gen_length: 256}

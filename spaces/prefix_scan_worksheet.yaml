@@ -1,5 +1,5 @@
 # The 972 points of prefix_scan, on sheets whose blocks are all independent, as the paper assumes.
-extends: prefix_scan.yaml
+extends: prefix_scan
 name: prefix_scan_worksheet
 task: {depth: 2}
 

@@ -1,5 +1,5 @@
 # Every method's tuned curve, on the task that is built to meet their premises. It runs on a laptop.
-extends: worksheet_speed.yaml
+extends: worksheet_speed
 name: worksheet
 matrix: null
 

@@ -1,5 +1,5 @@
 from collections import namedtuple
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import torch
@@ -85,14 +85,11 @@ def hub(tmp_path):
 def forget_plugins():
     """Registries last as long as the process, and other tests list them."""
     from runners.decoding.pieces import CACHES, ORDERS, RULES
-    from runners.decoding.topologies import TOPOLOGIES
+    from runners.decoding.scan_plan import TOPOLOGIES
     from runners.samplers import SAMPLERS
     from runners.tasks import TASKS
 
-    registries = SAMPLERS, TOPOLOGIES, TASKS, RULES, CACHES, ORDERS
-    tables = [t for r in registries for t in (r._entries, r._modules)]
-    before = [dict(table) for table in tables]
-    yield
-    for table, entries in zip(tables, before, strict=True):
-        table.clear()
-        table.update(entries)
+    with ExitStack() as stack:
+        for registry in (SAMPLERS, TOPOLOGIES, TASKS, RULES, CACHES, ORDERS):
+            stack.enter_context(registry.restored())
+        yield

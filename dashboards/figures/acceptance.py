@@ -26,7 +26,7 @@ def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
         varied = [key for key in view.searched[label] if own[key].nunique(dropna=False) > 1]
         words = (f"{k.removesuffix('_size')} {value_label(trials[number][k])}" for k in varied)
         values = ", ".join(words)
-        return f"#{number} {value_label(label)}" + f": {values}" * bool(values)
+        return f"#{number} {value_label(label)}" + (f": {values}" if values else "")
 
     styles = level_styles(list(map(name, trials)))
     marks: list[Mark] = []
@@ -55,7 +55,7 @@ def acceptance_chart(view: RunView, decodes: pd.DataFrame) -> Chart:
 
 
 def _leading(view: RunView, measured: set[int]) -> pd.DataFrame:
-    """As many trials as there are colours. The entries take turns, each with its best first."""
+    """Choose one trial for each colour: every entry's best, then every entry's second best."""
     distinct = view.trials[view.trials["same_as"].isna()]
     others = distinct.sort_values("acceptance_length", ascending=False, kind="stable")
     ranked = dict.fromkeys([*view.ranked_finalists["trial"], *others["trial"]])

@@ -23,7 +23,7 @@ from dashboards.render.chart import (
 )
 from dashboards.tables.display import interval_cell
 from dashboards.tables.methods import Methods, methods_caption
-from dashboards.terms import Quantity, Verdict
+from search.terms import Quantity, Verdict
 
 _BATCH_KEYS = ("workers", "workers.batch_size")
 _HOVER = "hover"
@@ -45,7 +45,7 @@ def concurrency_chart(methods: Methods, choice: AxisChoice | None = None) -> Cha
     )
     # Sorted, as in each cell's own figure, so that an entry keeps its colour.
     styles = level_styles(list(map(value_label, sorted(set(rows["label"])))))
-    firsts = dict.fromkeys(name for v in methods.views for name in [*v.space["baselines"]][:1])
+    firsts = dict.fromkeys(name for v in methods.views for name in [*v.space.baselines][:1])
     level = Line(across.limits, [1, 1], _LEVEL, f"Baseline: {' or '.join(firsts)}")
     hover = [_hover(row, methods.shown[row["place"]]) for row in rows.to_dict("records")]
     groups = rows.assign(**{_HOVER: hover}).groupby(np.take(titles, rows["place"]), sort=False)
@@ -67,7 +67,7 @@ def concurrency_chart(methods: Methods, choice: AxisChoice | None = None) -> Cha
         height=2.6 * len(grid),
         narrow_height=2.1 * len(grid),
         data=drawn.for_programs(),
-        caption=methods_caption(drawn) + f"\n{_STATIC}" * is_causal,
+        caption=methods_caption(drawn) + (f"\n{_STATIC}" if is_causal else ""),
         note=" ".join([*_notes(methods, rows, titles, up), *methods.notes]),
         legend=styles | {level.key: _LEVEL} | unmet,
         legend_beside=len(panels) == 1,
@@ -75,7 +75,10 @@ def concurrency_chart(methods: Methods, choice: AxisChoice | None = None) -> Cha
 
 
 def _confirmed(methods: Methods, sizes: Sequence[int], titles: Sequence[str]) -> pd.DataFrame:
-    """The entries' rows that were measured outside a search. `sizes` and `titles` are by place."""
+    """Return the entries' rows that were measured outside a search.
+
+    `sizes` and `titles` are by place.
+    """
     if len(set(sizes)) < 2:
         raise CannotShow(
             "It needs a matrix with results at two batch sizes or more, as from "
@@ -128,9 +131,9 @@ def _notes(methods: Methods, rows: pd.DataFrame, titles: list[str], up: Axis) ->
         yield f"Not proven to meet the rule: {counted([unproven], 'point')}."
     drawn = set(zip(rows["place"], rows["label"], strict=True))
     if absent := [
-        f"'{label}' at batch {view.conditions.batch_size}" + f" ({title})" * bool(title)
+        f"'{label}' at batch {view.conditions.batch_size}" + (f" ({title})" if title else "")
         for place, (view, title) in enumerate(zip(methods.views, titles, strict=True))
-        for label in view.space["samplers"]
+        for label in view.space.samplers
         if (place, label) not in drawn
     ]:
         yield f"No confirmed speed-up for {', '.join(absent)}."

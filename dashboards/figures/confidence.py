@@ -71,7 +71,10 @@ def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> C
 
 
 def _token_axis(tokens: list[str], answer_length: int) -> Axis:
-    """The positions, each named by the token that it ends with. A long answer's share a tick."""
+    """Label each position with its final token.
+
+    In a long answer, several positions share a tick.
+    """
     step = -(-len(tokens) // _MOST_TICKS)
     ticks: dict[float, str] = {}
     for start in range(0, len(tokens), step):

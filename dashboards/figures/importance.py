@@ -20,8 +20,8 @@ from dashboards.render.chart import (
     Texts,
     category_axis,
 )
-from dashboards.terms import Quantity
 from dashboards.view import RunView
+from search.terms import Quantity
 
 _REST = "Interactions and noise"
 _ORDERS = 100
@@ -42,9 +42,9 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
         raise CannotShow("There are too few trials to tell an effect from noise.")
     tables = [_table(view, own, metrics) for own in usable]
     is_rough = any(_spare_trials(own) < _ENOUGH_SPARE_TRIALS for own in usable)
-    caveats = "Rough: there are few trials for so many parameters. " * is_rough + sampling_caveat(
-        view
-    )
+    caveats = (
+        "Rough: there are few trials for so many parameters. " if is_rough else ""
+    ) + sampling_caveat(view)
     if few := by_label.keys() - {own[0].label for own in usable}:
         caveats = f"Too few trials of {', '.join(map(repr, sorted(few)))} to tell. {caveats}"
     rows = [
@@ -64,7 +64,7 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
 
 
 def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
-    """What each parameter adds to an additive fit, on average over the orders of adding them.
+    """Estimate the variance that each parameter explains, averaged over the orders of adding them.
 
     A search makes parameters go together, so one's own R² would take credit for the others.
     The adjustment leaves about 0 to a parameter with no effect, however many levels it has.

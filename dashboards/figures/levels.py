@@ -53,8 +53,8 @@ def factors(view: RunView) -> list[Factor]:
 
 
 def sampling_caveat(view: RunView) -> str:
-    """Why an average over trials may not be the average over the space."""
-    strategy = view.space["search"]["strategy"]
+    """Explain why an average over the trials may differ from the average over the space."""
+    strategy = view.space.search.strategy
     if strategy not in ("grid", "random"):
         return (
             "Biased: the search chose its trials adaptively, favouring good settings. "
@@ -66,7 +66,10 @@ def sampling_caveat(view: RunView) -> str:
 
 
 def as_levels(values: "pd.Series") -> "pd.Series":
-    """A categorical Series, in a fixed order. Many numbers are cut into bands of equal count."""
+    """Return a categorical Series, in a fixed order.
+
+    Many numbers are cut into bands of equal count.
+    """
     present = values.dropna()
     if pd.api.types.infer_dtype(present) in ("integer", "floating", "mixed-integer-float"):
         present = present.astype(float)
@@ -83,13 +86,13 @@ def as_levels(values: "pd.Series") -> "pd.Series":
 
 
 def level_styles(names: Sequence[str]) -> dict[str, Style]:
-    """A colour and a marker for each level. The markers keep them apart in grey print."""
+    """Return a colour and a marker for each level. The markers keep them apart in grey print."""
     looks = zip(names, cycle(COLOURS), cycle(MARKERS), strict=False)
     return {name: Style(colour, marker, 5) for name, colour, marker in looks}
 
 
 def curve(x: Numbers, y: Numbers, style: Style, key: str, **options: Any) -> list[Mark]:
-    """Points, and a line of their colour through them. The options are those of `Points`."""
+    """Return points, and a line of their colour through them. The options are those of `Points`."""
     return [Line(x, y, Style(style.colour), key), Points(x, y, style, key, **options)]
 
 
@@ -106,7 +109,7 @@ def _grid_size(view: RunView) -> int:
             return len(axis)
         return int((axis["high"] - axis["low"]) / (axis["step"] or 1) + 1e-9) + 1
 
-    entries = view.space["samplers"]
+    entries = view.space.samplers
     return sum(
         math.prod(size(entries[label][n]) for n in names) for label, names in view.searched.items()
     )

@@ -24,8 +24,8 @@ from dashboards.render.chart import (
     joined,
 )
 from dashboards.tables.display import describe_settings
-from dashboards.terms import Quantity
 from dashboards.view import SPLITS, RunView
+from search.terms import Quantity
 
 _MOST_LINES = 400
 _BAND_COLOURS = (RAMP[0], RAMP[1], RAMP[2], RAMP[4])
@@ -41,7 +41,7 @@ class _Coordinate:
 
 
 def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
-    """A line for each trial, coloured by the first of `metrics`."""
+    """Draw a line for each trial, coloured by the first of `metrics`."""
     trials = view.measured_trials.dropna(subset=list(metrics))
     names = dict.fromkeys(["label", *(factor.parameter for factor in factors(view))])
     varied = [
@@ -98,7 +98,7 @@ def parallel_chart(view: RunView, metrics: Sequence[str]) -> Chart:
 
 
 def _turned(lines: Sequence[Line | Points], coordinates: Sequence[_Coordinate]) -> Panel:
-    """The same with its coordinates one under another."""
+    """Return the chart with its coordinates stacked vertically."""
     marks: list[Mark] = [replace(mark, x=mark.y, y=mark.x) for mark in lines]
     for place, coordinate in enumerate(coordinates):
         marks.append(Line([-0.05, 1.05], [place, place], Style(INK, size=0.6)))
@@ -142,7 +142,7 @@ def _bands(view: RunView, trials: pd.DataFrame, metric: str) -> list[tuple[str, 
 def _hover(view: RunView, row: Mapping[Any, Any], metrics: Sequence[str]) -> str:
     scores = [
         f"{view.metrics[name].label}: {view.metrics[name].format(row[name])}"
-        + " (modelled)" * view.is_priced(name)
+        + (" (modelled)" if view.has_modelled_values(name) else "")
         for name in metrics
     ]
     name = f"Trial {row['trial']}, on {counted([row['examples']], SPLITS[view.trial_split])}"

@@ -27,10 +27,12 @@ from dashboards.render.chart import (
     Style,
 )
 from dashboards.tables.display import BOUND_NOTE, describe_settings
-from dashboards.terms import OURS, Quantity, Role, free_name
 from dashboards.view import SPLITS, RunView
+from search.terms import INTERNAL, Quantity, Role
 
-_RUN, _GROUP, _HOVER, _KIND_KEY = (OURS + name for name in ("run", "group", "hover", "kind_key"))
+_RUN, _GROUP, _HOVER, _KIND_KEY = (
+    INTERNAL + name for name in ("run", "group", "hover", "kind_key")
+)
 _LOOKS = {  # from the bottom layer to the top
     settings.UNFINISHED: Style(size=2.2, fill="hollow", opacity=0.5),
     settings.STOPPED: Style(size=3.2, fill="hollow", opacity=0.55),
@@ -65,9 +67,8 @@ def pareto_chart(
     """
     views = list(runs.values())
     x, y = (views[0].metrics[name] for name in metrics or views[0].trade_off)
-    parameters = {name for view in views for name in view.parameters}
     colour = colour or (_RUN if len(runs) > 1 else _default_colour(views[0]))
-    colour = _RUN if colour == free_name("run", parameters) else colour
+    colour = _RUN if colour == "run" else colour
     points = pd.concat(
         [setting_rows(view, x, y).assign(**{_RUN: name}) for name, view in runs.items()],
         ignore_index=True,
@@ -112,11 +113,11 @@ def pareto_chart(
         v.recommended_as: replace(_STAR, size=8) for v in views if v.recommended_as in legend
     }
     marks: list[Mark] = [*frontiers, *layers]
-    exported = {OURS + name: free_name(name, parameters) for name in ("kind", "run")}
+    exported = {INTERNAL + name: name for name in ("kind", "run")}
     notes = _notes(views, int(inside[drawn.index].sum()), inside, BOUND in set(points[KIND]))
     notes += [_line_note(view, x, y) for view in views if frontiers]
     has_unconfirmed = points["role"].isna().any() or any(view.is_unconfirmed for view in views)
-    if has_unconfirmed and any(view.is_priced(q.name) for view in views for q in (x, y)):
+    if has_unconfirmed and any(view.has_modelled_values(q.name) for view in views for q in (x, y)):
         notes.append("Speeds of unconfirmed points are modelled.")
     return Chart(
         title=f"{y.label} against {x.label.lower()}",
@@ -166,10 +167,10 @@ def _within_span(
     is_kept = points[KIND].isin(list(_FIXED_LOOKS)) | points["recommended"]
     for name, view in runs.items():
         own = points[points[_RUN] == name]
-        span = view.space["search"]["span"] * (1 if score.is_share else np.ptp(values[own.index]))
+        span = view.space.search.span * (1 if score.is_share else np.ptp(values[own.index]))
         finalists = by_frontier(own[own["role"].eq(Role.FINALIST)], view)
         best = min((values[rows.index].max() for rows in finalists), default=-np.inf)
-        is_whole = view.space["search"]["span"] >= 1 or view.trial_split == "test"
+        is_whole = view.space.search.span >= 1 or view.trial_split == "test"
         is_kept[own.index] |= is_whole or values[own.index] >= best - span - 1e-9
     return points[is_kept]
 
@@ -217,10 +218,9 @@ def _hover(runs: Mapping[str, RunView], row: Mapping[Any, Any], x: Quantity, y: 
         f"{row[KIND]}, {counted([row['examples']], SPLITS[split])}",
     ]
     for metric in (view.metrics[n] for n in dict.fromkeys([y.name, x.name, *view.objectives])):
-        is_modelled = split == "search" and view.is_priced(metric.name)
-        lines.append(
-            f"{metric.label}: {metric.format(row[metric.name])}{' (modelled)' * is_modelled}"
-        )
+        is_modelled = split == "search" and view.has_modelled_values(metric.name)
+        remark = " (modelled)" if is_modelled else ""
+        lines.append(f"{metric.label}: {metric.format(row[metric.name])}{remark}")
     return "\n".join([*lines, *describe_settings(view, row).split(", ")])
 
 
@@ -271,7 +271,7 @@ def _frontiers(
     y: Quantity,
     styles: Mapping[str, Style],
 ) -> Iterator[Line]:
-    """A line for each frontier. Where there are several, each takes its points' colour."""
+    """Return a line for each frontier. Where there are several, each takes its points' colour."""
     leading = points[points[ON_LINE]].sort_values(x.name)
     curves = [
         c for run, view in runs.items() for c in by_frontier(leading[leading[_RUN] == run], view)
@@ -280,7 +280,7 @@ def _frontiers(
     key = "Each entry's frontier" if has_several else "Frontier of the search"
     for rows in curves:
         is_coloured = len(curves) > 1 and rows[_GROUP].nunique() == 1
-        group = [rows[_GROUP].iloc[0]] * is_coloured
+        group = [rows[_GROUP].iloc[0]] if is_coloured else []
         style = Style(styles[group[0]].colour if group else INK)
         if len(rows) > 1:
             yield Line(*_staircase(rows, x, y), style, key, group)

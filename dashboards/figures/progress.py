@@ -80,7 +80,7 @@ def _checkpoints(view: RunView, history: pd.DataFrame) -> Iterator[dict[str, flo
     *_, (_, final) = _estimates(view, history, ends[-1:])
     spent = history["decodes"].cumsum().to_numpy()
     for end, (counts, gains) in zip(ends, _estimates(view, history, ends), strict=True):
-        least = enough_to_lead(counts.tolist(), view.space["search"]["finalists"])
+        least = enough_to_lead(counts.tolist(), view.space.search.finalists)
         solid = np.flatnonzero(counts >= least)
         leaders = solid[_unbeaten(gains[solid])]
         yield {

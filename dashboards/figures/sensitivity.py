@@ -22,8 +22,8 @@ from dashboards.render.chart import (
     category_axis,
     number_axis,
 )
-from dashboards.terms import Quantity
 from dashboards.view import RunView
+from search.terms import Quantity
 
 _TRIAL = Style(GREY, "circle", 2.2, opacity=0.4)
 _MEAN = Style(COLOURS[0], "circle", 5, "outlined")
@@ -63,7 +63,10 @@ def sensitivity_chart(view: RunView, metrics: Sequence[str]) -> Chart:
 def _level_means(
     factor: Factor, values: "pd.Series[float]", metric: Quantity
 ) -> Iterator[dict[str, object]]:
-    """Each level's mean over trials, unweighted since a search gives good ones more examples."""
+    """Average the trials at each level.
+
+    They are unweighted, since good trials get more examples.
+    """
     for level, own in values[factor.levels.index].groupby(factor.levels, observed=True):
         margin = stdtrit(len(own) - 1, 0.975) * own.sem() if len(own) > 1 else math.nan
         yield {

@@ -3,10 +3,10 @@
 import moocore
 import pandas as pd
 
-from dashboards.terms import OURS, Quantity, Role, State, free_name
 from dashboards.view import VERDICT, RunView
+from search.terms import INTERNAL, Quantity, Role, State
 
-KIND, ON_LINE = OURS + "kind", OURS + "on_line"
+KIND, ON_LINE = INTERNAL + "kind", INTERNAL + "on_line"
 CONFIRMED, TESTED = "Confirmed", "Tested"
 UNCONFIRMED, SEARCHED = "Leading, unconfirmed", "Search only"
 STOPPED, UNFINISHED = "Stopped early", "Unfinished"
@@ -17,7 +17,7 @@ _BY_STATE = {State.COMPLETE: SEARCHED, State.PRUNED: STOPPED, State.RUNNING: UNF
 
 
 def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
-    """The settings that have both metrics.
+    """Return the settings that have both metrics.
 
     `ON_LINE` marks the finalists that no other beats on these two. `on_frontier` is the table's
     where they are the run's own, and otherwise the same as `ON_LINE`.
@@ -49,10 +49,10 @@ def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
         )
     table["on_frontier"] = contends if is_own else table[ON_LINE]
     table["recommended"] = points["recommended"].eq(True)
-    verdict = free_name(VERDICT, view.parameters)
+    verdict = VERDICT
     table[verdict] = points[verdict]
     if view.is_modelled:
-        timing = free_name("timing", view.parameters)
+        timing = "timing"
         table[timing] = points[timing]
     return view.labelled(table.dropna(subset=[x.name, y.name]))
 
@@ -62,7 +62,7 @@ def are_own_axes(view: RunView, x: Quantity, y: Quantity) -> bool:
 
 
 def by_frontier(points: pd.DataFrame, view: RunView) -> list[pd.DataFrame]:
-    """A run's points, by the frontier that they compete for."""
+    """Return a run's points, by the frontier that they compete for."""
     if view.has_own_frontiers:
         return [rows for _, rows in points.groupby("label", sort=False)]
     return [points] if len(points) else []

@@ -16,7 +16,7 @@ _MOST_BARS, _INCHES = 16, 3.0
 
 
 def text_card(paragraphs: Mapping[str, str]) -> Json:
-    """Paragraphs under their headings, in the largest type at which they all fit."""
+    """Lay out paragraphs under their headings, in the largest type at which they all fit."""
     for size in range(15, 6, -1):
         lines = []
         for heading, text in paragraphs.items():
@@ -38,7 +38,7 @@ def text_card(paragraphs: Mapping[str, str]) -> Json:
 
 
 def bar_cards(chart: Chart) -> list[Json]:
-    """A chart whose rows weigh as much as they have bars, in as many cards as it needs."""
+    """Split a bar chart into as many dashboard cards as its bars need."""
     assert chart.row_weights
     parts: list[list[int]] = []
     for row, bars in enumerate(chart.row_weights):

@@ -155,7 +155,7 @@ class AxisChoice:
     log: bool | None = None
 
     def axis(self, label: str, values: Numbers, *, share: bool = False, log: bool = False) -> Axis:
-        """The `number_axis` of the values, with these choices in place of the figure's."""
+        """Return the `number_axis` of the values, with these choices in place of the figure's."""
         shown = np.asarray(self.limits or values, dtype=float)
         if self.limits and not (np.isfinite(shown).all() and shown[0] < shown[1]):
             raise CannotShow(f"The limits of '{label}' must be two numbers, the lower one first.")
@@ -168,7 +168,7 @@ class AxisChoice:
 
 
 def number_axis(label: str, values: Numbers, *, share: bool = False, log: bool = False) -> Axis:
-    """An axis with a margin around `values`. A share is in percent."""
+    """Return an axis with a margin around `values`. A share is in percent."""
     values = np.asarray(values, dtype=float)
     values = values[np.isfinite(values)]
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
@@ -190,7 +190,7 @@ def category_axis(label: str, names: Iterable[str], *, downwards: bool = False) 
 
 
 def index_axis(label: str, count: int, *, downwards: bool = False, most: int = 8) -> Axis:
-    """An axis for cells 0 to `count` - 1, with at most `most` ticks, all on whole numbers."""
+    """Return an axis for `count` cells, with at most `most` ticks, all on whole numbers."""
     step = 1 << ((count - 1) // most).bit_length()
     ends = (-0.5, count - 0.5)
     return Axis(
@@ -199,7 +199,7 @@ def index_axis(label: str, count: int, *, downwards: bool = False, most: int = 8
 
 
 def joined(paths: Numbers) -> Numbers:
-    """The rows of [path, vertex] as one line with gaps, which draws far faster than many."""
+    """Return the rows of [path, vertex] as one line with gaps, which draws far faster than many."""
     paths = np.asarray(paths, dtype=float)
     return np.pad(paths, ((0, 0), (0, 1)), constant_values=np.nan).ravel() if paths.size else []
 

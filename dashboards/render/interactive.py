@@ -60,7 +60,9 @@ def page_figure(chart: Chart) -> list[Json]:
 
 
 def _layout(chart: Chart, width: int, title: str = "") -> Json:
-    """The caption and the note are drawn into the figure, so that no copy of it lacks them.
+    """Build plotly's layout.
+
+    The caption and note go inside the figure, so that every copy has them.
 
     A `title` is for another's viewer, where `width` is only a guess at the least.
     """
@@ -125,7 +127,7 @@ def _layout(chart: Chart, width: int, title: str = "") -> Json:
 
 
 def _legend_rows(chart: Chart, width: int) -> int:
-    """As plotly breaks a legend that is wider than a line: into columns of equal width."""
+    """Count the legend's rows. Plotly breaks one that is too wide into columns of equal width."""
     sizes = [45 + _LETTER * text_width(shortened(label)) for label in chart.legend]
     room = width - 100
     return 1 if sum(sizes) <= room else math.ceil(len(sizes) / max(room // max(sizes), 1))
@@ -134,7 +136,7 @@ def _legend_rows(chart: Chart, width: int) -> int:
 def _placed(
     chart: Chart, pixels: int, height: float
 ) -> list[tuple[Panel, list[float], list[float]]]:
-    """Each panel with its share of the width and of the height. Gaps leave room for labels."""
+    """Give each panel its share of the width and of the height, with gaps for labels."""
     later = [panel for row in chart.rows for panel in row[1:]]
     gap_x = 70 / pixels if any(_has_numbers(panel.y) for panel in later) else 20 / pixels
     width = (1 + gap_x) / chart.columns

@@ -64,7 +64,10 @@ class Site:
         return _json(start, {"param_importances": shares})
 
     def _with_script(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        """The dashboard's one HTML page, never from a cache: the plain one uses the same port."""
+        """Add our script to the dashboard's page.
+
+        It is never cached, as the plain one shares the port.
+        """
 
         def start_uncached(status: str, headers: list[tuple[str, str]], *_: Any) -> Any:
             kept = [h for h in headers if h[0] in ("Content-Type", "Content-Security-Policy")]

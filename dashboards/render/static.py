@@ -2,14 +2,17 @@
 
 import warnings
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -28,7 +31,38 @@ from dashboards.render.chart import (
     Style,
     Texts,
 )
-from dashboards.render.fonts import fonts_for
+
+_USUAL = "DejaVu Sans"
+
+
+def fonts_for(text: str) -> tuple[list[str], str]:
+    """List the font families to try in order, and the characters that none of them has."""
+    families = [_USUAL]
+    missing = {sign for sign in text if sign != "\n"} - _signs(font_manager.findfont(_USUAL))
+    # Not matplotlib's cached list, which would lack a font that was installed on our advice.
+    paths = font_manager.findSystemFonts() if missing else []
+    for path in sorted(paths, key=_plainest_first):
+        if missing and (found := missing & _signs(path)):
+            font_manager.fontManager.addfont(path)
+            families.append(FT2Font(path).family_name)
+            missing -= found
+    return families, "".join(sign for sign in dict.fromkeys(text) if sign in missing)
+
+
+def _plainest_first(path: str) -> tuple[bool, bool, str]:
+    return "regular" not in path.lower(), "sans" not in path.lower(), path
+
+
+@cache
+def _signs(path: str) -> set[str]:
+    """Return the characters that a font can draw as outlines."""
+    try:
+        font = FT2Font(path)
+    except (OSError, RuntimeError):
+        return set()
+    is_usable = font.scalable and "lastresort" not in font.family_name.lower().replace(" ", "")
+    return set(map(chr, font.get_charmap())) if is_usable else set()
+
 
 WIDTHS = {1: 3.25, 2: 6.75}
 """In inches, by the columns spanned: ICML's, and within a few percent of other venues'."""
@@ -86,7 +120,7 @@ def save_static(chart: Chart, path: Path, columns: int = 2) -> str:
 
 
 def _words(chart: Chart) -> str:
-    """All the text that is drawn."""
+    """Return all the text that is drawn."""
     words = [chart.caption, chart.note, *map(shortened, chart.legend)]
     for panel in (panel for row in chart.rows for panel in row):
         words += [panel.title, panel.x.label, panel.y.label]

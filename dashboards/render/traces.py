@@ -16,7 +16,7 @@ _PIXELS_PER_POINT = 1.8
 
 
 def mark_traces(chart: Chart) -> list[Json]:
-    """A trace for each mark. Its `meta` lists the legend's entries that hide it."""
+    """Return a trace for each mark. Its `meta` lists the legend's entries that hide it."""
     panels = [panel for row in chart.rows for panel in row]
     return [
         _trace(mark) | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
@@ -120,7 +120,7 @@ def _heatmap(cells: Cells) -> Json:
 
 
 def listed(values: Numbers) -> Any:
-    """Nested lists, with null for NaN, which JSON lacks."""
+    """Return nested lists, with null for NaN, which JSON lacks."""
     array = np.asarray(values, dtype=float).round(6)
     return np.where(np.isfinite(array), array, np.array(None)).tolist()
 

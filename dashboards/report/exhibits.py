@@ -75,7 +75,7 @@ def methods_exhibit(source: Source, methods: Methods) -> ShownTable:
 def downloads(
     source: Source, what: str, table: Table, rows: pd.DataFrame, verb: str, *options: str
 ) -> list[Download]:
-    """The table as the command `verb` writes it for a paper, and for a program."""
+    """Return the table as the command `verb` writes it for a paper, and for a program."""
     forms = [
         ("LaTeX", "tex", "application/x-tex", latex_table(table) + "\n"),
         ("CSV", "csv", "text/csv", str(serialise(rows, "csv"))),

@@ -12,8 +12,8 @@ import pandas as pd
 from dashboards.labels import printable, row_name
 from dashboards.report.exhibits import Source
 from dashboards.tables.display import describe_settings
-from dashboards.terms import Quantity, Role
 from dashboards.view import RunView
+from search.terms import Quantity, Role
 
 _MOST_CHARACTERS = 20_000_000
 
@@ -29,7 +29,10 @@ class Outputs:
 
 
 def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, Any]:
-    """Texts are listed once, and named by their place. The prompts' common start is cut off."""
+    """Collect the outputs for the page.
+
+    Each text is stored once, less the prompts' common start.
+    """
     examples, rows = outputs.examples, view.results.to_dict("records")
     start = commonprefix(list(examples["prompt"]))  # noqa: RUF071 (these are not paths)
     kept, places = _kept(outputs, len(start)), dict[str, int]()
@@ -97,7 +100,7 @@ def _described(score: Quantity) -> dict[str, Any]:
 
 
 def _kept(outputs: Outputs, start: int) -> Any:
-    """The examples whose texts fit in a page. Those on which scores differ come first."""
+    """Return the examples whose texts fit in a page. Those on which scores differ come first."""
     examples = outputs.examples
     texts = pd.concat([table["output"] for table in outputs.written]).rename_axis("at")
     distinct = texts.reset_index().drop_duplicates()

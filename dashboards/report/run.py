@@ -22,8 +22,8 @@ from dashboards.report.trials import trial_columns
 from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
 from dashboards.tables.methods import Methods
 from dashboards.tables.text import status_facts
-from dashboards.terms import SECONDS, THROUGHPUT
 from dashboards.view import RunView
+from search.terms import SECONDS, THROUGHPUT
 
 _FAILURES_SHOWN = 50
 
@@ -62,7 +62,7 @@ def report_page(view: RunView, evidence: Evidence) -> str:
         failures=list(view.failures_by_reason.items())[:_FAILURES_SHOWN],
         facts=status_facts(view),
         space=yaml.safe_dump(
-            dict(view.space), sort_keys=False, default_flow_style=None, allow_unicode=True
+            view.space.as_file(), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),
     )
 
@@ -99,8 +99,8 @@ def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
     }
     titles |= {name: view.metrics[name].label for name in view.objectives}
     if view.is_unconfirmed and view.is_modelled:
-        priced = [name for name in titles if name == "speedup" or view.is_priced(name)]
-        titles |= {name: f"{titles[name]} (modelled)" for name in priced}
+        modelled = [name for name in titles if name == "speedup" or view.has_modelled_values(name)]
+        titles |= {name: f"{titles[name]} (modelled)" for name in modelled}
     # The first baseline's comparisons with itself are exact, and say nothing.
     return {
         title: interval_cell(row, view.quantity(name))

@@ -7,14 +7,14 @@ import pandas as pd
 
 from dashboards.labels import STATES, parameter_label, value_label
 from dashboards.tables.display import spelled_value
-from dashboards.terms import Role, Verdict, free_name
 from dashboards.view import VERDICT, RunView
+from search.terms import Role, Verdict
 
 Column = dict[str, Any]
 
 
 def trial_columns(view: RunView) -> list[Column]:
-    """Each has a `kind`, a `title`, the `name` that a space or an export gives it, and `values`.
+    """Describe the trials' columns, each with its `kind`, `title`, `name` in exports, and `values`.
 
     A column of words has their `spellings` in a space. The kind `hidden` is only for the filter.
     """
@@ -26,12 +26,12 @@ def trial_columns(view: RunView) -> list[Column]:
     twins = trials["same_as"].dropna().map("same as #{}".format)
     states = twins.combine_first(trials["state"].map(STATES))
     states = states.mask(trials["trial"].isin(confirmed.index), "finalist")
-    verdicts = confirmed[free_name(VERDICT, view.parameters)]
+    verdicts = confirmed[VERDICT]
     fates = verdicts.map(
         {Verdict.HOLDS: "proven", Verdict.UNPROVEN: "unproven", Verdict.FAILS: "fails the rule"}
     )
     fates = fates.fillna("confirmed")
-    fixed = (name for entry in view.space["samplers"].values() for name in entry)
+    fixed = (name for entry in view.space.samplers.values() for name in entry)
     columns = [
         _column("fact", "Trial", "trial", trials["trial"]),
         _measured("fact", "State", states.rename("state"), fates),
@@ -48,7 +48,7 @@ def trial_columns(view: RunView) -> list[Column]:
     names = [*view.objectives, *view.trade_off, "seconds_per_example", "forward_passes"]
     for name in dict.fromkeys(names):
         metric = view.metrics[name]
-        title = metric.axis_label + " (modelled)" * view.is_priced(name)
+        title = metric.axis_label + (" (modelled)" if view.has_modelled_values(name) else "")
         again = confirmed.get(name, pd.Series()) * metric.scale
         column = _measured("score", title, (trials[name] * metric.scale).round(6), again)
         columns.append(column | {"isShare": metric.is_share})
@@ -70,7 +70,7 @@ def _parameter(kind: str, values: "pd.Series") -> Column:
 
 
 def _column(kind: str, title: str, name: str, values: "pd.Series") -> Column:
-    """One value stands for all, if they are the same."""
+    """Return a column's values, or a single value if they are all the same."""
     values = values.sort_index()[: 1 if values.nunique(dropna=False) == 1 else None]
     listed = json.loads(values.to_json(orient="records", double_precision=12))
     return {"kind": kind, "title": title, "name": name, "values": listed}

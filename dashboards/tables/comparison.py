@@ -9,8 +9,8 @@ import pandas as pd
 
 from dashboards.labels import counted
 from dashboards.tables.display import Cell, Table
-from dashboards.terms import Quantity
 from dashboards.view import SPLITS, RunView
+from search.terms import Quantity
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class EntryComparison:
     quantities: Mapping[str, Quantity]
 
     def for_programs(self) -> pd.DataFrame:
-        """The rows with their conditions. An end of an interval that has no bound is empty."""
+        """Return the rows with their conditions.
+
+        An end of an interval that has no bound is empty.
+        """
         rows = self.rows.replace([math.inf, -math.inf], math.nan)
         return self.view.labelled(rows.assign(note=" ".join(self.caveats) or None))
 
@@ -35,7 +38,7 @@ def comparison_display(comparison: EntryComparison) -> Table:
     for row in table.to_dict("records"):
         read, matched = (comparison.quantities[row[key]] for key in ("metric", "matched_on"))
         is_missing = math.isnan(row["value"])
-        unmatched += [row["finding"]] * is_missing
+        unmatched += [row["finding"]] if is_missing else []
         lines.append(
             [
                 Cell(read.heading),
@@ -50,14 +53,14 @@ def comparison_display(comparison: EntryComparison) -> Table:
         f"The gap is '{first}' over '{second}' (\u00d7), or minus it, with a paired 95% interval.",
         f"{' and '.join(counts)}; a curve is a staircase through them, averaged over a range.",
         *dict.fromkeys(unmatched),
-        *["The nearest settings are not matched."] * bool(table["kind"].eq("nearest").any()),
+        *(["The nearest settings are not matched."] if table["kind"].eq("nearest").any() else []),
         *comparison.caveats,
     ]
     examples = counted(table["examples"], SPLITS[table["split"].iloc[0]])
     return Table(
         ["Quantity", "Matched on", first, second, "Gap", "Finding"],
         lines,
-        view.conditions.caption(examples + view.doubts(table["split"].iloc[0])),
+        view.conditions.caption(examples + view.caveats(table["split"].iloc[0])),
         " ".join(sentences),
         labels=2,
     )
@@ -81,4 +84,4 @@ def _gap(row: Mapping[Any, Any], read: Quantity) -> Cell:
     if math.isnan(row["value"]):
         return Cell("-")
     span = "" if math.isnan(row["low"]) else f"[{shown(row['low'])}, {shown(row['high'])}]"
-    return Cell(shown(row["value"]) + "\u00d7" * (row["form"] == "ratio"), span)
+    return Cell(shown(row["value"]) + ("\u00d7" if row["form"] == "ratio" else ""), span)

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from dashboards.terms import Quantity
+from search.terms import Quantity
 
 _CONTEXT = 30
 _PROMPT_END = 600
@@ -13,7 +13,7 @@ _PROMPT_END = 600
 def example_text(
     row: Mapping[Any, Any], score: Quantity, names: tuple[str, str], whole: bool
 ) -> str:
-    """One row of a diff. `names` are the baseline's and the setting's.
+    """Format one example of a diff. `names` are those of the baseline and the setting.
 
     Unless it is to be `whole`, a long prompt loses its start, which is mostly shots.
     """

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import count_range, parameter_label, value_label
-from dashboards.terms import SECONDS, UNSEEN, Quantity, Role, free_name
 from dashboards.view import TIMED_EXAMPLES, RunView
+from search.terms import SECONDS, UNSEEN, Quantity, Role
 
 RECOMMENDED, OFF_FRONTIER = "*", "\u2020"
 BOUND_NOTE = "A bound is an oracle that knows its answer in advance: it has passes, but no speed."
@@ -80,17 +80,17 @@ def interval_cell(row: Mapping[Any, Any], quantity: Quantity) -> Cell:
 
 
 def difference_words(score: Quantity) -> str:
-    return score.difference.label + " (in points)" * score.is_share
+    return score.difference.label + (" (in points)" if score.is_share else "")
 
 
 def describe_settings(view: RunView, row: Mapping[Any, Any], in_words: bool = False) -> str:
-    """The parameters that were searched; for a baseline or a fixed entry, those that were given."""
+    """Return the searched parameters, or the given ones for a baseline or a fixed entry."""
     section = "baselines" if row.get("role") in (Role.BASELINE, Role.BOUND) else "samplers"
     names = view.searched.get(row["label"]) if section == "samplers" else None
     unused = view.unused.get(row["label"] if section == "baselines" else row.get("trial", ""), ())
     values = {
         name: None if pd.isna(row[name]) else row[name]
-        for name in names or view.space[section][row["label"]]
+        for name in names or getattr(view.space, section)[row["label"]]
         if name in row and name not in unused
     }
     if in_words:
@@ -126,17 +126,17 @@ def _marked_name(row: Mapping[Any, Any]) -> str:
 def _note(view: RunView, rows: pd.DataFrame, is_compared: bool, has_verdicts: bool) -> str:
     sentences = ["Brackets are 95% intervals."]
     timed = rows[rows["role"].ne(Role.BOUND)]
-    if (counts := timed[free_name(TIMED_EXAMPLES, view.parameters)]).lt(timed["examples"]).any():
+    if (counts := timed[TIMED_EXAMPLES]).lt(timed["examples"]).any():
         sentences.append(f"Speeds are from {count_range(counts)} examples, timed side by side.")
     if has_verdicts:
         sentences.append("Rule: whether a test at 95% shows that the setting meets `select`.")
     if is_compared:
-        first = next(iter(view.space["baselines"]))
+        first = view.space.first_baseline
         what = f"Speed-up and {difference_words(view.score)} are" if view.score else "Speed-up is"
         sentences.append(f"{what} paired, against '{first}'.")
     if rows["role"].eq(Role.BOUND).any():
         sentences.append(BOUND_NOTE)
-    if view.searchable_in_test:
+    if view.launch.searchable_in_test:
         sentences.append(view.seen_note)
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} {view.recommended_as}.")

@@ -34,9 +34,9 @@ def markdown_table(table: Table) -> str:
     ]
     has_settings = any(row[0].detail for row in table.rows)
     labels = table.labels + has_settings
-    lines = [[*map(_markdown, [titles[0], *["Parameters"] * has_settings, *titles[1:]])]]
+    lines = [[*map(_markdown, [titles[0], *(["Parameters"] if has_settings else []), *titles[1:]])]]
     for name, *cells in table.rows:
-        names = [name.text, *[name.detail] * has_settings]
+        names = [name.text, *([name.detail] if has_settings else [])]
         lines.append([*map(_markdown, names), *map(_markdown_cell, cells)])
     heading, *body = (f"| {' | '.join(line)} |" for line in lines)
     rule = "|" + ":---|" * labels + "---:|" * (len(lines[0]) - labels)
@@ -75,7 +75,7 @@ def latex_table(table: Table) -> str:
 
 
 def _latex_size(table: Table) -> str:
-    """The largest type in which the table should fit one column of text."""
+    """Return the largest type in which the table should fit one column of text."""
     stacks = [
         [*_halves(title), *(text for row in table.rows for text in (row[n].text, row[n].detail))]
         for n, title in enumerate(table.titles)

@@ -9,8 +9,8 @@ import pandas as pd
 from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import BOUND_NOTE, OFF_FRONTIER, Cell, Table, interval_cell
-from dashboards.terms import Quantity, Role, Verdict
 from dashboards.view import SPLITS, RunView
+from search.terms import Quantity, Role, Verdict
 
 MODEL, TASK, LENGTH = "model", "task", "gen_length"
 NO_COLUMNS = "none"
@@ -96,7 +96,10 @@ def _kind(quantity: Quantity) -> tuple[str, str, bool]:
 
 
 def _quantities(methods: Methods, rows: pd.DataFrame) -> list[Quantity]:
-    """The columns that these rows fill. A score is in percent only if it is a share in all."""
+    """Return the columns that these rows fill.
+
+    A score is in percent only if it is a share in all.
+    """
     found: dict[tuple[str, str, bool], Quantity] = {}
     for place, own in rows.groupby("place"):
         for quantity in methods.shown[int(str(place))]:
@@ -122,19 +125,22 @@ def _across(methods: Methods, asked: str | None) -> str | None:
 
 
 def _listed(methods: Methods, block: pd.DataFrame) -> list[tuple[str, str]]:
-    """A block's methods, with every entry that any place has, so that none is passed over."""
-    entries = [(label, "entry") for view in methods.views for label in view.space["samplers"]]
+    """List a block's methods, with every entry that any run has, so that none is left out."""
+    entries = [(label, "entry") for view in methods.views for label in view.space.samplers]
     fixed = [
         (label, str(Role.BOUND if entry["sampler"] == "oracle" else Role.BASELINE))
         for place in dict.fromkeys(block["place"])
-        for label, entry in methods.views[place].space["baselines"].items()
+        for label, entry in methods.views[place].space.baselines.items()
     ]
     order = [str(Role.BASELINE), "entry", str(Role.BOUND)]
     return sorted(dict.fromkeys([*fixed, *entries]), key=lambda method: order.index(method[1]))
 
 
 def _column(rows: Sequence[Mapping[Any, Any] | None], quantity: Quantity) -> list[Cell]:
-    """A block's cells in one column. The best is bold, as is any that is printed the same."""
+    """Return a block's cells in one column.
+
+    The best is bold, as is any that is printed the same.
+    """
     cells = [interval_cell(row or {}, quantity) for row in rows]
     rivals = [
         (float(cell.order), cell.text)
@@ -165,8 +171,8 @@ def methods_caption(methods: Methods) -> str:
     rows = methods.rows
     tasks = [
         f"{task}, {counted(own['examples'], str(noun))}"
-        + ", unconfirmed" * (noun == SPLITS["search"])
-        + ", modelled speeds" * (timing == "modelled")
+        + (", unconfirmed" if noun == SPLITS["search"] else "")
+        + (", modelled speeds" if timing == "modelled" else "")
         for (task, noun, timing), own in rows.groupby(
             [TASK, rows["split"].map(SPLITS), "timing"], sort=False
         )
@@ -176,10 +182,10 @@ def methods_caption(methods: Methods) -> str:
     for view in methods.views:
         batches.setdefault(view.conditions.machine, {})[view.conditions.batch] = None
     devices = [
-        f"{machine}, batch {', '.join(most)}{' or ' * bool(most)}{last}"
+        f"{machine}, batch {', '.join(most)}{' or ' if most else ''}{last}"
         for machine, (*most, last) in batches.items()
     ]
-    length = [f"length {rows[LENGTH].iloc[0]}"] * (rows[LENGTH].nunique() == 1)
+    length = [f"length {rows[LENGTH].iloc[0]}"] if rows[LENGTH].nunique() == 1 else []
     return " \u00b7 ".join(["; ".join(models), *tasks, *length, "; ".join(devices)])
 
 
@@ -189,7 +195,7 @@ def _note(methods: Methods, has_gaps: bool) -> Iterator[str]:
     if compared := dict.fromkeys(
         q.label for own in methods.shown for q in own if q.name.endswith(_PAIRED)
     ):
-        firsts = dict.fromkeys(name for v in methods.views for name in [*v.space["baselines"]][:1])
+        firsts = dict.fromkeys(name for v in methods.views for name in [*v.space.baselines][:1])
         names = " or ".join(f"'{name}'" for name in firsts)
         yield f"{' and '.join(compared)}: paired, against {names} in the same cell."
     if rows["seeds"].max() > 1:

@@ -8,17 +8,21 @@ import pandas as pd
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
 from dashboards.tables.display import Cell, Table, difference_words, interval_cell
-from dashboards.terms import OURS, SECONDS, THROUGHPUT, Quantity, Role, speed_name
 from dashboards.view import SPLITS, RunView
+from search.terms import INTERNAL, SECONDS, THROUGHPUT, Quantity, Role, speed_name
 
-ROW = OURS + "row"
+ROW = INTERNAL + "row"
 _MOST_CHOICES = 6
 PivotRow = dict[Any, Any]
 
 
 def row_parameters(view: RunView, compared: str) -> list[str]:
-    """What tells one row of the pivot from another."""
-    names = [*["label"] * (len(view.searched) > 1), "gen_length", *view.searched_parameters]
+    """List the parameters that tell one row of the pivot table from another."""
+    names = [
+        *(["label"] if len(view.searched) > 1 else []),
+        "gen_length",
+        *view.searched_parameters,
+    ]
     return [name for name in dict.fromkeys(names) if name != compared]
 
 
@@ -32,7 +36,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
     has_models = len({view.conditions.model for view in views}) > 1
     lines: list[tuple[RunView, list[str], dict[str | None, PivotRow]]] = []
     for view, cells in runs:
-        setup = [*[view.conditions.model_name] * has_models, view.conditions.task_name]
+        setup = [*([view.conditions.model_name] if has_models else []), view.conditions.task_name]
         for _, members in cells.groupby(ROW):
             rows = members.to_dict("records")
             by_choice = {_named(r, compared) if r["role"] == Role.TRIAL else None: r for r in rows}
@@ -42,12 +46,12 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
     if len(choices) > _MOST_CHOICES:
         raise CannotShow(f"{compared} takes {len(choices)} values, too many for columns.")
 
-    shown = [*[None] * (None in seen), *choices]
+    shown = [*([None] if None in seen else []), *choices]
     columns = [("speed", choice) for choice in shown]
     if all(view.score for view in views):
         differences = [("difference", choice) for choice in choices[1:]]
         columns = [*(("score", choice) for choice in shown), *differences, *columns]
-    labels = [*["Model"] * has_models, "Task", *map(parameter_label, keys)]
+    labels = [*(["Model"] if has_models else []), "Task", *map(parameter_label, keys)]
     return Table(
         titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
         groups=[*[""] * len(labels), *(_heading(views, kind) for kind, _ in columns)],
@@ -73,7 +77,7 @@ def _quantities(view: RunView) -> dict[str, Quantity]:
 
 
 def _heading(views: Sequence[RunView], kind: str) -> str:
-    """A group's title. Runs on different tasks may have different scores."""
+    """Return a group's title. Runs on different tasks may have different scores."""
     return " / ".join(dict.fromkeys(_quantities(view)[kind].heading for view in views))
 
 
@@ -98,7 +102,9 @@ def _caption(runs: Sequence[tuple[RunView, pd.DataFrame]]) -> str:
     tasks: dict[tuple[str, str], list[str]] = {}
     for view, cells in runs:
         on, examples = view.conditions, counted(cells["examples"], SPLITS[cells["split"].iloc[0]])
-        examples += ", modelled speeds" * (view.is_modelled and cells["split"].iloc[0] == "search")
+        examples += (
+            ", modelled speeds" if view.is_modelled and cells["split"].iloc[0] == "search" else ""
+        )
         tasks.setdefault((on.model_name, on.hardware), []).append(f"{on.task_name}, {examples}")
     return "; ".join(" · ".join([model, *own, device]) for (model, device), own in tasks.items())
 

@@ -4,14 +4,13 @@ import shutil
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from itertools import groupby
 
 from dashboards.labels import STATES
 from dashboards.tables.display import Table, results_display
-from dashboards.terms import Phase
 from dashboards.view import RunView
+from search.terms import Phase
 
 _FAILURES_SHOWN = 10
 _RESUME = "Run the same launch command to resume."
@@ -41,7 +40,7 @@ def frontier_text(view: RunView, everything: bool = False) -> str:
 
 def evaluation_text(view: RunView) -> str:
     rows = view.results.assign(recommended=False, on_frontier=True)
-    return text_table(results_display(view, rows, shows_verdicts=bool(view.space["select"])))
+    return text_table(results_display(view, rows, shows_verdicts=view.space.select.is_written))
 
 
 def status_facts(view: RunView) -> dict[str, str]:
@@ -49,7 +48,7 @@ def status_facts(view: RunView) -> dict[str, str]:
     counts = ", ".join(f"{states[s]:,} {word}" for s, word in STATES.items() if states[s])
     worked = timedelta(seconds=round(view.worker_seconds))
     return {
-        "Phase": _PHASES.get(view.phase, view.phase),
+        "Phase": _PHASES.get(view.launch.phase, view.launch.phase),
         "Setup": view.caption,
         "Trials": counts or "none yet",
         "Decodes": f"{view.decodes:,}, in {worked} of worker time",
@@ -57,9 +56,9 @@ def status_facts(view: RunView) -> dict[str, str]:
     }
 
 
-def status_text(view: RunView) -> str:
+def status_text(view: RunView, name: str = "") -> str:
     facts = status_facts(view)
-    facts = {"Run": f"{view.name}: {facts.pop('Phase')}", **facts}
+    facts = {"Run": f"{name or view.name}: {facts.pop('Phase')}", **facts}
     facts["Failures"] = str(len(view.failures) or "none")
     lines = [f"{name + ':':<10}{value}" for name, value in facts.items()]
     failures = list(view.failures_by_reason.items())
@@ -70,10 +69,12 @@ def status_text(view: RunView) -> str:
 
 
 def matrix_status_text(cells: Mapping[str, RunView | None]) -> str:
-    """Each cell's status. None stands for a cell that has not begun."""
-    finished = sum(view is not None and view.phase is Phase.FINISHED for view in cells.values())
+    """Return each cell's status. None stands for a cell that has not begun."""
+    finished = sum(
+        view is not None and view.launch.phase is Phase.FINISHED for view in cells.values()
+    )
     parts = [
-        status_text(replace(view, name=name)) if view else f"{'Run:':<10}{name}: not begun"
+        status_text(view, name) if view else f"{'Run:':<10}{name}: not begun"
         for name, view in cells.items()
     ]
     return "\n\n".join([*parts, f"{'Matrix:':<10}{finished} of {len(cells)} cells finished"])
@@ -83,7 +84,7 @@ def text_table(table: Table) -> str:
     """Lay out a table for a terminal. A row's parameters go under it, to keep it narrow."""
     cells = [list(table.titles)] + [
         [
-            c.text if n < table.labels else f"{'*' * c.bold}{c.text} {c.detail}".strip()
+            c.text if n < table.labels else f"{'*' if c.bold else ''}{c.text} {c.detail}".strip()
             for n, c in enumerate(row)
         ]
         for row in table.rows
@@ -106,7 +107,10 @@ def text_table(table: Table) -> str:
 
 
 def _group_line(groups: Sequence[str], widths: list[int]) -> str:
-    """The line of group titles. It widens the columns of a group whose title would not fit."""
+    """Return the line of group titles.
+
+    It widens the columns of a group whose title would not fit.
+    """
     titles = []
     for title, members in groupby(range(len(groups)), key=groups.__getitem__):
         columns, text = list(members), _plain(title)

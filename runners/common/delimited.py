@@ -20,14 +20,14 @@ _PADDING = " \t\xa0"
 
 
 def split_table(text: str, path: Path, columns: Sequence[str], tabs: bool) -> tuple[str, Rows]:
-    """The delimiter, and the rows from the first that names the most `columns`.
+    """Return the delimiter, and the rows from the first that names the most `columns`.
 
     `tabs` prefers tabs, where another delimiter does as well.
     """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     wanted = set(map(normalise, columns))
     most, best = 0, None
-    for delimiter in "\t" * tabs + _DELIMITERS:
+    for delimiter in ("\t" if tabs else "") + _DELIMITERS:
         with suppress(InputError):  # quotes make sense only under the right delimiter
             for above, (_, cells) in enumerate(islice(_split(text, delimiter, path), _TITLE_ROWS)):
                 if (named := len(wanted & set(map(normalise, cells)))) > most:
@@ -68,7 +68,7 @@ def _split(text: str, delimiter: str, path: Path) -> Rows:
 
 
 def _has_quotes_as_text(cell: str) -> bool:
-    """Whether any quotes are a cell's own, as in `"Bonjour" means what?`, and not around it."""
+    """Say whether any quotes are a cell's own, as in `"Bonjour" means what?`, and not around it."""
     return cell.count('"') % 2 == 0 and not re.fullmatch(r'"([^"]|"")*"', cell)
 
 

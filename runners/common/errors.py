@@ -43,7 +43,7 @@ class RunError(RuntimeError):
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception in one line, after the file and line of the user's code that it came through."""
+    """Describe an exception in one line, with the place in the user's code that raised it."""
     text = str(error)
     if not isinstance(error, InputError | RunError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
@@ -61,7 +61,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:
-    """A sentence that offers the nearest valid name, or all of them if none is near."""
+    """Return a sentence that offers the nearest valid name, or all of them if none is near."""
     names = [str(option) for option in valid]
     if ours := _PUBLISHED_NAMES.get(str(name).lower().replace("-", "_")):
         if (key := ours.rpartition(".")[2]) in names:

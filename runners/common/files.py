@@ -1,5 +1,6 @@
 """Locks a folder, and writes a file so that a kill cannot leave a part of it."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,10 +31,33 @@ def locked(lock_file: Path, if_taken: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is whole."""
+    """Open a temporary file, which replaces `path` only once it has been written completely."""
     partial = path.with_name(f"{path.name}.partial")
     with partial.open("wb") as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+ENCODING_KEY = "task.encoding"
+
+
+def decode_text(content: bytes, path: Path, encoding: str | None = None, option: str = "") -> str:
+    """Decode UTF-8 or UTF-16, or else `encoding`, and end each line with LF.
+
+    No other encoding is guessed. `option` is what the user sets to name one.
+    """
+    try:
+        text = content.decode(encoding or json.detect_encoding(content))
+    except LookupError:
+        raise InputError(
+            f"{option}: Unknown encoding '{encoding}'. One example is cp1252."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        advice = f", or name its encoding with {option} (Excel's is often cp1252)" if option else ""
+        raise InputError(
+            f"{path}:{line}: not {encoding or 'UTF-8 or UTF-16'} text. Save it as UTF-8{advice}."
+        ) from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,6 +1,6 @@
 """The base of every validated group of options, with errors that say how to fix them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import PurePath
 from types import NoneType, UnionType
@@ -45,6 +45,20 @@ class Options(BaseModel):
                 raise InputError(f"'{first['loc'][0]}' is required.") from None
             raise InputError(first["msg"].removeprefix("Value error, ")) from None
 
+    def names_at_default(self) -> set[str]:
+        values = dict(self)
+        return {
+            name
+            for name, field in type(self).model_fields.items()
+            if values[name] == field.get_default(call_default_factory=True, validated_data=values)
+        }
+
+    def as_json(self, known: Collection[str] | None = None) -> dict[str, Any]:
+        """Return the options as JSON. One that is not `known` is left out while at its default."""
+        fields = type(self).model_fields.keys()
+        unknown = set() if known is None else fields - known
+        return self.model_dump(mode="json", exclude=unknown and unknown & self.names_at_default())
+
     @classmethod
     def check_name(cls, name: object) -> None:
         if name not in cls.model_fields:
@@ -80,7 +94,7 @@ class Options(BaseModel):
 
     @classmethod
     def choices(cls, name: str) -> tuple[Any, ...]:
-        """The words that an option may take; empty for a number or free text."""
+        """Return the words that an option may take; empty for a number or free text."""
         literals = (kind for kind in cls.types(name) if get_origin(kind) is Literal)
         return tuple(choice for literal in literals for choice in get_args(literal))
 

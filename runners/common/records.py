@@ -65,7 +65,7 @@ class NamedScore(Extra):
 
 
 class _Unprefixed(Extra):
-    """An extra that format 1 exported under its bare name."""
+    """A built-in extra, whose column has no `extra.` before its name."""
 
     @property
     def column(self) -> str:
@@ -120,10 +120,12 @@ class Generation:
     """Its part of the time of the repeats that filled a short batch."""
     preempted_seconds: float = 0.0
     """The part of `seconds` in which its worker waited for a processor."""
+    unlogged_passes: int = 0
+    """The forward passes of a backend that counts them, but keeps no log of them."""
 
     @property
     def forward_passes(self) -> int:
-        return sum(shape.kind is not PassKind.DRAFT for shape in self.passes)
+        return self.unlogged_passes + sum(shape.kind is not PassKind.DRAFT for shape in self.passes)
 
     @property
     def passes_run(self) -> int:
@@ -161,3 +163,14 @@ class Score:
     """1 or 0 for right or wrong; of several scores, the first."""
     extras: dict[str, float]
     """By `Extra.column`, named scores included."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a timing depends on. Decodes under different conditions are never pooled."""
+
+    device: str
+    dtype: str
+    threads: int
+    batch_size: int
+    compiled: bool = False

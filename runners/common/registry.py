@@ -1,14 +1,21 @@
 """Named things that a space file can refer to: samplers, topologies and tasks."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Generic, TypeVar
 
 from runners.common.errors import InputError, suggest
-from runners.common.stored_keys import is_ours
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+
+def is_builtin_module(module: str) -> bool:
+    """Say whether a module is part of dllm-search, and not a user's."""
+    return module.split(".")[0] in ("runners", "search")
 
 
 @lru_cache(maxsize=4096)
@@ -18,23 +25,34 @@ def normalise(name: str) -> str:
 
 
 class Registry(Mapping[str, T], Generic[T]):
-    def __init__(self, kind: str, reserved: str) -> None:
-        """Start an empty registry.
-
-        No plugin may take the `reserved` names. Any that we add later are a plugin's to take.
-        """
-        self._kind, self._reserved = kind, reserved.split()
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
         self._entries: dict[str, T] = {}
         self._modules: dict[str, str] = {}
 
     def add(self, name: str, entry: T, module: str) -> None:
-        """Register `entry`. Only the module that first used a name may define it again."""
+        """Register `entry`, which `module` defines.
+
+        A plugin's name wins over a built-in one, so that a name we add never breaks a plugin.
+        """
         name = normalise(name)
-        if name not in self._reserved and is_ours(self._modules.get(name, "")):
-            del self._modules[name]
-        if self._modules.setdefault(name, module) != module:
+        owner = self._modules.get(name, module)
+        if owner != module and is_builtin_module(owner) == is_builtin_module(module):
             raise InputError(f"There is already a {self._kind} named '{name}'. Pick another name.")
-        self._entries[name] = entry
+        if owner != module and is_builtin_module(module):
+            return
+        if owner != module:
+            log.warning("A plugin's %s '%s' replaces the built-in one.", self._kind, name)
+        self._entries[name], self._modules[name] = entry, module
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Undo, when the block ends, all that was registered inside it."""
+        entries, modules = dict(self._entries), dict(self._modules)
+        try:
+            yield
+        finally:
+            self._entries, self._modules = entries, modules
 
     def find(self, name: str) -> T:
         try:

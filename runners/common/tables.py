@@ -14,8 +14,8 @@ from typing import Any
 
 from runners.common.delimited import split_table
 from runners.common.errors import InputError
+from runners.common.files import ENCODING_KEY, decode_text
 from runners.common.registry import normalise
-from runners.common.text_files import ENCODING_KEY, decode_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _NOT_SPACE = re.compile(r"\S")
@@ -62,13 +62,13 @@ class DataRow:
         return self.as_text(self.value(column), column)
 
     def others(self, used: Iterable[str | None]) -> dict[str, Any]:
-        """The cells of the other columns, as plain JSON."""
+        """Return the cells of the other columns, as plain JSON."""
         taken = {normalise(column) for column in used if column}
         kept = {name: value for name, value in self.cells.items() if name not in taken}
         return {name: None if _is_blank(v) else as_json(v) for name, v in kept.items()}
 
     def nested(self, column: str) -> Any:
-        """A list or an object, which a table's cell holds as JSON or as Python prints it."""
+        """Return a list or an object, which a table's cell holds as JSON or as Python prints it."""
         value = self.value(column)
         if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
             return value
@@ -83,7 +83,7 @@ class DataRow:
         return [self.as_text(value, column) for value in values]
 
     def as_text(self, value: Any, column: str) -> str:
-        """A cell of `column`, or a member of one, as it was written."""
+        """Return a cell of `column`, or a member of one, as it was written."""
         if isinstance(value, dict | list | bytes) or value is None:
             kind = "null" if value is None else f"a {type(value).__name__}"
             raise self.error(f"'{column}' should be text, not {kind}.")
@@ -97,7 +97,7 @@ class DataRow:
 
 
 def as_json(value: Any) -> Any:
-    """A value as plain JSON. What has no such form, as a date, becomes text."""
+    """Return a value as plain JSON. What has no such form, as a date, becomes text."""
     if isinstance(value, str | int | None):
         return value
     return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
@@ -218,7 +218,7 @@ def _json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _listed_rows(value: Any, columns: Sequence[str]) -> list[Any] | None:
-    """The rows of `[...]`, or of a wrapper such as `{"data": [...]}`."""
+    """Return the rows of `[...]`, or of a wrapper such as `{"data": [...]}`."""
     if isinstance(value, dict) and not set(map(normalise, value)) & set(map(normalise, columns)):
         lists = [member for member in value.values() if isinstance(member, list)]
         return lists[0] if len(lists) == 1 else None

@@ -14,12 +14,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from runners.common.digests import PLUGIN_STAMP, digest, file_digest
-from runners.common.stored_keys import is_ours
+from runners.common.registry import is_builtin_module
 
 
 def code_version(code: Any, declared: int | str) -> str:
     """Version a function or class by its plugin, its file, its own code, or else `declared`."""
-    if is_ours(code.__module__):
+    if is_builtin_module(code.__module__):
         return str(declared)
     module = sys.modules.get(code.__module__)
     if stamp := getattr(module, PLUGIN_STAMP, None):
@@ -40,7 +40,7 @@ def sampler_version(decode: Any, settings: type, declared: int | str) -> str:
 
 
 def _describe(value: Any, module: str, seen: set[int]) -> Iterator[str]:
-    """Words that change with `value`, or with anything of `module` that its code refers to."""
+    """Yield text that changes with `value`, or with anything in `module` that it uses."""
     if value is None or isinstance(value, bool | int | float | complex | str | bytes | Path):
         yield repr(value)
     elif isinstance(value, set | frozenset):

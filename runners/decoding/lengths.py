@@ -12,7 +12,7 @@ def same_as_gen_length(values: dict[str, Any]) -> Any:
 
 
 def blocks_of(size: int) -> Callable[[dict[str, Any]], int]:
-    """A default block size: `size`, or its largest divisor that divides gen_length."""
+    """Return a default block size: `size`, or its largest divisor that divides gen_length."""
     return lambda values: math.gcd(values["gen_length"], size)
 
 

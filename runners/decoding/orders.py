@@ -62,7 +62,7 @@ class AdaBlock(Order):
             widest = max(self.block_size, length // 4)
             yield Window.by_row(canvas, [(start, min(start + widest, length)) for start in starts])
 
-    def settle(self, step: Step) -> Step:
+    def adjust_window(self, step: Step) -> Step:
         assert step.own is not None
         near = step.own.cumsum(1) <= self.gen_length // 4
         found = step.masked & near & torch.isin(step.prediction.tokens, self._delimiters)

@@ -27,6 +27,8 @@ class Piece(Options):
     gen_length: PositiveInt = 128
 
     registered_as: ClassVar[str] = ""
+    qualified_name: ClassVar[str] = ""
+    """Its kind and its name, as in `rule threshold`."""
     declared_version: ClassVar[int] = 1
     declared_extras: ClassVar[tuple[Extra, ...]] = ()
 
@@ -44,7 +46,7 @@ class Piece(Options):
         """Set up the state of one decode."""
 
     def file(self, name: str) -> Path:
-        """Where a `Trained` parameter's file or folder is, on this machine."""
+        """Return where a `Trained` parameter's file or folder is, on this machine."""
         return trained_parameters(type(self))[name].locate(getattr(self, name))
 
 
@@ -57,7 +59,7 @@ class Order(Piece):
         """Yield windows that cover the answer. Each is full before the next is asked for."""
         raise NotImplementedError
 
-    def settle(self, step: Step) -> Step:
+    def adjust_window(self, step: Step) -> Step:
         """Look at a window's first pass before the rule does, and perhaps narrow the window."""
         return step
 
@@ -68,7 +70,10 @@ class Cache(Piece):
     stores: ClassVar[bool] = True
 
     def feed(self, step: Step) -> slice | Tensor | None:
-        """The answer positions to feed, as a slice or [B, G]. None refreshes the whole cache."""
+        """Return the answer positions to feed, as a slice or [B, G].
+
+        None refreshes the whole cache.
+        """
         raise NotImplementedError
 
     def check_model(self, model: ModelInfo) -> None:
@@ -99,7 +104,7 @@ class Cache(Piece):
         return canvas.partial_hidden(read, feed)
 
     def _scattered(self, step: Step, feed: Tensor) -> Tensor:
-        """A decoded position that is not fed keeps its states from the last pass."""
+        """Feed scattered positions. A decoded position that is not fed keeps its earlier states."""
         canvas, previous, own = step.canvas, step.previous, step.positions
         needed = own if previous is None else own & (canvas.answer == canvas.mask_id)
         states, fresh = canvas.scattered_hidden(step.columns, feed, needed)
@@ -116,18 +121,18 @@ class Rule(Piece):
     """Such a rule is refused on a block-causal model, which never feeds them."""
 
     def choose(self, step: Step) -> Tensor:
-        """The positions [B, R] to commit."""
+        """Return the positions [B, R] to commit."""
         raise NotImplementedError
 
     def apply(self, step: Step) -> None:
         step.commit(self.choose(step))
 
     def select_active_rows(self, step: Step) -> bool:
-        """Whether to make this pass, for which it also keeps the rows live."""
+        """Activate the rows that need this pass, and say whether there are any."""
         return step.canvas.set_active(step.masked.any(1))
 
     def reads(self) -> Reads:
-        """What it looks at: the window, also what is fed ahead of it, or the whole answer."""
+        """Say whether the rule reads the window, the tokens fed ahead, or the whole answer."""
         return "window"
 
     def run_pass(self, step: Step, cache: Cache) -> None:
@@ -146,9 +151,9 @@ class Rule(Piece):
             )
 
 
-RULES: Registry[type[Rule]] = Registry("rule", "")
-CACHES: Registry[type[Cache]] = Registry("cache", "")
-ORDERS: Registry[type[Order]] = Registry("order", "")
+RULES: Registry[type[Rule]] = Registry("rule")
+CACHES: Registry[type[Cache]] = Registry("cache")
+ORDERS: Registry[type[Order]] = Registry("order")
 ON_REGISTER: list[Callable[[], None]] = []
 """Called after a piece is registered."""
 P = TypeVar("P", bound=Piece)
@@ -182,6 +187,7 @@ def _register(
         if taken := sorted(_TAKEN.intersection(piece.model_fields)):
             raise InputError(f"'{name}' has a parameter '{taken[0]}', as unmask has. Rename it.")
         piece.registered_as, piece.declared_version = normalise(name), version
+        piece.qualified_name = f"{base.__name__.lower()} {piece.registered_as}"
         piece.declared_extras = (*piece.declared_extras, *extras)
         registry.add(name, piece, piece.__module__)
         for listener in ON_REGISTER:

@@ -47,7 +47,7 @@ def within_factor(confidence: Tensor, masked: Tensor, factor: float) -> Tensor:
 
 
 def quota(positions: Count, steps: int, step: int) -> Count:
-    """An equal share of `positions` for each step; the first steps take the remainder."""
+    """Return an equal share of `positions` for each step; the first steps take the remainder."""
     return positions // steps + (step < positions % steps)
 
 

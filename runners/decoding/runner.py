@@ -31,7 +31,7 @@ class ModelRunner:
         pass_limit: int | None = None,
         shared: SharedPasses | None = None,
     ) -> None:
-        """A row that asks for more than `pass_limit` passes is taken to be in an endless loop.
+        """Set up a batch. A row that asks for more than `pass_limit` passes is in an endless loop.
 
         A pass that is found in `shared` is not computed again.
         """

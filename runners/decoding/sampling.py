@@ -7,14 +7,14 @@ from runners.models.device import widest_float
 
 
 def tempered(logits: Tensor, temperature: float) -> Tensor:
-    """The logits over the temperature, in the precision that tokens are drawn in."""
+    """Divide the logits by the temperature, in the precision that tokens are drawn in."""
     return logits.to(widest_float(logits.device)) / temperature
 
 
 def sharpened(
     logits: Tensor, temperature: float = 0.0, top_p: float = 1.0, top_k: int = 0
 ) -> Tensor:
-    """The logits over the temperature, if it is not 0, with -inf outside top-p, then top-k."""
+    """Divide the logits by a temperature above 0, and set those outside top-p and top-k to -inf."""
     if temperature:
         logits = logits.float() / temperature
     if top_p < 1:
@@ -28,7 +28,7 @@ def sharpened(
 
 
 def draw(logits: Tensor, uniforms: Tensor) -> Tensor:
-    """Tokens [...] from the softmax of `logits` [..., V], by inverting its CDF at `uniforms`."""
+    """Draw tokens from the softmax of `logits` [..., V], by inverting its CDF at `uniforms`."""
     cumulative = logits.softmax(-1).cumsum(-1)
     # In (0, total], so the search can never land on a token of probability 0.
     target = (1 - uniforms)[..., None] * cumulative[..., -1:]

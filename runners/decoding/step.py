@@ -39,7 +39,7 @@ class Window:
         return cls(slice(min(starts), max(stops)), own, bounds)
 
     def of_rows(self, rows: int) -> Sequence[tuple[int, int]]:
-        """Where each row's positions start and stop."""
+        """Return where each row's positions start and stop."""
         return self.bounds or [(self.columns.start, self.columns.stop)] * rows
 
     @cached_property
@@ -119,13 +119,13 @@ class Step:
         return self.prediction.confidence
 
     def uniform(self) -> Tensor:
-        """Draws from [0, 1) that depend only on the seed and the example."""
+        """Draw numbers from [0, 1) that depend only on the seed and the example."""
         if self.draws_by_position:
             return self.canvas.uniform(self.canvas.gen_length)[:, self.columns]
         return self.canvas.uniform(self.columns.stop - self.columns.start)
 
     def at(self, window: Window | slice) -> "Step":
-        """The same pass, seen at other positions among those that it read."""
+        """Return the same pass, seen at other positions among those that it read."""
         view = Step(
             self.canvas, Window(window) if isinstance(window, slice) else window, self.temperature
         )

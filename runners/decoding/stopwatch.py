@@ -15,7 +15,7 @@ class BatchClock:
         self._preempted, self._started = preempted_seconds(), clock(device)
 
     def read(self) -> tuple[float, float]:
-        """Each row's seconds so far, and the part of them spent waiting for a processor."""
+        """Return each row's seconds so far, and the part of them spent waiting for a processor."""
         seconds = clock(self._device) - self._started
         preempted = min(preempted_seconds() - self._preempted, seconds)
         return seconds / self._rows, preempted / self._rows
@@ -36,7 +36,7 @@ class Stopwatch:
         self._mark()
 
     def seconds(self) -> float:
-        """The total time. Read it once the device has been synchronised."""
+        """Return the total time. Read it once the device has been synchronised."""
         spans = zip(self._events[::2], self._events[1::2], strict=True)
         on_device = sum(start.elapsed_time(end) for start, end in spans) / 1000
         return on_device + sum(self._times[1::2]) - sum(self._times[::2])

@@ -27,7 +27,10 @@ TokenIds = Annotated[str, BeforeValidator(lambda v: v if v == AUTO else json.dum
 
 
 def resolve_ids(name: str, value: str, auto: str, model: ModelInfo) -> list[int]:
-    """The ids that the parameter `name` gives on `model`. `auto` is the text of its default."""
+    """Return the ids that the parameter `name` gives on `model`.
+
+    `auto` is the text of its default.
+    """
     if value == AUTO and model.tokenizer is None:
         raise InputError(f"Model '{model.name}' has no tokenizer, so {name} must be given.")
     ids = model.encode(auto, chat=False, add_bos_token=False) if value == AUTO else read_ids(value)

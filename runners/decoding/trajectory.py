@@ -19,7 +19,7 @@ class Trajectories:
     """The step that revealed each position: [B, G]. A row's steps may skip numbers."""
 
     def mergeable(self, masked: Tensor, likeliest: Tensor) -> Tensor:
-        """The trajectory-preserving rule, at a state that the decode went through.
+        """Choose the positions that can be committed together without changing the trajectory.
 
         It takes the next step, then each later one until the model's `likeliest` tokens miss.
         """

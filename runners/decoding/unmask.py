@@ -33,6 +33,6 @@ def unmask(
         while rule.select_active_rows(step):
             rule.run_pass(step, cache)
             if step.index == 0:
-                step = order.settle(step)
+                step = order.adjust_window(step)
             rule.apply(step)
             step = Step(canvas, step.window, temperature, previous=step)

@@ -30,7 +30,7 @@ class Artifact:
         return cls(source, identity, files, entry)
 
     def open(self, stack: ExitStack, identify: Callable[[str], str]) -> str:
-        """What to load it from on this node, for as long as `stack` is open."""
+        """Return the path or name to load it from on this node, valid while `stack` is open."""
         if self.files:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dllm-")))
             for name, content in self.files.items():
@@ -47,7 +47,7 @@ class Artifact:
 
 
 def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
-    """An artifact for the checkpoint, after one for its base if it has any."""
+    """Return an artifact for the checkpoint, after one for its base if it has any."""
     if base := checkpoint.base:
         alone = replace(checkpoint, base=None)
         return (*pack_model(base, base.identity()), *pack_model(alone, alone.identity()))
@@ -58,7 +58,10 @@ def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
 
 
 def unpack_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
-    """The checkpoint that `pack_model` was given. A hub's is taken at the driver's commit."""
+    """Return the checkpoint that `pack_model` was given.
+
+    A hub's is taken at the driver's commit.
+    """
     *bases, artifact = artifacts
     commit = commits_in(artifact.identity or "").get(artifact.source)
     source = artifact.open(stack, lambda name: Checkpoint.without_base(name, commit).identity())

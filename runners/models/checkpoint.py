@@ -41,7 +41,7 @@ def check_source(source: str) -> None:
 
 
 def commits_in(identity: str) -> dict[str, str]:
-    """The commit of each hub repository that a `Checkpoint.identity` names."""
+    """Return the commit of each hub repository that a `Checkpoint.identity` names."""
     return dict(re.findall(rf"({REPOSITORY})@(\w+)", identity))
 
 
@@ -103,7 +103,7 @@ class Checkpoint:
         return self.source in BUILTIN
 
     def folder_with(self, *names: str) -> Path:
-        """Its own folder if that holds one of `names`, or else its base's."""
+        """Return its own folder if that holds one of `names`, or else its base's."""
         is_here = any((self.folder / name).is_file() for name in names)
         return self.folder if is_here or self.base is None else self.base.folder
 
@@ -124,7 +124,10 @@ class Checkpoint:
         return content
 
     def weight_files(self) -> list[Path]:
-        """The files that the index names, fetched if need be. Others in the folder may be stale."""
+        """Return the files that the index names, fetched if need be.
+
+        Others in the folder may be stale.
+        """
         if self.base:
             return self.base.weight_files()
         if self.has(_INDEX):
@@ -132,7 +135,7 @@ class Checkpoint:
         return self._fetched([_SINGLE_FILE])
 
     def adapter_files(self) -> list[Path]:
-        """The adapter's weights, fetched if need be. Empty if there is no adapter."""
+        """Return the adapter's weights, fetched if need be. Empty if there is no adapter."""
         return self._fetched([ADAPTER_WEIGHTS]) if self.has_adapter else []
 
     def fetch(self) -> None:
@@ -141,9 +144,9 @@ class Checkpoint:
         self.adapter_files()
 
     def identity(self) -> str:
-        """A name that changes whenever the weights, config or tokenizer do, wherever they are."""
+        """Return a name that changes with the weights, config or tokenizer, but not the path."""
         if self.commit:
-            own = f"{self.source}@{self.commit}" + "+adapter" * self.has_adapter
+            own = f"{self.source}@{self.commit}" + ("+adapter" if self.has_adapter else "")
         else:
             files = [path for name in _SMALL_FILES if (path := self.folder / name).is_file()]
             is_adapter_alone = self.has_adapter and not (

@@ -49,12 +49,12 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def widest_float(device: torch.device) -> torch.dtype:
-    """The dtype that tokens are drawn in. Apple's GPUs have no float64."""
+    """Return the dtype that tokens are drawn in. Apple's GPUs have no float64."""
     return torch.float32 if device.type == "mps" else torch.float64
 
 
 def has_gpu() -> bool:
-    """Whether this process is shown an NVIDIA GPU, which PyTorch may be unable to use."""
+    """Say whether this process is shown an NVIDIA GPU, which PyTorch may be unable to use."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     return torch.cuda.device_count() > 0 or any(Path("/dev").glob("nvidia[0-9]*"))
@@ -62,7 +62,10 @@ def has_gpu() -> bool:
 
 @cache
 def cuda_problem() -> str | None:
-    """Why PyTorch cannot compute on CUDA here, with what to do about it. None if it can."""
+    """Say why PyTorch cannot compute on CUDA here, and what to do about it.
+
+    Return None if it can.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):  # they repeat the error
             # A build that lacks kernels for this GPU fails only when it runs one.
@@ -84,7 +87,10 @@ def device_name(device: torch.device) -> str:
 
 
 def host_cpu() -> str:
-    """The processor's name. At batch 1 it may set a GPU's speed, since it launches each kernel."""
+    """Return the processor's name.
+
+    At batch 1 it may set a GPU's speed, since it launches each kernel.
+    """
     name = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
         name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0]
@@ -123,7 +129,7 @@ def peak_memory(device: torch.device) -> int:
 
 
 def free_memory(device: torch.device) -> int:
-    """The bytes that one worker could still take. Each core of a host may have a worker."""
+    """Return the bytes that one worker could still take. Each core of a host may have a worker."""
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused
@@ -139,7 +145,7 @@ def release_memory(device: torch.device) -> None:
 
 
 def preempted_seconds() -> float:
-    """How long this thread has waited for a processor that others held. Only Linux says."""
+    """Return how long this thread has waited for a processor that others held. Only Linux says."""
     with suppress(OSError, IndexError):
         return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
     return 0.0

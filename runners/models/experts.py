@@ -72,7 +72,7 @@ class RoutedLayer(Layer):
         return super().mlp(normed) + routed.to(normed.dtype).view_as(normed)
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's experts [N, k], and their weights in float32."""
+        """Return each token's experts [N, k], and their weights in float32."""
         experts = self.experts
         scores = F.linear(tokens.float(), self.router.float()).sigmoid()
         biased = (scores + self.router_bias).unflatten(1, (experts.groups, -1))

@@ -1,4 +1,4 @@
-"""What differs between the families on our network: config keys, tensor names and traits."""
+"""What differs between the families on our network: config keys, tensor names and attention."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ _WIDEST_BLOCK = 64  # A block-causal model's passes read only one block, and sel
 
 
 def with_plain_rope(config: Mapping[str, Any], partial: bool = False) -> dict[str, Any]:
-    """The config with `rope_theta` at its top. Any scaling of the positions is refused.
+    """Return the config with `rope_theta` at its top. Any scaling of the positions is refused.
 
     So is `partial_rotary_factor`, unless `partial`, which brings it to the top too.
     transformers 4 saves scaling under `rope_scaling`, and 5 all of it under `rope_parameters`.
@@ -159,7 +159,7 @@ class Family(Architecture):
         return Shape(**sizes, qkv_bias=self.qkv_bias, qk_norm=self.qk_norm, experts=experts)
 
     def tensors(self, network: Transformer) -> Iterator[tuple[str, Tensor]]:
-        """Each tensor's name in a checkpoint, with the view of `network` that holds it."""
+        """Return each tensor's name in a checkpoint, with the view of `network` that holds it."""
         names = self.tensor_names
         yield f"{names['embedding']}.weight", network.embedding
         yield f"{names['final_norm']}.weight", network.final_norm

@@ -27,7 +27,7 @@ def is_hub_id(source: str) -> bool:
 
 
 def download(repository: str, revision: str | None, patterns: Sequence[str]) -> Path:
-    """The cached folder of one commit, with the files that match `patterns`."""
+    """Return the cached folder of one commit, with the files that match `patterns`."""
     from huggingface_hub import snapshot_download
 
     def fetch() -> str:
@@ -52,7 +52,7 @@ def with_retries(fetch: Callable[[], T], repository: str, failure: str) -> T:
 
 
 def hub_settings() -> dict[str, str]:
-    """This process's hub variables, for `adopt_hub_settings`. They hold the user's token."""
+    """Return this process's hub variables, for `adopt_hub_settings`. They hold the user's token."""
     from huggingface_hub import get_token
 
     found = {k: v for k, v in os.environ.items() if k in _SETTINGS or k.startswith("HF_HUB_")}
@@ -70,7 +70,7 @@ def adopt_hub_settings(settings: Mapping[str, str]) -> None:
 
 
 def _diagnose(error: BaseException) -> tuple[str, bool]:
-    """What to tell the user, and whether another attempt may succeed."""
+    """Return what to tell the user, and whether another attempt may succeed."""
     from huggingface_hub import constants, errors, get_token
 
     causes = [error]

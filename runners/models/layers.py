@@ -48,7 +48,7 @@ class Rotary:
 
     @classmethod
     def unused(cls, positions: Tensor) -> "Rotary":
-        """Empty tables, for a network that encodes positions itself."""
+        """Return empty tables, for a network that encodes positions itself."""
         empty = positions.new_empty(*positions.shape, 1, 0)
         return cls(empty, empty)
 
@@ -56,7 +56,7 @@ class Rotary:
         return Rotary(self.cos[:, columns], self.sin[:, columns])
 
     def at(self, slots: Tensor) -> "Rotary":
-        """The positions of each row's own `slots` [B, T]."""
+        """Return the positions of each row's own `slots` [B, T]."""
         index = slots[..., None, None]
         return Rotary(self.cos.take_along_dim(index, 1), self.sin.take_along_dim(index, 1))
 
@@ -106,7 +106,9 @@ class Layer(nn.Module):
         rows: Columns = ALL,
         context: Tensor | None = None,
     ) -> Tensor:
-        """The new states at `rows` of `x`. The new keys and values go to `slots` of the cache.
+        """Return the new states at `rows` of `x`.
+
+        The new keys and values go to `slots` of the cache.
 
         `context` gives further keys and values, ahead of those of `x`, with no norm.
         """
@@ -125,7 +127,7 @@ class Layer(nn.Module):
     def project(
         self, x: Tensor, positions: Rotary, context: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Queries [B, H, T, h], and keys and values together [2, B, K, T, h]."""
+        """Return queries [B, H, T, h], and keys and values together [2, B, K, T, h]."""
         shape, qkv = self.shape, self.qkv
         heads, kv_heads = shape.heads, shape.kv_heads
         normed = self.attention_input(x)
@@ -158,7 +160,10 @@ class Layer(nn.Module):
         return F.linear(F.silu(gate).mul_(up), self.down.weight)
 
     def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
-        """Each tensor's name in a checkpoint, with the view that holds it. `names` are by role."""
+        """Return each tensor's name in a checkpoint, with the view that holds it.
+
+        `names` are by role.
+        """
         shape = self.shape
         sizes = [n * shape.head_size for n in (shape.heads, shape.kv_heads, shape.kv_heads)]
         apart = dict(zip("qkv", self.qkv.weight.split(sizes), strict=True))
@@ -179,12 +184,12 @@ class Layer(nn.Module):
 
 
 def _add(update: Tensor, x: Tensor) -> Tensor:
-    """The residual sum, in place unless autocast has made the update the narrower of the two."""
+    """Return the residual sum, in place unless autocast has made the update narrower."""
     return update.add_(x) if update.dtype == x.dtype else update + x
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Attention of queries [B, H, T, h] over keys and values [B, K, S, h]."""
+    """Attend from queries [B, H, T, h] over keys and values [B, K, S, h]."""
     group = queries.shape[1] // keys.shape[1]
     if group > 1 and mask is not None and not queries.is_cpu:
         # No fused CUDA kernel takes both a mask and grouped heads, and the fallback is float32.

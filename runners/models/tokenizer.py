@@ -138,7 +138,7 @@ class Tokenizer:
         return ids if chat and ids[: len(opening)] == opening else opening + ids
 
     def adds_opening(self, chat: bool) -> bool:
-        """Whether a prompt starts with BOS, or with [CLS] and its like, unless told otherwise."""
+        """Say whether a prompt starts by default with an opening token such as BOS or [CLS]."""
         has_bos = self.adds_bos and self.backend.bos_token_id is not None
         return not chat and (bool(self.opening) or has_bos)
 
@@ -184,14 +184,17 @@ class Tokenizer:
     def completes_stop(
         self, earlier: Sequence[int], new: Sequence[int], stops: Sequence[str]
     ) -> bool:
-        """Whether the tokens `new` complete a stop string. It reads only the end of `earlier`."""
+        """Say whether the tokens `new` complete a stop string.
+
+        It reads only the end of `earlier`.
+        """
         # A token is at least a byte. One more is read, since the first may lose its leading space.
         reach = max(len(stop.encode()) for stop in stops) + 1
         text = self.decode([*earlier[-reach:], *new])
         return any(stop in text for stop in stops)
 
     def spell(self, token: int) -> str:
-        """One token's text, with its leading space, and even if it is a special one."""
+        """Return one token's text, with its leading space, and even if it is a special one."""
         options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
         # Some tokenizers drop the space that starts a text, so it is spelled after another token.
         before = self._ids("a")[-1:]

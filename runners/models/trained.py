@@ -31,14 +31,14 @@ class Trained:
     """More shipped files, by name. One that has a built-in model's name is that model's own."""
 
     def for_model(self, source: str, model: str) -> str:
-        """The source that `builtin` stands for on `model`. Any other stays as it is."""
+        """Return the source that `builtin` stands for on `model`. Any other stays as it is."""
         return model if source == BUILTIN and model in dict(self.others) else source
 
     def shipped(self, source: str) -> Path | None:
         return self.builtin if source == BUILTIN else dict(self.others).get(source)
 
     def is_name(self, source: str) -> bool:
-        """Whether `source` may mean something other than a local path."""
+        """Say whether `source` may mean something other than a local path."""
         return bool(self.shipped(source) or _HUB.fullmatch(source))
 
     def locate(self, source: str) -> Path:
@@ -58,7 +58,7 @@ def trained_parameters(options: type[Options]) -> dict[str, Trained]:
 
 
 def identity(path: Path) -> str:
-    """A name that changes whenever the content does, wherever it is kept."""
+    """Return a name that changes whenever the content does, wherever it is kept."""
     stats = {file: file.stat() for file in _files(path)}
     return digest([_file_digest(file, s.st_mtime_ns, s.st_size) for file, s in stats.items()])
 

@@ -15,7 +15,7 @@ from runners.common.errors import InputError
 
 @contextmanager
 def open_weights(path: Path) -> Iterator[Any]:
-    """A safetensors file, whose damage is reported as bad input."""
+    """Open a safetensors file, and report any damage as bad input."""
     try:
         # A memory map would keep the whole file resident beside the network.
         with torch.device("cpu"), safe_open(path, framework="pt", backend="pread") as file:
@@ -62,7 +62,7 @@ def _check_filled(unfilled: Mapping[str, Tensor], path: Path) -> None:
 
 
 def read_pickled(path: Path) -> dict[str, Tensor]:
-    """The tensors that `torch.save` wrote. No code in the file is run."""
+    """Return the tensors that `torch.save` wrote. No code in the file is run."""
     try:
         stored = torch.load(path, "cpu", weights_only=True)
     except Exception:  # unpickling a damaged file can raise anything
@@ -75,7 +75,7 @@ def read_pickled(path: Path) -> dict[str, Tensor]:
 
 
 def read_all(files: Sequence[Path], dtype: torch.dtype | None = None) -> dict[str, Tensor]:
-    """Every tensor in `files`, on the CPU, with the floating-point ones in `dtype`."""
+    """Return every tensor in `files`, on the CPU, with the floating-point ones in `dtype`."""
     tensors = {}
     for path in files:
         with open_weights(path) as file:

@@ -69,7 +69,7 @@ class Probe:
         ]
 
     def _reference(self, prompt: Sequence[int]) -> tuple[Tensor, Tensor, int]:
-        """The undisturbed answer, the pass that filled each position, and the answer's length."""
+        """Return the undisturbed answer, the pass that filled each position, and its length."""
         turn = torch.zeros(self.settings.gen_length, dtype=torch.long, device=self.model.device)
 
         def observe(canvas: Canvas, columns: Columns, chosen: Tensor, _: Prediction) -> None:
@@ -82,7 +82,10 @@ class Probe:
         return torch.tensor(result.token_ids, device=self.model.device), turn, result.tokens
 
     def _runners_up(self, prompt: Sequence[int], before: Tensor, answer: Tensor) -> Tensor:
-        """The model's second choice at each position. An end token would only cut the answer."""
+        """Return the model's second choice at each position.
+
+        An end token would only cut the answer.
+        """
         info, found = self.model.info, []
         for rows, canvas in self._canvases(prompt, before):
             logits = canvas.full_pass(rows).diagonal().T.clone()  # row i, at position i

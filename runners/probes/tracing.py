@@ -72,7 +72,7 @@ class _Recorder:
         self._awaits_guess[columns] = chosen[0] | ~masked
 
     def finish(self, token_ids: list[int]) -> list[Frame]:
-        """All the frames and the result, cut to the positions of the output's `token_ids`."""
+        """Return all the frames and the result, cut to the length of `token_ids`."""
         length = len(token_ids)
         if not self._frames:  # a sampler may write without `commit`
             return [Frame("result", ["decoded"] * length, [torch.nan] * length, token_ids)]

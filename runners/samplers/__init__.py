@@ -1,16 +1,14 @@
 """Decoding methods. Importing this package registers ours, and gives what a plugin needs."""
 
-import sys
-
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas
 from runners.decoding.pieces import Cache, Order, Rule, cache, order, rule
+from runners.decoding.scan_plan import topology
 from runners.decoding.step import Step
-from runners.decoding.topologies import topology
 from runners.models.trained import Trained
 from runners.samplers import (  # noqa: F401
-    autoregressive,
     block_diffusion,
+    causal,
     dflash,
     diffusion_gemma,
     dream,
@@ -41,6 +39,3 @@ __all__ = [
     "sampler",
     "topology",
 ]
-
-# Released plugins may also write `from runners.samplers.rules import top`.
-sys.modules[f"{__name__}.rules"] = rules

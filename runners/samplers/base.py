@@ -12,8 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from runners.common.errors import InputError
 from runners.common.options import Options
 from runners.common.records import SPECULATIVE_EXTRAS, Extra
-from runners.common.registry import Registry, normalise
-from runners.common.stored_keys import is_ours, stored_form
+from runners.common.registry import Registry, is_builtin_module, normalise
 from runners.common.versions import sampler_version
 from runners.decoding.block_canvas import BlockLayout
 from runners.decoding.lengths import check_blocks, same_as_gen_length
@@ -23,6 +22,13 @@ from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
 
 log = logging.getLogger(__name__)
+AsJson = Callable[[Options], dict[str, Any]]
+KnownParameters = Mapping[str, Sequence[str]]
+"""By sampler or piece, the parameters that it had when a run folder first used it.
+
+A parameter that was added since is left out of that folder's keys while it is at its default, so
+that adding one orphans no stored decode.
+"""
 
 
 class Settings(Options):
@@ -39,15 +45,15 @@ class Settings(Options):
 
     @classmethod
     def pieces_for(cls, values: Mapping[str, Any]) -> Sequence[type[Piece]]:
-        """The pieces that these parameters choose, if the sampler is made of pieces."""
+        """Return the pieces that these parameters choose, if the sampler is made of pieces."""
         return ()
 
     def unused_parameters(self) -> set[str]:
-        """Those that the others make void. A search leaves them out of a setting."""
+        """Name the parameters that have no effect, given the others. A search leaves them out."""
         return set()
 
     def limit_on_passes(self) -> int:
-        """A cap far above what gen_length, steps or any other count could call for."""
+        """Return a cap far above what gen_length, steps or any other count could call for."""
         counts = [value for value in dict(self).values() if type(value) is int]
         return self._passes_per_count * max(*counts, 64)
 
@@ -58,20 +64,20 @@ class Settings(Options):
         """Load what the decode needs. It is called before each decode's clock starts."""
 
     def block_layout(self, model: ModelInfo) -> BlockLayout:
-        """Its blocks, on a model that writes one at a time."""
+        """Return its blocks, on a model that writes one at a time."""
         raise NotImplementedError
 
     def file(self, name: str) -> Path:
-        """Where a `Trained` parameter's file or folder is, on this machine."""
+        """Return where a `Trained` parameter's file or folder is, on this machine."""
         return trained_parameters(type(self))[name].locate(getattr(self, name))
 
-    def canonical(self) -> dict[str, Any]:
-        """JSON that is equal only for settings that decode alike, in tokens and in passes.
+    def canonical(self, as_json: AsJson = Options.as_json) -> dict[str, Any]:
+        """Return JSON that is equal only for settings that decode alike, in tokens and in passes.
 
         Results are stored under it, so it must change whenever the results may.
         """
         contents = {name: identity(self.file(name)) for name in trained_parameters(type(self))}
-        return stored_form(self) | contents
+        return as_json(self) | contents
 
 
 class BlockSettings(Settings):
@@ -89,7 +95,7 @@ class BlockSettings(Settings):
 
 
 def shipped_for(settings: type[Settings], values: Mapping[str, Any], model: str) -> dict[str, str]:
-    """The trained parameters that `values` leave at `builtin`, where `model` has its own file."""
+    """Return the parameters left at `builtin` for which `model` has its own trained file."""
     own = {}
     for owner in (settings, *settings.pieces_for(values)):
         for name, kind in trained_parameters(owner).items():
@@ -151,19 +157,33 @@ class Sampler:
         """Hash the sampler's code anew, since a notebook may have redefined what it calls."""
         return sampler_version(self.decode, self.settings, self.declared_version)
 
+    def canonical(self, settings: Settings, known: KnownParameters) -> dict[str, Any]:
+        """Return the settings as the keys of a folder with these `known` parameters have them."""
+
+        def as_json(options: Options) -> dict[str, Any]:
+            if isinstance(options, Piece):
+                return options.as_json(known.get(options.qualified_name, options.parameters()))
+            return options.as_json(known.get(self.qualified_name))
+
+        return settings.canonical(as_json)
+
+    @property
+    def qualified_name(self) -> str:
+        return f"sampler {self.name}"
+
     def extras_for(self, values: Mapping[str, Any]) -> list[Extra]:
-        """Its own extras, and those of the pieces that these parameters choose."""
+        """Return its own extras, and those of the pieces that these parameters choose."""
         pieces = self.settings.pieces_for(values)
         return [*self.extras, *(extra for piece in pieces for extra in piece.declared_extras)]
 
     def is_known_to_batch(self, values: Mapping[str, Any]) -> bool:
-        """Whether untimed decodes may have any batch size.
+        """Say whether untimed decodes may run at any batch size.
 
         A plugin may have been written for one row alone, and a causal model's extras are timed.
         """
         parts = [self.decode, self.settings, *self.settings.pieces_for(values)]
         return ModelKind.CAUSAL not in self.settings.model_kinds and all(
-            is_ours(p.__module__) for p in parts
+            is_builtin_module(p.__module__) for p in parts
         )
 
     @property
@@ -171,9 +191,7 @@ class Sampler:
         return (self.decode.__doc__ or "").strip().split("\n")[0]
 
 
-SAMPLERS: Registry[Sampler] = Registry(
-    "sampler", "llada dream fast_dllm scan ni oracle autoregressive dflash"
-)
+SAMPLERS: Registry[Sampler] = Registry("sampler")
 Decode = TypeVar("Decode", bound=Callable[[Any, Any], None])
 
 
@@ -188,7 +206,7 @@ def sampler(
         is_causal = ModelKind.CAUSAL in settings.model_kinds
         declared = (*extras, *(SPECULATIVE_EXTRAS if is_causal else ()))
         entry = Sampler(normalise(name), settings, decode, max([version, *ours]), declared)
-        owner = settings if is_ours(decode.__module__) else decode
+        owner = settings if is_builtin_module(decode.__module__) else decode
         SAMPLERS.add(name, entry, owner.__module__)
         return decode
 

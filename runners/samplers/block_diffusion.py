@@ -16,7 +16,7 @@ from runners.decoding.step import Step
 from runners.models.model import ModelInfo, ModelKind
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import check_block_size, sampler
-from runners.samplers.causal_settings import StoppingSettings
+from runners.samplers.causal import StoppingSettings
 
 
 def _one_for_each_position(values: dict[str, Any]) -> Any:
@@ -81,7 +81,7 @@ class Llada21Settings(_BlockCausalSettings):
 
 
 def _dynamic(step: Step, count: int, threshold: float) -> Tensor:
-    """The `count` most confident masks, and all that are strictly above `threshold`."""
+    """Return the `count` most confident masks, and all that are strictly above `threshold`."""
     passing = step.masked & (step.confidence > threshold)
     return rules.top(step.confidence, step.masked, count) | passing
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import PositiveInt
 
 from runners.common.errors import InputError
+from runners.common.options import Options
 from runners.decoding.speculative.dflash import BlockDrafting
 from runners.decoding.speculative.loop import Continuation
 from runners.models.checkpoint import BUILTIN
@@ -12,8 +13,8 @@ from runners.models.drafters import dflash_files
 from runners.models.drafters.dflash import DFlash
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained
-from runners.samplers.base import sampler
-from runners.samplers.causal_settings import CausalSettings
+from runners.samplers.base import AsJson, sampler
+from runners.samplers.causal import CausalSettings
 
 BUILTIN_DRAFTER = BUILTIN["builtin_causal"].with_name("builtin_drafter")
 _OTHER_DRAFTERS = (
@@ -47,15 +48,13 @@ class DFlashSettings(CausalSettings):
     def prepare(self, model: Model) -> None:
         self._loaded = self.resident_drafter(dflash_files.load_drafter, model)
 
-    def canonical(self) -> dict[str, Any]:
+    def canonical(self, as_json: AsJson = Options.as_json) -> dict[str, Any]:
         folder = self.file("drafter")
         size = self.block_size or dflash_files.read_shape(folder).block_size
-        # Format 1 passed over this key, so what it stored for such a drafter is another network's.
-        causal = {"causal": True} if dflash_files.sets_causal(folder) else {}
-        return super().canonical() | {"block_size": size} | causal
+        return super().canonical(as_json) | {"block_size": size}
 
 
-@sampler("dflash", DFlashSettings)
+@sampler("dflash", DFlashSettings, version=2)
 def decode(batch: Continuation, settings: DFlashSettings) -> None:
     """DFlash: a diffusion drafter proposes a block, and a causal model checks it in one pass."""
     drafter = settings._loaded

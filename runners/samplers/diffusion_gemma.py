@@ -16,7 +16,7 @@ from runners.decoding.sampling import draw, tempered
 from runners.models.model import ModelInfo, ModelKind
 from runners.models.tokenizer import answer_length
 from runners.samplers.base import sampler
-from runners.samplers.causal_settings import StoppingSettings
+from runners.samplers.causal import StoppingSettings
 
 
 class DiffusionGemmaSettings(StoppingSettings):
@@ -94,7 +94,7 @@ def _denoise(canvas: NoiseCanvas, block: slice, settings: DiffusionGemmaSettings
 
 
 def _within_bound(entropy: Tensor, bound: float) -> Tensor:
-    """The positions [B, R] at which the lower entropies sum to at most `bound`."""
+    """Return the positions [B, R] at which the lower entropies sum to at most `bound`."""
     rising, order = entropy.sort(stable=True)
     within = rising.cumsum(1) - rising <= bound
     return within.scatter(1, order, within)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from runners.common.errors import InputError
+from runners.common.options import Options
 from runners.decoding.speculative.eagle3 import TreeDrafting
 from runners.decoding.speculative.loop import Continuation
 from runners.models.checkpoint import BUILTIN
@@ -14,8 +15,8 @@ from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape
 from runners.models.drafters.eagle3_files import load_eagle3, read_eagle3_shape
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import Trained, identity
-from runners.samplers.base import check_takes_batches, sampler
-from runners.samplers.causal_settings import CausalSettings
+from runners.samplers.base import AsJson, check_takes_batches, sampler
+from runners.samplers.causal import CausalSettings
 
 BUILTIN_EAGLE3 = BUILTIN["builtin_causal"].with_name("builtin_eagle3")
 _AUTHORS_TREE = 60
@@ -87,8 +88,8 @@ class Eagle3Settings(CausalSettings):
     def prepare(self, model: Model) -> None:
         self._loaded = self.resident_drafter(load_eagle3, model)
 
-    def canonical(self) -> dict[str, Any]:
-        return super().canonical() | {"tree_size": self.size}
+    def canonical(self, as_json: AsJson = Options.as_json) -> dict[str, Any]:
+        return super().canonical(as_json) | {"tree_size": self.size}
 
 
 @sampler("eagle3", Eagle3Settings)

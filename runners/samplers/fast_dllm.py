@@ -94,7 +94,10 @@ class _FastDllmRule(Rule):
         return self._among(step, step.masked)
 
     def _within_budget(self, step: Step) -> Tensor:
-        """On Dream with no cache there are no blocks: any position may commit, within a budget."""
+        """Limit the commits of a pass.
+
+        On Dream with no cache there are no blocks, only this budget.
+        """
         settings = self.settings
         per_step = settings.gen_length // settings.steps if settings.steps else settings.block_size
         budget = (step.index + 1) * per_step - (~step.masked).sum(-1, keepdim=True)

@@ -41,7 +41,7 @@ class _LladaRule(Quota):
     settings: SkipValidation[LladaSettings]
 
     def select_active_rows(self, step: Step) -> bool:
-        """A block takes all its passes, so only its first has to wait for the device."""
+        """Run all of a block's passes, so that only its first has to wait for the device."""
         return (
             step.index < self.steps // self.settings.blocks
             if step.index

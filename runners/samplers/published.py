@@ -54,7 +54,7 @@ def _publish(
         if parameter not in base.model_fields
     }
     if block_size is not None:
-        usual = f"{block_size}, or its largest divisor that divides " * bool(block_size)
+        usual = f"{block_size}, or its largest divisor that divides " if block_size else ""
         fields["block_size"] = (
             PositiveInt,
             Field(

@@ -14,15 +14,13 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from runners.common.digests import digest
-from runners.common.options import Fraction
-from runners.common.stored_keys import stored_form
+from runners.common.options import Fraction, Options
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas, Prediction
 from runners.decoding.lengths import blocks_of
-from runners.decoding.scan_plan import MAX_BLOCKS, Level, plan
-from runners.decoding.topologies import TOPOLOGIES
+from runners.decoding.scan_plan import MAX_BLOCKS, TOPOLOGIES, Level, plan
 from runners.models.model import ModelInfo
-from runners.samplers.base import BlockSettings, sampler
+from runners.samplers.base import AsJson, BlockSettings, sampler
 
 
 class ScanSettings(BlockSettings):
@@ -85,9 +83,9 @@ class ScanSettings(BlockSettings):
         if self.merge_interval > 1:
             model.require_cache("A local pass of scan")
 
-    def canonical(self) -> dict[str, Any]:
+    def canonical(self, as_json: AsJson = Options.as_json) -> dict[str, Any]:
         planning = {"topology", "cache_strategy", "drafting", "remask_ratio", "merge_steps"}
-        return stored_form(self, planning) | {
+        return {name: value for name, value in as_json(self).items() if name not in planning} | {
             "levels": _fingerprint(self.levels, self.merge_interval, self.remask_count),
             "merge_interval": self.merge_interval,
             "remask_count": self.remask_count,
@@ -96,7 +94,7 @@ class ScanSettings(BlockSettings):
 
 @lru_cache(maxsize=4096)
 def _fingerprint(levels: tuple[Level, ...], merge_interval: int, remask_count: int) -> str:
-    """What tells one plan from another that decodes differently.
+    """Compute a digest that differs only between plans that decode differently.
 
     What a block sees matters only at levels that can make a local pass.
     """

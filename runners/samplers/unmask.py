@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, PrivateAttr, create_model, model_validator
 
 from runners.common.errors import InputError
-from runners.common.stored_keys import stored_form
+from runners.common.options import Options
 from runners.common.versions import code_version
 from runners.decoding import caches, orders
 from runners.decoding.block_canvas import BlockCanvas, BlockLayout, unmask_blocks
@@ -18,7 +18,7 @@ from runners.decoding.pieces import CACHES, ON_REGISTER, ORDERS, RULES, Cache, O
 from runners.decoding.unmask import unmask
 from runners.models.model import Model, ModelInfo, ModelKind
 from runners.models.trained import identity, trained_parameters
-from runners.samplers.base import SAMPLERS, Settings, check_block_size, sampler
+from runners.samplers.base import AsJson, Settings, check_block_size, sampler
 
 REGISTRIES: Mapping[str, Any] = {"order": ORDERS, "cache": CACHES, "rule": RULES}
 _USUAL = {"order": "blocks", "cache": "none", "rule": "threshold"}
@@ -69,7 +69,7 @@ class PieceSettings(Settings):
             piece.check_model(model)
 
     def block_layout(self, model: ModelInfo) -> BlockLayout:
-        """Pieces that a block-causal model cannot take are refused here."""
+        """Return the blocks, or refuse pieces that a block-causal model cannot take."""
         order, cache, rule = self._pieces
         if rule.needs_later_blocks or rule.reads() == "answer":
             piece, reason = f"rule: {rule.registered_as}", "it never feeds the later blocks"
@@ -86,12 +86,12 @@ class PieceSettings(Settings):
         for piece in self._pieces:
             piece.prepare(model)
 
-    def canonical(self) -> dict[str, Any]:
+    def canonical(self, as_json: AsJson = Options.as_json) -> dict[str, Any]:
         shared = self.model_dump(mode="json", include=set(PieceSettings.model_fields))
-        return shared | {"pieces": [_canonical(piece) for piece in self._pieces]}
+        return shared | {"pieces": [_canonical(piece, as_json) for piece in self._pieces]}
 
 
-def _canonical(piece: Piece) -> list[Any]:
+def _canonical(piece: Piece, as_json: AsJson) -> list[Any]:
     kind = type(piece)
     contents = {name: identity(piece.file(name)) for name in trained_parameters(kind)}
     versions = {
@@ -99,7 +99,7 @@ def _canonical(piece: Piece) -> list[Any]:
         for base in kind.__mro__
         if issubclass(base, Piece)
     }
-    return [kind.registered_as, sorted(versions), stored_form(piece) | contents]
+    return [kind.registered_as, sorted(versions), as_json(piece) | contents]
 
 
 class _AnyPieces(PieceSettings):
@@ -126,7 +126,10 @@ def decode(canvas: Canvas, settings: PieceSettings) -> None:
 
 
 def _shared_field(name: str, pieces: Sequence[type[Piece]]) -> Any:
-    """A field that takes what any of `pieces` does. None leaves each piece its own default."""
+    """Return a field that takes what any of `pieces` does.
+
+    None leaves each piece its own default.
+    """
     fields = [piece.model_fields[name] for piece in pieces]
     types = [Annotated[(f.annotation, *f.metadata)] if f.metadata else f.annotation for f in fields]
     trained = [trained_parameters(p)[name] for p in pieces if name in trained_parameters(p)]
@@ -137,8 +140,6 @@ def _shared_field(name: str, pieces: Sequence[type[Piece]]) -> Any:
 
 def _register() -> None:
     """Register `unmask` anew, with a field for every parameter of every piece."""
-    if "unmask" in SAMPLERS and SAMPLERS["unmask"].decode is not decode:
-        return  # a plugin has taken the name
     owners: dict[str, list[type[Piece]]] = {}
     for piece in [*RULES.values(), *CACHES.values(), *ORDERS.values()]:
         for name in piece.parameters():

@@ -19,6 +19,6 @@ __all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]
 
 
 def score(task: str, output: str, reference: Any, **options: Any) -> Verdict:
-    """Whether a raw `output` is right, or its score. `options` are the task's, as in a space."""
+    """Score a raw `output`, as right or wrong or as a number. `options` are the task's."""
     grader = TASKS.find(task).parse(options)
     return grader.score(grader.cut(final_answer(grader, output)), reference)

@@ -46,7 +46,7 @@ _ARITHMETIC = re.compile(r"\s*(?:[-+x\u00d7\u00f7]|\*(?!\*)|\\times|\\cdot)\s*\$
 
 
 def final_number(text: str) -> Fraction | None:
-    """The number that follows `####`; or else the last in the last box; or else the last.
+    """Return the number that follows `####`; or else the last in the last box; or else the last.
 
     None if that is no plain number, as 3:30 is not.
     """
@@ -85,7 +85,7 @@ def _plain_numbers(text: str) -> str:
 
 
 def _marked(text: str) -> re.Match[str] | None:
-    """The number on the first `####` line that is neither a Markdown heading nor a sum."""
+    """Return the number on the first `####` line that is neither a Markdown heading nor a sum."""
     sections = 0
     for line in _MARKED.finditer(text):
         lead = _BEFORE_MARKED.match(line[1])
@@ -122,7 +122,10 @@ def _value(found: re.Match[str]) -> Fraction | None:
 
 
 def read_number(row: DataRow, column: str, text: str) -> str:
-    """A reference answer: one number, alone or after `####`. Anything doubtful is refused."""
+    """Return a reference answer: one number, alone or after `####`.
+
+    Anything doubtful is refused.
+    """
     written = text.split("####")[-1].strip().replace("\u2212", "-")
     if re.fullmatch(r"-?\d+(\.\d+)?[eE][-+]?\d{1,3}", written):
         return _plain_digits(Decimal(written))
@@ -139,13 +142,13 @@ def read_number(row: DataRow, column: str, text: str) -> str:
 
 
 def _plain_digits(number: Decimal) -> str:
-    """One spelling for each number, with no exponent, so that equal references are equal text."""
+    """Spell a number in one way, with no exponent, so that equal numbers are equal text."""
     digits = f"{number:f}"
     return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 
 def last_box(text: str) -> str | None:
-    r"""What the last `\boxed` or `\fbox` holds, if it is closed."""
+    r"""Return what the last `\boxed` or `\fbox` holds, if it is closed."""
     boxes = list(_BOX.finditer(text))
     if not boxes:
         return None
@@ -160,7 +163,10 @@ def last_box(text: str) -> str | None:
 
 
 def from_open_box(text: str) -> str | None:
-    """The text from its last box on, if that is left open. It is closed where its line ends."""
+    """Return the text from its last box on, if that is left open.
+
+    It is closed where its line ends.
+    """
     boxes = list(_BOX.finditer(text))
     if not boxes or last_box(text) is not None:
         return None

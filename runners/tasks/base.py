@@ -1,5 +1,6 @@
 """What a task is: validated options, a way to load examples, and a way to score an answer."""
 
+import inspect
 import json
 import math
 from abc import abstractmethod
@@ -12,11 +13,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 from pydantic import PositiveInt
 
 from runners.common.digests import digest
-from runners.common.errors import RunError, describe_error
+from runners.common.errors import InputError, RunError, describe_error
 from runners.common.options import Options
 from runners.common.records import Extra, NamedScore, Score, by_column
-from runners.common.registry import Registry
-from runners.common.stored_keys import later_options, stored_form
+from runners.common.registry import Registry, is_builtin_module
 from runners.common.versions import code_version
 from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 
@@ -40,7 +40,7 @@ class Example:
     def of_chat(
         cls, name: str, turns: Messages, reference: Any, data: Mapping[str, Any]
     ) -> "Example":
-        """An example whose prompt is a chat. One user turn is a prompt like any other."""
+        """Return an example whose prompt is a chat. One user turn is a prompt like any other."""
         if len(turns) == 1:
             return cls(name, turns[0]["content"], reference, data=data)
         return cls(name, json.dumps(turns, ensure_ascii=False), reference, turns, data)
@@ -137,7 +137,7 @@ class Task(Options):
 
     @abstractmethod
     def score(self, output: str, reference: Any) -> Verdict:
-        """Whether `output` is right, how good it is, or its declared scores by name.
+        """Score `output`: as right or wrong, as a number, or as its declared scores by name.
 
         `output` is already cut at the first stop string.
         """
@@ -146,15 +146,15 @@ class Task(Options):
         return self.declared_scores
 
     def accuracy_label(self) -> str | None:
-        """What tables call `accuracy`, where that is the mean of a number."""
+        """Return what tables call `accuracy`, where that is the mean of a number."""
         return next((score.label for score in self.named_scores()), None)
 
     def score_extras(self, output: str, reference: Any) -> Mapping[str, float]:
-        """The value of each declared extra for `output`, by name."""
+        """Return the value of each declared extra for `output`, by name."""
         return {}
 
     def training_examples(self, count: int) -> list[Example]:
-        """Up to `count` examples that no evaluation uses, and that a search comes to last."""
+        """Return up to `count` examples that no evaluation uses and that a search uses last."""
         splits = self.load()
         # Prompts with no answers are seldom split, and have no accuracy to flatter.
         reserved = {e.key for e in (*splits.confirm, *(splits.test if splits.scored else ()))}
@@ -162,7 +162,7 @@ class Task(Options):
         return spare[min(_LEFT_TO_SEARCH, len(spare) // 2) :][::-1][:count]
 
     def count_unseen_examples(self) -> int | None:
-        """How many examples confirmation can use, if that is known without loading them."""
+        """Return how many examples confirmation can use, if that is known without loading them."""
         return None
 
     def check_can_score(self) -> None:
@@ -173,28 +173,34 @@ class Task(Options):
         return output[: min(ends, default=None)]
 
     def protocol(self) -> dict[str, Any]:
-        """How the model is asked. Results under different protocols are never mixed."""
-        options = stored_form(self, self.outside_protocol)
+        """Describe how the model is prompted. Results under different protocols are never mixed."""
+        options = self.model_dump(mode="json", exclude=set(self.outside_protocol))
         return options | {"stops": list(self.stops)}
+
+    def changed_protocol(self) -> dict[str, Any]:
+        """Return the protocol without its defaults, for a key that a new option must not change."""
+        at_default = self.names_at_default()
+        return {name: value for name, value in self.protocol().items() if name not in at_default}
 
     def scorer_version(self) -> str:
         return code_version(type(self), self.version)
 
 
 def prompt_format(task: Task) -> PromptFormat:
-    """How the task's prompts are encoded. A plugin's own option of the same name means nothing."""
-    ours = later_options(type(task)) & {"add_bos_token", "thinking"}
-    return PromptFormat(task.chat, **{name: getattr(task, name) for name in ours})
+    return PromptFormat(task.chat, task.add_bos_token, task.thinking)
 
 
 def decoding_stops(task: Task) -> tuple[str, ...]:
-    """The strings that end a decode. None may cut a model's thinking short."""
-    return () if prompt_format(task).thinking else task.stops
+    """Return the strings that end a decode.
+
+    A thinking model has none, or they would cut it short.
+    """
+    return () if task.thinking else task.stops
 
 
 def final_answer(task: Task, output: str) -> str:
-    """The part of an output that is scored. Thinking that never ends gives no answer."""
-    if prompt_format(task).thinking:
+    """Return the part of an output that is scored. Thinking that never ends gives no answer."""
+    if task.thinking:
         output = output.partition("</think>")[2].lstrip("\n")
         return task.cut(output)
     return output
@@ -215,17 +221,17 @@ def grade(task: Task, output: str, example: Example) -> Score:
 
 
 def task_extras(task: Task) -> list[Extra]:
-    """The numbers that a task reports besides `accuracy`."""
+    """Return the numbers that a task reports besides `accuracy`."""
     return [*task.named_scores(), *task.declared_extras]
 
 
 def has_accuracy(task: Task) -> bool:
-    """Whether its only or first score is one where higher is better."""
+    """Say whether its only or first score is one where higher is better."""
     return all(score.better == "higher" for score in task.named_scores()[:1])
 
 
 def _number(verdict: Any) -> float:
-    """A number as it is. Anything else, such as a regular expression's match, is true or false."""
+    """Turn a score into a number. Anything else, such as a regex match, counts as true or false."""
     is_number = isinstance(verdict, Number) or getattr(verdict, "ndim", None) == 0
     value = float(verdict if is_number else bool(verdict))
     if not math.isfinite(value):
@@ -243,7 +249,7 @@ def _by_name(declared: Sequence[NamedScore], verdict: Any) -> dict[str, float]:
     return {score.column: _number(verdict[score.name]) for score in declared}
 
 
-TASKS: Registry[type[Task]] = Registry("task", "arithmetic gsm8k math math500 humaneval mbpp file")
+TASKS: Registry[type[Task]] = Registry("task")
 T = TypeVar("T", bound=type[Task])
 
 
@@ -256,6 +262,13 @@ def task(
     named = tuple(NamedScore(key, key, better=better) for key, better in (scores or {}).items())
 
     def register(kind: T) -> T:
+        plugins = [base for base in kind.__mro__ if not is_builtin_module(base.__module__)]
+        declared = {option for base in plugins for option in inspect.get_annotations(base)}
+        for option in declared & {"add_bos_token", "thinking"}:
+            raise InputError(
+                f"Task '{name}' declares '{option}', which is already an option of every task. "
+                "Rename it, or remove it and set it in the space."
+            )
         kind.declared_extras = tuple(extras) or kind.declared_extras
         kind.declared_scores = named or kind.declared_scores
         TASKS.add(name, kind, kind.__module__)

@@ -41,7 +41,7 @@ class Benchmark(DataTask):
 
     @abstractmethod
     def worked_answer(self, row: DataRow) -> str:
-        """What follows the question when the row is a shot."""
+        """Return what follows the question when the row is a shot."""
 
     @abstractmethod
     def reference(self, row: DataRow) -> Any: ...

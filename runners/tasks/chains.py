@@ -31,7 +31,7 @@ Split = Literal["train", "search", "test"]
 
 
 def pool_of(text: str) -> Split:
-    """An eighth of all texts are for the search, an eighth for the test, the rest for training."""
+    """Assign a text to the search (an eighth), the test (an eighth) or training."""
     bucket = zlib.crc32(text.encode()) % 8
     return "search" if bucket == 0 else "test" if bucket == 1 else "train"
 
@@ -70,7 +70,7 @@ class Chain:
 
 
 def chains(pool: Split, seed: int = 0) -> Iterator[Chain]:
-    """An endless, repeatable stream of the problems in one pool."""
+    """Yield an endless, repeatable stream of the problems in one pool."""
     rng = random.Random(f"{pool}/{seed}")
     names = list(OPERATIONS)
     while True:

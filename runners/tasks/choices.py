@@ -29,7 +29,7 @@ class Question:
     """What the data calls them, if not by their letters."""
 
     def asked(self, prompt: str) -> str:
-        """The prompt with its choices, unless it lists them already."""
+        """Return the prompt with its choices, unless it lists them already."""
         pairs = list(zip(LETTERS, self.choices, strict=False))
         if all(re.search(rf"(?i)\b{at}[.):]\s*{re.escape(text)}", prompt) for at, text in pairs):
             return prompt
@@ -52,7 +52,10 @@ class Question:
 
 
 def read_questions(rows: Sequence[DataRow], answer: str | None) -> list[Question | None]:
-    """Each row's choices, from a list or from columns A, B and so on. None where it has none."""
+    """Return each row's choices, from a list or from columns A, B and so on.
+
+    None where it has none.
+    """
     listed = [_from_list(row) for row in rows]
     if any(listed):
         return listed
@@ -67,7 +70,10 @@ def read_questions(rows: Sequence[DataRow], answer: str | None) -> list[Question
 
 
 def references(questions: Sequence[Question], column: str) -> list[dict[str, Any]]:
-    """Each question's right letter, with its choices. A file's numbers are all read one way."""
+    """Return each question's right letter, with its choices.
+
+    A file's numbers are all read one way.
+    """
     answers = [question.row.text(column).strip() for question in questions]
     numbered = [
         (question, answer)
@@ -88,7 +94,7 @@ def references(questions: Sequence[Question], column: str) -> list[dict[str, Any
 
 
 def is_right_choice(output: str, reference: Mapping[str, Any]) -> bool:
-    """Whether the output gives the right letter or, with no letter, that choice's text alone."""
+    """Say whether the output gives the right letter, or else only that choice's text."""
     choices = dict(zip(LETTERS, reference["choices"], strict=False))
     opening = re.match(rf"{_LABEL}(?:[.):\]](?!\w)|\n|$)", output)
     listed = re.findall(r"(?m)^[\s*(]*([A-Z])[.)]", output)
@@ -104,7 +110,7 @@ def is_right_choice(output: str, reference: Mapping[str, Any]) -> bool:
 
 
 def _named(output: str, choices: Mapping[str, str]) -> list[str]:
-    """The choices whose text is in the output, less those that are only part of another."""
+    """Return the choices whose text is in the output, less those that are only part of another."""
     found = {letter: text for letter, text in choices.items() if text and contains(output, text)}
     return [
         letter
@@ -116,7 +122,7 @@ def _named(output: str, choices: Mapping[str, str]) -> list[str]:
 def _reading_of(
     numbered: Sequence[tuple[Question, str]], column: str
 ) -> Callable[[Question, str], int | None]:
-    """Whether a file's numeric answers count from 0, count from 1, or are the choices' text."""
+    """Say whether a file's numeric answers count from 0, count from 1, or are the choices' text."""
 
     def from_one(question: Question, answer: str) -> int | None:
         return question.by_index(answer, first=1)

@@ -28,7 +28,7 @@ class CodeBenchmark(Benchmark):
 
     @abstractmethod
     def program(self, output: str, reference: Mapping[str, Any]) -> list[str]:
-        """The solution and then its tests, as pieces of source that run in one namespace."""
+        """Return the solution and then its tests, as pieces of source that run in one namespace."""
 
     def check_can_score(self) -> None:
         if not self.allow_code_execution:
@@ -94,7 +94,7 @@ class HumanEval(CodeBenchmark):
         return tests
 
     def _continued(self, prompt: str, text: str) -> str:
-        """The program, if `text` goes on with the body of the function in `prompt`."""
+        """Return the program, if `text` goes on with the body of the function in `prompt`."""
         if not self.chat:
             text = re.split("|".join(_END_OF_BODY), text)[0]
         body = re.split(r"(?m)^(?=[^\s#])", text)[0]

@@ -51,7 +51,7 @@ class Statement:
 def needed_by_tests(
     earlier: list[Statement], main: list[Statement], later: list[Statement], tests: Sequence[str]
 ) -> list[Statement]:
-    """The statements to run, in order, from a reply's main section and those around it.
+    """Return the statements to run, in order, from a reply's main section and those around it.
 
     What precedes the tested definition in `main` is kept. Anything else has to supply a name that
     the tests come to need, or fill a variable that they need.
@@ -91,7 +91,7 @@ class _Uses:
         self._variables = (_bound(statements) | declared) - self._defined.keys() - _BUILTINS
 
     def demonstrates(self, statement: Statement) -> bool:
-        """Whether it tries the solution out, or waits for a user."""
+        """Say whether it tries the solution out, or waits for a user."""
         tried = self._reach(statement.calls) & {*self._tested, "input"}
         return bool(tried) and not statement.defines
 
@@ -128,7 +128,7 @@ def _changes_the_interpreter(statement: Statement) -> bool:
 
 
 def _global_names(source: str) -> tuple[frozenset[str], frozenset[str]]:
-    """The global names that `source` uses in any scope, and those that it binds at the top."""
+    """Return the global names that `source` uses, and those that it defines at top level."""
     try:
         module = symtable.symtable(source, "<solution>", "exec")
     except (SyntaxError, ValueError, RecursionError):

@@ -191,14 +191,14 @@ class LmEval(Task):
         for metric, (higher, is_mean) in self._metrics().items():
             for chosen in [self.filter] if self.filter else filters:
                 label = metric if is_mean else f"{metric} per example"
-                label += f", {chosen}" * (len(filters) > 1)
+                label += f", {chosen}" if len(filters) > 1 else ""
                 name = re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")
                 score = NamedScore(name, label, better="higher" if higher else "lower")
                 readings.append(_Reading(metric, chosen, is_mean, score))
         return readings
 
     def _metrics(self) -> dict[str, tuple[bool, bool]]:
-        """For each chosen metric, whether higher is better and whether it is a mean.
+        """Return for each chosen metric, whether higher is better and whether it is a mean.
 
         One that is no mean, as corpus BLEU, is taken only on request or for want of another.
         """

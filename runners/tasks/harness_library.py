@@ -22,10 +22,13 @@ _PYTHON_SEED = 0
 
 @cache
 def find_file(name: str, include_path: Path | None) -> Path:
-    """The YAML file that defines a task: by its path, under `include_path`, or in the catalogue."""
+    """Find a task's YAML file by its path, under `include_path`, or in the catalogue."""
     spec = find_spec("lm_eval")
     if spec is None or spec.origin is None:
-        raise InputError("Task 'lm_eval' needs an extra: pip install 'dllm-search[lm-eval]'.")
+        raise InputError(
+            "Task 'lm_eval' needs the lm-eval extra. In your clone of dllm-search, run: "
+            "pip install --editable '.[lm-eval]'"
+        )
     if name.endswith(YAML_ENDINGS):
         return Path(name)
     from lm_eval.tasks import TaskManager
@@ -42,12 +45,17 @@ def find_file(name: str, include_path: Path | None) -> Path:
     if name not in manager.all_subtasks:
         kind = "a group, not one task" if name in manager.all_tasks else "no task"
         near = ", ".join(get_close_matches(name, manager.all_subtasks, 5, 0.5))
-        raise InputError(f"In lm-eval, '{name}' is {kind}." + f" Near tasks: {near}." * bool(near))
+        raise InputError(
+            f"In lm-eval, '{name}' is {kind}." + (f" Near tasks: {near}." if near else "")
+        )
     return Path(manager.task_index[name].yaml_path)
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A task's file with what it includes. None of its code is run, and no data is fetched."""
+    """Return a task's file with what it includes.
+
+    None of its code is run, and no data is fetched.
+    """
     from lm_eval.tasks._yaml_loader import load_yaml
 
     with blamed(path):
@@ -55,14 +63,14 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def definition_digest(path: Path) -> str:
-    """What changes with the library, the task's file or the code beside that."""
+    """Return what changes with the library, the task's file or the code beside that."""
     config = repr(read_config(path)).replace(str(path.resolve().parent), "")
     code = [file_digest(file) for file in sorted(path.parent.glob("*.py")) if file.stem in config]
     return digest([version("lm_eval"), config, code])
 
 
 def build_task(path: Path) -> Any:
-    """The library's own task object, with its data."""
+    """Return the library's own task object, with its data."""
     from lm_eval.tasks import TaskManager
 
     with blamed(path), seeded():

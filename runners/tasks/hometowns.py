@@ -42,7 +42,7 @@ def solution(people: Sequence[str]) -> str:
 
 
 def groups(pool: Split, seed: int = 0) -> Iterator[list[str]]:
-    """An endless, repeatable stream of the groups of people that one pool asks about.
+    """Yield an endless, repeatable stream of the groups of people that one pool asks about.
 
     A group's pool follows from its members alone, so no seed leaks it to training.
     """
@@ -61,7 +61,7 @@ class Hometowns(GeneratedTask):
     """Answer positions, for samplers that do not set their own."""
 
     def score(self, output: str, reference: Any) -> bool:
-        """Every town must be right, with nothing else in the answer."""
+        """Require every town to be right, with nothing else in the answer."""
         return output.split() == str(reference).split()
 
     def _generate(self, pool: Split, count: int) -> list[Example]:

@@ -17,7 +17,7 @@ _TIME = re.compile(rf"(?<![\d:.])(\d\d?)(?::(\d\d)(?![\d:])|(?={_HALF_DAY}))(?:{
 
 
 def same_answer(output: str, reference: str) -> bool:
-    """Whether the final answer in `output` is equivalent to `reference`.
+    """Say whether the final answer in `output` is equivalent to `reference`.
 
     A base, or a.m. or p.m., may be left out, but not given wrongly.
     """
@@ -38,12 +38,12 @@ def _without_markup(text: str) -> str:
 
 
 def _bases(text: str) -> dict[str, str]:
-    """The base that each number is last written in."""
+    """Return the base that each number is last written in."""
     return {digits: _BASES.get(base, base) for digits, base in _IN_BASE.findall(text)}
 
 
 def _minutes(time: re.Match[str]) -> set[int]:
-    """The minutes after midnight that a time may mean."""
+    """Return the minutes after midnight that a time may mean."""
     hour, minute = int(time[1]), int(time[2] or 0)
     if not 1 <= hour <= 12:
         return {hour * 60 + minute}

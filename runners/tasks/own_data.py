@@ -49,7 +49,12 @@ class OwnData(DataTask):
     version = 2
     scores_slowly = True
     # Outputs are stored by their prompt, so with any of these changed they stay valid.
-    outside_protocol = DataTask.outside_protocol | {"answer_column", "scorer", "multiple_choice"}
+    outside_protocol = DataTask.outside_protocol | {
+        "prompt_column",
+        "answer_column",
+        "scorer",
+        "multiple_choice",
+    }
 
     def scorer_version(self) -> str:
         return f"{super().scorer_version()}/{self.scorer}"
@@ -81,7 +86,7 @@ class OwnData(DataTask):
     def _read(
         self, rows: Sequence[DataRow], prompt: str, answer: str | None
     ) -> list[tuple[Conversation, Any]]:
-        """Each row's prompt, and its reference."""
+        """Return each row's prompt, and its reference."""
         chats = [read_conversation(row, prompt) for row in rows]
         if cut := sum(chat.has_follow_ups for chat in chats):
             log.warning("%d rows have several user turns. Only the first of each is sent.", cut)
@@ -123,7 +128,7 @@ class OwnData(DataTask):
         return examples
 
     def _meaning(self, reference: Any) -> Any:
-        """What two references share if they accept the same outputs."""
+        """Return a key that two references share if they accept the same outputs."""
         if isinstance(reference, dict) or self.scorer == "math":
             return reference
         return set(map(plain, _listed(reference)))
@@ -159,7 +164,7 @@ def _present(rows: Sequence[DataRow], columns: Sequence[str]) -> list[str]:
 
 
 def _prompt_column(rows: Sequence[DataRow], columns: Sequence[str]) -> str:
-    """The one column that holds prompts. Several may, if they hold the same."""
+    """Return the one column that holds prompts. Several may, if they hold the same."""
     if not (present := _present(rows, columns)):
         raise rows[0].error(
             f"There is no '{columns[0]}'. "

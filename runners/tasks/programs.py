@@ -15,12 +15,15 @@ _parsing = threading.RLock()
 
 
 def sections(reply: str) -> list[str]:
-    """The text between code fences. Any may be the code, since a fence is often left unpaired."""
+    """Return the text between code fences.
+
+    Any may be the code, since a fence is often left unpaired.
+    """
     return _FENCE.split(reply.replace("\r\n", "\n"))
 
 
 def find_solution(reply: str, names: Collection[str], tests: Sequence[str]) -> str | None:
-    """The first section that implements one of `names`, with what it needs from the others."""
+    """Return the first section that defines one of `names`, with the code that it needs."""
     parts = sections(reply)
     for place, section in enumerate(parts):
         code = _unindented(section)
@@ -36,7 +39,7 @@ def assemble(
     names: Collection[str],
     tests: Sequence[str],
 ) -> str:
-    """The program in `main`, less its demonstrations, with what it needs from other sections."""
+    """Return the program in `main` with the code that it needs, and no demonstrations."""
 
     def read(texts: Sequence[str]) -> list[Statement]:
         nodes = [node for text in texts for node in _statements(_unindented(text))]
@@ -72,7 +75,7 @@ def is_python(text: str) -> bool:
 
 
 def _unindented(section: str) -> str:
-    """Removes the first line's indent, as of a fence inside a list, from the lines that have it."""
+    """Remove the first line's indent from every line that has it, as for a code fence in a list."""
     indent = re.search(r"^[ \t]*(?=\S)", section, re.MULTILINE)
     if indent is None:
         return section
@@ -106,7 +109,7 @@ def _parsable(text: str) -> Iterator[ast.stmt]:
 
 
 def _parse(text: str) -> ast.Module | int:
-    """The tree, or the number of the line that is at fault."""
+    """Return the tree, or the number of the line that is at fault."""
     with _parsing, warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(text)
@@ -115,7 +118,7 @@ def _parse(text: str) -> ast.Module | int:
 
 
 def _is_aside(statement: ast.stmt) -> bool:
-    """Whether it is the reply's own check or printing, or prose that parses: `Note: fast`."""
+    """Say whether it is the reply's own check or printing, or prose that parses: `Note: fast`."""
     match statement:
         case ast.Expr(ast.Call(func=ast.Name("print"))) | ast.Assert() | ast.AnnAssign(value=None):
             return True

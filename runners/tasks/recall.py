@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import PositiveInt
 
 from runners.common.errors import InputError
+from runners.common.files import ENCODING_KEY, decode_text
 from runners.common.tables import DataRow
-from runners.common.text_files import ENCODING_KEY, decode_text
 from runners.models.tokenizer import Tokenizer
 from runners.tasks.base import Example, Splits, task
 from runners.tasks.gsm8k import Gsm8k

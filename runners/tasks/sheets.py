@@ -89,7 +89,9 @@ def sheets(
     wordings: int | None = None,
     cities: int | None = None,
 ) -> Iterator[Sheet]:
-    """An endless, repeatable stream of one pool. A dial left at None is drawn for each problem.
+    """Yield an endless, repeatable stream of one pool.
+
+    A dial left at None is drawn for each problem.
 
     The numbers and operations of the n-th problem are the same at every setting of the dials.
     """

@@ -71,7 +71,7 @@ def local_rows(
 
 
 def _files(folder: Path, names: Sequence[str]) -> list[Path]:
-    """The file of that name, or its numbered shards, in the first format that there is."""
+    """Return the file of that name, or its numbered shards, in the first format that there is."""
     pattern = rf"({'|'.join(names)})(-\d+-of-\d+[^.]*)?\.\w+(\.gz)?"
     found = sorted(path for path in folder.glob("*") if re.fullmatch(pattern, path.name.lower()))
     for suffix in SUFFIXES:

@@ -26,7 +26,7 @@ _HAN_NUMERALS = (
 
 
 def plain(text: str) -> str:
-    """The text, apart from case, spacing, typography and a final full stop."""
+    """Return the text, apart from case, spacing, typography and a final full stop."""
     text = unicodedata.normalize("NFC", text).translate(_FULL_WIDTH | _TYPOGRAPHY).casefold()
     return " ".join(text.split()).removesuffix(".")
 
@@ -55,7 +55,7 @@ def rouge_l(output: str, references: Sequence[str]) -> float:
 
 
 def chrf(output: str, references: Sequence[str]) -> float:
-    """One output's chrF at sacreBLEU's defaults, from 0 to 1."""
+    """Return one output's chrF at sacreBLEU's defaults, from 0 to 1."""
     from sacrebleu.metrics.chrf import CHRF
 
     composed = [unicodedata.normalize("NFC", text) for text in (output, *references)]
@@ -82,7 +82,7 @@ def _is_unspaced(character: str) -> bool:
 
 
 def _joins(neighbour: str, edge: str) -> bool:
-    """Whether a character beside a match makes it part of a longer word or number."""
+    """Say whether a character beside a match makes it part of a longer word or number."""
     if neighbour in _HAN_NUMERALS and edge in _HAN_NUMERALS:
         return True
     return _is_letter(neighbour) and not _is_unspaced(neighbour) and not _is_unspaced(edge)

@@ -26,16 +26,12 @@ class Worksheet(GeneratedTask):
     """Cities to name, in two words that must agree. With null, it varies by problem."""
 
     def score(self, output: str, reference: Any) -> bool:
-        """Every value must be right and every city real, with nothing else in the answer."""
+        """Require every value to be right and every city real, with nothing else in the answer."""
         word, city = (f"({'|'.join(map(re.escape, each))})" for each in (WORDINGS, CITIES))
         values = zip(VARIABLES, reference["values"], strict=True)
         lines = [f"{name}{word}{value}" for name, value in values]
         lines += [VISIT + city] * reference["cities"]
         return re.fullmatch(r"\.\s+".join(lines) + r"\.", output.strip()) is not None
-
-    def protocol(self) -> dict[str, Any]:
-        # Even at their defaults, so that a run says which sheets it was measured on.
-        return super().protocol() | self.model_dump(include={"depth", "wordings", "cities"})
 
     def _generate(self, pool: Split, count: int) -> list[Example]:
         stream = sheets(pool, depth=self.depth, wordings=self.wordings, cities=self.cities)

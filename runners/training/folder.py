@@ -39,5 +39,5 @@ def training_folder(folder: Path, recipe: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether the folder has its config and no checkpoint, which is removed last."""
+    """Say whether the folder has its config and no checkpoint, which is removed last."""
     return (folder / "config.json").is_file() and not (folder / _WORK / "state.pt").exists()

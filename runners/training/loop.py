@@ -1,17 +1,17 @@
 """The one training loop: clipping, the schedule, checkpoints and progress."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from runners.common.errors import InputError, RunError
 from runners.common.files import locked, replacing
+from runners.training.migrations import migrate_checkpoint
 
 Report = Callable[[str, int, int, dict[str, float]], None]
 """Takes the stage, how much of it is done, its size, and the latest figures."""
@@ -33,14 +33,13 @@ class Training:
     updates: int = 1
     """In each step. No checkpoint falls between them."""
 
-    def restore(self, upgrade: Callable[[Any], Mapping[str, Any]] | None = None) -> None:
-        """Go on from the checkpoint, if there is one. `upgrade` reads one in format 1's layout."""
+    def restore(self) -> None:
+        """Go on from the checkpoint, if there is one."""
         if not self.checkpoint.exists():
             return
         try:
-            state = torch.load(self.checkpoint, "cpu", weights_only=True)
-            if upgrade and "optimisers" not in state:
-                state = {"random": torch.get_rng_state(), **upgrade(state)}
+            stored = torch.load(self.checkpoint, "cpu", weights_only=True)
+            state = migrate_checkpoint(stored, self.network)
             self.network.load_state_dict(state["network"])
             for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
@@ -94,5 +93,5 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def training_lock(work: Path) -> AbstractContextManager[None]:
-    """The right to train in the hidden folder `work`."""
+    """Lock the hidden folder `work`, so that only one process trains there."""
     return locked(work / "lock", f"Another process is training in {work.parent}.")

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 def training_problems(
     task: Task, model: ModelInfo, most: int, least: int = 1, need_answers: bool = False
 ) -> list[Problem]:
-    """Up to `most` of the task's prompts that no evaluation uses."""
+    """Return up to `most` of the task's prompts that no evaluation uses."""
     problems = first_problems(task, model, task.training_examples(most), None)
     if len(problems) < least:
         unscored = ", or give prompts without answers: --task file --set task.data=prompts.jsonl"

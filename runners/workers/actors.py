@@ -1,4 +1,4 @@
-"""Keeps a run's Ray actors: starts them as room appears, all on one kind of device."""
+"""Keeps a run's Ray actors: starts them as resources come free, all on one kind of device."""
 
 import logging
 import time
@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
+from runners.backends.messages import Host, Setup
 from runners.common.errors import InputError, RunError
+from runners.common.records import Conditions
 from runners.models.hub import hub_settings
 from runners.workers.capacity import Demand, Nodes, Resources, describe_nodes
-from runners.workers.messages import Conditions, Host, Setup
 
 log = logging.getLogger(__name__)
 _STARTS = 3
@@ -61,7 +62,7 @@ class Actors:
         self._warned: set[str] = set()
         self._nodes_checked = self._last_alive = self._reminded = time.monotonic()
         self._first_inspection: float | None = None
-        self._fill_room()
+        self._fill_capacity()
 
     @property
     def ready(self) -> list[Slot]:
@@ -76,7 +77,7 @@ class Actors:
         if now - self._nodes_checked > _NODE_CHECK_SECONDS:
             self._nodes, self._nodes_checked = self._live_nodes(), now
             self._retired = [s for s in self._retired if s.node is None or s.node in self._nodes]
-            self._fill_room()
+            self._fill_capacity()
         if self.conditions is None:
             self._choose_device(now)
         for slot in [s for s in self.slots if s.stage is Stage.INSPECTED and self.conditions]:
@@ -173,10 +174,10 @@ class Actors:
         actor = self._new_actor()
         return Slot(actor, actor.inspect.remote(self._setup))
 
-    def _fill_room(self) -> None:
+    def _fill_capacity(self) -> None:
         """Start what workers fit. Those that await a lost node stay, for an autoscaler to see."""
-        room = self._resources.fits(self._nodes) - len(self._retired)
-        missing = min(room, self._demand.count or room) - len(self.slots)
+        capacity = self._resources.fits(self._nodes) - len(self._retired)
+        missing = min(capacity, self._demand.count or capacity) - len(self.slots)
         self.slots += [self._start() for _ in range(missing)]
         if missing > 0 and self.conditions:
             log.info("Starting %d more worker(s).", missing)

@@ -1,10 +1,10 @@
-"""How many workers a cluster has room for. Ray itself would wait for ever for one too many."""
+"""Counts the workers that fit in a cluster. Ray itself would wait for ever for one too many."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from runners.backends.messages import Setup
 from runners.common.errors import InputError
-from runners.workers.messages import Setup
 
 Nodes = Mapping[str, Mapping[str, float]]
 """The resources of each live node, by its id."""

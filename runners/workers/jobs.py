@@ -53,13 +53,13 @@ class Jobs:
             return str(self._client.submit_job(entrypoint=command, runtime_env=environment))
 
     def follow(self, job: str, on_text: Callable[[str], object]) -> int:
-        """Passes on the job's log until it ends, and returns its exit status."""
+        """Pass on the job's log until it ends, and return its exit status."""
 
         async def stream() -> None:
             async for text in self._client.tail_job_logs(job):
                 on_text(text)
 
-        with self._explained(f"Lost span of job {job}, which may still be running"):
+        with self._explained(f"Lost contact with job {job}, which may still be running"):
             asyncio.run(stream())
             while not (info := self._client.get_job_info(job)).status.is_terminal():
                 time.sleep(_POLL_SECONDS)

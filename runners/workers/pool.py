@@ -8,11 +8,11 @@ from typing import Any, Generic, Protocol
 
 import torch
 
+from runners.backends.messages import Chunk, Failure, Outcome, Setup, Ticket
 from runners.common.errors import InputError, RunError
-from runners.common.records import Generation
+from runners.common.records import Conditions, Generation
 from runners.models.device import has_gpu
 from runners.workers.capacity import Demand
-from runners.workers.messages import Chunk, Conditions, Failure, Outcome, Setup, Ticket
 from runners.workers.worker import Worker, inspect_host
 
 log = logging.getLogger(__name__)
@@ -35,20 +35,20 @@ class Pool(Protocol[Ticket]):
     def busy(self) -> bool: ...
 
     @property
-    def has_room(self) -> bool: ...
+    def has_capacity(self) -> bool: ...
 
     @property
     def next_worker(self) -> Hashable:
-        """Names the worker that the next chunk goes to. Read it only while `has_room`."""
+        """Names the worker that the next chunk goes to. Read it only while `has_capacity`."""
 
     def submit(self, ticket: Ticket, chunk: Chunk) -> None:
-        """Queue a chunk. Call it only while `has_room`."""
+        """Queue a chunk. Call it only while `has_capacity`."""
 
     def poll(self) -> None:
         """Keep the workers going, between collections. It raises if none is left."""
 
     def collect(self, timeout: float) -> list[tuple[Ticket, Outcome]]:
-        """The chunks that have ended, after waiting up to `timeout` seconds for one."""
+        """Return the chunks that have ended, after waiting up to `timeout` seconds for one."""
 
 
 class InProcessPool(Generic[Ticket]):
@@ -75,7 +75,7 @@ class InProcessPool(Generic[Ticket]):
         return bool(self._waiting or self._ended)
 
     @property
-    def has_room(self) -> bool:
+    def has_capacity(self) -> bool:
         return not self.busy
 
     def submit(self, ticket: Ticket, chunk: Chunk) -> None:
@@ -126,7 +126,7 @@ def run_chunks(
     upcoming = next(waiting, None)
     while upcoming or pool.busy:
         pool.poll()
-        while upcoming and pool.has_room:
+        while upcoming and pool.has_capacity:
             pool.submit(*upcoming)
             upcoming = next(waiting, None)
         for ticket, outcome in pool.collect(timeout=0.25):

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
+from runners.backends.messages import Chunk, Failure, Outcome, Setup, Ticket
+from runners.common.records import Conditions
 from runners.workers.actors import Actors, Slot, Stage
 from runners.workers.capacity import Demand
-from runners.workers.messages import Chunk, Conditions, Failure, Outcome, Setup, Ticket
 from runners.workers.ray_session import ray_session
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _SECOND_WORKER_SECONDS = 120  # that a retry waits for a worker which Ray has no
 
 
 @dataclass(eq=False)
-class _Job(Generic[Ticket]):
+class _PendingChunk(Generic[Ticket]):
     ticket: Ticket
     chunk: Chunk
     result: Any = None
@@ -44,7 +45,7 @@ class _Job(Generic[Ticket]):
 class _Activity:
     """One worker's queue and health."""
 
-    jobs: deque[_Job[Any]] = field(default_factory=deque)
+    jobs: deque[_PendingChunk[Any]] = field(default_factory=deque)
     busy_since: float = 0.0
     is_working: bool = False
     """Whether its last chunk ended with no device failure."""
@@ -61,7 +62,7 @@ class RayPool(Generic[Ticket]):
         self._ray, self._actors, self._timeout = ray, actors, timeout
         self._working_folder = working_folder
         self._activity: dict[Slot, _Activity] = defaultdict(_Activity)
-        self._unsent: list[_Job[Ticket]] = []
+        self._unsent: list[_PendingChunk[Ticket]] = []
         self._ended: Ended[Ticket] = []
 
     @property
@@ -84,7 +85,7 @@ class RayPool(Generic[Ticket]):
         return bool(self._unsent or self._ended or self._running())
 
     @property
-    def has_room(self) -> bool:
+    def has_capacity(self) -> bool:
         return any(map(self._takes_work, self._actors.ready))
 
     @property
@@ -92,7 +93,7 @@ class RayPool(Generic[Ticket]):
         return min(filter(self._takes_work, self._actors.ready), key=self._queue_length)
 
     def submit(self, ticket: Ticket, chunk: Chunk) -> None:
-        self._send(_Job(ticket, chunk), [self.next_worker])
+        self._send(_PendingChunk(ticket, chunk), [self.next_worker])
 
     def poll(self) -> None:
         self._regain_working_folder()
@@ -139,7 +140,7 @@ class RayPool(Generic[Ticket]):
     def _queue_length(self, slot: Slot) -> int:
         return len(self._activity[slot].jobs)
 
-    def _send(self, job: _Job[Ticket], slots: list[Slot]) -> None:
+    def _send(self, job: _PendingChunk[Ticket], slots: list[Slot]) -> None:
         slot = min(slots, key=self._queue_length)
         activity = self._activity[slot]
         if not activity.jobs:
@@ -162,8 +163,11 @@ class RayPool(Generic[Ticket]):
                 self._unsent.remove(job)
                 self._send(job, slots)
 
-    def _second_workers(self, job: _Job[Ticket]) -> list[Slot] | None:
-        """Where to try a device failure again, at best on a worker known to work. None to wait."""
+    def _second_workers(self, job: _PendingChunk[Ticket]) -> list[Slot] | None:
+        """List the workers on which to retry a device failure, preferring proven ones.
+
+        None means wait.
+        """
         others = [slot for slot in self._actors.slots if slot is not job.failed_on]
         ready = [slot for slot in others if slot.stage is Stage.READY]
         if working := [slot for slot in ready if self._activity[slot].is_working]:
@@ -199,7 +203,7 @@ class RayPool(Generic[Ticket]):
         reason = f"The worker died on each of {job.deaths} attempts: {self._cause_of_death(error)}"
         self._end(job, Failure(reason))
 
-    def _finish(self, job: _Job[Ticket], slot: Slot, outcome: Outcome) -> None:
+    def _finish(self, job: _PendingChunk[Ticket], slot: Slot, outcome: Outcome) -> None:
         activity = self._activity[slot]
         if isinstance(outcome, Failure) and outcome.of_the_device:
             activity.is_working = False
@@ -225,7 +229,7 @@ class RayPool(Generic[Ticket]):
             self._unsent += activity.jobs
             activity.jobs.clear()
 
-    def _end(self, job: _Job[Ticket], outcome: Outcome) -> None:
+    def _end(self, job: _PendingChunk[Ticket], outcome: Outcome) -> None:
         """Hand back a chunk's outcome. A failure also ends the unsent chunks of its setting."""
         ended = [job]
         if isinstance(outcome, Failure):
@@ -237,7 +241,7 @@ class RayPool(Generic[Ticket]):
                 self._activity[each.failed_on].under_retry -= 1
             self._ended.append((each.ticket, outcome))
 
-    def _restart(self, slot: Slot) -> _Job[Ticket]:
+    def _restart(self, slot: Slot) -> _PendingChunk[Ticket]:
         """Replace the worker's actor. Returns its running job; those behind it are sent again."""
         jobs = self._activity[slot].jobs
         running = jobs.popleft()

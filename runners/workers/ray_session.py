@@ -69,7 +69,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
 
 
 def _socket_folder() -> dict[str, str]:
-    """Moves Ray's files to /tmp, if the paths of its sockets would otherwise be too long."""
+    """Move Ray's files to /tmp, if the paths of its sockets would otherwise be too long."""
     folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     if len(os.fsencode(folder)) <= _LONGEST_TEMP_FOLDER or os.name != "posix":
         return {}

@@ -36,7 +36,7 @@ class _StoredLayers:
 
 
 def on_transformers(model: Model, names: Family, config_class: Any, model_class: Any) -> Any:
-    """A network of transformers' with the weights of `model`, under the family's tensor `names`."""
+    """Build a transformers network with the weights of `model`, under the tensor `names`."""
     assert isinstance(model.network, Transformer)
     shape = model.network.shape
     config = config_class(

@@ -60,7 +60,10 @@ class Qwen3Baseline(BlockBaseline):
     """SDAR's loop, on transformers' Qwen3 and its cache."""
 
     def __init__(self, model: Model, folds: bool) -> None:
-        """With `folds`, a block is cached by the next one's first pass, as in our sampler."""
+        """Set up the loop.
+
+        With `folds`, the next block's first pass caches a block, as in our sampler.
+        """
         super().__init__(model)
         self._qwen3 = on_transformers(model, SDAR, Qwen3Config, Qwen3ForCausalLM)
         self._folds = folds

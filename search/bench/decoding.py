@@ -1,4 +1,4 @@
-"""How fast our samplers decode. Each figure is a ratio of two things that were timed in turn."""
+"""Times our samplers. Each figure is a ratio of two decoders whose runs were interleaved."""
 
 import copy
 import os
@@ -81,12 +81,12 @@ def against_baseline(
     def theirs() -> Tokens:
         return [baseline.decode(prompt, **case.settings) for prompt in prompts]
 
-    return in_turn(lambda: case.tokens(model, prompts), theirs, rounds)
+    return time_interleaved(lambda: case.tokens(model, prompts), theirs, rounds)
 
 
 def batched(case: Case, model: Model, prompts: Prompts, rounds: int) -> Comparison:
     """Time all the prompts at once, against one at a time."""
-    return in_turn(
+    return time_interleaved(
         lambda: case.tokens(model, prompts, len(prompts)),
         lambda: case.tokens(model, prompts),
         rounds,
@@ -98,11 +98,13 @@ def compiled(case: Case, plain: Model, prompts: Prompts, rounds: int) -> Compari
     fused = replace(plain, network=copy.deepcopy(plain.network, shared))
     fused.network.compile_layers()
     case.decode(fused, prompts)
-    return in_turn(lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds)
+    return time_interleaved(
+        lambda: case.tokens(fused, prompts), lambda: case.tokens(plain, prompts), rounds
+    )
 
 
 def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:
-    """The first decode at each prompt length, over the second. Above 1, new shapes cost time."""
+    """Divide the time of a first decode at each prompt length by that of a second one."""
     ratios = []
     for length in lengths:
         first, again = case.decode(model, [[1] * length] * 2)
@@ -110,7 +112,9 @@ def unseen_lengths(case: Case, model: Model, lengths: Iterable[int]) -> Spread:
     return Spread(ratios)
 
 
-def in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int) -> Comparison:
+def time_interleaved(
+    ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: int
+) -> Comparison:
     """Time two decoders, each of which goes first in every other round.
 
     Reading the tokens waits for a GPU.
@@ -128,7 +132,7 @@ def in_turn(ours: Callable[[], Tokens], theirs: Callable[[], Tokens], rounds: in
 
 
 def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> float:
-    """The share of the wall time that is inside matrix products and attention."""
+    """Return the share of the wall time that is inside matrix products and attention."""
     with _kernel_times() if model.device.type == "cuda" else _call_times() as heavy:
         seconds = sum(generation.seconds for generation in case.decode(model, prompts, batch))
     return sum(heavy) / seconds
@@ -138,7 +142,7 @@ def heavy_share(case: Case, model: Model, prompts: Prompts, batch: int = 1) -> f
 def _call_times() -> Iterator[list[float]]:
     """Time the calls to matrix products and attention.
 
-    A profiler would also time every small step, and so make those look dearer than they are.
+    A profiler would also time every small step, and so make those look slower than they are.
     """
     seconds: list[float] = []
 
@@ -201,7 +205,7 @@ def cached_pass_costs(case: Case, model: Model, prompt: Sequence[int]) -> list[P
 
 
 def bandwidth_floor(model: Model) -> float:
-    """The seconds that it takes just to read the weights that a pass reads."""
+    """Return the seconds that it takes just to read the weights that a pass reads."""
     weights = [w for name, w in model.network.named_parameters() if name != "embedding"]
     size = sum(weight.nbytes for weight in weights)
     block = torch.ones(min(size, 2**31) // 4, device=model.device)  # one kernel: no launch costs

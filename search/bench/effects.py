@@ -10,18 +10,17 @@ import pandas as pd
 from dashboards.figures.effects import effects_chart
 from dashboards.labels import counted
 from dashboards.render.chart import Chart
+from search.api import evaluate, launch
 from search.console import show
 from search.probes.influence import probe_influence
 from search.results.measures import with_bounds
-from search.results.run import Run, snapshot_of
+from search.results.run import snapshot_of
 from search.results.view import build_view
 from search.space.cells import read_index
 from search.space.load import load_sections
 from search.space.selection import DEFAULT_MAX_DROP
 from search.stats.intervals import paired_difference, paired_ratio, speedup
 from search.stats.metrics import METRICS
-from search.sweep.evaluate import evaluate
-from search.sweep.launch import launch
 
 _THRESHOLD, _ONE_TOKEN = "threshold", "one token per pass"
 _ACCURACY, _PASSES, _SPEED = (
@@ -54,18 +53,18 @@ def effects(folder: Path, examples: int = 500, overrides: Sequence[str] = ()) ->
 
 def _tuned_and_tested(
     space: str, folder: Path, examples: int, overrides: Sequence[str]
-) -> list[Run]:
+) -> list[Path]:
     launch(space, overrides=overrides, out=folder / space)
     tested = evaluate(space, overrides=overrides, examples=examples, out=folder / space).folder
     index = read_index(tested)
     assert index is not None, "both spaces are matrices"
-    return [Run(tested / cell.name) for cell in index.cells]
+    return [tested / cell.name for cell in index.cells]
 
 
-def _against(run: Run, reference: str) -> Iterator[dict[str, Any]]:
-    """A row for each method of one cell, paired with `reference`."""
+def _against(run: Path, reference: str) -> Iterator[dict[str, Any]]:
+    """Return a row for each method of one cell, paired with `reference`."""
     with snapshot_of(run) as snapshot:
-        depth, found = snapshot.launch.space["task"]["depth"], snapshot.records("test")
+        depth, found = snapshot.launch.space.task.option("depth"), snapshot.records("test")
         records = {s.label: found.of(s.config) for s in [*snapshot.baselines, *snapshot.trials]}
     theirs = records[reference]
     for method, own in records.items():

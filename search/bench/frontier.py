@@ -81,7 +81,7 @@ def _share(
 
 
 def answer_found(table: DecodeTable, min_accuracy: float, budget: int, seeds: int) -> float:
-    """The mean `share_of_speed` of what a search that aims at `min_accuracy` recommends."""
+    """Return the mean `share_of_speed` of what a search that aims at `min_accuracy` recommends."""
     rule = SelectSection(min_accuracy=min_accuracy)
     found = (replay(table, SearchSection(max_decodes=budget, seed=s), rule) for s in range(seeds))
     return fmean(table.share_of_speed(one.recommended, min_accuracy) for one in found)
@@ -90,7 +90,7 @@ def answer_found(table: DecodeTable, min_accuracy: float, budget: int, seeds: in
 def answer_of_an_even_split(
     table: DecodeTable, min_accuracy: float, budget: int, seeds: int
 ) -> float:
-    """The same for equal examples for all settings, and the fastest whose estimate is enough."""
+    """Return that share for a search that gives every setting the same number of examples."""
     points, shares = table.domain.points, []
     for seed in range(seeds):
         decoder = RecordedDecoder(table, seed)
@@ -104,7 +104,7 @@ def answer_of_an_even_split(
 
 
 def found_by_workers(table: DecodeTable, workers: int, seeds: int, span: float) -> float:
-    """The mean share that a space's default search finds, with so many requests out at once."""
+    """Return the mean share of the frontier found, with so many requests running at once."""
     examples = SearchSection().examples
     options = (SearchSection(examples=examples, seed=seed, span=span) for seed in range(seeds))
     return fmean(

@@ -15,7 +15,7 @@ from search.bench.shapes import random_model
 
 
 def peak_over_weights(shape: Shape, device: str, family: Family = LLADA) -> float:
-    """Peak memory while a new process loads a model, as a multiple of its weights.
+    """Return peak memory while a new process loads a model, as a multiple of its weights.
 
     The file is in bfloat16, as the released ones are.
     """

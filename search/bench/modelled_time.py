@@ -1,4 +1,4 @@
-"""What modelled time saves, how far off its prices are, and whether a busy machine moves them."""
+"""Measures what modelled time saves, its error, and whether a busy machine moves it."""
 
 import multiprocessing
 import shutil
@@ -15,6 +15,7 @@ import joblib
 import numpy as np
 import torch
 
+from runners.backends.messages import Chunk, Failure, Outcome, Setup
 from runners.common.digests import decode_seed
 from runners.common.errors import RunError
 from runners.common.records import Generation
@@ -22,14 +23,16 @@ from runners.models.checkpoint import Checkpoint
 from runners.models.families import LLADA
 from runners.models.transformer import Transformer
 from runners.workers.capacity import Demand
-from runners.workers.messages import Chunk, Failure, Outcome, Setup
 from runners.workers.pool import InProcessPool, Pool
+from search.api import Run
 from search.bench.shapes import EIGHTH, random_model
-from search.results.run import Run, snapshot_of
-from search.space.load import Space
+from search.results.run import snapshot_of
 from search.space.plan import load_plan
+from search.space.space import Space
 from search.space.workload import Workload, prepare_sweep
+from search.store.run_store import RunStore
 from search.sweep.launch import sweep
+from search.sweep.session import Job
 
 _SETTINGS_TIMED, _SAMPLE_SECONDS = 24, 30
 _LOAD_SECONDS = 1.0
@@ -44,8 +47,8 @@ class Saving:
     fewer_passes: float
     less_time: float
     median_error: float
-    """Of a setting's price, against its measured time."""
-    error_at_one_pace: float
+    """Of a setting's modelled time, against its measured time."""
+    error_after_rescaling: float
     """The same without the factor common to all settings, which a machine's drift gives."""
 
 
@@ -69,39 +72,41 @@ class _CountingPool(InProcessPool[Any]):
 
 
 def saving(source: Source, overrides: Sequence[str]) -> Saving:
-    """Search under modelled time, then time a sample of the same decodes and scale it by price."""
+    """Search under modelled time, then time a sample of its decodes and scale that to all."""
     workload = _workload(source, [*overrides, "search.timing=modelled"])
-    with _searched(workload) as (run, pool), snapshot_of(run) as snapshot:
+    with _searched(workload) as (run, pool), snapshot_of(run.folder) as snapshot:
         seconds, passes_run = pool.seconds, pool.passes_run
         found = snapshot.records("search")
         points = {
             s.config: s for s in [*snapshot.trials, *snapshot.baselines] if s.config in found.spans
         }
         configs = np.random.default_rng(0).permutation(list(points))[:_SETTINGS_TIMED].tolist()
-        prices = {config: found.of(config)["seconds"][:, 0] for config in configs}
-        count = _SAMPLE_SECONDS // sum(own.mean() for own in prices.values())
-        count = int(np.clip(count, 1, min(map(len, prices.values()))))
+        modelled = {config: found.of(config)["seconds"][:, 0] for config in configs}
+        count = _SAMPLE_SECONDS // sum(own.mean() for own in modelled.values())
+        count = int(np.clip(count, 1, min(map(len, modelled.values()))))
         measured = dict.fromkeys(configs, 0.0)
-        for problem in workload.problems["search"][:count]:  # in turns, as in confirmation
+        for problem in workload.problems["search"][:count]:  # Interleaved, as in confirmation.
             seeds = [decode_seed(workload.space.search.seed, problem.example.key, 0)]
             for config in configs:
                 point = points[config]
                 chunk = Chunk(point.sampler, point.parameters, [problem.token_ids], seeds)
                 measured[config] += _decode(pool, chunk).seconds
-        priced = {config: own[:count].sum() for config, own in prices.items()}
-        pace = sum(measured.values()) / sum(priced.values())
-        in_all = found.records["seconds"].sum() * pace
+        modelled_totals = {config: own[:count].sum() for config, own in modelled.items()}
+        scale = sum(measured.values()) / sum(modelled_totals.values())
+        in_all = found.records["seconds"].sum() * scale
         return Saving(
             found.records.size,
             found.records["forward_passes"].sum() / passes_run,
             in_all / seconds,
-            median(abs(priced[config] / measured[config] - 1) for config in configs),
-            median(abs(pace * priced[config] / measured[config] - 1) for config in configs),
+            median(abs(modelled_totals[config] / measured[config] - 1) for config in configs),
+            median(
+                abs(scale * modelled_totals[config] / measured[config] - 1) for config in configs
+            ),
         )
 
 
 def ranking_under_load(source: Source, overrides: Sequence[str], timing: str) -> float:
-    """The rank correlation of the trials' speeds, idle and beside a load that comes and goes."""
+    """Return the rank correlation of the trials' speeds on an idle and a loaded machine."""
     workload = _workload(source, [*overrides, f"search.timing={timing}"])
     with _searched(workload) as (run, _):
         idle = run.trials()["tokens_per_second"]
@@ -111,7 +116,7 @@ def ranking_under_load(source: Source, overrides: Sequence[str], timing: str) ->
 
 @contextmanager
 def eighth_of_llada() -> Iterator[str]:
-    """A checkpoint with random weights, and the built-in model's tokenizer."""
+    """Return a checkpoint with random weights, and the built-in model's tokenizer."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         network = random_model(EIGHTH, folder, torch.device("cpu"), torch.float32).network
@@ -137,7 +142,8 @@ def _searched(workload: Workload) -> Iterator[tuple[Run, _CountingPool]]:
         yield pool
 
     with TemporaryDirectory() as folder:
-        yield sweep(workload, Path(folder), workers), pool
+        sweep(Job(workload, RunStore(Path(folder)), workers))
+        yield Run(Path(folder)), pool
     pool.close()
 
 

@@ -21,7 +21,7 @@ from search.bench.decoding import Case, Prompts, Spread
 
 
 def loop_cost(case: Case, model: Model, prompts: Prompts, rounds: int) -> Spread:
-    """The time of `llada` or `fast_dllm`, over that of the same method in a loop of its own."""
+    """Return the time of a preset, divided by that of the same method in a dedicated loop."""
     shared = SAMPLERS[case.sampler]
     own, settings = replace(shared, decode=_own_loop), shared.settings.parse(dict(case.settings))
     ratios = []
@@ -58,7 +58,7 @@ def _own_loop(canvas: Canvas, settings: Any) -> None:
 
 
 def own_work(case: Case, model: Model, prompt: list[int]) -> float:
-    """The seconds of each pass that are outside the network and its head."""
+    """Return the seconds of each pass that are outside the network and its head."""
     inside = 0.0
 
     def timed(call: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,11 +15,11 @@ from uuid import uuid4
 from ray import tune
 from ray.tune.search.optuna import OptunaSearch
 
+from runners.backends.messages import Chunk, Failure, Setup
 from runners.common.errors import RunError
 from runners.tasks import Task
 from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
-from runners.workers.messages import Chunk, Failure, Setup
 from runners.workers.worker import Worker
 from search.bench.sweeping import WORKERS, Timing
 from search.space.workload import Workload

@@ -23,10 +23,11 @@ from search.space.distributions import Distributions
 from search.space.load import load_space
 from search.space.workload import Workload, prepare_sweep
 from search.stats.metrics import DECODE_NUMBERS, make_records, summarise
-from search.store.optuna_storage import optuna_storage
-from search.store.optuna_study import Study, StudyTrial, write_study
+from search.store.optuna_study import Study, StudyTrial, optuna_storage, write_study
+from search.store.run_store import RunStore
 from search.store.sqlite import writing
 from search.sweep.launch import sweep
+from search.sweep.session import Job
 
 EXAMPLES = 25
 _DECODES_PER_WORKER = 12
@@ -63,18 +64,18 @@ def long_run(trials: int) -> LongRun:
     with TemporaryDirectory() as folder:
         workers, workload = SimulatedWorkers(8, seconds=0), _workload(trials)
         # What is paid once, as for imports, must not flatter the longer of two runs.
-        sweep(_workload(2), Path(folder, "warm-up"), workers.open_pool)
+        sweep(Job(_workload(2), RunStore(Path(folder, "warm-up")), workers.open_pool))
         costs: list[Cost] = []
         with _timed(resource.RUSAGE_SELF, costs):
-            run = sweep(workload, Path(folder), workers.open_pool)
+            sweep(Job(workload, RunStore(Path(folder)), workers.open_pool))
         with _timed(resource.RUSAGE_SELF, costs):
-            write_outputs(run)
+            write_outputs(Path(folder))
         for command in ("status", "pareto"):
             with _timed(resource.RUSAGE_CHILDREN, costs):
                 arguments = [sys.executable, "-m", "_dllm_search", command, folder]
                 subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
         with _timed(resource.RUSAGE_SELF, costs):
-            sweep(workload, Path(folder), workers.open_pool)
+            sweep(Job(workload, RunStore(Path(folder)), workers.open_pool))
     search, report, status, pareto, resume = costs
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
@@ -84,7 +85,7 @@ def long_run(trials: int) -> LongRun:
 
 
 def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
-    """Seconds to write a trial in a study of `trials`: our way, and by Optuna's calls."""
+    """Return seconds to write a trial in a study of `trials`: our way, and by Optuna's calls."""
     workload = _workload(trials)
     points, space = workload.domain.distinct, Distributions(workload.domain)
     records = make_records(correct=np.ones((EXAMPLES, 1)), **dict.fromkeys(DECODE_NUMBERS, 1))
@@ -110,11 +111,11 @@ def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
 
 
 def busy_share(count: int, seconds: float) -> float:
-    """How much of their time `count` workers spend decoding, at `seconds` for each decode."""
+    """Return the share of time that `count` workers decode, if a decode takes `seconds`."""
     with TemporaryDirectory() as folder:
         workers = SimulatedWorkers(count, seconds)
         trials = math.ceil(count * _DECODES_PER_WORKER / EXAMPLES)
-        sweep(_workload(trials), Path(folder), workers.open_pool)
+        sweep(Job(_workload(trials), RunStore(Path(folder)), workers.open_pool))
         return workers.busy_share()
 
 

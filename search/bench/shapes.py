@@ -61,7 +61,10 @@ LLADA2_MINI = Shape(
 
 
 def eighth_of(shape: Shape) -> Shape:
-    """An eighth of each width and of the vocabulary. The layers, heads' size and experts stay."""
+    """Return an eighth of each width and of the vocabulary.
+
+    The layers, heads' size and experts stay.
+    """
     widths = ("width", "heads", "kv_heads", "mlp_width", "vocabulary")
     narrow: dict[str, Any] = {name: max(getattr(shape, name) // 8, 1) for name in widths}
     experts = shape.experts and replace(shape.experts, width=shape.experts.width // 8)

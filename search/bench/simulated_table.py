@@ -27,7 +27,7 @@ def simulated_decodes(seed: int = 0, examples: int = 256) -> pd.DataFrame:
     grid = np.array(list(product(*map(range, sizes))))
 
     def surface(count: int) -> np.ndarray:
-        """[setting, count] smooth random functions, each of variance 1."""
+        """Draw smooth random functions of the settings, each of variance 1: [setting, count]."""
         total = sum(rng.standard_normal((n, count))[grid[:, a]] for a, n in enumerate(sizes))
         for a, b in combinations(range(len(sizes)), 2):
             total = (

@@ -12,12 +12,12 @@ from runners.models.loading import load_model
 from runners.models.model import Model
 from runners.models.tokenizer import quiet_transformers
 from runners.tasks.chains import chains
-from search.bench.decoding import Case, Comparison, Prompts, Tokens, batched, in_turn
+from search.bench.decoding import Case, Comparison, Prompts, Tokens, batched, time_interleaved
 from search.console import notice, show
 
 _REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BATCH = 16
-_CASES = {
+CASES = {
     "autoregressive": Case("autoregressive", {"gen_length": 64}),
     "dflash": Case("dflash", {"gen_length": 64, "drafter": "builtin"}),
     "eagle3, a chain": Case(
@@ -36,7 +36,7 @@ def speculative_tables(device: str) -> None:
     show(f"{device_name(model.device)}, 1 thread. Ratios are medians, with their range.")
     show(f"\nThe built-in causal model: tokens per second at batch {_BATCH}, over batch 1")
     prompts = _prompts(model, _BATCH)
-    for name, case in _CASES.items():
+    for name, case in CASES.items():
         case.decode(model, prompts[:1])
         _row(name, batched(case, model, prompts, rounds=5))
     try:
@@ -69,7 +69,7 @@ def against_generate(model: Model, prompts: Prompts, gen_length: int, rounds: in
         answers: Tokens = tokens[:, end:].tolist()
         return answers
 
-    return in_turn(lambda: case.tokens(model, prompts, len(prompts)), theirs, rounds)
+    return time_interleaved(lambda: case.tokens(model, prompts, len(prompts)), theirs, rounds)
 
 
 def _prompts(model: Model, count: int) -> Prompts:

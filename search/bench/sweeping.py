@@ -8,15 +8,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from runners.backends.messages import Chunk, Outcome, Setup
 from runners.workers.actors import Actors, Slot, Stage
 from runners.workers.capacity import Demand
-from runners.workers.messages import Chunk, Outcome, Setup
 from runners.workers.pool import Pool
 from runners.workers.ray_pool import RayPool
 from search.results.run import snapshot_of
 from search.space.load import load_space
 from search.space.workload import Workload, prepare_sweep
+from search.store.run_store import RunStore
 from search.sweep.launch import sweep
+from search.sweep.session import Job
 
 WORKERS = 2
 
@@ -39,7 +41,7 @@ class Swept:
 
 
 def workload(strategy: str, device: str, trials: int = 60) -> Workload:
-    """The demo's search. Ray Tune has no baselines or confirmation, so they are left out."""
+    """Return the demo's search. Ray Tune has no baselines or confirmation, so they are left out."""
     overrides = [
         *(f"search.strategy={strategy}", f"search.trials={trials}", "search.confirm=0"),
         *("baselines={}", "select=null", f"workers.count={WORKERS}", f"model.device={device}"),
@@ -58,7 +60,7 @@ def run_ours(work: Workload) -> Swept:
 
     with TemporaryDirectory() as folder:
         started = time.monotonic()
-        run = sweep(work, Path(folder), workers)
+        sweep(Job(work, RunStore(run := Path(folder)), workers))
         finished = time.monotonic() - started
         with snapshot_of(run) as snapshot:
             tried = [trial.parameters for trial in snapshot.trials]

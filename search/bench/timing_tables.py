@@ -18,7 +18,7 @@ _FIXED_SCHEDULES = {
 
 
 def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> None:
-    """The built-in model's tables or, with `space`, one row for that space's whole grid."""
+    """Print the built-in model's tables or, with `space`, one row for that space's whole grid."""
     given = [f"model.device={device}", *overrides]
     show("Modelled time, calibration included, against the same decodes measured. One worker.")
     headings = ("Fewer passes run", "Less worker time", "Median error", "Without drift")
@@ -48,4 +48,4 @@ def _row(title: str, source: Source, overrides: Sequence[str]) -> None:
 
 
 def _errors(found: Saving) -> str:
-    return f"{found.median_error:18.1%}{found.error_at_one_pace:18.1%}"
+    return f"{found.median_error:18.1%}{found.error_after_rescaling:18.1%}"

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dashboards.terms import Verdict
 from search.replay.replaying import replay
 from search.replay.table import DecodeTable
 from search.space.axes import Choices
 from search.space.domain import Domain, Point
 from search.space.sections import SearchSection, SelectSection
 from search.stats.metrics import Records, make_records
+from search.terms import Verdict
 
 SPEEDS = (2.5, 3.3, 4.0, 5.0, 6.5, 7.5, 8.7, 10.0)
 RISING, EVEN = tuple(np.linspace(0.02, 0.16, 8)), (0.12,) * 8

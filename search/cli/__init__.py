@@ -1,5 +1,6 @@
 """The `search` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import gc
 import logging
 import os
 import signal
@@ -17,6 +18,7 @@ _COMMANDS = (
     *("diff", "export", "plot", "report", "dashboard", "generate", "probe", "replay", "bench"),
     "list",
 )
+_SHORT_COMMANDS = ("status", "pareto", "table", "compare", "diff", "list")
 
 app = typer.Typer(
     help="Find the decoding settings that give the best accuracy for the speed.",
@@ -29,6 +31,12 @@ for _name in _COMMANDS:
     app.command(_name)(import_module(f"{__name__}.{_name}").command)
 app.command("print-run", hidden=True)(fetch.print_run)
 app.add_typer(train.commands, name="train")
+
+
+@app.callback()
+def _before_each_command(context: typer.Context) -> None:
+    if context.invoked_subcommand not in _SHORT_COMMANDS:
+        gc.enable()
 
 
 def main() -> None:

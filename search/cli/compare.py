@@ -27,7 +27,7 @@ def command(
     """Compare two entries at matched accuracy and at matched speed."""
     from dashboards.tables.comparison import comparison_display
     from search.results.compare import compare_entries
-    from search.results.run import load_run
+    from search.results.run import open_run
 
-    found = compare_entries(load_run(run), first, second, score, at_accuracy or (), at_speed or ())
+    found = compare_entries(open_run(run), first, second, score, at_accuracy or (), at_speed or ())
     deliver_table(found.for_programs(), lambda: comparison_display(found), form, output)

@@ -19,7 +19,7 @@ def command(
     from dashboards.render.server import in_background, loopback_server
     from search.results.mirror import Follower, wait_for_sweep
     from search.results.run import run_folder
-    from search.store.optuna_storage import optuna_storage
+    from search.store.optuna_study import optuna_storage
 
     folder = run_folder(folder)
     try:

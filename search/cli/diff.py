@@ -26,9 +26,9 @@ def command(
     """List the examples that the baseline gets right and a trial gets wrong, or scores lower on."""
     from dashboards.render.formats import serialise
     from search.results.diff import diff, diff_text
-    from search.results.run import load_run, snapshot_of
+    from search.results.run import open_run, snapshot_of
 
-    with snapshot_of(load_run(run)) as snapshot:
+    with snapshot_of(open_run(run)) as snapshot:
         found = diff(snapshot, trial, against, score)
     chosen = form or implied_format(output, ("text", "csv", "json"))
     if chosen in ("csv", "json"):

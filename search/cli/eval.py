@@ -55,4 +55,4 @@ def command(
         show(evaluation_text(view))
     else:
         deliver(serialise(view.labelled(view.results), form), None)
-    notice(f"{view.seen_note} The decodes are in {run.folder}.")
+    notice(f"{view.seen_note} The decodes are in {run}.")

@@ -21,7 +21,7 @@ def command(
     import gzip
 
     from dashboards.render.formats import serialise
-    from search.results.run import load_run
+    from search.api import load_run
 
     is_packed = output is not None and output.suffix.lower() == ".gz"
     inner = output.with_suffix("") if output and is_packed else output

@@ -36,7 +36,7 @@ def command(
 
 
 def print_run(run: Path) -> None:
-    """The half of `fetch` that runs on the cluster."""
+    """Print a run in packed form. This is the part of `fetch` that runs on the cluster."""
     from search.cluster.transfer import pack
 
     for line in pack(run.expanduser().resolve()):

@@ -34,11 +34,12 @@ def command(
         from dashboards.tables.text import frontier_text
         from search.results.own_files import own_name
         from search.results.report import FIGURE, REPORT
-        from search.sweep.launch import run_sweep, sweep_matrix
+        from search.results.view import view_of
+        from search.sweep.launch import run_launch
 
-        if isinstance(loaded, Matrix):
-            show_matrix(sweep_matrix(loaded, out, address, reuse or ()), "text")
-            return
-        run, view = run_sweep(loaded, out, address, reuse or ())
-    show(frontier_text(view))
-    notice(f"\nWrote {own_name(run.folder / REPORT)} and {own_name(run.folder / FIGURE)}.")
+        run = run_launch(loaded, out, address, reuse or ())
+    if isinstance(loaded, Matrix):
+        show_matrix(run, "text")
+        return
+    show(frontier_text(view_of(run)))
+    notice(f"\nWrote {own_name(run / REPORT)} and {own_name(run / FIGURE)}.")

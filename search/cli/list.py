@@ -1,59 +1,112 @@
 """`search list`."""
 
 import inspect
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from runners.common.errors import InputError, suggest
 from runners.common.options import Options
+from runners.common.registry import normalise
 from search.console import show
+
+_WIDTH = 100
+_Catalogue = dict[str, dict[str, list[str]]]
+"""By kind and then by name, a summary followed by lines of detail."""
 
 
 def command(
-    plugins: Annotated[list[str] | None, Option("--plugin", help="Also list this file's.")] = None,
+    name: Annotated[
+        str | None, Argument(help="A sampler, piece, task or space, or a kind such as `samplers`.")
+    ] = None,
+    plugins: Annotated[
+        list[str] | None, Option("--plugin", help="Also list what this file defines.")
+    ] = None,
 ) -> None:
-    """List the samplers and their parameters, the tasks, the metrics and the shipped spaces."""
+    """List the samplers, tasks, metrics and shipped spaces, or describe one of them."""
     from runners.common.plugins import Plugin
+
+    for plugin in plugins or ():
+        Plugin.find(plugin, Path.cwd()).load()
+    catalogue = _catalogue()
+    show("\n".join(_describe(catalogue, normalise(name)) if name else _overview(catalogue)))
+
+
+def _overview(catalogue: _Catalogue) -> Iterator[str]:
+    from search.space.layers import shipped_spaces
+
+    spaces = shipped_spaces()
+    in_subfolders = {name for name in spaces if spaces[name].parent != spaces["prefix_scan"].parent}
+    for kind, entries in catalogue.items():
+        names = [name for name in entries if kind != "spaces" or name not in in_subfolders]
+        more = f", and {len(entries) - len(names)} more" if len(names) < len(entries) else ""
+        text = f"{kind + ':':<10}{', '.join(names)}{more}"
+        yield textwrap.fill(text, _WIDTH, subsequent_indent=" " * 10)
+    yield "\nRules, caches and orders are the pieces of the sampler `unmask`."
+    yield "`search list samplers` summarises one kind, and `search list scan` describes one name."
+
+
+def _describe(catalogue: _Catalogue, wanted: str) -> Iterator[str]:
+    if wanted in catalogue:
+        yield from (f"{name}: {lines[0]}" for name, lines in catalogue[wanted].items())
+        return
+    found = {kind: entries[wanted] for kind, entries in catalogue.items() if wanted in entries}
+    if not found:
+        names = [*catalogue, *(name for entries in catalogue.values() for name in entries)]
+        raise InputError(f"Nothing is called '{wanted}'. {suggest(wanted, dict.fromkeys(names))}")
+    blocks = (
+        [f"{kind.removesuffix('s')} {wanted}: {summary}", *details]
+        for kind, (summary, *details) in found.items()
+    )
+    yield "\n\n".join("\n".join(lines) for lines in blocks)
+
+
+def _catalogue() -> _Catalogue:
+    from runners.decoding.pieces import CACHES, ORDERS, RULES, Piece
     from runners.samplers import SAMPLERS
-    from runners.samplers.unmask import REGISTRIES
     from runners.tasks import TASKS
     from search.space.layers import shipped_spaces
     from search.stats.metrics import METRICS
 
-    for plugin in plugins or ():
-        Plugin.find(plugin, Path.cwd()).load()
-    lines = ["SAMPLERS"]
-    for name, sampler in SAMPLERS.items():
-        lines += ["", f"{name}: {sampler.summary}", *_describe(sampler.settings)]
-    lines += ["", "PIECES OF UNMASK"]
-    for kind, registry in REGISTRIES.items():
-        for name, piece in registry.items():
-            lines += ["", f"{kind} {name}: {_summary(piece)}", *_describe(piece, "gen_length")]
-    lines += ["", "TASKS"]
-    for name, task in TASKS.items():
-        lines += ["", f"{name}: {_summary(task)}", *_describe(task)]
-    declared = [
-        *(s.extras for s in SAMPLERS.values()),
-        *((*t.declared_scores, *t.declared_extras) for t in TASKS.values()),
-        *(p.declared_extras for registry in REGISTRIES.values() for p in registry.values()),
+    pieces: dict[str, Mapping[str, type[Piece]]] = {
+        "rules": RULES,
+        "caches": CACHES,
+        "orders": ORDERS,
+    }
+    extras = [
+        *(extra for sampler in SAMPLERS.values() for extra in sampler.extras),
+        *(e for task in TASKS.values() for e in (*task.declared_scores, *task.declared_extras)),
+        *(e for own in pieces.values() for piece in own.values() for e in piece.declared_extras),
     ]
-    extras = dict.fromkeys(extra.column for own in declared for extra in own)
-    lines += ["", "METRICS", "", ", ".join([*METRICS, "pass@k", *extras]), "", "SPACES", ""]
-    for name, path in shipped_spaces().items():
-        lines.append(f"{name}: {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
-    show("\n".join(lines))
+    return {
+        "samplers": {n: [s.summary, *_parameters(s.settings)] for n, s in SAMPLERS.items()},
+        **{
+            kind: {n: [_summary(p), *_parameters(p, p.parameters())] for n, p in own.items()}
+            for kind, own in pieces.items()
+        },
+        "tasks": {name: [_summary(task), *_parameters(task)] for name, task in TASKS.items()},
+        "metrics": {name: [metric.axis_label] for name, metric in METRICS.items()}
+        | {"pass@k": ["The chance that one of k samples is right"]}
+        | {extra.column: [extra.label] for extra in extras},
+        "spaces": {name: _space_lines(path) for name, path in shipped_spaces().items()},
+    }
+
+
+def _space_lines(path: Path) -> list[str]:
+    first, *rest = path.read_text(encoding="utf-8").splitlines()
+    return [first.lstrip("# "), f"The file is {path}:", "", *rest]
 
 
 def _summary(options: type[Options]) -> str:
     return inspect.cleandoc(options.__doc__ or "").split("\n")[0]
 
 
-def _describe(options: type[Options], hidden: str = "") -> Iterator[str]:
-    for name, field in options.model_fields.items():
-        if name == hidden:
-            continue
+def _parameters(options: type[Options], names: Iterable[str] | None = None) -> Iterator[str]:
+    for name in options.model_fields if names is None else names:
+        field = options.model_fields[name]
         stated = not (field.is_required() or field.default_factory or field.default is None)
         default = str(field.default).lower() if isinstance(field.default, bool) else field.default
         heading = f"{name} = {default}" if stated else name

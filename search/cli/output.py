@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
     from dashboards.render.chart import Chart
     from dashboards.tables.display import Table
-    from search.results.run import Run
 
 _FIGURES = (".pdf", ".svg", ".png", ".html")
 _OTHERS = "csv json jsonl tsv parquet yaml html pdf svg png jpg jpeg eps xls xlsx doc docx gz zip"
@@ -57,20 +56,20 @@ def check_figure_file(path: Path | None) -> None:
 
 
 def destination(named: Path | None, usual: Path) -> Path:
-    """The file that the user named, or else the usual one, which must be free or ours."""
+    """Return the file that the user named, or else the usual one, unless that is the user's own."""
     from search.results.own_files import claim
 
     return prepare(named or claim(usual))
 
 
 def write_figure(chart: "Chart", path: Path, width: int) -> None:
-    from search.results.saving import save_chart
+    from search.results.own_files import save_chart
 
     notice(f"Wrote {path}, and its data to {save_chart(chart, path, width)}.")
 
 
 def implied_format(output: Path | None, forms: Sequence[str], advice: str = "") -> str:
-    """The one of `forms` that the file's ending asks for. The first is the default."""
+    """Return the one of `forms` that the file's ending asks for. The first is the default."""
     form = _ENDINGS.get(output.suffix.lower(), forms[0]) if output else forms[0]
     if form not in forms:
         raise InputError(
@@ -99,11 +98,11 @@ def deliver_table(
     deliver(serialise(rows, chosen) if is_data else as_markup(display(), chosen), output)
 
 
-def show_matrix(matrix: "Run", form: str) -> None:
+def show_matrix(matrix: Path, form: str) -> None:
     from search.results.paper_tables import paper_table
 
     deliver_table(*paper_table([matrix], (), None), form, None)
-    notice(f"\nEach cell is a run in {matrix.folder}. `search table` has other layouts.")
+    notice(f"\nEach cell is a run in {matrix}. `search table` has other layouts.")
 
 
 @contextmanager

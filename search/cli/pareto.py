@@ -43,14 +43,14 @@ def command(
     from dashboards.tables.display import results_display
     from dashboards.tables.text import frontier_text
     from search.results.chosen import space_file
-    from search.results.recommend import rule_from_flags
-    from search.results.run import load_run, snapshot_of
+    from search.results.recommend import recommend, rule_from_flags
+    from search.results.run import open_run, snapshot_of
     from search.results.view import build_view
 
     chosen = form or implied_format(output, (*TABLE_FORMATS, "yaml"))
     limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
-    with snapshot_of(load_run(run)) as snapshot:
-        view = build_view(snapshot, rule_from_flags(limits, weights or ()))
+    with snapshot_of(open_run(run)) as snapshot:
+        view = build_view(snapshot, recommend(snapshot, rule_from_flags(limits, weights or ())))
         text = space_file(snapshot, view)
     if chosen == "yaml":
         if text is None:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from search.cli.arguments import FigureFile, Width
 from search.cli.output import check_figure_file, destination, write_figure
-from search.results.figures import FigureRequest, Kind
+from search.probes.figures import FigureRequest, Kind
 
 Limits = Annotated[
     tuple[float, float] | None,
@@ -46,7 +46,7 @@ def command(
         kind, x, y, color, xlim, ylim, logx, logy, confirmed_only or None, trial, example
     )
     check_figure_file(output)
-    from search.results.run import load_run
+    from search.results.run import open_run
 
-    runs = [load_run(folder) for folder in folders]
-    write_figure(request.draw(runs), destination(output, runs[0].folder / f"{kind}.pdf"), width)
+    runs = [open_run(folder) for folder in folders]
+    write_figure(request.draw(runs), destination(output, runs[0] / f"{kind}.pdf"), width)

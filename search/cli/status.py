@@ -7,10 +7,10 @@ from search.console import show
 def command(run: RunFolder) -> None:
     """Show a run's progress and failures."""
     from dashboards.tables.text import matrix_status_text, status_text
-    from search.results.run import cells_of, load_run
+    from search.results.run import cells_of, open_run
     from search.results.view import view_of
 
-    loaded = load_run(run)
+    loaded = open_run(run)
     if cells := cells_of(loaded):
         show(matrix_status_text({n: view_of(cell) if cell else None for n, cell in cells.items()}))
     else:

@@ -33,7 +33,7 @@ def command(
     A matrix, a run with a frontier for each entry, and --metrics give the table of methods.
     """
     from search.results.paper_tables import paper_table
-    from search.results.run import load_run
+    from search.results.run import open_run
 
-    table = paper_table([load_run(folder) for folder in folders], metrics or (), columns)
+    table = paper_table([open_run(folder) for folder in folders], metrics or (), columns)
     deliver_table(*table, form, output)

@@ -11,9 +11,9 @@ from runners.common.options import Options
 from runners.common.plugins import Plugin
 from runners.models.trained import trained_parameters
 from search.space.cells import INDEX, MatrixIndex
-from search.space.load import Space
 from search.space.matrix import Matrix
 from search.space.plan import Plan
+from search.space.space import Space
 
 log = logging.getLogger(__name__)
 SPACE_FILE = "space.yaml"
@@ -39,7 +39,7 @@ def write_bundle(plan: Plan, target: Path) -> str:
 
 class _Bundle:
     def __init__(self, archive: ZipFile) -> None:
-        self._archive, self._room = archive, MAX_BYTES
+        self._archive, self._bytes_left = archive, MAX_BYTES
         self._placed: dict[str, str] = {}
 
     def add_space(self, space: Space, name: str) -> None:
@@ -79,16 +79,16 @@ class _Bundle:
         return self._placed[source]
 
     def _copy(self, path: Path) -> str | None:
-        files, room = [], self._room
+        files, bytes_left = [], self._bytes_left
         for file in _files(path):
             files.append(file)
-            if (room := room - file.stat().st_size) < 0:
+            if (bytes_left := bytes_left - file.stat().st_size) < 0:
                 break
-        if room < 0 or not files:
+        if bytes_left < 0 or not files:
             why = f"would take the job over {MAX_BYTES // 2**20} MiB" if files else "is not here"
             log.info("%s %s, so the cluster must have it at that path.", path, why)
             return None
-        self._room, place = room, f"{self._new_folder()}/{path.name}"
+        self._bytes_left, place = bytes_left, f"{self._new_folder()}/{path.name}"
         for file in files:
             self._archive.write(file, place / file.relative_to(path))
         return place

@@ -10,7 +10,6 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import func, select
 
-from dashboards.terms import LIVE_PHASES, Phase
 from runners.common.errors import InputError, RunError
 from search.results.own_files import claim, own_name, remember
 from search.results.report import FIGURE, REPORT
@@ -25,6 +24,7 @@ from search.store.sqlite import (
     reading_as_stored,
     run_lock,
 )
+from search.terms import LIVE_PHASES, Phase
 
 MARK = "run-data:"
 _LINE_BYTES = 48 * 1024
@@ -34,7 +34,7 @@ _MARK_AS_COPY = "UPDATE dllm_launches SET phase = ? WHERE phase = ?"
 
 
 def pack(folder: Path) -> Iterator[str]:
-    """The run or matrix as lines of text. A live run is copied as it stood at one moment."""
+    """Pack a run or matrix as lines of text. A live run is copied as it stood at one moment."""
     index = read_index(folder)
     runs = [c.name for c in index.cells if has_tables(folder / c.name)] if index else [""]
     with TemporaryDirectory() as scratch:
@@ -82,7 +82,7 @@ def unpack(lines: Iterable[str], folder: Path) -> None:
 
 
 def _outputs(runs: Iterable[str]) -> list[Path]:
-    """The reports and figures of these subfolders, and of the folder itself."""
+    """Return the reports and figures of these subfolders, and of the folder itself."""
     return [Path(name, file) for name in dict.fromkeys(["", *runs]) for file in _OUTPUTS]
 
 
@@ -115,11 +115,11 @@ def _extract(lines: Iterable[str], folder: Path) -> list[str]:
 
 
 def _continues(later: Path, earlier: Path) -> bool:
-    def history(folder: Path) -> tuple[set[tuple[int, str, str]], int]:
+    def history(folder: Path) -> tuple[set[tuple[int, str]], int]:
         with reading(folder) as connection:
-            started = select(launches.c.id, launches.c.started, launches.c.search_key)
+            started = select(launches.c.id, launches.c.started)
             count = connection.execute(select(func.count()).select_from(decodes)).scalar_one()
-            return {(n, at, key) for n, at, key in connection.execute(started)}, count
+            return {(number, time) for number, time in connection.execute(started)}, count
 
     (old_launches, old_count), (new_launches, new_count) = history(earlier), history(later)
     return old_launches <= new_launches and old_count <= new_count

@@ -19,8 +19,8 @@ from runners.tasks.base import decoding_stops
 from runners.tasks.prompts import check_lengths, first_problems
 from search.console import console
 from search.probes.tracing import conditions_here
-from search.space.load import CommonSections
-from search.space.model import open_model, require_tokenizer, stored_protocol
+from search.space.model import open_engine, require_tokenizer, stored_protocol
+from search.space.space import CommonSections
 
 _BLOCKS = 8
 
@@ -28,14 +28,15 @@ _BLOCKS = 8
 def probe_influence(
     sections: CommonSections, examples: int, block_size: int | None
 ) -> tuple[Chart, str]:
-    """The influence maps of the first test examples, and their summary in words."""
-    space, info = open_model(sections)
+    """Return the influence maps of the first test examples, and their summary in words."""
+    space, engine = open_engine(sections)
+    info = engine.model
     info.require_bidirectional("search probe")
     length = space.task.gen_length
     size = block_size or length // math.gcd(length, _BLOCKS)
     settings = LladaSettings.parse({"gen_length": length, "block_size": size})
     check_can_run(settings, info, batch_size=1)
-    test = space.task.load_for_tokenizer(tokenizer := require_tokenizer(info)).test
+    test = space.task.load_for_tokenizer(require_tokenizer(info)).test
     problems = first_problems(space.task, info, test, examples, "--examples")
     check_lengths(info, problems, length)
     source, batch_size = space.model, space.workers.batch_size
@@ -54,7 +55,7 @@ def probe_influence(
         raise RunError("No answer had two tokens, so there are no pairs to try.")
 
     pairs = pd.DataFrame(rows)
-    conditions = conditions_here(loaded, source.path, stored_protocol(space, tokenizer), batch_size)
+    conditions = conditions_here(loaded, source.path, stored_protocol(space, info), batch_size)
     caption = conditions.caption(
         f"{counted([pairs['example'].nunique()], 'test example')}, blocks of {size}"
     )

@@ -7,9 +7,10 @@ from runners.generation import decode_batch
 from runners.models.loading import load_model
 from runners.tasks.base import decoding_stops, prompt_format
 from search.space.layers import read_layers
-from search.space.load import Space, with_bare_keys
-from search.space.model import open_model
+from search.space.load import with_bare_keys
+from search.space.model import open_engine
 from search.space.plan import load_plan
+from search.space.space import Space
 
 
 def one_setting(source: str, overrides: list[str], flags: list[str]) -> Space:
@@ -29,7 +30,8 @@ def generate_in(space: Space, prompt: str) -> Generation:
     """Use the space's model and setting, its task's prompt format and stops, and its seed."""
     (entry,), source = space.samplers, space.model
     settings = entry.sampler.settings.parse(entry.fixed)
-    space, info = open_model(space)
+    space, engine = open_engine(space)
+    info = engine.model
     ids = info.encode(prompt, *prompt_format(space.task))
     model = load_model(source.path, source.device, source.dtype, source.revision)
     seed = decode_seed(space.search.seed, digest(prompt), sample=0)

@@ -18,8 +18,7 @@ from dashboards.view import MeasuredOn, RunView
 from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
 from runners.common.plugins import Plugin
-from runners.decoding.scan_plan import network_levels
-from runners.decoding.topologies import TOPOLOGIES
+from runners.decoding.scan_plan import TOPOLOGIES, network_levels
 from runners.models.device import device_name
 from runners.models.loading import load_model
 from runners.models.model import Model
@@ -28,13 +27,13 @@ from runners.probes.tracing import trace
 from runners.samplers import SAMPLERS
 from runners.samplers.scan import ScanSettings
 from search.console import notice
-from search.results.run import Run, snapshot_of
+from search.results.run import snapshot_of
 from search.results.view import build_view
 from search.space.model import require_tokenizer
-from search.store.launch import Subject
+from search.store.launch import MeasuredSetting
 
 
-def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
+def plan_chart(run: Path, kind: str, number: int | None) -> Chart:
     """Draw one trial's plan of levels, or else the best one's under every topology tried."""
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
@@ -54,8 +53,8 @@ def plan_chart(run: Run, kind: str, number: int | None) -> Chart:
     )
 
 
-def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
-    """Decodes one of the run's examples again, here, with the seed that the sweep gave it."""
+def traced_chart(run: Path, number: int | None, example: str | None) -> Chart:
+    """Decode one of the run's examples again, here, with the seed that the sweep gave it."""
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
         trial = _choose(snapshot.trials, view, number)
@@ -69,9 +68,9 @@ def traced_chart(run: Run, number: int | None, example: str | None) -> Chart:
 
     model, task = _load_same_model(view), view.conditions.task
     sampler = SAMPLERS.find(trial.sampler)
-    seed = decode_seed(view.space["search"]["seed"], key, sample=0)
+    seed = decode_seed(view.space.search.seed, key, sample=0)
     form = PromptFormat(
-        task["chat"], view.space["task"].get("add_bos_token"), bool(task.get("thinking"))
+        task["chat"], view.space.task.option("add_bos_token"), bool(task.get("thinking"))
     )
     ids, settings = (
         model.info.encode(prompt, *form),
@@ -111,9 +110,9 @@ def conditions_here(model: Model, path: str, task: Mapping[str, Any], batch: int
 
 
 def _choose(
-    trials: Sequence[Subject], view: RunView, number: int | None, sampler: str | None = None
-) -> Subject:
-    """The trial to draw: by default the featured one, or the next best that uses `sampler`."""
+    trials: Sequence[MeasuredSetting], view: RunView, number: int | None, sampler: str | None = None
+) -> MeasuredSetting:
+    """Return the trial to draw: the featured one, or the next best that uses `sampler`."""
     if number is not None and number >= len(trials):
         raise InputError(f"There is no trial {number}: the run has {len(trials)}, from 0.")
     ranked = [*view.ranked_finalists["trial"], *range(len(trials))] if number is None else [number]
@@ -121,7 +120,7 @@ def _choose(
     if chosen is None:
         which = f"a trial of the {sampler} sampler" if sampler else "a trial"
         raise InputError(f"This figure needs {which}, and there is none to draw.")
-    for path in view.space["plugins"]:
+    for path in view.space.plugins:
         Plugin.find(path, Path.cwd()).load()
     return chosen
 
@@ -137,9 +136,9 @@ def _visits(settings: ScanSettings) -> list[Visit]:
 
 def _load_same_model(view: RunView) -> Model:
     source = view.pinned_model
-    torch.set_num_threads(view.space["workers"]["threads"])  # other counts round differently
+    torch.set_num_threads(view.space.workers.threads)  # other counts round differently
     device = "cpu" if view.conditions.device.startswith("CPU") else "auto"
     model = load_model(source["path"], device, source["dtype"], source.get("revision"))
-    if model.info.checkpoint.identity() != view.weights:
+    if model.info.checkpoint.identity() != view.launch.weights:
         raise InputError(f"Model '{source['path']}' has changed since this run was made.")
     return model

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dashboards.terms import Phase, State
 from search.replay.table import DecodeTable, has_row
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.stats.metrics import Records
 from search.strategies.trial import Trial
 from search.sweep.spec import Account, Requester
+from search.terms import Phase, State
 
 
 class RecordedDecoder:
@@ -20,7 +20,7 @@ class RecordedDecoder:
     is_modelled, search_batch, calibration_seconds = False, 1, 0.0
 
     def __init__(self, table: DecodeTable, seed: int, workers: int = 1) -> None:
-        """The seed shuffles the examples."""
+        """Serve a table's rows, in an order that `seed` shuffles."""
         self._tables, self._workers = {"search": table.records, "confirm": table.confirm}, workers
         self._places = {split: _shuffled(own, seed) for split, own in self._tables.items()}
         self._paid_for: dict[tuple[str, str], Records] = {}
@@ -66,7 +66,7 @@ class RecordedDecoder:
             yield self._waiting.popleft()
 
     def timed_together(self, points: Sequence[Point], split: str) -> set[int]:
-        """A table's timings are taken as they were recorded."""
+        """Count every row that was read as timed together, since a table has no other timings."""
         return set(range(min((len(self.records(point, split)) for point in points), default=0)))
 
     def outstanding(self) -> tuple[int, float]:
@@ -76,13 +76,13 @@ class RecordedDecoder:
         return {}
 
     def withdraw(self, is_meant: Callable[[Requester], bool]) -> None:
-        """An order is paid for at once, so there is nothing to take back."""
+        """Do nothing, since an order is filled at once."""
 
     def begin_confirmation(self) -> None:
         self.search_seconds = self.seconds
 
     def use_timings_of(self, points: Sequence[Point], split: str) -> None:
-        """Each row has only one timing."""
+        """Do nothing, since each row has only one timing."""
 
     def _pay_for(self, point: Point, rows: Records, account: Account) -> None:
         # A row that was decoded untimed is taken to cost what the setting's search rows did.

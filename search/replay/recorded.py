@@ -24,7 +24,7 @@ _VERDICTS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 def read_decodes(path: Path, encoding: str | None = None, score: str | None = None) -> pd.DataFrame:
-    """The table's rows. Each row's index says where in the file it is.
+    """Return the table's rows. Each row's index says where in the file it is.
 
     `score` is a column that takes the place of `correct`.
     """
@@ -55,7 +55,7 @@ def _splits(frame: pd.DataFrame) -> "pd.Series[str] | str":
 
 
 def table_of(frame: pd.DataFrame, only: Mapping[str, Sequence[str]] | None = None) -> DecodeTable:
-    """A table whose space is the settings that have search rows, or `only` some of them."""
+    """Return a table whose space is the settings that have search rows, or `only` some of them."""
     frame = (
         frame[frame["split"].isin(_SPLITS)] if "split" in frame else frame.assign(split="search")
     )
@@ -148,7 +148,10 @@ def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def _valid_scores(column: "pd.Series[Any]", numbers: np.ndarray) -> tuple[np.ndarray, str]:
-    """Any number is a score, but not among true and false, or alone outside 0s and 1s."""
+    """Mark the valid scores.
+
+    A number among true and false is not, nor a lone one among 0s and 1s.
+    """
     is_verdict = (numbers == 0) | (numbers == 1)
     has_words = column.astype("str").str.strip().str.lower().isin(_VERDICTS).any()
     others = numbers[~is_verdict]
@@ -158,6 +161,6 @@ def _valid_scores(column: "pd.Series[Any]", numbers: np.ndarray) -> tuple[np.nda
 
 
 def parse_only(only: Sequence[str] | None) -> dict[str, list[str]]:
-    """The filter for `table_of`, from flags such as `cache_strategy=dfs,bfs`."""
+    """Return the filter for `table_of`, from flags such as `cache_strategy=dfs,bfs`."""
     pairs = (text.partition("=") for text in only or ())
     return {name: values.split(",") for name, _, values in pairs}

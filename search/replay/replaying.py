@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dashboards.terms import Verdict
 from runners.common.errors import InputError
 from search.replay.decoder import Decisions, RecordedDecoder
 from search.replay.table import OBJECTIVES, DecodeTable
@@ -17,9 +16,10 @@ from search.space.sections import SearchSection, SelectSection
 from search.space.selection import read_rule
 from search.stats.metrics import METRICS, Records
 from search.stats.pareto import as_gains, on_frontier
-from search.sweep.goals import search_goal
-from search.sweep.phases import Sweep
-from search.sweep.spec import Budget, SweepSpec
+from search.sweep.planning import search_goal
+from search.sweep.spec import Allocation, SweepSpec
+from search.sweep.sweep import Sweep
+from search.terms import Verdict
 
 WHOLE_TRIAL_EXAMPLES = 32
 _FEWEST_WHOLE_TRIALS = 4
@@ -129,7 +129,7 @@ def _plan(
         [],
         rule,
         OBJECTIVES[1],
-        Budget(1, len(points), len(points) * examples, finalists=options.finalists),
+        Allocation(1, len(points), len(points) * examples, finalists=options.finalists),
         ConfirmationSize.of(options, horizon, has_test=select.is_written, is_rule_written=True),
         limits_search_alone=True,
     )

@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 
 from runners.common.errors import InputError
 from runners.common.registry import normalise
-from search.stats.metrics import LATER_COLUMNS, is_parameter
+from search.stats.metrics import is_parameter
 
 log = logging.getLogger(__name__)
 
 
 def decode_keys(frame: pd.DataFrame) -> list[str]:
-    """The columns that tell apart the decodes of one setting."""
+    """Return the columns that tell apart the decodes of one setting."""
     return [name for name in ("example", "sample") if name in frame]
 
 
 def typed_settings(frame: pd.DataFrame) -> pd.DataFrame:
     """`sampler`, its parameters and the `decode_keys`, with one spelling for each value."""
-    names = [*_parameters(frame), *decode_keys(frame)]
+    names = ["sampler", *filter(is_parameter, frame.columns), *decode_keys(frame)]
     table = pd.DataFrame({name: _typed_column(frame[name]) for name in names})
     for name in ("sampler", "example"):
         if len(blank := np.flatnonzero(table[name].isna())):
@@ -45,31 +45,10 @@ def typed_settings(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def same_value(column: "pd.Series[Any]", wanted: Sequence[str]) -> NDArray[np.bool_]:
-    """Which rows have one of the values that a flag names."""
+    """Mark the rows that have one of the values that a flag names."""
     values = [_typed(text) for text in wanted]
     exact = column.isin(values)
     return (exact if exact.any() else column.map(_word).isin(list(map(_word, values)))).to_numpy()
-
-
-def _parameters(frame: pd.DataFrame) -> list[str]:
-    columns = [str(name) for name in frame.columns]
-    names = ["sampler", *filter(is_parameter, columns)]
-    # Exports put a plugin's parameter of such a name before `example`, and our column after it.
-    doubtful = [name for name in columns[: columns.index("example")] if name in LATER_COLUMNS]
-
-    def varies(name: str, keys: list[str]) -> bool:
-        return bool(frame.groupby(keys, dropna=False)[name].nunique(dropna=False).max() > 1)
-
-    def is_plugins(name: str) -> bool:
-        if name == "timing" and frame[name].isin(["measured", "modelled"]).all():
-            return False
-        is_among_settings = columns.index("sampler") < columns.index(name)
-        return varies(name, names + decode_keys(frame)) or (
-            is_among_settings and not varies(name, names)
-        )
-
-    theirs = {*names[1:], *filter(is_plugins, doubtful)}
-    return ["sampler", *(name for name in columns if name in theirs)]
 
 
 def _typed_column(column: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -7,10 +7,10 @@ from functools import cached_property
 import moocore
 import numpy as np
 
-from dashboards.terms import SECONDS
 from search.space.domain import Domain, Point
 from search.stats.metrics import METRICS, Floats, Metric, Records
 from search.stats.pareto import Span, gains_within
+from search.terms import SECONDS
 
 OBJECTIVES = (METRICS["accuracy"], METRICS[SECONDS])
 
@@ -29,7 +29,7 @@ class DecodeTable:
         return present
 
     def values(self, points: Sequence[Point]) -> Floats:
-        """The objectives [point, objective], over all the search rows."""
+        """Return the objectives [point, objective], over all the search rows."""
         values = [[metric.value(self.rows_of(point)) for metric in OBJECTIVES] for point in points]
         return np.array(values).reshape(-1, len(OBJECTIVES))
 
@@ -54,7 +54,10 @@ class DecodeTable:
         return hypervolume(self.values(points)) / whole if whole else 1.0
 
     def share_of_speed(self, point: Point | None, min_accuracy: float) -> float:
-        """Its speed over the best with that accuracy, up to 1. It is 0 if over a point short."""
+        """Divide a setting's speed by the best at that accuracy.
+
+        It is 0 if over a point less accurate.
+        """
         allowed = self._all_values[self._all_values[:, 0] >= min_accuracy - 1e-9, 1]
         if point is None:
             return float(not len(allowed))

@@ -1,6 +1,7 @@
 """Builds the figures of a run's results, from the options of `search plot`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from dashboards.figures.acceptance import acceptance_chart
 from dashboards.figures.importance import importance_chart
@@ -11,14 +12,14 @@ from dashboards.figures.sensitivity import sensitivity_chart
 from dashboards.render.chart import AxisChoice, Chart
 from dashboards.view import RunView
 from runners.common.errors import InputError, suggest
-from search.results.run import Run, snapshot_of
+from search.results.run import snapshot_of
 from search.results.tables import decodes_table
 from search.results.view import build_view, search_history, view_of
-from search.stats.metrics import TOKENS_FED
+from search.stats.metrics import check_counts_known
 
 
 def results_chart(
-    runs: Sequence[Run],
+    runs: Sequence[Path],
     kind: str,
     x: str | None,
     y: str | None,
@@ -58,8 +59,7 @@ def _metrics(views: Sequence[RunView], x: str | None, y: str | None) -> tuple[st
                 raise InputError(
                     f"{view.name} has no metric '{name}'. {suggest(name, view.metrics)}"
                 )
-            if name == TOKENS_FED and view.measured_trials[name].isna().any():
-                raise InputError(f"{view.name} has decodes from before {name} was recorded.")
+            check_counts_known([view.metrics[name]], view.launch.missing_counts, view.name)
     if x == y:
         raise InputError(f"--x and --y are both {x}.")
     return x, y
@@ -72,10 +72,10 @@ def _colour(views: Sequence[RunView], name: str) -> str:
     return name
 
 
-def run_names(runs: Sequence[Run]) -> list[str]:
-    """As few of the folders' last parts as tell them apart."""
-    for depth in range(1, 1 + max(len(run.folder.parts) for run in runs)):
-        names = ["/".join(run.folder.parts[-depth:]) for run in runs]
+def run_names(runs: Sequence[Path]) -> list[str]:
+    """Name each run by as few of its folder's last parts as tell the runs apart."""
+    for depth in range(1, 1 + max(len(run.parts) for run in runs)):
+        names = ["/".join(run.parts[-depth:]) for run in runs]
         if len(set(names)) == len(runs):
             return names
     raise InputError("A run is given twice.")

@@ -3,22 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dashboards.tables.comparison import EntryComparison
-from dashboards.terms import SECONDS, THROUGHPUT, Role
 from dashboards.view import RunView
 from runners.common.errors import InputError, suggest
-from search.results.run import Run, snapshot_of
+from search.results.run import snapshot_of
 from search.results.view import build_view
 from search.stats.curves import CurvePair, Gap
 from search.stats.intervals import paired_difference, paired_ratio
 from search.stats.metrics import METRICS, Metric, Records
 from search.stats.pareto import Span
 from search.store.reader import Snapshot
+from search.terms import SECONDS, THROUGHPUT, Role
 
 _PASSES = METRICS["forward_passes"]
 _ADVANTAGES = {
@@ -37,7 +38,7 @@ class _Side:
 
 
 def compare_entries(
-    run: Run,
+    run: Path,
     first: str,
     second: str,
     score: str | None = None,
@@ -60,7 +61,7 @@ def compare_entries(
     rows: list[dict[str, Any]] = []
     unmatched = []
     scores = np.array([quality.value(own[:examples]) for side in sides for own in side.records])
-    span = Span.below_best(quality, scores, view.space["search"]["span"])
+    span = Span.below_best(quality, scores, view.space.search.span)
     # --at-speed is in tokens per second, whatever the run's speed-up is in.
     costs = dict.fromkeys([speed, _PASSES, *([METRICS[THROUGHPUT]] if at_speeds else [])])
     for cost in costs:
@@ -97,24 +98,24 @@ def _quality(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
 
 
 def _side(snapshot: Snapshot, view: RunView, label: str) -> _Side:
-    labels = [*view.space["samplers"], *view.space["baselines"]]
+    labels = [*view.space.samplers, *view.space.baselines]
     if label not in labels:
         raise InputError(
             f"{view.name} has no entry or baseline '{label}'. {suggest(label, labels)}"
         )
     own = view.results[view.results["label"] == label]
-    if label in view.space["samplers"]:
+    if label in view.space.samplers:
         own = own[own["role"].eq(Role.FINALIST) & own["feasible"]]
     if own.empty:
         why = "`search status` lists any failures"
-        if label in view.space["samplers"] and not view.has_own_frontiers:
+        if label in view.space.samplers and not view.has_own_frontiers:
             why = "With search.frontiers: each, every entry gets finalists"
-        elif view.space["constraints"]:
+        elif view.space.constraints:
             why = "None may be within the constraints"
         raise InputError(f"'{label}' has no measured finalist, and so no curve. {why}.")
     rows = own.to_dict("records")
     found = snapshot.records(rows[0]["split"])
-    records = [found.of(snapshot.subject(row).config)[: row["examples"]] for row in rows]
+    records = [found.of(snapshot.setting(row).config)[: row["examples"]] for row in rows]
     return _Side(label, records, rows[0]["role"] == Role.BOUND)
 
 
@@ -126,7 +127,7 @@ def _rows(
     levels: Sequence[float],
     labels: tuple[str, str],
 ) -> Iterator[dict[str, Any]]:
-    """The mean gap and those at `levels`. Without overlap, also the nearest two settings."""
+    """Return the mean gap and those at `levels`. Without overlap, also the nearest two settings."""
     is_ratio, spans = read.name in _ADVANTAGES, pair.spans(matched)
     shared: dict[str, Any] = {
         "a": labels[0],
@@ -183,11 +184,11 @@ def _caveats(view: RunView, first: str, second: str) -> Iterator[str]:
             "Unconfirmed: these settings were picked on the same examples, and were not timed in "
             "turns. The intervals allow for neither."
         )
-    if view.space["search"].get("aim") == "select":
+    if view.space.search.aim == "select":
         yield "The search aimed at one setting, so a curve has only what was in contention."
     searched = [label for label in (first, second) if view.searched.get(label)]
     if len(view.searched) > 1 and searched and not view.has_own_frontiers:
         yield "The entries shared one search, and may not have had equal budgets."
     for label in (first, second):
-        if label in view.space["samplers"] and label in view.space["baselines"]:
+        if label in view.space.samplers and label in view.space.baselines:
             yield f"'{label}' is the entry of that name, and not the baseline."

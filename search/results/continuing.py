@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from dashboards.terms import Phase, Verdict
 from search.results.judging import Judgement
 from search.selection.pick import Pick
 from search.selection.proof import Obstacle
@@ -14,6 +13,7 @@ from search.space.cells import INDEX
 from search.space.sections import SelectSection
 from search.space.selection import DEFAULT_MAX_DROP
 from search.store.reader import Snapshot
+from search.terms import Phase, Verdict
 
 
 def how_to_continue(
@@ -24,22 +24,22 @@ def how_to_continue(
     is_open = pick.verdict is Verdict.UNPROVEN or (pick.better_unproven and plan.obstacle)
     if not is_open or launch.is_evaluation or launch.phase is not Phase.FINISHED:
         return [], ""
-    search, changes = launch.space["search"], dict[str, object]()
-    rule = select or SelectSection(**launch.space["select"])
+    search, changes = launch.space.search, dict[str, object]()
+    rule = select or launch.space.select
     if select or not rule.is_written:
         changes["select"] = rule.model_dump(exclude_none=True) or {"max_drop": DEFAULT_MAX_DROP}
-    if search["confirm"] != "auto":
+    if search.confirm != "auto":
         changes["search.confirm"] = "auto"
     if not judgement.is_planned:
         return [], _command(snapshot, changes)
     if plan.obstacle is None:
         return _looser_rule(snapshot, judgement, pick, rule)
     # The search may take half of what a budget gains.
-    if decodes := search.get("max_decodes"):
+    if decodes := search.max_decodes:
         tested = 1 + sum(len(chain.configs) - chain.proven for chain in plan.chains)
-        lacking = (plan.horizon - plan.furthest) * launch.space["task"]["samples"] * tested
+        lacking = (plan.horizon - plan.furthest) * launch.space.task.samples * tested
         changes[Obstacle.DECODES] = decodes + 2 * lacking
-    if hours := search.get("max_worker_hours"):
+    if hours := search.max_worker_hours:
         changes[Obstacle.HOURS] = float(
             f"{hours * max(2, plan.horizon / max(plan.furthest, 1)):.2g}"
         )
@@ -52,19 +52,26 @@ def _looser_rule(
     """Where no further example would help, offer the `max_drop` that the results can bear."""
     evidence, horizon = judgement.evidence, judgement.evidence.plan.horizon
     reason = f"No proof is in reach with the task's {horizon:,} unseen examples"
-    bar = next((bar for bar in evidence.bars_of(pick.config) if bar.is_relative), None)
-    if bar is None:
+    requirement = next(
+        (
+            requirement
+            for requirement in evidence.requirements_of(pick.config)
+            if requirement.is_relative
+        ),
+        None,
+    )
+    if requirement is None:
         return [f"{reason}."], ""
-    loss = max(-bar.sign * evidence.bound(pick.config, bar), abs(bar.limit))
+    loss = max(-requirement.sign * evidence.bound(pick.config, requirement), abs(requirement.limit))
     looser = float(f"{1.1 * loss:.2g}")
-    if bar.metric.is_share:
+    if requirement.metric.is_share:
         looser = min(math.floor(100 * loss + 1) / 100, 1.0)
     changes = {"select": rule.model_dump(exclude_none=True) | {"max_drop": looser}}
     return [f"{reason}, but a looser rule can be tested."], _command(snapshot, changes)
 
 
 def _command(snapshot: Snapshot, changes: Mapping[str, object]) -> str:
-    source, *overrides = snapshot.launch.description.get("launched_as") or ["SPACE"]
+    source, *overrides = snapshot.launch.launched_as or ["SPACE"]
     if Path(source).is_absolute() and not Path(source).is_file():  # as on another machine
         source = "SPACE"
     kept = [text for text in overrides if text.partition("=")[0].strip() not in changes]

@@ -7,14 +7,14 @@ import pandas as pd
 from dashboards.labels import counted
 from dashboards.tables.diff import example_text
 from dashboards.tables.display import describe_settings
-from dashboards.terms import Role
 from dashboards.view import SPLITS, RunView
 from runners.common.errors import InputError, suggest
 from search.results.examples import with_examples
 from search.results.view import build_view
 from search.stats.metrics import Metric
-from search.store.launch import Subject
+from search.store.launch import MeasuredSetting
 from search.store.reader import POSITION, Snapshot
+from search.terms import Role
 
 _KEYS = ["split", "example", "sample"]
 
@@ -22,8 +22,8 @@ _KEYS = ["split", "example", "sample"]
 @dataclass(frozen=True)
 class Diff:
     view: RunView
-    trial: Subject
-    baseline: Subject
+    trial: MeasuredSetting
+    baseline: MeasuredSetting
     score: Metric
     broken: pd.DataFrame
     """The worst first. `first_difference` counts the characters that the two outputs share."""
@@ -37,7 +37,7 @@ def diff(snapshot: Snapshot, number: int | None, against: str | None, score: str
     view = build_view(snapshot)
     trial, baseline = _trial(snapshot, view, number), _baseline(snapshot, against)
     metric = _score(snapshot, view, score)
-    own, theirs = (snapshot.decodes([subject.config]) for subject in (trial, baseline))
+    own, theirs = (snapshot.decodes([setting.config]) for setting in (trial, baseline))
     keys = [*_KEYS, POSITION]
     theirs = theirs[[*keys, metric.field, "output"]]
     theirs.columns = pd.Index([*keys, "baseline_score", "baseline_output"])
@@ -52,7 +52,7 @@ def diff(snapshot: Snapshot, number: int | None, against: str | None, score: str
     loss = sign * (pairs["baseline_score"].astype(float) - pairs["score"].astype(float))
     broken = pairs.loc[loss[loss > 0].sort_values(ascending=False, kind="stable").index]
     shared = zip(broken["baseline_output"], broken["output"], strict=True)
-    broken = with_examples(broken, snapshot, taken=())
+    broken = with_examples(broken, snapshot)
     broken["baseline_output"] = broken.pop("baseline_output")
     broken["first_difference"] = [_shared_length(*pair) for pair in shared]
     counts = pairs.drop_duplicates(["split", POSITION])["split"].value_counts(sort=False)
@@ -71,7 +71,7 @@ def diff_text(found: Diff, whole_prompts: bool) -> str:
     if found.score.is_graded or not found.score.maximise:
         worse, better = f"worse in {found.score.label}", "better"
     summary = (
-        f"{second}{f' with {settings}' * bool(settings)}\n{found.caption}\n"
+        f"{second}{f' with {settings}' if settings else ''}\n{found.caption}\n"
         f"Against {first[0].lower()}{first[1:]}, of {found.compared:,} outputs, "
         f"{len(found.broken):,} are {worse}, and {found.better:,} {better}."
     )
@@ -87,7 +87,7 @@ def _shared_length(first: str, second: str) -> int:
     return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def _trial(snapshot: Snapshot, view: RunView, number: int | None) -> Subject:
+def _trial(snapshot: Snapshot, view: RunView, number: int | None) -> MeasuredSetting:
     if number is None:
         if view.ranked_finalists.empty:
             raise InputError("The run has no finalist yet. Name a trial with --trial.")
@@ -97,9 +97,9 @@ def _trial(snapshot: Snapshot, view: RunView, number: int | None) -> Subject:
     return snapshot.trials[number]
 
 
-def _baseline(snapshot: Snapshot, against: str | None) -> Subject:
-    """The first baseline, or the baseline or trial that is named."""
-    baselines = {subject.label: subject for subject in snapshot.baselines}
+def _baseline(snapshot: Snapshot, against: str | None) -> MeasuredSetting:
+    """Return the first baseline, or the baseline or trial that is named."""
+    baselines = {setting.label: setting for setting in snapshot.baselines}
     if against is None:
         if first := next((b for b in baselines.values() if b.role is Role.BASELINE), None):
             return first
@@ -113,7 +113,7 @@ def _baseline(snapshot: Snapshot, against: str | None) -> Subject:
 
 
 def _score(snapshot: Snapshot, view: RunView, name: str | None) -> Metric:
-    scores = snapshot.launch.scores
+    scores = snapshot.launch.score_metrics
     if view.score is None:
         raise InputError("This run's prompts have no answers, so none can be wrong.")
     if name and name not in scores:

@@ -1,25 +1,21 @@
 """The columns that describe an example, for a table of decodes."""
 
 import json
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
-from dashboards.terms import free_name
 from search.store.reader import POSITION, Snapshot
 
 
-def with_examples(decodes: pd.DataFrame, snapshot: Snapshot, taken: Container[str]) -> pd.DataFrame:
-    """Add `prompt`, `reference` and each `data.NAME`, before the output.
-
-    `taken` are the names of the parameters that the table will have.
-    """
+def with_examples(decodes: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+    """Add `prompt`, `reference` and each `data.NAME`, before the output."""
     examples = snapshot.examples()
     rows = [data or {} for data in examples["data"]]
     columns = {
-        free_name("prompt", taken): examples["prompt"].astype("str"),
-        free_name("reference", taken): _column(examples["reference"].tolist()),
+        "prompt": examples["prompt"].astype("str"),
+        "reference": _column(examples["reference"].tolist()),
         **{
             f"data.{name}": _column([row.get(name) for row in rows])
             for name in dict.fromkeys(name for row in rows for name in row)
@@ -34,7 +30,7 @@ def with_examples(decodes: pd.DataFrame, snapshot: Snapshot, taken: Container[st
 
 
 def _column(values: Sequence[Any]) -> Any:
-    """Values of one type, as Parquet needs. Mixed or nested ones become JSON text."""
+    """Return values of one type, as Parquet needs. Mixed or nested ones become JSON text."""
     kinds = {type(value) for value in values if value is not None}
     if kinds == {int} and all(abs(value or 0) < 2**63 for value in values):
         return pd.array(values, dtype="Int64")

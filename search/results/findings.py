@@ -5,22 +5,22 @@ from collections.abc import Iterator
 import pandas as pd
 
 from dashboards.labels import row_name
-from dashboards.terms import Role
 from search.stats.pareto import as_gains
 from search.store.reader import Snapshot
+from search.terms import Role
 
 
 def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
     launch = snapshot.launch
     if len(results):
         yield from _of_results(snapshot, results)
-    if changed := {n: own for n, own in snapshot.library_versions().items() if own[1:]}:
+    if changed := {n: own for n, own in snapshot.library_versions.items() if own[1:]}:
         named = "; ".join(f"{name} {' and '.join(own)}" for name, own in changed.items())
         yield f"This folder's outputs were decoded under different versions of {named}."
     if launch.finalists is None or launch.is_evaluation:
         return
     tried = {trial.label for trial in snapshot.trials}
-    if untried := [f"'{label}'" for label in launch.description["searched"] if label not in tried]:
+    if untried := [f"'{label}'" for label in launch.searched if label not in tried]:
         yield (
             f"The search gave no trial to {', '.join(untried)}, so nothing here is known of "
             f"{'them' if untried[1:] else 'it'}: raise the budget, or set search.frontiers: each."

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import pandas as pd
 
-from dashboards.terms import Role, Verdict
 from search.results.measures import without
 from search.results.tables import reported_records
 from search.selection.pick import Pick, pick_setting
@@ -14,8 +13,7 @@ from search.selection.proof import ProofPlan, RuleEvidence, best_scoring
 from search.space.selection import SelectRule
 from search.stats.metrics import Records
 from search.store.reader import Snapshot
-
-Row = dict[Any, Any]
+from search.terms import Role, Verdict
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Judgement:
     is_planned: bool
     """Whether the launch tested this very rule, and so spent its examples on it."""
 
-    @property
+    @cached_property
     def pick(self) -> Pick | None:
         allowed = [config for config in self.evidence.records if config in self.feasible]
         return pick_setting(self.evidence, self.verdicts, allowed)
@@ -47,17 +45,19 @@ def judge(snapshot: Snapshot, results: pd.DataFrame, rule: SelectRule) -> Judgem
     """Judge the rows of `results`. Returns None if the rule's baseline was not measured."""
     launch = snapshot.launch
     rows = results[results["role"] != Role.BOUND].to_dict("index")
-    subjects = {int(str(number)): snapshot.subject(row) for number, row in rows.items()}
-    split, records = reported_records(snapshot, subjects.values())
+    measured_settings = {int(str(number)): snapshot.setting(row) for number, row in rows.items()}
+    split, records = reported_records(snapshot, measured_settings.values())
     if seen := launch.seen_in_test:
         unseen = {config: without(own, seen) for config, own in records.items()}
         if all(map(len, unseen.values())):
             records = unseen
         else:
             split = "search"
-    configs = {number: subject.config for number, subject in subjects.items()}
+    configs = {number: setting.config for number, setting in measured_settings.items()}
     feasible = frozenset(configs[int(str(n))] for n, row in rows.items() if row["feasible"])
-    is_planned = bool(split == "confirm" and launch.proof and rule.bars == launch.rule().bars)
+    is_planned = bool(
+        split == "confirm" and launch.proof and rule.requirements == launch.rule().requirements
+    )
     plan = (
         launch.proof if is_planned else _plan_afterwards(snapshot, rule, records, feasible, split)
     )
@@ -65,7 +65,7 @@ def judge(snapshot: Snapshot, results: pd.DataFrame, rule: SelectRule) -> Judgem
     if rule.is_relative and plan.reference not in records:
         return None
     evidence = RuleEvidence(rule, plan, records)
-    verdicts = evidence.verdicts() if rule.bars else {}
+    verdicts = evidence.verdicts() if rule.requirements else {}
     if split == "search" and not snapshot.reference and rule.is_relative:
         # The best of many search scores is too high, so even the reference proves nothing.
         verdicts[str(plan.reference)] = Verdict.UNPROVEN
@@ -88,6 +88,6 @@ def _plan_afterwards(
         )
     counts = {config: len(own) for config, own in records.items()}
     judged = len((snapshot.judged() | counts.keys()) - {reference})
-    horizon = snapshot.launch.description.get("horizon", 0) if split != "search" else 0
+    horizon = snapshot.launch.horizon if split != "search" else 0
     plan = ProofPlan.for_any_rule(counts, horizon, reference, judged)
     return plan.model_copy(update={"chains": []}) if split == "search" else plan

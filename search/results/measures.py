@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dashboards.terms import UNSEEN, Role
 from search.stats.intervals import Interval, interval, paired_difference, speedup
 from search.stats.metrics import Metric, Records, is_timed
+from search.terms import UNSEEN, Role
 
-Row = dict[str, Any]
+Row = dict[Any, Any]
 
 
 def measured_row(
@@ -20,7 +20,7 @@ def measured_row(
     speed: Metric,
     seen: Sequence[int] = (),
 ) -> Row:
-    """A setting's metrics with their intervals, and its comparisons with the `reference`.
+    """Return a setting's metrics with their intervals, and its comparisons with the `reference`.
 
     If it was chosen on the examples at the places `seen`, its scores are also given without those.
     """

@@ -11,16 +11,15 @@ from optuna.storages import RDBStorage
 from sqlalchemy import Connection
 
 from dashboards.render.server import Page, Site
-from dashboards.terms import LIVE_PHASES
 from runners.common.errors import InputError, RunError
-from search.results.run import Run, cells_of, snapshot_of
+from search.results.run import cells_of, snapshot_of
 from search.results.studies import RESULTS, results_study, search_study, title
 from search.results.view import build_view
 from search.space.cells import INDEX, read_index
-from search.store.optuna_storage import dashboard_app, optuna_storage
-from search.store.optuna_study import Study, read_notes, write_study
+from search.store.optuna_study import Study, dashboard_app, optuna_storage, read_notes, write_study
 from search.store.reader import Snapshot, has_launch
 from search.store.sqlite import FILE_NAME, is_being_written, reading
+from search.terms import LIVE_PHASES
 
 log = logging.getLogger(__name__)
 _REFRESH_SECONDS, _FOLLOW_SECONDS = 10, 2
@@ -31,13 +30,13 @@ PATIENCE_SECONDS = 30
 def _studies(
     connection: Connection, folder: Path, may_resume: bool, with_earlier: bool = True
 ) -> list[Study]:
-    """Searches that edits replaced, the search, and last the results, which are listed first.
+    """Yield the studies: earlier searches, the current one, and last the results, which sort first.
 
     `may_resume` keeps a stopped search's trials open, for tabs that nothing will reload.
     """
     snapshot = Snapshot(connection, folder)
     view = build_view(snapshot)
-    may_change = may_resume or view.phase in LIVE_PHASES
+    may_change = may_resume or view.launch.phase in LIVE_PHASES
     found = []
     for name in snapshot.other_studies() if with_earlier else ():
         earlier = Snapshot(connection, folder, name)
@@ -97,8 +96,8 @@ class Follower:
 
     def refresh(self) -> None:
         """Take in what has changed."""
-        cells = cells_of(Run(self._folder)) or {"": Run(self._folder)}
-        stamps = {name: _stamp(run.folder) for name, run in cells.items() if run}
+        cells = cells_of(self._folder) or {"": self._folder}
+        stamps = {name: _stamp(run) for name, run in cells.items() if run}
         if stamps == self._stamps:
             return
         earlier = {n: study for own in self._shown.values() for n, study in own.items()}
@@ -123,7 +122,9 @@ class Follower:
         folder, shown = self._folder / cell, {}
         with reading(folder) as source, self._storage.engine.begin() as target:
             for study in _studies(source, folder, may_resume=False):
-                name = study.name + ": search scores (unconfirmed)" * (study.key != RESULTS)
+                name = study.name + (
+                    ": search scores (unconfirmed)" if study.key != RESULTS else ""
+                )
                 name = title(f"[{cell}] {name}" if cell else name)
                 renamed = replace(study, key=f"{cell}:{study.key}", name=name)
                 shown[write_study(target, renamed, read_notes(source, study))] = renamed
@@ -131,7 +132,10 @@ class Follower:
 
 
 def _stamp(folder: Path) -> object:
-    """What changes whenever the run does. Readers make empty logs, and remove them."""
+    """Return a stamp that changes when the run does.
+
+    It ignores the empty logs that readers make.
+    """
     found = []
     for name in (FILE_NAME, f"{FILE_NAME}-wal"):
         with suppress(FileNotFoundError):
@@ -141,7 +145,7 @@ def _stamp(folder: Path) -> object:
 
 
 def _outdates_tabs(old: Study, new: Study) -> bool:
-    """Whether trials have changed that an open tab would not fetch again."""
+    """Say whether trials have changed that an open tab would not fetch again."""
     kept = list(takewhile(lambda trial: trial.state.is_finished(), old.trials))
     return kept != new.trials[: len(kept)]
 
@@ -165,9 +169,9 @@ def wait_for_sweep(folder: Path) -> None:
 
 def _has_sweep(folder: Path) -> bool:
     if index := read_index(folder):
-        is_evaluation, has_begun = index.is_evaluation, any(cells_of(Run(folder)).values())
+        is_evaluation, has_begun = index.is_evaluation, any(cells_of(folder).values())
     elif has_begun := has_launch(folder):
-        with snapshot_of(Run(folder)) as snapshot:
+        with snapshot_of(folder) as snapshot:
             is_evaluation = snapshot.launch.is_evaluation
     if has_begun and is_evaluation:
         raise InputError(f"{folder} is an evaluation, which has no study. Use `search report`.")

@@ -7,18 +7,16 @@ that run side by side need no lock.
 import hashlib
 import logging
 import os
-import re
 from itertools import chain, count
 from pathlib import Path
 
+from dashboards.labels import shortened
+from dashboards.render.chart import Chart
+from dashboards.render.formats import serialise
+
 log = logging.getLogger(__name__)
+
 WRITTEN = ".dllm-search-files"
-# How to know what a sweep left in its folder before there was a list.
-_UNLISTED = {
-    "report.html": rb"<!doctype html>.{0,2000}: decoding report</title>",
-    "*.pdf": rb"(?!.*/CreationDate)%PDF.*/Creator \(Matplotlib",
-    "pareto.csv": rb"(run\.)?kind,role,trial,label,sampler,",
-}
 
 
 def own_name(path: Path) -> Path:
@@ -29,7 +27,7 @@ def own_name(path: Path) -> Path:
 
 
 def claim(path: Path) -> Path:
-    """Where to write a file whose name the user did not give. A detour is announced."""
+    """Choose a path for a file that the user did not name; warn if the usual one is taken."""
     if (name := own_name(path)) != path:
         log.warning("%s is not ours to replace, so it is kept, and ours is %s.", path, name.name)
     return name
@@ -43,18 +41,11 @@ def remember(path: Path) -> None:
 
 
 def _is_ours(path: Path) -> bool:
-    if not (path.is_file() and os.access(path, os.R_OK)):
-        return False
-    if lines := _listed(path):
-        return _digests(path) in lines
-    return (path.parent / "study.db").exists() and any(
-        path.match(name) and re.match(start, path.read_bytes(), re.DOTALL)
-        for name, start in _UNLISTED.items()
-    )
+    return path.is_file() and os.access(path, os.R_OK) and _digests(path) in _listed(path)
 
 
 def _listed(path: Path) -> list[bytes]:
-    """The lines of the folder's list that are about this name."""
+    """Return the lines of the folder's list that are about this name."""
     listed = path.parent / WRITTEN
     lines = listed.read_bytes().splitlines() if listed.exists() else []
     return [line for line in lines if line.startswith(_name_digest(path))]
@@ -67,3 +58,30 @@ def _digests(path: Path) -> bytes:
 
 def _name_digest(path: Path) -> bytes:
     return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16].encode()
+
+
+def save_chart(chart: Chart, path: Path, columns: int = 2) -> Path:
+    """Write the chart in the format of the file's ending, and return the path of its data.
+
+    `columns` is how many of a paper's columns the figure spans.
+    """
+    if path.suffix.lower() == ".html":
+        from dashboards.render.pages import render_page
+
+        page = render_page("figure.html", chart=chart, name=path.stem)
+        path.write_text(page, encoding="utf-8", errors="replace")
+    else:
+        from dashboards.render.static import save_static
+
+        if missing := save_static(chart, path, columns):
+            log.warning(
+                "No font on this machine has %s, which %s shows as boxes. Install one that does, "
+                "such as Noto Sans CJK, or write .svg or .html, which use the reader's fonts.",
+                shortened(missing),
+                path.name,
+            )
+    data = claim(path.with_suffix(".csv"))
+    data.write_text(str(serialise(chart.data, "csv")), encoding="utf-8", newline="")
+    remember(path)
+    remember(data)
+    return data

@@ -7,13 +7,13 @@ from itertools import combinations
 import pandas as pd
 from scipy.special import ndtri
 
-from dashboards.terms import Role, Verdict, free_name
-from dashboards.view import AUP, has_own_frontiers
+from dashboards.view import AUP
 from search.results.judging import Judgement
 from search.selection.pick import entry_pick
 from search.stats.intervals import Interval, Z, paired_difference, paired_ratio
 from search.stats.metrics import Metric, Records, decoded_alike
 from search.store.launch import Launch
+from search.terms import Role, Verdict
 
 
 def entry_finalists(results: pd.DataFrame, judgement: Judgement) -> dict[str, list[str]]:
@@ -28,7 +28,7 @@ def entry_finalists(results: pd.DataFrame, judgement: Judgement) -> dict[str, li
 def rank_entries(launch: Launch, results: pd.DataFrame, judgement: Judgement) -> list[str]:
     """Write a heading, then a line for each entry, best first."""
     finalists = entry_finalists(results, judgement)
-    if not has_own_frontiers(launch.space) or len(finalists) < 2:
+    if not launch.space.has_own_frontiers or len(finalists) < 2:
         return []
     evidence, verdicts = judgement.evidence, judgement.verdicts
     picks = {
@@ -128,7 +128,7 @@ def _figures(
     parts = [f"{metric.format(row[metric.name])} {metric.label.lower()}" for metric in metrics]
     if judgement.verdicts.get(config) is Verdict.UNPROVEN:
         parts[-1] += " (unproven)"
-    if math.isfinite(aup := row.get(free_name(AUP, launch.parameters), math.nan)):
+    if math.isfinite(aup := row.get(AUP, math.nan)):
         parts.append(f"AUP {aup:,.0f}")
     return ", ".join(parts)
 

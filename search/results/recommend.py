@@ -8,21 +8,23 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import row_name
-from dashboards.terms import SECONDS, THROUGHPUT, Role, Verdict, free_name
 from dashboards.view import SPLITS, VERDICT
 from runners.common.errors import InputError
 from search.results.continuing import how_to_continue
 from search.results.findings import findings
-from search.results.judging import Judgement, Row, judge
+from search.results.judging import Judgement, judge
+from search.results.measures import Row
 from search.results.ranking import rank_entries
 from search.results.tables import results_table, why_no_results
 from search.selection.pick import Pick
 from search.space.sections import SelectSection
-from search.space.selection import Bar, check_shares
+from search.space.selection import check_shares
+from search.stats.constraints import Constraint
 from search.stats.intervals import paired_ratio
-from search.stats.metrics import METRICS, TOKENS_FED, needs_accuracy
+from search.stats.metrics import METRICS, check_counts_known, needs_accuracy
 from search.store.launch import Launch
 from search.store.reader import Snapshot
+from search.terms import SECONDS, THROUGHPUT, Role, Verdict
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,10 @@ def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recomm
     """Apply the space's `select` rule, or else the given one. Baselines compete too."""
     launch = snapshot.launch
     _check_rule(launch, select)
-    rule, column = launch.rule(select), free_name(VERDICT, launch.parameters)
+    rule = launch.rule(select)
     results = results_table(snapshot, list(rule.weights))
-    if METRICS[TOKENS_FED] in rule.weights and len(results) and results[TOKENS_FED].isna().any():
-        raise InputError(f"{TOKENS_FED} is unknown for decodes from before passes were logged.")
-    results = results.assign(**{column: None}, recommended=False)
+    check_counts_known(rule.weights, launch.missing_counts, launch.space.name)
+    results = results.assign(**{VERDICT: None}, recommended=False)
     judgement, command, ranking = None, "", list[str]()
     if results.empty:
         sentences = [why_no_results(snapshot)]
@@ -57,7 +58,7 @@ def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recomm
         ]
     else:
         verdicts = [judgement.verdicts.get(judgement.configs.get(n, "")) for n in results.index]
-        results[column] = pd.Series([v and str(v) for v in verdicts], dtype="str")
+        results[VERDICT] = pd.Series([v and str(v) for v in verdicts], dtype="str")
         wording = _Wording(launch, results, judgement)
         sentences, ranking = list(wording.sentences()), rank_entries(launch, results, judgement)
         if pick := judgement.pick:
@@ -71,7 +72,7 @@ def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recomm
 def _check_rule(launch: Launch, select: SelectSection | None) -> None:
     if select and launch.score and launch.score.is_share:
         check_shares(select)
-    select = select or SelectSection(**launch.space["select"])
+    select = select or launch.space.select
     weighed = [launch.metric(name) for name in select.weights or ()]
     uses_accuracy = select.min_accuracy is not None or any(map(needs_accuracy, weighed))
     if not launch.scored and (uses_accuracy or (select.max_drop is not None and not launch.score)):
@@ -83,13 +84,13 @@ class _Wording:
     def __init__(self, launch: Launch, results: pd.DataFrame, judgement: Judgement) -> None:
         self._launch, self._results, self._judgement = launch, results, judgement
         self._evidence, self._rule = judgement.evidence, judgement.evidence.rule
-        first = next(iter(launch.space["baselines"]), "")
+        first = launch.space.first_baseline or ""
         found = results.index[results["role"].eq(Role.BASELINE) & results["label"].eq(first)]
         self._baseline = judgement.configs[found[0]] if len(found) else None
 
     def sentences(self) -> Iterator[str]:
-        demands = list(map(self._demand, self._rule.bars))
-        if self._launch.space["constraints"]:
+        demands = list(map(self._demand, self._rule.requirements))
+        if self._launch.space.constraints:
             demands.append("within the constraints")
         condition = " and ".join(demands)
         if (pick := self._judgement.pick) is None:
@@ -101,7 +102,7 @@ class _Wording:
         yield from self._speed_caveats(pick.config, row)
         if row["split"] == "search":
             yield "It is unconfirmed: the best of many search scores is too high."
-        elif pick.verdict and self._evidence.bars_of(pick.config):
+        elif pick.verdict and self._evidence.requirements_of(pick.config):
             yield self._certainty(pick, row)
         if pick.better_unproven:
             yield self._better_unproven(pick.better_unproven)
@@ -122,12 +123,14 @@ class _Wording:
         shown = f"shown to be {condition}".replace("be with ", "have ")
         return f"Recommended: {name}, {best} {shown}."
 
-    def _demand(self, bar: Bar) -> str:
-        metric, limit = bar.metric, bar.limit * bar.metric.scale
-        if not bar.is_relative:
+    def _demand(self, requirement: Constraint) -> str:
+        metric, limit = requirement.metric, requirement.limit * requirement.metric.scale
+        if not requirement.is_relative:
             noun = f"{metric.unit} {metric.noun}" if metric.is_score else " tokens per second"
             return f"with at least {limit:g}{noun}"
-        unit = (" point" if abs(bar.limit) == 0.01 else " points") if metric.is_share else ""
+        unit = (
+            (" point" if abs(requirement.limit) == 0.01 else " points") if metric.is_share else ""
+        )
         if self._baseline:
             return f"within {abs(limit):g}{unit} of the first baseline's {metric.noun}"
         best = row_name(self._row(str(self._evidence.plan.reference)))
@@ -170,17 +173,19 @@ class _Wording:
     def _bounds(self, config: str, is_proven: bool) -> str:
         """Give the worst that a setting may be. An untested one may always be at the limit."""
         parts = []
-        for bar in self._evidence.bars_of(config):
-            metric, bound = bar.metric, self._evidence.bound(config, bar)
+        for requirement in self._evidence.requirements_of(config):
+            metric, bound = requirement.metric, self._evidence.bound(config, requirement)
             if not is_proven:
-                bound = bar.sign * min(bar.sign * bound, bar.sign * bar.limit)
+                bound = requirement.sign * min(
+                    requirement.sign * bound, requirement.sign * requirement.limit
+                )
             if math.isnan(bound):
                 parts.append("too few batches were timed to bound its speed")
-            elif not bar.is_relative:
+            elif not requirement.is_relative:
                 noun = metric.noun if metric.is_score else "tokens per second"
                 verb = "is at least" if is_proven else "may be as low as"
                 parts.append(f"its {noun} {verb} {metric.format(bound)}")
-            elif (loss := -bar.sign * bound) < 0:
+            elif (loss := -requirement.sign * bound) < 0:
                 parts.append("it loses nothing")
             else:
                 amount = f"{100 * loss:.1f} points" if metric.is_share else f"{loss:.3g}"
@@ -193,7 +198,7 @@ class _Wording:
 def rule_from_flags(
     limits: Mapping[str, float | None], weights: Sequence[str]
 ) -> SelectSection | None:
-    """The rule that `search pareto`'s flags give. None if they give none."""
+    """Return the rule that `search pareto`'s flags give. None if they give none."""
     given: dict[str, Any] = {name: value for name, value in limits.items() if value is not None}
     if not all("=" in text for text in weights):
         raise InputError("--weight takes METRIC=WEIGHT, as in accuracy=2.")

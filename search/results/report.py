@@ -6,17 +6,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 from dashboards.figures.pareto import pareto_chart
-from dashboards.report import Evidence, report_page
 from dashboards.report.exhibits import Source
 from dashboards.report.matrix import CellSummary, matrix_page
+from dashboards.report.run import Evidence, report_page
 from dashboards.tables.methods import Methods
 from dashboards.view import RunView
 from runners.common.errors import InputError
 from search.results.chosen import space_file
 from search.results.methods import methods_table
-from search.results.own_files import claim, own_name, remember
-from search.results.run import Run, cells_of, snapshot_of
-from search.results.saving import save_chart
+from search.results.own_files import claim, own_name, remember, save_chart
+from search.results.run import cells_of, snapshot_of
 from search.results.tables import decodes_table
 from search.results.view import build_view, compared_outputs, search_history, view_of
 from search.space.cells import INDEX
@@ -24,14 +23,14 @@ from search.space.cells import INDEX
 REPORT, FIGURE = "report.html", "pareto.pdf"
 
 
-def write_outputs(run: Run) -> RunView:
+def write_outputs(run: Path) -> RunView:
     """Write the report and the figure into the run's folder, and return what they show."""
-    view = write_report(run, claim(run.folder / REPORT))
-    save_chart(pareto_chart({view.name: view}), claim(run.folder / FIGURE))
+    view = write_report(run, claim(run / REPORT))
+    save_chart(pareto_chart({view.name: view}), claim(run / FIGURE))
     return view
 
 
-def write_report(run: Run, path: Path) -> RunView:
+def write_report(run: Path, path: Path) -> RunView:
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
         evidence = Evidence(
@@ -47,34 +46,34 @@ def write_report(run: Run, path: Path) -> RunView:
     return view
 
 
-def write_matrix_report(matrix: Run, path: Path) -> None:
+def write_matrix_report(matrix: Path, path: Path) -> None:
     cells = []
     for name, run in cells_of(matrix).items():
-        report = own_name(matrix.folder / name / REPORT)
+        report = own_name(matrix / name / REPORT)
         link = quote(os.fsencode(os.path.relpath(report, path.resolve().parent)))
         has_report = run and report.exists()
-        source = _source(Run(matrix.folder / name))
+        source = _source(matrix / name)
         cells.append(
             CellSummary(source, view_of(run) if run else None, link if has_report else None)
         )
     _write_page(matrix, path, matrix_page(_source(matrix), _methods(matrix), cells))
 
 
-def _source(run: Run) -> Source:
-    folder = run.folder.resolve()
+def _source(run: Path) -> Source:
+    folder = run.resolve()
     is_cell = (folder.parent / INDEX).exists()
     return Source(folder, f"{folder.parent.name}-{folder.name}" if is_cell else folder.name)
 
 
-def _methods(run: Run) -> Methods | str:
-    """The table of methods, or why there is none."""
+def _methods(run: Path) -> Methods | str:
+    """Return the table of methods, or why there is none."""
     try:
         return methods_table([run])
     except InputError as reason:
         return str(reason)
 
 
-def _write_page(run: Run, path: Path, page: str) -> None:
+def _write_page(run: Path, path: Path, page: str) -> None:
     path.write_text(page, encoding="utf-8", errors="replace")
-    if path.resolve().parent == run.folder.resolve():  # where we may write again unasked
+    if path.resolve().parent == run.resolve():  # where we may write again unasked
         remember(path)

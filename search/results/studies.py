@@ -27,16 +27,16 @@ from dashboards.render.chart import CannotShow
 from dashboards.render.interactive import plotly_figure
 from dashboards.render.traces import Json
 from dashboards.tables.display import describe_settings
-from dashboards.terms import LIVE_PHASES, Phase, Role, State
 from dashboards.view import SPLITS, RunView
 from search.space.axes import Choices, Dimension, Range
 from search.space.distributions import Distributions
 from search.space.domain import Domain
-from search.stats.metrics import Metric, underlying_metric
-from search.store.launch import Subject
+from search.stats.constraints import Constraint
+from search.stats.metrics import Metric
+from search.store.launch import MeasuredSetting
 from search.store.optuna_study import Study, StudyTrial
 from search.store.reader import Snapshot
-from search.strategies.trial import Constraint
+from search.terms import LIVE_PHASES, Phase, Role, State
 
 RESULTS = "/results"
 """The key of the results' study. A search's is its name, which has no slash."""
@@ -48,7 +48,7 @@ _APART = {"group (keeps frontiers apart)": True, "group (again, minimised)": Fal
 
 
 def results_study(snapshot: Snapshot, view: RunView) -> Study:
-    """The finalists under their trial numbers. Its best trials are the report's frontier.
+    """Return the finalists under their trial numbers. Its best trials are the report's frontier.
 
     A setting is one parameter, so that no contour or importance is drawn from a chosen few.
     """
@@ -72,8 +72,8 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
         trials.append(StudyTrial(row["trial"], state, setting, _result(view, row), values))
 
     facts = {"Verdict": view.whole_verdict, "Measured on": view.caption}
-    if view.phase is not Phase.FINISHED:
-        facts["Run"] = f"Unfinished: {view.phase}."
+    if view.launch.phase is not Phase.FINISHED:
+        facts["Run"] = f"Unfinished: {view.launch.phase}."
     remarks = [f"The {'finalists' if is_confirmed else 'leaders'}, by their trial numbers."]
     if view.has_own_frontiers:
         remarks += ["The best trials are each entry's own frontier.", view.missing_frontiers]
@@ -105,12 +105,15 @@ def results_study(snapshot: Snapshot, view: RunView) -> Study:
 
 
 def title(words: str) -> str:
-    """A study's name. It goes unquoted into the header of a download, which a comma would split."""
+    """Return a study's name.
+
+    It goes unquoted into the header of a download, which a comma would split.
+    """
     return words.replace(", ", " ").replace(",", " ")
 
 
 def _conditions(view: RunView, examples: "pd.Series[int]", split: str) -> dict[str, str]:
-    """A caption in short parts, since the dashboard cuts off a long attribute."""
+    """Return a caption in short parts, since the dashboard cuts off a long attribute."""
     on = view.conditions
     counts = counted(examples, SPLITS[split]) if len(examples) else "no examples yet"
     return {"Examples": counts, "Model": on.model_name, "Task": on.task_name, "Device": on.hardware}
@@ -140,40 +143,40 @@ def _setting(view: RunView, row: Mapping[Any, Any]) -> str:
 
 
 def _result(view: RunView, row: Mapping[Any, Any]) -> dict[str, Any]:
-    """A finalist's attributes: its columns of `search pareto`, but for the search's scores."""
+    """Return a finalist's columns of `search pareto`, without the search's scores."""
     hidden = {"role", "trial", "feasible", *(f"search_{n}" for n in ["examples", *view.objectives])}
     first = ["recommended", "on_frontier", "split", "examples"]
     return _present({name: row[name] for name in [*first, *row] if name not in hidden})
 
 
 def search_study(snapshot: Snapshot, view: RunView, may_change: bool) -> Study:
-    """Every trial, with its scores on the search examples that it has.
+    """Return every trial, with its scores on the search examples that it has.
 
     While they `may_change`, an unfinished trial and all later ones wait, and failures are left out.
     """
     launch = snapshot.launch
     may_change &= launch.finalists is None or any(t.state is State.RUNNING for t in snapshot.trials)
     space = Distributions(Domain(_axes(view, snapshot.trials), []))
-    wanted, spent = launch.space["search"]["examples"], snapshot.seconds_spent("search")
+    wanted, spent = launch.space.search.examples, snapshot.seconds_spent("search")
     limits = list(_limits(snapshot))
     distributions: dict[str, BaseDistribution] = {}
     trials, failed, is_waiting = [], [], False
-    for subject, row in zip(snapshot.trials, view.trials.to_dict("records"), strict=True):
-        parameters, drawn_from = space.at(subject)
+    for setting, row in zip(snapshot.trials, view.trials.to_dict("records"), strict=True):
+        parameters, drawn_from = space.at(setting)
         distributions |= drawn_from
         values, examples = _values(row, launch.objectives), row["examples"]
         attributes = {"state": STATES[State(row["state"])], "examples": examples}
         attributes |= _present({name: row[name] for name in [*view.metrics, "same_as", "error"]})
         attributes["timing"] = view.timing_of("search")
-        seconds = spent.pop(subject.config, 0.0) if examples else None  # a twin's cost nothing
-        if subject.error:
+        seconds = spent.pop(setting.config, 0.0) if examples else None  # a twin's cost nothing
+        if setting.error:
             failed.append(
                 StudyTrial(row["trial"], TrialState.FAIL, parameters, attributes, seconds=seconds)
             )
             continue
         is_waiting |= may_change and examples < wanted
         if is_waiting:
-            is_new = not examples and view.phase in LIVE_PHASES
+            is_new = not examples and view.launch.phase in LIVE_PHASES
             state = TrialState.RUNNING if is_new else TrialState.WAITING
             trials.append(StudyTrial(row["trial"], state, parameters, attributes, seconds=seconds))
         elif values:
@@ -205,7 +208,7 @@ def search_study(snapshot: Snapshot, view: RunView, may_change: bool) -> Study:
 def _importance(
     view: RunView, space: Distributions
 ) -> tuple[list[Json], list[dict[str, float]], str]:
-    """The report's importance as cards and as shares by objective, and what to know about it."""
+    """Return the parameters' importance as cards, as shares by objective, and a note."""
     try:
         chart = importance_chart(view, view.objectives)
     except CannotShow as reason:
@@ -215,7 +218,7 @@ def _importance(
         if row["parameter"] in view.searched[row["label"]]:
             shares[row["metric"]][space.name(row["label"], row["parameter"])] = row["share"]
     caption = "The report's importance. Where Optuna's bars above differ, trust these."
-    within = " Each entry is taken by itself." * space.is_conditional
+    within = " Each entry is taken by itself." if space.is_conditional else ""
     note = f"Trust the report's. {chart.note}{within}"
     return bar_cards(replace(chart, caption=caption)), list(shares.values()), note
 
@@ -246,11 +249,11 @@ def _search_facts(
     return facts | ({"Run": " ".join(notes)} if notes else {})
 
 
-def _axes(view: RunView, trials: list[Subject]) -> dict[str, dict[str, Dimension]]:
-    """The searched axes, from the launch's description of them."""
+def _axes(view: RunView, trials: list[MeasuredSetting]) -> dict[str, dict[str, Dimension]]:
+    """Return the searched axes, from the launch's description of them."""
 
     def axis(label: str, name: str) -> Dimension:
-        given = view.space["samplers"][label][name]
+        given = view.space.samplers[label][name]
         seen = [t.parameters[name] for t in trials if t.label == label and name in t.parameters]
         if isinstance(given, list):
             return Choices(tuple(dict.fromkeys([*given, *seen])))
@@ -260,11 +263,9 @@ def _axes(view: RunView, trials: list[Subject]) -> dict[str, dict[str, Dimension
 
 
 def _limits(snapshot: Snapshot) -> Iterator[Constraint]:
-    """The constraints as plain values. Relative ones wait for the baseline."""
+    """Return the constraints as plain values. Relative ones wait for the baseline."""
     launch = snapshot.launch
-    for name, bounds in launch.space["constraints"].items():
-        metric = launch.metrics[underlying_metric(name, launch.space["objectives"])]
-        limit = Constraint.named(name, metric, bounds.get("min"), bounds.get("max"))
+    for limit in launch.constraints:
         if not limit.is_relative:
             yield limit
         elif len(baseline := snapshot.records("search").of(snapshot.baselines[0].config)):
@@ -272,7 +273,7 @@ def _limits(snapshot: Snapshot) -> Iterator[Constraint]:
 
 
 def _excess(limit: Constraint, row: Mapping[Any, Any]) -> float:
-    """Finite, since the dashboard reads JSON. A metric that was not measured breaks its limit."""
+    """Return how far a row is past a limit, as a finite number. A missing value is past it."""
     excess = limit.excess(row[limit.metric.name])
     return excess if math.isfinite(excess) else -1.0 if excess < 0 else 1.0
 
@@ -280,13 +281,13 @@ def _excess(limit: Constraint, row: Mapping[Any, Any]) -> float:
 def _objectives(view: RunView, metrics: list[Metric], split: str, kind: str) -> dict[str, bool]:
     def name(metric: Metric) -> str:
         is_modelled = metric.timed and view.timing_of(split) == "modelled"
-        return f"{metric.name} ({kind}{', modelled' * is_modelled})"
+        return f"{metric.name} ({kind}{', modelled' if is_modelled else ''})"
 
     return {name(metric): metric.maximise for metric in metrics}
 
 
 def _values(row: Mapping[Any, Any], objectives: list[Metric]) -> list[float]:
-    """The objectives' values, if all were measured."""
+    """Return the objectives' values, if all were measured."""
     values = [row[metric.name] for metric in objectives]
     return [] if any(map(math.isnan, values)) else values
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,21 @@ import pandas as pd
 
 from dashboards.labels import counted
 from dashboards.tables.pivot import ROW
-from dashboards.terms import COMPARISONS, Phase, Role, free_name
-from dashboards.view import AUP, enough_to_lead, has_own_frontiers
+from dashboards.view import AUP, enough_to_lead
 from runners.common.errors import InputError
 from search.results.examples import with_examples
 from search.results.measures import Row, measured_row, measures, without_timings
+from search.stats.constraints import meets_constraints
 from search.stats.curves import accuracy_under_parallelism
-from search.stats.metrics import METRICS, Metric, Records, decoded_alike, underlying_metric
+from search.stats.metrics import Metric, Records, decoded_alike, underlying_metric
 from search.stats.pareto import as_gains, on_frontier
-from search.store.launch import Launch, Subject
+from search.store.launch import Launch, MeasuredSetting
 from search.store.reader import Snapshot
+from search.terms import Phase, Role
 
 
 def trials_table(snapshot: Snapshot) -> pd.DataFrame:
-    """Every trial, with its metrics on the examples that it has."""
+    """Return every trial, with its metrics on the examples that it has."""
     launch, trials = snapshot.launch, snapshot.trials
     found = snapshot.records("test" if launch.is_evaluation else "search")
     starts = [span.start for span in found.spans.values()]
@@ -47,17 +47,19 @@ def trials_table(snapshot: Snapshot) -> pd.DataFrame:
 
 
 def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
-    subjects, decodes = [*snapshot.trials, *snapshot.baselines], snapshot.decodes()
-    decodes = with_examples(decodes, snapshot, snapshot.launch.parameters)
+    measured_settings, decodes = [*snapshot.trials, *snapshot.baselines], snapshot.decodes()
+    decodes = with_examples(decodes, snapshot)
     if not snapshot.launch.scored:
         decodes["correct"] = None
-    settings = settings_frame(subjects).assign(config=[subject.config for subject in subjects])
+    settings = settings_frame(measured_settings).assign(
+        config=[setting.config for setting in measured_settings]
+    )
     settings = settings.astype({"config": decodes["config"].dtype})
     return settings.merge(decodes, on="config").drop(columns="config")
 
 
 def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFrame:
-    """The finalists and baselines, all on one split: the search's, until confirmation ends."""
+    """Return the finalists and baselines, on the search examples until confirmation ends."""
     launch, baselines = snapshot.launch, snapshot.baselines
     space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
     numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
@@ -65,34 +67,37 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
     split, measured = reported_records(snapshot, [*contenders, *baselines])
     reference = measured.get(snapshot.reference.config) if snapshot.reference else None
 
-    subjects = [subject for subject in [*contenders, *baselines] if subject.config in measured]
+    measured_settings = [
+        setting for setting in [*contenders, *baselines] if setting.config in measured
+    ]
     rows, seen = [], launch.seen_in_test
-    for subject in subjects:
-        records = measured[subject.config]
+    for setting in measured_settings:
+        records = measured[setting.config]
         row: Row = {"split": split}
-        row |= measured_row(subject.role, records, metrics, reference, launch.speed, seen)
-        if split == "confirm" and len(searched := snapshot.records("search").of(subject.config)):
+        row |= measured_row(setting.role, records, metrics, reference, launch.speed, seen)
+        if split == "confirm" and len(searched := snapshot.records("search").of(setting.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
-        rows.append(without_timings(row, metrics) if subject.role is Role.BOUND else row)
+        rows.append(without_timings(row, metrics) if setting.role is Role.BOUND else row)
 
-    numbers_table = pd.DataFrame(rows).rename(
-        columns=partial(free_name, parameters=launch.parameters)
-    )
+    numbers_table = pd.DataFrame(rows)
     table = _with_timing(
-        pd.concat([settings_frame(subjects), numbers_table], axis=1), launch, split
+        pd.concat([settings_frame(measured_settings), numbers_table], axis=1), launch, split
     )
-    table.insert(0, "role", [str(subject.role) for subject in subjects])
+    table.insert(0, "role", [str(setting.role) for setting in measured_settings])
     if not rows:
         return table.reindex(
-            columns=[*table, "split", "examples", *space["objectives"], "feasible", "on_frontier"]
+            columns=[*table, "split", "examples", *space.objectives, "feasible", "on_frontier"]
         )
-    table["feasible"] = [_within(row, space["constraints"]) for row in rows]
+    table["feasible"] = [
+        _is_feasible(launch, setting.role, measured[setting.config], reference)
+        for setting in measured_settings
+    ]
     is_finalist = table["role"] == Role.FINALIST
     ranked = table[is_finalist].sort_values(
-        space["objectives"], ascending=[not m.maximise for m in objectives]
+        space.objectives, ascending=[not m.maximise for m in objectives]
     )
-    by_trial = {subject.number: measured[subject.config] for subject in subjects}
+    by_trial = {setting.number: measured[setting.config] for setting in measured_settings}
     groups = [_with_twins(own, by_trial) for own in _rivals(ranked, launch)]
     unbeaten = [
         number
@@ -117,7 +122,7 @@ def _with_twins(finalists: pd.DataFrame, records: Mapping[Any, Records]) -> pd.D
 def _with_aup(table: pd.DataFrame, launch: Launch) -> pd.DataFrame:
     """Where each entry has a curve of a score in percent, give its rows that curve's AUP."""
     score = launch.score
-    if not (has_own_frontiers(launch.space) and score and score.is_share and score.maximise):
+    if not (launch.space.has_own_frontiers and score and score.is_share and score.maximise):
         return table
     is_finalist = table["role"].eq(Role.FINALIST)
     curves = table[is_finalist & table["feasible"] & table["tokens_per_pass"].gt(0)]
@@ -129,11 +134,11 @@ def _with_aup(table: pd.DataFrame, launch: Launch) -> pd.DataFrame:
         for label, own in curves.groupby("label")
     }
     column = table["label"].map(areas).where(is_finalist).astype(float)
-    return table.assign(**{free_name(AUP, launch.parameters): column})
+    return table.assign(**{AUP: column})
 
 
 def why_no_results(snapshot: Snapshot) -> str:
-    """Why the results table has no row."""
+    """Explain why the results table has no row."""
     launch, trials = snapshot.launch, trials_table(snapshot)
     measured = trials[trials["error"].isna() & trials["examples"].gt(0)]
     if len(trials) and trials["error"].notna().all():
@@ -142,12 +147,12 @@ def why_no_results(snapshot: Snapshot) -> str:
         return "Nothing has been measured yet."
     if launch.finalists:
         return "No finalist could be confirmed. `search status` says why."
-    if not launch.space["constraints"]:
+    if not launch.space.constraints:
         return "The search ended with no finalist."
     spans = [
         f"{name} ran from {metric.format(values.min())} to {metric.format(values.max())}"
         for name in (
-            underlying_metric(n, launch.space["objectives"]) for n in launch.space["constraints"]
+            underlying_metric(n, launch.space.objectives) for n in launch.space.constraints
         )
         for metric, values in [(launch.metrics[name], measured[name])]
     ]
@@ -160,14 +165,14 @@ def why_no_results(snapshot: Snapshot) -> str:
 def ablation_table(
     snapshot: Snapshot, compared: str, keys: Sequence[str], first: str | None = None
 ) -> tuple[pd.DataFrame, str]:
-    """Every trial, and for each `ROW` (those that share `keys`) the first baseline of its length.
+    """Tabulate every trial, and for each row of the ablation the first baseline of its length.
 
     Comparisons are against the value `first` of `compared`, by default the first trial's, which is
     also returned. A row without that value has none. All cells come from one split.
     """
     launch = snapshot.launch
     trials = [trial for trial in snapshot.trials if not trial.error]
-    baselines = [subject for subject in snapshot.baselines if subject.role is Role.BASELINE]
+    baselines = [setting for setting in snapshot.baselines if setting.role is Role.BASELINE]
     split, measured = reported_records(snapshot, [*trials, *baselines])
     if split == "confirm" and any(trial.config not in measured for trial in trials):
         split, measured = "search", _records(snapshot, [*trials, *baselines], "search", 1)
@@ -175,43 +180,45 @@ def ablation_table(
         measured = on_shared_examples(measured)
     trials = [trial for trial in trials if trial.config in measured]
     if not trials:
-        raise InputError(f"{launch.space['name']}: {why_no_results(snapshot)}")
+        raise InputError(f"{launch.space.name}: {why_no_results(snapshot)}")
 
-    def value(subject: Subject, name: str) -> str:
-        return repr(subject.label if name == "label" else subject.parameters.get(name))
+    def value(setting: MeasuredSetting, name: str) -> str:
+        return repr(setting.label if name == "label" else setting.parameters.get(name))
 
     first = first or value(trials[0], compared)
-    rows: dict[tuple[str, ...], list[Subject]] = {}
+    rows: dict[tuple[str, ...], list[MeasuredSetting]] = {}
     for trial in trials:
         rows.setdefault(tuple(value(trial, key) for key in keys), []).append(trial)
-    subjects, cells = [], []
+    measured_settings, cells = [], []
     for number, members in enumerate(rows.values()):
         control = next((measured[t.config] for t in members if value(t, compared) == first), None)
         lengths = {value(trial, "gen_length") for trial in members}
         alike = [
             b for b in baselines if {value(b, "gen_length")} == lengths and b.config in measured
         ]
-        for subject in [*members, *alike[:1]]:
+        for setting in [*members, *alike[:1]]:
             found = measures(
-                measured[subject.config],
+                measured[setting.config],
                 launch.metrics.values(),
                 control,
                 launch.speed,
             )
-            subjects.append(subject)
-            cells.append({ROW: number, "role": str(subject.role), "split": split, **found})
-    return pd.concat([settings_frame(subjects), pd.DataFrame(cells)], axis=1), first
+            measured_settings.append(setting)
+            cells.append({ROW: number, "role": str(setting.role), "split": split, **found})
+    return pd.concat([settings_frame(measured_settings), pd.DataFrame(cells)], axis=1), first
 
 
-def settings_frame(subjects: Sequence[Subject]) -> pd.DataFrame:
+def settings_frame(measured_settings: Sequence[MeasuredSetting]) -> pd.DataFrame:
     """`trial`, `label`, `sampler` and the parameters. A baseline has no trial number."""
-    names = dict.fromkeys(name for subject in subjects for name in subject.parameters)
+    names = dict.fromkeys(name for setting in measured_settings for name in setting.parameters)
     return pd.DataFrame(
         {
-            "trial": pd.array([subject.number for subject in subjects], dtype="Int64"),
-            "label": [subject.label for subject in subjects],
-            "sampler": [subject.sampler for subject in subjects],
-            **{name: _column([s.parameters.get(name) for s in subjects]) for name in names},
+            "trial": pd.array([setting.number for setting in measured_settings], dtype="Int64"),
+            "label": [setting.label for setting in measured_settings],
+            "sampler": [setting.sampler for setting in measured_settings],
+            **{
+                name: _column([s.parameters.get(name) for s in measured_settings]) for name in names
+            },
         }
     )
 
@@ -220,12 +227,12 @@ def _with_timing(table: pd.DataFrame, launch: Launch, split: str) -> pd.DataFram
     """In a run that has modelled speeds, say in a column whether these are."""
     if launch.timing.modelled:
         kind = "modelled" if split == "search" else "measured"
-        table[free_name("timing", launch.parameters)] = kind
+        table["timing"] = kind
     return table
 
 
 def _column(values: list[Any]) -> Any:
-    """A parameter's column, in which gaps do not turn a block size of 8 into 8.0."""
+    """Return a parameter's column, in which gaps do not turn a block size of 8 into 8.0."""
     kinds = {type(value) for value in values}
     if kinds == {int, type(None)}:
         return pd.array(values, dtype="Int64")
@@ -233,42 +240,26 @@ def _column(values: list[Any]) -> Any:
 
 
 def _leading_trials(snapshot: Snapshot) -> list[int]:
-    """The frontier of an unfinished search, among the trials that have enough examples."""
+    """Return the frontier of an unfinished search, among the trials that have enough examples."""
     space, trials = snapshot.launch.space, trials_table(snapshot)
     leaders = []
     for rows in _rivals(trials[trials["error"].isna()], snapshot.launch):
-        least = enough_to_lead(rows["examples"].tolist(), space["search"]["finalists"])
+        least = enough_to_lead(rows["examples"].tolist(), space.search.finalists)
         solid = rows[rows["examples"].ge(least) & ~rows["same_as"].isin(rows["trial"])]
-        for name, limit in space["constraints"].items():
-            values = (
-                _against_baseline(snapshot, solid, name) if name in COMPARISONS else solid[name]
-            )
-            solid = solid[
-                values.between(limit.get("min", -np.inf) - 1e-9, limit.get("max", np.inf) + 1e-9)
-            ]
+        if constraints := snapshot.launch.constraints:
+            found, baseline = snapshot.records("search"), snapshot.reference
+            reference = found.of(baseline.config) if baseline else None
+            records = (found.of(snapshot.trials[number].config) for number in solid["trial"])
+            solid = solid.loc[[meets_constraints(constraints, own, reference) for own in records]]
         leaders += _unbeaten(solid, snapshot.launch.objectives)
     return leaders
 
 
-def _against_baseline(snapshot: Snapshot, trials: pd.DataFrame, name: str) -> "pd.Series[float]":
-    """A comparison for each trial, on the search examples that both have."""
-    found, values = snapshot.records("search"), []
-    reference = found.of(snapshot.baselines[0].config)
-    for number in trials["trial"]:
-        own = found.of(snapshot.trials[number].config)
-        values.append(
-            measures(own, [METRICS["accuracy"]], reference, snapshot.launch.speed)[name]
-            if len(reference)
-            else np.nan
-        )
-    return pd.Series(values, trials.index, float)
-
-
 def _rivals(trials: pd.DataFrame, launch: Launch) -> list[pd.DataFrame]:
-    """The trials that compete for each frontier: all of them, or each entry's."""
-    if not has_own_frontiers(launch.space):
+    """Return the trials that compete for each frontier: all of them, or each entry's."""
+    if not launch.space.has_own_frontiers:
         return [trials]
-    return [trials[trials["label"] == label] for label in launch.space["samplers"]] or [trials]
+    return [trials[trials["label"] == label] for label in launch.space.samplers] or [trials]
 
 
 def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
@@ -277,21 +268,21 @@ def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
 
 
 def reported_records(
-    snapshot: Snapshot, subjects: Iterable[Subject]
+    snapshot: Snapshot, measured_settings: Iterable[MeasuredSetting]
 ) -> tuple[str, dict[str, Records]]:
-    """The split that results come from, and the records there by configuration."""
+    """Return the split that results come from, and the records there by configuration."""
     launch = snapshot.launch
-    confirm = launch.space["search"]["confirm"]
+    confirm = launch.space.search.confirm
     if (counts := launch.confirmed) is not None:
-        configs = [subject.config for subject in subjects if subject.config in counts]
+        configs = [setting.config for setting in measured_settings if setting.config in counts]
         return "confirm", {c: snapshot.records("confirm").of(c)[: counts[c]] for c in configs}
     if launch.is_evaluation:
         split, least = "test", 1
-    elif confirm and launch.phase is Phase.FINISHED:
+    elif confirm != "auto" and confirm and launch.phase is Phase.FINISHED:
         split, least = "confirm", confirm  # fewer means that it failed there
     else:
         split, least = "search", 1
-    return split, _records(snapshot, subjects, split, least)
+    return split, _records(snapshot, measured_settings, split, least)
 
 
 def on_shared_examples(records: Mapping[str, Records]) -> dict[str, Records]:
@@ -301,16 +292,16 @@ def on_shared_examples(records: Mapping[str, Records]) -> dict[str, Records]:
 
 
 def _records(
-    snapshot: Snapshot, subjects: Iterable[Subject], split: str, least: int
+    snapshot: Snapshot, measured_settings: Iterable[MeasuredSetting], split: str, least: int
 ) -> dict[str, Records]:
-    found = {subject.config: snapshot.records(split).of(subject.config) for subject in subjects}
+    found = {
+        setting.config: snapshot.records(split).of(setting.config) for setting in measured_settings
+    }
     return {config: records for config, records in found.items() if len(records) >= least}
 
 
-def _within(row: Row, constraints: Mapping[str, Mapping[str, float]]) -> bool:
-    return all(
-        bounds.get("min", -np.inf) - 1e-9
-        <= row.get(name, np.nan)
-        <= bounds.get("max", np.inf) + 1e-9
-        for name, bounds in constraints.items()
-    )
+def _is_feasible(launch: Launch, role: Role, records: Records, reference: Records | None) -> bool:
+    constraints = launch.constraints
+    if role is Role.BOUND and any(constraint.metric.timed for constraint in constraints):
+        return False  # An oracle has no time of its own.
+    return meets_constraints(constraints, records, reference)

@@ -1,6 +1,7 @@
 """Gathers what tables and figures show, from one snapshot of a run."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 
 import pandas as pd
@@ -9,83 +10,78 @@ from dashboards.report.outputs import Outputs
 from dashboards.tables.pivot import row_parameters
 from dashboards.view import MeasuredOn, RunView
 from runners.common.errors import InputError, suggest
-from search.results.recommend import recommend
-from search.results.run import Run, snapshot_of
+from search.results.recommend import Recommendation, recommend
+from search.results.run import snapshot_of
 from search.results.tables import ablation_table, trials_table
-from search.space.sections import SelectSection
 from search.store.reader import POSITION, Snapshot
 
 
-def view_of(run: Run) -> RunView:
+def view_of(run: Path) -> RunView:
     with snapshot_of(run) as snapshot:
         return build_view(snapshot)
 
 
-def build_view(snapshot: Snapshot, rule: SelectSection | None = None) -> RunView:
-    """Everything that tables and figures show. `rule` replaces the space's `select`."""
-    launch, subjects = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
-    space, setup = launch.space, launch.setup
-    recommendation = recommend(snapshot, rule)
+def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None) -> RunView:
+    """Gather what tables and figures show, by default with the pick of the space's own rule."""
+    launch, measured_settings = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
+    space, conditions = launch.space, launch.conditions
+    recommendation = recommendation or recommend(snapshot)
     decodes, seconds = snapshot.totals()
     failed = {f"trial {trial.number}": trial.error for trial in snapshot.trials if trial.error}
     return RunView(
-        name=space["name"],
-        phase=launch.phase,
+        launch=launch,
         conditions=MeasuredOn(
-            space["model"]["path"],
-            **{key: setup[key] for key in ("task", "device", "dtype", "batch_size", "compiled")},
-            short_batches=snapshot.has_short_batches(),
-            data=space["task"].get("data"),
+            space.model.path,
+            launch.protocol,
+            conditions.device,
+            conditions.dtype,
+            conditions.batch_size,
+            conditions.compiled,
+            launch.has_short_batches,
+            space.task.option("data"),
         ),
-        weights=setup["model"]["weights"],
-        objectives=space["objectives"],
-        metrics=launch.metrics,
-        searched=launch.description["searched"],
         unused={
             s.label if s.number is None else s.number: ignored
-            for section, own in (("samplers", snapshot.trials), ("baselines", snapshot.baselines))
-            for s in own
-            if (
-                ignored := space[section].get(s.label, {}).keys()
-                - s.parameters.keys()
-                - {"sampler"}
+            for entries, own in (
+                (space.samplers, snapshot.trials),
+                (space.baselines, snapshot.baselines),
             )
+            for s in own
+            if (ignored := entries.get(s.label, {}).keys() - s.parameters.keys() - {"sampler"})
         },
-        parameters=list(dict.fromkeys(name for s in subjects for name in s.parameters)),
+        parameters=list(dict.fromkeys(name for s in measured_settings for name in s.parameters)),
         trials=trials_table(snapshot),
         results=recommendation.results,
         verdict=recommendation.verdict,
         command=recommendation.command,
         ranking=recommendation.ranking,
-        searchable_in_test=launch.description["searchable_in_test"],
         has_mixed_timings=snapshot.has_mixed_timings(),
-        is_modelled=launch.timing.modelled,
         timing=_describe_timing(snapshot),
         decodes=decodes,
         worker_seconds=seconds,
         failures=failed | launch.errors,
-        space=space,
         provenance={
             "Launched": launch.started,
-            "Model": space["model"]["path"],
-            "Model revision": setup["model"]["weights"],
-            "Host CPU": ", ".join(launch.description.get("host_cpus", ())) or "not recorded",
-            "Threads per worker": setup["threads"],
-            **{name: ", then ".join(own) for name, own in snapshot.library_versions().items()},
+            "Model": space.model.path,
+            "Model revision": launch.weights,
+            "Host CPU": ", ".join(launch.host_cpus) or "not recorded",
+            "Threads per worker": conditions.threads,
+            **{name: ", then ".join(own) for name, own in snapshot.library_versions.items()},
         },
     )
 
 
 def _describe_timing(snapshot: Snapshot) -> str:
-    """What the search took as seconds and, if they were modelled, how well."""
+    """Say whether the search's time was measured or modelled, and with what error."""
     launch, timing = snapshot.launch, snapshot.launch.timing
     if launch.is_evaluation:
         return "measured"
-    if not (timing.modelled and timing.prices):
+    if not (timing.modelled and timing.latency_model):
         return f"measured ({timing.reason})"
-    text = f"modelled in the search; median error {timing.prices.median_error:.1%} in calibration"
+    error = timing.latency_model.median_error
+    text = f"modelled in the search; median error {error:.1%} in calibration"
     finalists = [snapshot.trials[number].config for number in launch.finalists or ()]
-    if errors := [abs(error) for error in snapshot.price_errors(finalists)]:
+    if errors := [abs(error) for error in snapshot.modelling_errors(finalists)]:
         text += (
             f", and {median(errors):.1%} on the finalists as measured (at most {max(errors):.1%})"
         )
@@ -93,7 +89,7 @@ def _describe_timing(snapshot: Snapshot) -> str:
 
 
 def search_history(snapshot: Snapshot) -> pd.DataFrame:
-    """A row for each example that a trial's configuration got, in the order of decoding."""
+    """Return a row for each example that a trial's configuration got, in the order of decoding."""
     found = snapshot.records("search")
     configs = [config for config, span in found.spans.items() for _ in range(span.start, span.stop)]
     history = pd.DataFrame({"config": configs, "decodes": found.records.shape[1]})
@@ -106,16 +102,16 @@ def search_history(snapshot: Snapshot) -> pd.DataFrame:
 
 
 def compared_outputs(snapshot: Snapshot, view: RunView) -> Outputs | None:
-    """What every finalist and baseline wrote, on the examples behind its row of the results."""
+    """Return what every finalist and baseline wrote on the examples behind its result."""
     if view.results.empty:
         return None
     rows, keys = view.results.to_dict("records"), [POSITION, "sample"]
-    configs = [snapshot.subject(row).config for row in rows]
+    configs = [snapshot.setting(row).config for row in rows]
     decodes = snapshot.decodes(configs)
     decodes = decodes[decodes["split"].eq(rows[0]["split"])]
     decodes = decodes[decodes[POSITION] < view.results["examples"].max()]
     decodes.index = pd.Index(decodes.groupby(keys).ngroup())
-    scores = sorted(snapshot.launch.scores.values(), key=lambda score: score != view.score)
+    scores = sorted(snapshot.launch.score_metrics.values(), key=lambda score: score != view.score)
     decodes = decodes.assign(**{score.name: decodes[score.field] for score in scores})
     examples = decodes.loc[~decodes.index.duplicated(), ["split", *keys]].sort_index()
     written = [
@@ -126,9 +122,9 @@ def compared_outputs(snapshot: Snapshot, view: RunView) -> Outputs | None:
 
 
 def ablations(
-    runs: Sequence[Run], compared: str | None
+    runs: Sequence[Path], compared: str | None
 ) -> tuple[list[tuple[RunView, pd.DataFrame]], str]:
-    """Each run with its cells, and the parameter compared: by default the last one searched.
+    """Return each run with its cells, and the parameter compared: by default the last one searched.
 
     Every run's differences are against the first run's first value.
     """

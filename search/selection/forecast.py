@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr
 
-from search.space.selection import Bar
+from search.stats.constraints import Constraint
 from search.stats.metrics import Records
 from search.stats.sequential import Sample
 
@@ -31,7 +31,7 @@ _COST_OF_A_TEST = 0.03
 
 
 def chance_of_proof(
-    bars: Sequence[Bar],
+    requirements: Sequence[Constraint],
     searched: tuple[Records, Records | None],
     critical_value: float,
     last_look: int,
@@ -45,20 +45,28 @@ def chance_of_proof(
     only the first `known` are used. With a `trust` above 1, each example counts as that many.
     """
     chance = 1.0
-    for bar in bars:
-        if bar.metric.timed:
-            chance *= bar.metric.value((confirmed or searched)[0]) > bar.limit
+    for requirement in requirements:
+        if requirement.metric.timed:
+            chance *= requirement.metric.value((confirmed or searched)[0]) > requirement.limit
             continue
-        earlier = bar.sample(*searched)
-        tested = bar.sample(*confirmed).first(known) if confirmed else earlier.first(0)
-        chance *= _chance_of_passing(bar, earlier, tested, critical_value, last_look, trust)
+        earlier = requirement.sample(*searched)
+        tested = requirement.sample(*confirmed).first(known) if confirmed else earlier.first(0)
+        chance *= _chance_of_passing(requirement, earlier, tested, critical_value, last_look, trust)
     return chance
 
 
 def _chance_of_passing(
-    bar: Bar, earlier: Sample, tested: Sample, critical: float, last: int, trust: float
+    requirement: Constraint,
+    earlier: Sample,
+    tested: Sample,
+    critical: float,
+    last: int,
+    trust: float,
 ) -> float:
-    values, limit = np.concatenate([earlier.values, tested.values]), bar.sign * bar.limit
+    values, limit = (
+        np.concatenate([earlier.values, tested.values]),
+        requirement.sign * requirement.limit,
+    )
     if not len(values):
         return 0.5
     count, mean = len(values) * trust, float(values.mean())
@@ -66,7 +74,7 @@ def _chance_of_passing(
     furthest = max(mean - earlier.lowest, earlier.highest - mean)
     variance = (count * float(values.var()) + furthest**2 / 2) / (count + 1)
     standard_error = math.sqrt(variance / count)
-    if bar.is_relative:
+    if requirement.is_relative:
         worst = max(variance / furthest, -3 * limit, -mean + 2 * standard_error)
         truths = np.append(0.0, -worst * _GRID)
         prior = np.append(_LOSSLESS, np.full(len(_GRID), (1 - _LOSSLESS) / len(_GRID)))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashboards.terms import Verdict
 from search.selection.forecast import with_neighbours
 from search.selection.proof import RuleEvidence
+from search.terms import Verdict
 
 _CAUTIOUS_MARGIN = 1.0
 """The standard errors by which an unproven pick should clear the rule."""
@@ -31,12 +31,12 @@ def pick_setting(
     """
     merits = evidence.rule.merits(evidence.records)
     ranked = sorted(allowed, key=merits.__getitem__, reverse=True)
-    if not evidence.rule.bars:
+    if not evidence.rule.requirements:
         return Pick(ranked[0], None) if ranked else None
     doubtful = _behind_a_longer_test(evidence, verdicts, ranked)
     ranked = [config for config in ranked if verdicts[config] is not Verdict.FAILS]
     chosen = next((config for config in ranked if verdicts[config] is Verdict.HOLDS), None)
-    if chosen is None or not evidence.bars_of(chosen):
+    if chosen is None or not evidence.requirements_of(chosen):
         better = ranked[: ranked.index(chosen)] if chosen else ranked
         better = [c for c in better if c not in doubtful] or ([] if chosen else better)
         chosen = _cautious_choice(evidence, better, least_margin=0 if chosen else None) or chosen
@@ -79,7 +79,7 @@ def _behind_a_longer_test(
 def _cautious_choice(
     evidence: RuleEvidence, ranked: list[str], least_margin: float | None
 ) -> str | None:
-    """Choose the best setting that clears the rule with room to spare, or else the safest."""
+    """Choose the best setting that clears the rule by a margin, or else the safest."""
     own = {config: float(np.clip(evidence.margin(config), -4, 4)) for config in ranked}
     # A setting that looks safer than the slower ones was probably lucky.
     tempered = with_neighbours(own, {config: -place for place, config in enumerate(ranked)})

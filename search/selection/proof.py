@@ -18,11 +18,12 @@ from typing import Self
 from pydantic import BaseModel
 from scipy.special import ndtri
 
-from dashboards.terms import Verdict
-from search.space.selection import Bar, SelectRule
+from search.space.selection import SelectRule
+from search.stats.constraints import Constraint
 from search.stats.intervals import Z, interval
 from search.stats.metrics import Records
 from search.stats.sequential import Sample, critical_values, looks
+from search.terms import Verdict
 
 ERROR = 0.05
 _KEPT_FOR_LATER = 0.004
@@ -109,7 +110,7 @@ class RuleEvidence:
         proven = {c for chain in self.plan.chains for c in chain.configs[: self.proven_in(chain)]}
         found = dict.fromkeys(self.records, Verdict.UNPROVEN)
         for config in found:
-            if config in proven or not self.bars_of(config):
+            if config in proven or not self.requirements_of(config):
                 found[config] = Verdict.HOLDS
             elif self.is_refuted(config):
                 found[config] = Verdict.FAILS
@@ -121,76 +122,103 @@ class RuleEvidence:
             if config not in self.records:
                 if place >= chain.proven:
                     return place
-            elif not all(self._passes(config, bar, chain.error) for bar in self.bars_of(config)):
+            elif not all(
+                self._passes(config, requirement, chain.error)
+                for requirement in self.requirements_of(config)
+            ):
                 return place
         return len(chain.configs)
 
     def is_refuted(self, config: str) -> bool:
-        """Say whether a setting's own 95% interval lies wholly on the wrong side of a bar."""
+        """Say whether a setting's own 95% interval lies wholly on the wrong side of a limit."""
         return self.margin(config) <= -Z
 
-    def bars_of(self, config: str) -> Sequence[Bar]:
+    def requirements_of(self, config: str) -> Sequence[Constraint]:
         """List what a setting must show. The reference needs no comparison with itself."""
         is_reference = config == self.plan.reference
-        return [bar for bar in self.rule.bars if not (is_reference and bar.is_relative)]
+        return [
+            requirement
+            for requirement in self.rule.requirements
+            if not (is_reference and requirement.is_relative)
+        ]
 
     def margin(self, config: str) -> float:
-        """Return by how many standard errors a setting's estimates clear the nearest bar."""
-        nearest = min((self._statistic(config, b) for b in self.bars_of(config)), default=math.inf)
+        """Return by how many standard errors a setting's estimates clear the nearest limit."""
+        nearest = min(
+            (self._statistic(config, b) for b in self.requirements_of(config)), default=math.inf
+        )
         unknown = max(1 - len(self.records[config]) / self._population, 1e-12)
         return (nearest + 1e-5) / math.sqrt(unknown) if unknown < 1 else nearest
 
-    def bound(self, config: str, bar: Bar) -> float:
-        """Return the worst value of a bar's quantity that the setting's tests leave possible."""
+    def bound(self, config: str, requirement: Constraint) -> float:
+        """Return the worst value of a limited quantity that the setting's tests leave possible."""
         error = self._error_of(config)
-        if bar.metric.timed:
-            value, spread = self._speed(config, bar)
+        if requirement.metric.timed:
+            value, spread = self._speed(config, requirement)
             return value * math.exp(float(ndtri(error)) * spread)
-        sample, critical = self._sample(config, bar), critical_values(self.plan.looks, error)
+        sample, critical = (
+            self._sample(config, requirement),
+            critical_values(self.plan.looks, error),
+        )
         bounds = (sample.first(n).lower_bound(critical[n]) for n in self._looks_of(sample))
-        return bar.sign * max(bounds, default=sample.lowest)
+        return requirement.sign * max(bounds, default=sample.lowest)
 
     def _error_of(self, config: str) -> float:
         own = [chain.error for chain in self.plan.chains if config in chain.configs]
         return max(own, default=ERROR / len(self.records))
 
-    def _passes(self, config: str, bar: Bar, error: float) -> bool:
-        if bar.metric.timed:  # Timing ends on its precision alone, so a speed has a single look.
-            return bool(self._statistic(config, bar) >= -ndtri(error))
-        sample, critical = self._sample(config, bar), critical_values(self.plan.looks, error)
+    def _passes(self, config: str, requirement: Constraint, error: float) -> bool:
+        if (
+            requirement.metric.timed
+        ):  # Timing ends on its precision alone, so a speed has a single look.
+            return bool(self._statistic(config, requirement) >= -ndtri(error))
+        sample, critical = (
+            self._sample(config, requirement),
+            critical_values(self.plan.looks, error),
+        )
         return any(
-            sample.first(count).statistic(bar.sign * bar.limit) >= critical[count]
+            sample.first(count).statistic(requirement.sign * requirement.limit) >= critical[count]
             for count in reversed(self._looks_of(sample))
         )
 
-    def _statistic(self, config: str, bar: Bar) -> float:
-        if not bar.metric.timed:
-            return self._sample(config, bar).statistic(bar.sign * bar.limit)
-        value, spread = self._speed(config, bar)
+    def _statistic(self, config: str, requirement: Constraint) -> float:
+        if not requirement.metric.timed:
+            return self._sample(config, requirement).statistic(requirement.sign * requirement.limit)
+        value, spread = self._speed(config, requirement)
         if not value > 0:
             return -math.inf
         # With too few timed batches for an interval, the estimate's side is all that is known.
-        return math.log(value / bar.limit) / (1e9 if math.isnan(spread) else max(spread, 1e-9))
+        return math.log(value / requirement.limit) / (
+            1e9 if math.isnan(spread) else max(spread, 1e-9)
+        )
 
-    def _speed(self, config: str, bar: Bar) -> tuple[float, float]:
+    def _speed(self, config: str, requirement: Constraint) -> tuple[float, float]:
         """Return a timed metric's value, and the standard error of its logarithm."""
-        span = interval(bar.metric, self.records[config])
+        span = interval(requirement.metric, self.records[config])
         return span.value, math.log(span.value / span.low) / Z if span.value > 0 else math.nan
 
     def _looks_of(self, sample: Sample) -> Sequence[int]:
         return [count for count in self.plan.looks if count <= len(sample.values)]
 
-    def _read_sample(self, config: str, bar: Bar) -> Sample:
-        return bar.sample(self.records[config], self.records.get(self.plan.reference or ""))
+    def _read_sample(self, config: str, requirement: Constraint) -> Sample:
+        return requirement.sample(self.records[config], self.records.get(self.plan.reference or ""))
 
 
 def best_scoring(
     rule: SelectRule, records: Mapping[str, Records], among: Collection[str]
 ) -> str | None:
     """Choose the reference of a run with no baseline. Of equal scores, the slowest is safest."""
-    bar = next((bar for bar in rule.bars if bar.is_relative), None)
-    if bar is None or not among:
+    requirement = next(
+        (requirement for requirement in rule.requirements if requirement.is_relative), None
+    )
+    if requirement is None or not among:
         return None
     shared = min(len(records[config]) for config in among)
     merits = rule.merits({config: records[config] for config in among})
-    return max(among, key=lambda c: (bar.sign * bar.metric.value(records[c][:shared]), -merits[c]))
+    return max(
+        among,
+        key=lambda c: (
+            requirement.sign * requirement.metric.value(records[c][:shared]),
+            -merits[c],
+        ),
+    )

@@ -20,7 +20,7 @@ class Choices:
         return value in self.values
 
     def at(self, share: float) -> Any:
-        """The value at `share`, in [0, 1), of the way along the axis."""
+        """Return the value at `share`, in [0, 1), of the way along the axis."""
         return self.values[int(share * len(self.values))]
 
     def describe(self) -> Any:

@@ -33,7 +33,7 @@ class MatrixCell(BaseModel, frozen=True):
         return tuple(pair for pair in self.values.items() if pair[0] != SEED)
 
     @property
-    def is_carried(self) -> bool:
+    def is_tuned_elsewhere(self) -> bool:
         return self.tuned_on not in (None, self.name)
 
     @property
@@ -42,7 +42,9 @@ class MatrixCell(BaseModel, frozen=True):
         return f"{self.name}.yaml"
 
     def continues(self, earlier: "MatrixCell") -> bool:
-        """Whether it is that cell of an earlier launch, perhaps in a matrix with other keys."""
+        """Say whether this is the same cell as an earlier launch's, whose keys may differ."""
+        if self.values == earlier.values:
+            return True
         shared = self.values.keys() & earlier.values.keys()
         return self.setup == earlier.setup and all(
             self.values[key] == earlier.values[key]
@@ -68,7 +70,7 @@ class MatrixIndex(BaseModel, frozen=True):
 
 
 def read_index(folder: Path) -> MatrixIndex | None:
-    """The index of the matrix in `folder`. None if it holds no matrix."""
+    """Return the index of the matrix in `folder`. None if it holds no matrix."""
     if not (path := folder / INDEX).is_file():
         return None
     try:
@@ -78,7 +80,7 @@ def read_index(folder: Path) -> MatrixIndex | None:
 
 
 def folder_name(words: str, taken: Sequence[str]) -> str:
-    """A safe name from `words` that differs, even in its letters' case, from those `taken`."""
+    """Make a safe folder name from `words` that differs from those `taken`, ignoring case."""
     name = re.sub(r"[^\w.,=+@-]+|^\W", "_", words)
     is_free = name.casefold() not in map(str.casefold, [*taken, EVALUATION_FOLDER])
     if is_free and len(name.encode()) <= _LONGEST_NAME:
@@ -90,7 +92,7 @@ def folder_name(words: str, taken: Sequence[str]) -> str:
 def in_earlier_folders(
     cells: Sequence[MatrixCell], earlier: Sequence[MatrixCell]
 ) -> list[MatrixCell]:
-    """The cells, each renamed to the folder that it had before the matrix gained or lost a key."""
+    """Rename the cells to the folders that they had before the matrix's keys changed."""
     names: dict[str, str] = {}
     for cell in cells:
         own = [old.name for old in earlier if cell.continues(old)]

@@ -38,7 +38,7 @@ class Distributions:
         return self._axes[label]
 
     def at(self, point: Point) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
-        """A point's parameters under Optuna's names, and their distributions."""
+        """Return a point's parameters under Optuna's names, and their distributions."""
         label = point.label
         values = point.among(self.of(label))
         distributions = {self.name(label, name): self.of(label)[name] for name in values}

@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 
 from runners.common.errors import InputError
-from runners.common.text_files import decode_text
+from runners.common.files import decode_text
 
 MAX_BYTES = 64 * 1024
 MAX_ITEMS = 20_000
@@ -45,7 +45,7 @@ class Item:
     """True for an option that was not written for this very task, which may therefore lack it."""
 
     def for_cluster(self) -> "Item":
-        """A copy of the item whose absolute paths are taken on trust."""
+        """Return a copy of the item whose absolute paths are not checked on this machine."""
         if isinstance(self.value, dict):
             return replace(self, value={k: item.for_cluster() for k, item in self.value.items()})
         if isinstance(self.value, list):
@@ -75,7 +75,7 @@ class Item:
         return dict(self.value)
 
     def listed(self) -> list["Item"]:
-        """Its elements if it is a list; otherwise itself alone."""
+        """Return its elements if it is a list; otherwise itself alone."""
         return list(self.value) if isinstance(self.value, list) else [self]
 
     def text(self) -> str:
@@ -113,7 +113,7 @@ def read_flag(text: str, flag: str, key: str) -> Item:
 
 
 def read_dict(values: Mapping[str, Any]) -> Item:
-    """A space that a program gives. Its paths are relative to the working folder."""
+    """Return a space that a program gives. Its paths are relative to the working folder."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, PathLike):
@@ -238,7 +238,7 @@ def _joined_digits(first: yaml.Node, second: yaml.Node) -> bool:
 
 
 def _may_be_decimals(tight: list[tuple[yaml.Node, yaml.Node]], length: int) -> bool:
-    """Whether a list's commas may be decimal commas.
+    """Say whether a list's commas may be decimal commas.
 
     [4,8,16] is fine; [0,5, 0,7], [1,5, 2,5] and [0,5,0,7] are not.
     """

@@ -25,7 +25,7 @@ class Point:
     """Where its decodes are stored. Points that provably decode alike share one."""
 
     def among(self, names: Iterable[str]) -> dict[str, Any]:
-        """The values of those of `names` that count at this point."""
+        """Return the values of those of `names` that count at this point."""
         return {name: self.parameters[name] for name in names if name in self.parameters}
 
     @cached_property
@@ -45,7 +45,7 @@ class Domain:
     """Builds a point that `points` may lack, from a label and its axes' values."""
 
     def why_left_out(self) -> list[str]:
-        """A line for each of the commonest reasons, with its count, and one for the rest."""
+        """Return a line for each of the commonest reasons, with its count, and one for the rest."""
         reasons = Counter(self.left_out).most_common()
         shown = reasons if len(reasons) <= _REASON_LINES else reasons[: _REASON_LINES - 1]
         lines = [f"{count:,}, as {reason}" for reason, count in shown]
@@ -54,7 +54,7 @@ class Domain:
         return lines
 
     def of(self, label: str) -> "Domain":
-        """The part under one label."""
+        """Return the part under one label."""
         points = [point for point in self.points if point.label == label]
         return Domain({label: self.axes[label]}, points, locate=self.locate)
 

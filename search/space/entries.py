@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,11 @@ from runners.common.options import Options
 from runners.common.records import Extra
 from runners.decoding.pieces import Piece
 from runners.models.trained import trained_parameters
-from runners.samplers.base import SAMPLERS, Sampler, Settings, shipped_for
+from runners.samplers.base import SAMPLERS, KnownParameters, Sampler, Settings, shipped_for
 from runners.samplers.unmask import REGISTRIES, PieceSettings
 from search.space.axes import Choices, Dimension, Range
 from search.space.document import Item
-from search.space.domain import Domain, Point
+from search.space.domain import ORACLE, Domain, Point
 from search.stats.metrics import RESERVED_COLUMNS
 
 MAX_LISTED = 100_000
@@ -46,8 +46,8 @@ class Entry:
     fixed: Mapping[str, Any]
     axes: Mapping[str, Dimension]
     item: Item
-    stored: Collection[str] = frozenset()
-    """The configurations that the run's folder holds decodes of."""
+    known: KnownParameters = field(default_factory=dict)
+    """Those of the run's folder, on which the keys of its decodes depend."""
 
     @cached_property
     def version(self) -> str:
@@ -76,6 +76,12 @@ class Entry:
         ]
 
     @property
+    def current_parameters(self) -> KnownParameters:
+        """The parameters that its sampler and its pieces have today."""
+        own = {self.sampler.qualified_name: list(self.sampler.settings.model_fields)}
+        return own | {piece.qualified_name: piece.parameters() for piece in self.pieces}
+
+    @property
     def extras(self) -> list[list[Extra]]:
         """What each of its branches reports."""
         return [self.sampler.extras_for(branch.fixed) for branch in self.branches]
@@ -90,21 +96,27 @@ class Entry:
         settings = self.sampler.settings.combine(given)
         if check:
             check(settings)
-        config, unused = self._config(settings, check), settings.unused_parameters()
-        # Format 1 keyed a decode by its void parameters too. Such rows stay in use.
-        if unused and config in self.stored and not settings.pieces_for(given):
-            unused = set()
-        elif unused & given.keys():
+        if (unused := settings.unused_parameters()) & given.keys():
             settings = settings.combine({n: v for n, v in given.items() if n not in unused})
-            config = self._config(settings, check)
         parameters = settings.model_dump(mode="json", exclude=unused)
+        # Without a model to check against, points are only counted, and nothing is downloaded.
+        config = self._config(settings, may_download=check is not None)
         return Point(self.label, self.sampler.name, parameters, config)
 
-    def _config(self, settings: Settings, check: Check | None) -> str:
+    def config_of(self, point: Point) -> str:
+        """Compute the key that a point has under this entry's `known` parameters."""
+        return self._config(self.sampler.settings.combine(point.parameters), may_download=True)
+
+    def _config(self, settings: Settings, may_download: bool) -> str:
         trained = trained_parameters(type(settings)).items()
-        # Without a model to check against, points are only counted, and nothing is downloaded.
-        by_name = not check and any(kind.is_name(getattr(settings, n) or "") for n, kind in trained)
-        content = settings.model_dump(mode="json") if by_name else settings.canonical()
+        by_name = not may_download and any(
+            kind.is_name(getattr(settings, n) or "") for n, kind in trained
+        )
+        content = (
+            settings.model_dump(mode="json")
+            if by_name
+            else self.sampler.canonical(settings, self.known)
+        )
         return digest([self.sampler.name, self.version, content])
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
@@ -251,3 +263,40 @@ def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = No
 
     axes = {entry.label: entry.axes for entry in entries}
     return Domain(axes, list(points.values()), left_out, locate)
+
+
+_MAX_COMBINATIONS = 16
+
+
+def set_oracles_apart(
+    samplers: Sequence[Entry], baselines: Sequence[Entry]
+) -> tuple[list[Entry], list[Entry]]:
+    """Return the entries to search, and those that are always measured."""
+    measured = sorted(baselines, key=_is_oracle)
+    for entry in filter(_is_oracle, samplers):
+        for bound in _each_combination(entry):
+            if any(other.label == bound.label for other in measured):
+                raise entry.item.error(f"A baseline is also called '{bound.label}'. Rename one.")
+            measured.append(bound)
+    return [entry for entry in samplers if not _is_oracle(entry)], measured
+
+
+def has_baseline(baselines: Sequence[Entry]) -> bool:
+    """Say whether there is one to compare with. An oracle is only a bound."""
+    return not all(map(_is_oracle, baselines))
+
+
+def _is_oracle(entry: Entry) -> bool:
+    return entry.sampler.name == ORACLE
+
+
+def _each_combination(entry: Entry) -> Iterator[Entry]:
+    if entry.size > _MAX_COMBINATIONS:
+        raise entry.item.error(
+            "An oracle is not searched: each of its combinations is measured in full. "
+            f"List at most {_MAX_COMBINATIONS}."
+        )
+    for values in entry.combinations(_MAX_COMBINATIONS):
+        spelled = ", ".join(f"{k} {'null' if v is None else v}" for k, v in values.items())
+        label = f"{entry.label} ({spelled})" if values else entry.label
+        yield replace(entry, label=label, fixed={**entry.fixed, **values}, axes={})

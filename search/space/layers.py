@@ -29,11 +29,11 @@ def shipped_spaces() -> dict[str, Path]:
     folder = package / "shipped_spaces"  # where the wheel puts them
     if not folder.is_dir():
         folder = package.parent / "spaces"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(folder.rglob("*.yaml"))}
 
 
 def find_space(name: str | Path, folder: Path = Path()) -> Path:
-    """A file relative to `folder`, or else the shipped space of that name."""
+    """Return a file relative to `folder`, or else the shipped space of that name."""
     path, shipped = folder / Path(name).expanduser(), shipped_spaces()
     if path.exists() and not path.is_dir():
         return path
@@ -62,7 +62,7 @@ def default_name(source: Source) -> str:
 
 
 def read_override(override: str) -> tuple[list[str], Item]:
-    """The keys that lead to a `--set` text's value, and that value."""
+    """Return the keys that lead to a `--set` text's value, and that value."""
     dotted, equals, text = override.partition("=")
     keys = [key.strip() for key in dotted.split(".")]
     if not equals or not all(keys):
@@ -98,7 +98,7 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
 
 
 def expand(item: Item) -> Item:
-    """The long form of `model` or `task`; any other item as it is."""
+    """Return the long form of `model` or `task`; any other item as it is."""
     if item.key in SHORTHANDS and not isinstance(item.value, dict):
         return replace(item, value={SHORTHANDS[item.key]: item})
     return item
@@ -166,5 +166,5 @@ def _assign(parent: Item, keys: list[str], item: Item, depth: int) -> Item:
 
 
 def _removes(item: Item, depth: int) -> bool:
-    """Whether a null drops an inherited section or an entry of one. Deeper, it is a value."""
+    """Say whether a null removes an inherited section or entry. Deeper down, null is a value."""
     return item.value is None and depth <= 2

@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from dashboards.terms import COMPARISONS, SECONDS, judged_score
+from runners.backends import backend_for
 from runners.common.errors import InputError, suggest
 from runners.common.plugins import Plugin
 from runners.common.records import Extra
@@ -16,21 +16,24 @@ from runners.models.checkpoint import BUILTIN, check_source
 from runners.models.hub import is_hub_id
 from runners.tasks import TASKS, Task
 from runners.tasks.base import has_accuracy, task_extras
-from search.space.bounds import has_baseline, set_oracles_apart
-from search.space.confirmation import ConfirmationSize
 from search.space.document import Item
-from search.space.domain import Domain, Point
-from search.space.entries import MAX_LISTED, Check, Entry, build_domain, read_entry, read_options
+from search.space.entries import (
+    MAX_LISTED,
+    Entry,
+    has_baseline,
+    read_entry,
+    read_options,
+    set_oracles_apart,
+)
 from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
 from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
-from search.space.selection import SelectRule, check_shares, read_rule
+from search.space.selection import check_shares
+from search.space.space import CommonSections, Space
 from search.stats.metrics import (
-    PRICED_METRICS,
     Metric,
     find_metric,
-    reported_metrics,
-    underlying_metric,
 )
+from search.terms import COMPARISONS, SECONDS
 
 REQUIRED_KEYS = ("model", "task", "samplers")
 KEYS = (
@@ -39,111 +42,6 @@ KEYS = (
     *("plugins", "extends", *MATRIX_KEYS),
 )
 _MAX_ENTRIES = 200
-
-
-@dataclass(frozen=True)
-class CommonSections:
-    """What every command that runs a model takes, whether or not it has a space."""
-
-    model: ModelSection
-    task_name: str
-    task: Task
-    workers: WorkersSection
-    plugins: Sequence[Plugin]
-
-
-@dataclass(frozen=True)
-class Space(CommonSections):
-    name: str
-    samplers: Sequence[Entry]
-    baselines: Sequence[Entry]
-    """The oracles come last."""
-    objectives: Sequence[Metric]
-    constraints: Mapping[str, Bounds]
-    search: SearchSection
-    select: SelectSection
-    extras: Sequence[Extra]
-    """Those that its samplers and its task declare."""
-    is_matrix_cell: bool = False
-    launched_as: Sequence[str] = ()
-    """The file or name that it was read from, and then its overrides."""
-
-    @property
-    def named_metrics(self) -> dict[str, list[str]]:
-        """The metrics that each section names."""
-        objectives = [metric.name for metric in self.objectives]
-        return {
-            "objectives": objectives,
-            "constraints": [underlying_metric(name, objectives) for name in self.constraints],
-            "select.weights": list(self.select.weights or ()),
-        }
-
-    @property
-    def unpriced_metrics(self) -> list[str]:
-        """Those that it chooses by, that depend on the hardware, and that no pass log gives."""
-        named = dict.fromkeys(chain.from_iterable(self.named_metrics.values()))
-        return [n for n in named if self.metric(n).timed and n not in PRICED_METRICS]
-
-    def metric(self, name: str) -> Metric:
-        return find_metric(name, self.task.samples, self.extras)
-
-    def rule(self, scored: bool = True) -> SelectRule:
-        """Return `select` with its defaults. `scored` says whether the task has an accuracy."""
-        names = self.named_metrics["objectives"]
-        score = judged_score(names, reported_metrics(names, 1, self.extras, scored))
-        return read_rule(self.select, self.objectives, score, self.metric)
-
-    def confirmation_size(self, horizon: int, scored: bool = True) -> ConfirmationSize:
-        """Size confirmation for a task with `horizon` unseen examples."""
-        rows = self.workers.batch_size
-        return ConfirmationSize.of(
-            self.search,
-            horizon,
-            has_test=bool(self.rule(scored).bars),
-            is_rule_written=self.select.is_written,
-            examples_per_batch=rows // math.gcd(rows, self.task.samples),
-        )
-
-    @property
-    def chooses_for_a_table(self) -> bool:
-        """Whether it is a cell of a matrix that picks among settings on unseen examples."""
-        is_searched = any(entry.axes for entry in self.samplers)
-        return self.is_matrix_cell and is_searched and self.search.confirm != 0
-
-    @property
-    def needs_every_timing(self) -> bool:
-        """Whether it chooses by a timed metric whose precision the speed-up's does not imply."""
-        named = map(self.metric, chain.from_iterable(self.named_metrics.values()))
-        return bool(self.unpriced_metrics) or any(metric.quantile for metric in named)
-
-    @property
-    def size(self) -> float:
-        return sum(entry.size for entry in self.samplers)
-
-    def domain(self, check: Check | None = None) -> Domain:
-        wanted = MAX_LISTED if self.search.strategy == "grid" else self.search.trials or 0
-        return build_domain(self.samplers, wanted, check)
-
-    def baseline_points(self, check: Check | None = None) -> Sequence[Point]:
-        return build_domain(self.baselines, 1, check).points
-
-    def describe(self) -> dict[str, Any]:
-        """The space with every default filled in. It is itself a valid space file."""
-        return {
-            "name": self.name,
-            "model": self.model.model_dump(exclude_none=True),
-            "task": {"name": self.task_name, **self.task.model_dump(mode="json")},
-            "samplers": {entry.label: entry.describe() for entry in self.samplers},
-            "baselines": {entry.label: entry.describe() for entry in self.baselines},
-            "objectives": [metric.name for metric in self.objectives],
-            "constraints": {
-                k: v.model_dump(exclude_none=True) for k, v in self.constraints.items()
-            },
-            "search": self.search.model_dump(exclude_none=True),
-            "select": self.select.model_dump(exclude_none=True),
-            "workers": self.workers.model_dump(),
-            "plugins": [plugin.path for plugin in self.plugins],
-        }
 
 
 def load_space(source: Source, overrides: Sequence[str] = (), for_cluster: bool = False) -> Space:
@@ -208,7 +106,7 @@ def load_sections(
 
 
 def with_bare_keys(overrides: Sequence[str], label: str) -> list[str]:
-    """The overrides, with a key that is no space's taken as a parameter of the entry `label`."""
+    """Turn each override whose key no space has into one of a parameter of the entry `label`."""
     return [
         text if text.split("=")[0].split(".")[0] in KEYS else f"samplers.{label}.{text}"
         for text in overrides
@@ -216,7 +114,7 @@ def with_bare_keys(overrides: Sequence[str], label: str) -> list[str]:
 
 
 def _sections(root: Item, required: Sequence[str]) -> dict[str, Item]:
-    """An item for every key of a space, given or not."""
+    """Return an item for every key of a space, given or not."""
     given = root.entries()
     for key, item in given.items():
         if key not in KEYS:
@@ -274,7 +172,7 @@ def _read_model(item: Item) -> ModelSection:
         with given.blamed():
             if source not in BUILTIN and (given.path().exists() or not is_name):
                 source = str(given.path())
-            if given.must_be_here:
+            if given.must_be_here and not backend_for(source).accepts(source):
                 check_source(source)
         entries["path"] = replace(given, value=source)
     model: ModelSection = read_options(ModelSection, entries, item)

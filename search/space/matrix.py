@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from dashboards.labels import data_name
 from runners.common.digests import digest
 from runners.common.errors import suggest
 from runners.common.registry import normalise
-from runners.common.stored_keys import stored_form
 from search.space.cells import SEED, MatrixCell, folder_name
 from search.space.document import Item
 from search.space.layers import MATRIX_KEYS, SHORTHANDS, assign, expand, read_override
-from search.space.load import KEYS, Space, read_space
+from search.space.load import KEYS, read_space
+from search.space.space import Space
+from search.terms import data_name
 
 _MAX_CELLS = 1000
 _VARIABLE = [key for key in KEYS if key not in (*MATRIX_KEYS, "name", "extends", "plugins")]
@@ -37,7 +37,7 @@ class Matrix:
 def read_matrix(
     root: Item, overrides: Sequence[str], name: str, for_cluster: bool
 ) -> Space | Matrix:
-    """The space, with its overrides. Those apply to every cell, after the cell's own values."""
+    """Read a space or a matrix. The overrides apply to every cell, after the cell's own values."""
     changes = [read_override(text) for text in overrides]
     if for_cluster:
         root, changes = root.for_cluster(), [(keys, item.for_cluster()) for keys, item in changes]
@@ -77,7 +77,7 @@ def read_matrix(
 def _read_axes(
     matrix: Item, tune_on: Item, changes: Sequence[Override]
 ) -> tuple[Axes, dict[str, Item], list[Override]]:
-    """Each key's values, those to tune on, and the overrides that concern neither."""
+    """Return each key's values, those to tune on, and the overrides that concern neither."""
     axes = {key: item.listed() for key, item in _flattened(matrix)}
     tuning, others = dict(_flattened(tune_on, whole=True)), []
     for keys, item in changes:
@@ -106,7 +106,10 @@ def _read_axes(
 
 
 def _flattened(section: Item, whole: bool = False, prefix: str = "") -> Iterator[tuple[str, Item]]:
-    """A section's items by dotted key. `whole` takes a task's or a model's options as one value."""
+    """Return a section's items by dotted key.
+
+    `whole` takes a task's or a model's options as one value.
+    """
     seen = set()
     for name, item in section.entries().items():
         if isinstance(item.value, dict) and not (whole and name in SHORTHANDS):
@@ -134,12 +137,12 @@ def _check_key(key: str, item: Item) -> None:
 
 
 def _options(key: str, value: Item) -> dict[str, Item]:
-    """A value of `model` or `task`, in its long form."""
+    """Return a value of `model` or `task`, in its long form."""
     return value.entries() if isinstance(value.value, dict) else {SHORTHANDS[key]: value}
 
 
 def _named(key: str, value: Item, among: Sequence[Item]) -> list[int]:
-    """The places of the models or tasks that have the value's name."""
+    """Return the places of the models or tasks that have the value's name."""
 
     def name(item: Item) -> str | None:
         found = _options(key, item).get(SHORTHANDS[key])
@@ -149,7 +152,10 @@ def _named(key: str, value: Item, among: Sequence[Item]) -> list[int]:
 
 
 def _as_listed(key: str, value: Item, listed: Sequence[Item]) -> Item:
-    """An override's value. One that names a listed model or task keeps that one's options."""
+    """Return an override's value.
+
+    One that names a listed model or task keeps that one's options.
+    """
     if len(places := _named(key, value, listed)) != 1:
         return value
     return replace(value, value=_options(key, listed[places[0]]) | _options(key, value))
@@ -164,7 +170,10 @@ def _place_of(wanted: Item, key: str, values: Sequence[Item]) -> int:
 
 
 def _words(key: str, values: Sequence[Item]) -> list[str]:
-    """A word for each value. Where two would share one, all that tells them apart follows it."""
+    """Name each value in a word.
+
+    If two would share a name, add the options that tell them apart.
+    """
     plain = [value.plain() for value in values]
     for n, value in enumerate(values):
         if plain[n] in plain[:n]:
@@ -197,7 +206,7 @@ def _text(value: Any) -> str:
 
 
 def _cell_root(root: Item, values: Mapping[str, Item], changes: Sequence[Override]) -> Item:
-    """The space of one cell. Its model or task is laid over the space's, option by option."""
+    """Build one cell's space. Its model and task override the space's, option by option."""
     own: list[Override] = []
     for key, value in sorted(values.items(), key=lambda pair: pair[0].count(".")):
         if key not in SHORTHANDS:
@@ -242,5 +251,5 @@ def _check_options_are_known(
 
 def _setup(space: Space) -> str:
     timing = space.workers.model_dump(include={"batch_size", "threads", "compile"})
-    task = [space.task_name, stored_form(space.task)]
-    return digest([stored_form(space.model), task, space.search.seed, timing])
+    task = [space.task_name, space.task.as_json(known=())]
+    return digest([space.model.as_json(known=()), task, space.search.seed, timing])

@@ -1,20 +1,31 @@
-"""Opens the model that a space or a command names, and settles how it is prompted."""
+"""Opens the backend that a space names, decides how it is prompted, and describes its workers."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
+from runners.backends import Backend, backend_for
+from runners.backends.engine import Engine
+from runners.backends.messages import Setup
 from runners.common.errors import InputError
-from runners.common.stored_keys import later_options
-from runners.models.checkpoint import Checkpoint
-from runners.models.loading import inspect_model
+from runners.models.device import choose_dtype, has_gpu, total_memory
+from runners.models.loading import check_weights_fit
 from runners.models.model import ModelInfo
 from runners.models.tokenizer import Tokenizer
-from runners.tasks.base import Task, prompt_format
-from search.space.load import CommonSections
+from runners.models.trained import pack_trained
+from runners.samplers.base import KnownParameters
+from runners.tasks.base import Task, decoding_stops
+from runners.workers.capacity import Demand
+from search.space.sections import WorkersSection
+from search.space.space import CommonSections
 
 log = logging.getLogger(__name__)
+
 Sections = TypeVar("Sections", bound=CommonSections)
 
 
@@ -25,24 +36,32 @@ class EarlierRun:
     setup: Mapping[str, Any] = field(default_factory=dict)
     revision: str | None = None
     """The `model.revision` that its latest launch asked for."""
-    configs: frozenset[str] = frozenset()
-    """The configurations that it has decodes of."""
+    known_parameters: KnownParameters = field(default_factory=dict)
 
 
-def open_model(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sections, ModelInfo]:
-    """Inspect the model, and settle what the space leaves to it or to the folder's results."""
+def open_backend(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sections, Backend]:
+    """Open the space's backend, and fill in the options of the task that its model decides."""
     earlier, source = earlier or EarlierRun(), space.model
     keeps_commit = earlier.setup and source.revision in (None, earlier.revision)
-    pinned = earlier.setup["model"]["weights"] if keeps_commit else ""
-    model = inspect_model(Checkpoint.find(source.path, source.revision, pinned))
-    if (commit := model.checkpoint.commit) and commit in pinned and commit != source.revision:
-        log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source.path)
-    if space.workers.compile and not model.can_compile:
+    identity = earlier.setup["model"]["weights"] if keeps_commit else ""
+    backend = backend_for(source.path)(source.path, source.revision, identity)
+    if space.workers.compile and not (backend.model and backend.model.can_compile):
         raise InputError(
-            f"workers.compile is for our own network, and transformers runs '{model.name}'."
+            f"workers.compile is for our own network, which does not run '{source.path}'."
         )
-    task = _settle_prompts(space.task, require_tokenizer(model), earlier.setup.get("task"))
-    return replace(space, task=task), model
+    if backend.model is None and space.task.max_prompt_tokens:
+        raise InputError(f"task.max_prompt_tokens needs a tokenizer, and '{source.path}' has none.")
+    return replace(space, task=_with_prompt_format(space.task, backend.model)), backend
+
+
+def open_engine(space: Sections) -> tuple[Sections, Engine]:
+    """Open our own backend, for a command that needs the model's network."""
+    space, backend = open_backend(space)
+    if not isinstance(backend, Engine):
+        raise InputError(
+            f"This command needs a model's weights, and '{space.model.path}' has none."
+        )
+    return space, backend
 
 
 def require_tokenizer(model: ModelInfo) -> Tokenizer:
@@ -51,41 +70,84 @@ def require_tokenizer(model: ModelInfo) -> Tokenizer:
     return model.tokenizer
 
 
-def _settle_prompts(task: Task, tokenizer: Tokenizer, stored: Mapping[str, Any] | None) -> Task:
-    """Fill in `chat` and `add_bos_token`, on which the stop strings and stored keys depend.
-
-    Format 1 had other defaults for a few tokenizers. A folder that began under those keeps them.
-    """
-    settled: dict[str, bool] = {}
-    if (chat := task.chat) is None:
-        chat = settled["chat"] = tokenizer.chats_by_default
-        if stored and stored["chat"] and tokenizer.has_chat_template and not chat:
-            log.warning("Keeping this folder's chat prompts, though the model lacks their markers.")
-            chat = settled["chat"] = True
-    is_open = "add_bos_token" in later_options(type(task)) and task.add_bos_token is None
-    if is_open and tokenizer.adds_opening(chat) and not tokenizer.opening:
-        settled["add_bos_token"] = not stored or "add_bos_token" in stored
-        if not settled["add_bos_token"]:
-            log.warning("Keeping this folder's prompts without BOS, though the tokenizer adds one.")
-    return task.model_copy(update=settled)
+def _with_prompt_format(task: Task, model: ModelInfo | None) -> Task:
+    """Fill in `chat` and `add_bos_token`, on which the stop strings and the protocol depend."""
+    if model is None:
+        return task
+    tokenizer = require_tokenizer(model)
+    decided = {"chat": tokenizer.chats_by_default if task.chat is None else task.chat}
+    adds_bos = tokenizer.adds_opening(decided["chat"]) and not tokenizer.opening
+    if task.add_bos_token is None and adds_bos:
+        decided["add_bos_token"] = True
+    return task.model_copy(update=decided)
 
 
-def given_task(space: CommonSections, tokenizer: Tokenizer) -> dict[str, Any]:
-    """The task, less the options that its defaults or the model would settle in the same way."""
+def given_task(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]:
+    """Describe the task, less the options that its defaults or the model would decide alike."""
     options = space.task.model_dump(mode="json", exclude_defaults=True)
-    left_open = space.task.model_copy(update={"chat": None})
-    if "add_bos_token" in later_options(type(space.task)):
-        left_open = left_open.model_copy(update={"add_bos_token": None})
-    settled = _settle_prompts(left_open, tokenizer, None)
-    alike = [n for n in ("chat", "add_bos_token") if getattr(settled, n) != getattr(left_open, n)]
-    if all(getattr(settled, name) == options.get(name) for name in alike):
-        options = {name: value for name, value in options.items() if name not in alike}
+    left_open = {"chat": None, "add_bos_token": None}
+    decided = _with_prompt_format(space.task.model_copy(update=left_open), model)
+    by_model = [name for name in left_open if getattr(decided, name) is not None]
+    if all(getattr(decided, name) == options.get(name) for name in by_model):
+        options = {name: value for name, value in options.items() if name not in by_model}
     return {"name": space.task_name, **options}
 
 
-def stored_protocol(space: CommonSections, tokenizer: Tokenizer) -> dict[str, Any]:
-    """The task's part of a setup. It has `add_bos_token` only where format 1 did otherwise."""
+def stored_protocol(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]:
+    """Return the task's part of a setup. `add_bos_token` is null where it changes no prompt."""
     task, protocol = space.task, {"name": space.task_name, **space.task.protocol()}
-    if prompt_format(task).add_bos_token == (not task.chat and bool(tokenizer.opening)):
-        protocol.pop("add_bos_token", None)
+    if model and task.add_bos_token == (not task.chat and bool(require_tokenizer(model).opening)):
+        protocol["add_bos_token"] = None
     return protocol
+
+
+def worker_setup(
+    space: CommonSections,
+    backend: Backend,
+    identity: str,
+    trained: Mapping[str, Path] | None = None,
+) -> Setup:
+    """Describe what workers load. `identity` is the backend's, and `trained` locates each file."""
+    return Setup(
+        backend=backend.name,
+        model=backend.files(identity),
+        device=space.model.device,
+        dtype=space.model.dtype,
+        threads=space.workers.threads,
+        batch_size=space.workers.batch_size,
+        compile=space.workers.compile,
+        stops=decoding_stops(space.task),
+        plugins=tuple(space.plugins),
+        trained=tuple(pack_trained(*found) for found in (trained or {}).items()),
+    )
+
+
+def starts_workers_here(address: str | None) -> bool:
+    return (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
+def asks_for_cpu(space: CommonSections) -> bool:
+    return space.model.device == "cpu" or space.workers.gpus == 0
+
+
+def check_fits_this_machine(space: CommonSections, model: ModelInfo) -> None:
+    """Refuse a model that this machine cannot hold, before its weights are fetched or hashed."""
+    asks_for_gpu = space.model.device == "cuda" or space.workers.gpus == 1
+    if asks_for_cpu(space) or not (asks_for_gpu or has_gpu()):
+        device = torch.device("cpu")
+    elif torch.cuda.is_available():
+        gpus = (torch.device("cuda", number) for number in range(torch.cuda.device_count()))
+        device = max(gpus, key=total_memory)
+    else:
+        return  # starting the workers says what is wrong with the GPU
+    check_weights_fit(model, device, choose_dtype(space.model.dtype, device))
+
+
+def worker_demand(workers: WorkersSection, backend: Backend) -> Demand:
+    return Demand(
+        count=None if workers.count == "auto" else workers.count,
+        use_gpus=backend.needs_gpu if workers.gpus == "auto" else bool(workers.gpus),
+        parameters=backend.model.shape.parameters if backend.model else 0,
+        timeout=workers.timeout,
+        ray=workers.ray,
+    )

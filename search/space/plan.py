@@ -9,8 +9,9 @@ from pathlib import Path
 from runners.common.errors import InputError
 from search.space.cells import INDEX, read_index
 from search.space.layers import NAMED_BY_USERS, Source, default_name, read_layers, read_override
-from search.space.load import Space, load_space
+from search.space.load import load_space
 from search.space.matrix import Matrix, read_matrix
+from search.space.space import Space
 
 log = logging.getLogger(__name__)
 Plan = Space | Matrix
@@ -57,7 +58,7 @@ def spaces_of(plan: Plan) -> Sequence[Space]:
 def _effects(
     plan: Plan, overrides: Sequence[str], number: int, load: Callable[[Sequence[str]], Plan]
 ) -> Iterator[str]:
-    """What a user would not expect of one override, found by reading the space without it."""
+    """Yield notices of an override's side effects, found by reading the space without it."""
     keys, item = read_override(overrides[number])
     # Reading without the first would run the plugins that it replaces. The second warns itself.
     if keys[0] == "plugins" or (

@@ -7,32 +7,34 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import distributions
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
+from runners.backends import Backend
+from runners.backends.messages import Setup
 from runners.common.digests import digest
 from runners.common.errors import InputError
-from runners.common.stored_keys import later_options, stored_form
 from runners.common.versions import code_version
 from runners.models.model import ModelInfo
 from runners.models.trained import Trained, identity, trained_parameters
-from runners.samplers.base import SAMPLERS, check_can_run
+from runners.samplers.base import SAMPLERS, KnownParameters, Settings
 from runners.tasks import Splits
 from runners.tasks.base import Example, has_accuracy
 from runners.tasks.prompts import Problem, check_lengths, first_problems, report_too_long, tokenized
 from runners.workers.capacity import Demand
-from runners.workers.messages import Setup
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
 from search.space.domain import Domain, Point
-from search.space.load import Space
 from search.space.model import (
     EarlierRun,
+    check_fits_this_machine,
     given_task,
-    open_model,
+    open_backend,
     require_tokenizer,
     stored_protocol,
+    worker_demand,
+    worker_setup,
 )
-from search.space.workers import check_room_here, worker_demand, worker_setup
+from search.space.record import LaunchPlan
+from search.space.space import Space
 from search.stats.metrics import Metric, needs_accuracy, reported_metrics
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ _LIBRARIES = ("dllm-search", "torch", "transformers", "optuna", "ray")
 @dataclass(frozen=True)
 class Workload:
     space: Space
-    model: ModelInfo
+    backend: Backend
     domain: Domain
     baselines: Sequence[Point]
     problems: Mapping[str, Sequence[Problem]]
@@ -56,10 +58,31 @@ class Workload:
     seen_in_test: Sequence[int] = ()
     """The places of the test examples that its settings were, or would be, chosen on."""
     test_size: int = 0
-    other_seeds: Sequence[Path] = ()
-    """Runs that differ only in their seed, and so have its greedy decodes."""
-    donors: Sequence[Path] = ()
-    """Runs whose decodes its search may take, for `--reuse`."""
+
+    @property
+    def is_causal(self) -> bool:
+        return bool(self.backend.model and self.backend.model.causal)
+
+    def check_settings(self, settings: Settings) -> None:
+        self.backend.check_settings(settings, self.space.workers.batch_size)
+
+    @property
+    def known_parameters(self) -> KnownParameters:
+        """Those of its folder, and of the samplers and pieces that are new there."""
+        entries = [*self.space.samplers, *self.space.baselines]
+        current = {k: v for entry in entries for k, v in entry.current_parameters.items()}
+        return {**current, **entries[0].known}
+
+    def configs_in(self, other: EarlierRun) -> dict[str, Point]:
+        """Map the keys that its settings have in another run folder to those settings."""
+        points, known = [*self.domain.points, *self.baselines], self.known_parameters
+        if all(known.get(name, own) == own for name, own in other.known_parameters.items()):
+            return {point.config: point for point in points}
+        theirs = {
+            entry.label: replace(entry, known=other.known_parameters)
+            for entry in [*self.space.samplers, *self.space.baselines]
+        }
+        return {theirs[point.label].config_of(point): point for point in points}
 
     @cached_property
     def trained(self) -> list[tuple[str, Trained]]:
@@ -80,7 +103,7 @@ class Workload:
         return reported | {name: space.metric(name) for name in first}
 
     def worker_setup(self) -> Setup:
-        """What its workers load. A sampler that they could not import is refused."""
+        """Describe what its workers load, and refuse a sampler that they could not import."""
         space = self.space
         for entry in [*space.samplers, *space.baselines] if space.workers.ray else ():
             parts = [entry.sampler.decode, entry.sampler.settings, *entry.pieces]
@@ -90,15 +113,16 @@ class Workload:
                     "workers cannot see it. Set workers.ray: false, or put it in a plugin's file."
                 )
         trained = {name: kind.locate(name) for name, kind in self.trained if not kind.shipped(name)}
-        return worker_setup(space, self.model, self.setup["model"]["weights"], trained)
+        return worker_setup(space, self.backend, self.setup["model"]["weights"], trained)
 
     def worker_demand(self) -> Demand:
-        return worker_demand(self.space.workers, self.model)
+        return worker_demand(self.space.workers, self.backend)
 
     @property
-    def optional_keys(self) -> set[str]:
-        """The keys that `setup` lacks while they are at their default."""
-        return {f"task.{name}" for name in later_options(type(self.space.task))}
+    def setup_defaults(self) -> set[str]:
+        """The dotted keys of `setup` that are at their default, which an older folder may lack."""
+        nulls = {name for name, value in self.setup["task"].items() if value is None}
+        return {f"task.{name}" for name in self.space.task.names_at_default() | nulls}
 
     @property
     def study_key(self) -> str:
@@ -117,49 +141,38 @@ class Workload:
             ]
         )
 
-    @property
-    def search_key(self) -> str:
-        """A key that launches in one study share if they would search alike."""
-        search = self.space.search
-        has_budget = (
-            search.max_decodes or search.max_worker_hours
-        )  # which confirmation comes out of
-        form = stored_form(search, {"timing"} if has_budget else {"timing", "confirm"})
-        if search.aim == "select":
-            described = self.space.describe()
-            form |= {"select": described["select"], "baselines": described["baselines"]}
-        return digest(form)
-
-    def describe(self) -> dict[str, Any]:
-        return {
-            "space": self.space.describe(),
-            "given_task": given_task(self.space, require_tokenizer(self.model)),
-            "searched": {entry.label: list(entry.axes) for entry in self.space.samplers},
-            "baselines": [asdict(point) for point in self.baselines],
-            "evaluation": "test" in self.problems,
-            "scored": self.scored,
-            "causal": self.model.causal,
-            "extras": [asdict(e) for e in self.space.extras if e.column.startswith("extra.")],
-            "scores": [asdict(score) for score in self.space.task.named_scores()],
-            "accuracy_label": self.space.task.accuracy_label(),
-            "searchable_in_test": len(self.seen_in_test),
-            "seen_in_test": list(self.seen_in_test),
-            "horizon": self.confirmation.horizon if self.confirmation else self.test_size,
-            "launched_as": list(self.space.launched_as),
-            "versions": {
-                name: found.version
-                for name in _LIBRARIES
-                for found in islice(distributions(name=name), 1)
-            }
-            | {"python": platform.python_version()},
+    def plan(self) -> LaunchPlan:
+        space = self.space
+        versions = {
+            name: found.version
+            for name in _LIBRARIES
+            for found in islice(distributions(name=name), 1)
         }
+        return LaunchPlan(
+            space=space.record,
+            given_task=given_task(space, self.backend.model),
+            searched={entry.label: list(entry.axes) for entry in space.samplers},
+            baselines=[asdict(point) for point in self.baselines],
+            evaluation="test" in self.problems,
+            scored=self.scored,
+            causal=self.is_causal,
+            extras=[extra for extra in space.extras if extra.column.startswith("extra.")],
+            scores=list(space.task.named_scores()),
+            accuracy_label=space.task.accuracy_label(),
+            searchable_in_test=len(self.seen_in_test),
+            seen_in_test=list(self.seen_in_test),
+            horizon=self.confirmation.horizon if self.confirmation else self.test_size,
+            launched_as=list(space.launched_as),
+            known_parameters={name: list(own) for name, own in self.known_parameters.items()},
+            versions=versions | {"python": platform.python_version()},
+        )
 
 
 def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = False) -> Workload:
     """`here` says that the workers will be on this machine, which must then hold the model."""
     space.task.check_can_score()
-    space, model, splits = _inspect(space, earlier, here)
-    task, options = space.task, space.search
+    space, backend, splits = _inspect(space, earlier, here)
+    task, options, model = space.task, space.search, backend.model
     searched = first_problems(task, model, splits.search, options.examples, "search.examples")
     unseen = _usable(space, model, splits.confirm) if options.confirm else []
     if options.confirm == "auto" and not unseen:
@@ -182,10 +195,10 @@ def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = 
     problems["confirm"] = first_problems(task, model, pool, count, "search.confirm")
     if {p.example.key for p in searched} & {p.example.key for p in problems["confirm"]}:
         raise InputError(f"Task '{space.task_name}' has an example in both search and confirm.")
-    return replace(_prepare(space, model, problems, splits.scored), confirmation=size)
+    return replace(_prepare(space, backend, problems, splits.scored), confirmation=size)
 
 
-def _usable(space: Space, model: ModelInfo, examples: Iterable[Example]) -> list[Example]:
+def _usable(space: Space, model: ModelInfo | None, examples: Iterable[Example]) -> list[Example]:
     """List the examples within `task.max_prompt_tokens`, as far as a test of the rule can go."""
     if not space.task.max_prompt_tokens:
         return list(islice(examples, LONGEST_HORIZON))
@@ -207,7 +220,8 @@ def prepare_evaluation(
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
-    space, model, splits = _inspect(space, earlier, here)
+    space, backend, splits = _inspect(space, earlier, here)
+    model = backend.model
     test = first_problems(space.task, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
@@ -218,29 +232,27 @@ def prepare_evaluation(
     for examples, count in [] if space.is_matrix_cell else counts:
         seen |= {p.example.key for p in islice(tokenized(space.task, model, examples, []), count)}
     return replace(
-        _prepare(space, model, {"test": test}, splits.scored),
+        _prepare(space, backend, {"test": test}, splits.scored),
         seen_in_test=[place for place, problem in enumerate(test) if problem.example.key in seen],
         test_size=len(splits.test),
     )
 
 
-def _inspect(
-    space: Space, earlier: EarlierRun | None, here: bool
-) -> tuple[Space, ModelInfo, Splits]:
-    space, model = open_model(space, earlier)
-    if here:
-        check_room_here(space, model)
+def _inspect(space: Space, earlier: EarlierRun | None, here: bool) -> tuple[Space, Backend, Splits]:
+    space, backend = open_backend(space, earlier)
+    if (model := backend.model) and here:
+        check_fits_this_machine(space, model)
     if earlier:
         samplers, baselines = (
-            [replace(entry, stored=earlier.configs) for entry in entries]
+            [replace(entry, known=earlier.known_parameters) for entry in entries]
             for entries in (space.samplers, space.baselines)
         )
         space = replace(space, samplers=samplers, baselines=baselines)
-    splits = space.task.load_for_tokenizer(require_tokenizer(model))
+    splits = space.task.load_for_tokenizer(require_tokenizer(model)) if model else space.task.load()
     if not (splits.scored and has_accuracy(space.task)):
         _refuse_accuracy(space)
         splits = replace(splits, scored=False)
-    return space, model, splits
+    return space, backend, splits
 
 
 def _refuse_accuracy(space: Space) -> None:
@@ -250,7 +262,7 @@ def _refuse_accuracy(space: Space) -> None:
     ]
     rules = space.select.model_dump(include={"max_drop", "min_accuracy"}, exclude_none=True)
     if not has_accuracy(space.task):
-        if uses := uses + ["select.min_accuracy"] * ("min_accuracy" in rules):
+        if uses := uses + [f"select.{rule}" for rule in rules if rule == "min_accuracy"]:
             first = space.task.named_scores()[0].column
             raise InputError(
                 f"Lower is better in the task's first score, {first}, so it is no accuracy and "
@@ -265,9 +277,9 @@ def _refuse_accuracy(space: Space) -> None:
 
 
 def _prepare(
-    space: Space, model: ModelInfo, problems: Mapping[str, Sequence[Problem]], scored: bool
+    space: Space, backend: Backend, problems: Mapping[str, Sequence[Problem]], scored: bool
 ) -> Workload:
-    check = partial(check_can_run, model=model, batch_size=space.workers.batch_size)
+    check = partial(backend.check_settings, batch_size=space.workers.batch_size)
     domain, baselines = space.domain(check), space.baseline_points(check)
     for line in domain.why_left_out():
         log.info("Combinations left out: %s", line)
@@ -277,9 +289,10 @@ def _prepare(
         if idle := [n for n, v in given.items() if v is not None and not any(n in p for p in own)]:
             log.warning("'%s' has no setting that uses %s.", entry.label, ", ".join(idle))
     gen_length = max(point.parameters["gen_length"] for point in [*domain.points, *baselines])
-    check_lengths(model, [p for split in problems.values() for p in split], gen_length)
+    if backend.model:
+        check_lengths(backend.model, [p for split in problems.values() for p in split], gen_length)
     setup = {
-        "model": {"weights": model.checkpoint.identity()},
-        "task": stored_protocol(space, require_tokenizer(model)),
+        "model": {"weights": backend.identity()},
+        "task": stored_protocol(space, backend.model),
     }
-    return Workload(space, model, domain, baselines, problems, setup, scored)
+    return Workload(space, backend, domain, baselines, problems, setup, scored)

@@ -15,9 +15,8 @@ the larger of V_A and V_B. If the groups line up, all of these are equal.
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from search.stats.metrics import Floats, Records
 
@@ -39,17 +38,18 @@ def timed_groups(records: Records) -> Groups:
         return batches
     nodes = count + int(batches.max()) + 1
     links = (np.ones(len(batches)), (examples.repeat(samples), count + batches))
-    labels = connected_components(coo_array(links, shape=(nodes, nodes)), directed=False)[1]
+    graph = scipy.sparse.coo_array(links, shape=(nodes, nodes))
+    labels = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     return np.unique(labels[:count], return_inverse=True)[1]
 
 
 def effective_count(groups: Groups) -> float:
-    """How many groups of one size would say as much as these."""
+    """Return the number of equal-sized groups that would be as informative as these."""
     return len(groups) ** 2 / float((np.bincount(groups) ** 2).sum())
 
 
 def variance(influence: Floats, first: Groups, second: Groups) -> float:
-    """The variance of the mean of `influence`, under two groupings of at least two groups each."""
+    """Return the variance of the mean of `influence`, under two groupings of its values."""
     both = np.unique(first * len(first) + second, return_inverse=True)[1]
     by_first, by_second, by_both = (_jackknife(influence, g) for g in (first, second, both))
     return max(by_first + by_second - by_both, by_first, by_second)

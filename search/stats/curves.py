@@ -59,7 +59,7 @@ class CurvePair:
         draws: int = DRAWS,
         span: Span | None = None,
     ) -> None:
-        """With a `span`, a mean gap is taken only where both curves' scores are within it."""
+        """Compare two curves. With a `span`, a mean gap covers only the scores within it."""
         examples = len(curves[0][0])
         weights = np.random.default_rng(0).standard_exponential((draws + 1, examples + 2))
         weights[0] = [1] * examples + [0, 0]  # the first draw is the estimate itself
@@ -70,12 +70,12 @@ class CurvePair:
         }
 
     def spans(self, matched: Metric) -> list[tuple[float, float]]:
-        """The lowest and the highest value of `matched` on each curve."""
+        """Return the lowest and the highest value of `matched` on each curve."""
         ends = (_ends(along[:1], read[:1]) for along, read in self._oriented(matched))
         return [self._range(matched, low[0], high[0]) for low, high in ends]
 
     def nearest(self, matched: Metric) -> tuple[int, int]:
-        """The places of the two curves' frontier settings that are closest in `matched`.
+        """Return the places of the two curves' frontier settings that are closest in `matched`.
 
         They are within the span, or the best of a curve that lies wholly beyond it.
         """
@@ -89,7 +89,7 @@ class CurvePair:
         return divmod(place, len(second))
 
     def gap(self, matched: Metric, level: float | None = None) -> Gap | None:
-        """The other metric's gap at a level of `matched`, or else its mean over all levels.
+        """Return the other metric's gap at a level of `matched`, or else its mean over all levels.
 
         None if the curves do not overlap there.
         """
@@ -175,7 +175,7 @@ def _sign(metric: Metric) -> int:
 def _score_gains(
     curves: Sequence[Sequence[Records]], score: Metric, weights: Floats
 ) -> list[Floats]:
-    """[draw, setting] for each curve, turned so that more is better."""
+    """Return each curve's scores [draw, setting], signed so that more is better."""
     scores = [np.stack([np.divide(*score.terms(r)) for r in curve], 1) for curve in curves]
     seen = np.concatenate(scores, 1)
     extremes = (0.0, 1.0) if score.is_share and not score.is_graded else (seen.min(), seen.max())
@@ -188,7 +188,7 @@ def _score_gains(
 
 
 def _cost_gains(curve: Sequence[Records], cost: Metric, weights: Floats) -> Floats:
-    """[draw, setting] of the cost's logarithm, turned so that more is better."""
+    """Return the logarithm of the cost [draw, setting], signed so that more is better."""
     columns = []
     for records in curve:
         groups = groups_of(cost, records)
@@ -201,7 +201,7 @@ def _cost_gains(curve: Sequence[Records], cost: Metric, weights: Floats) -> Floa
 
 
 def _unbeaten(along: Floats, read: Floats) -> Floats:
-    """[draw, setting]: whether it is on its draw's frontier."""
+    """Mark the settings that are on their draw's frontier: [draw, setting]."""
     ahead = [gains[:, None, :] - gains[:, :, None] for gains in (along, read)]
     beaten = (ahead[0] >= 0) & (ahead[1] >= 0) & ((ahead[0] > 0) | (ahead[1] > 0))
     return np.asarray(~beaten.any(2))
@@ -212,13 +212,16 @@ def _ends(along: Floats, read: Floats) -> tuple[Floats, Floats]:
 
 
 def _reading(along: Floats, read: Floats, levels: Floats) -> Floats:
-    """[draw, level]: the best `read` of the settings that reach a level, or -inf if none does."""
+    """Return the best `read` among the settings that reach each level, or -inf: [draw, level]."""
     reaches = along[:, None, :] >= levels[:, :, None] - 1e-12
     return np.asarray(np.where(reaches, read[:, None, :], -np.inf).max(2))
 
 
 def _bounds(gaps: Floats, least: Floats, most: Floats) -> tuple[float, float]:
-    """The interval around `gaps[0]`, from each draw's `least` and `most` gap. NaN is no bound."""
+    """Return the interval around `gaps[0]`, from each draw's `least` and `most` gap.
+
+    NaN is no bound.
+    """
     estimate, finite = gaps[0], gaps[np.isfinite(gaps)]
     low = np.quantile(np.where(np.isnan(least), -np.inf, least)[1:], _TAIL, method="lower")
     high = np.quantile(np.where(np.isnan(most), np.inf, most)[1:], 1 - _TAIL, method="higher")

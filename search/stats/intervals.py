@@ -43,7 +43,7 @@ def interval(metric: Metric, records: Records) -> Interval:
 
 
 def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """The metric as a multiple of the baseline's, on the examples that both have for it."""
+    """Return the metric as a multiple of the baseline's, on the examples that both have for it."""
     shared = min(len(records), len(baseline))
     records, baseline = records[:shared], baseline[:shared]
     if metric.timed:
@@ -58,13 +58,13 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
 
 
 def speedup(speed: Metric, records: Records, baseline: Records) -> Interval:
-    """How many times as fast as the baseline a setting is, by a metric of speed or of time."""
+    """Return how many times as fast as the baseline a setting is, by speed or by time."""
     ratio = paired_ratio(speed, records, baseline)
     return ratio if speed.maximise else ratio.inverted()
 
 
 def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
-    """A score minus the baseline's, on the examples that both have."""
+    """Return a score minus the baseline's, on the examples that both have."""
     shared = min(len(records), len(baseline))
     records, baseline = records[:shared], baseline[:shared]
     reference = metric.terms(baseline)[0]
@@ -112,7 +112,7 @@ def wilson(share: float, count: int) -> Interval:
 
 
 def log_influence(metric: Metric, records: Records) -> Floats:
-    """How far each example moves the logarithm of total over total (the delta method)."""
+    """Return how far each example moves the logarithm of total over total (the delta method)."""
     top, bottom = metric.terms(records)
     if not top.any():
         return np.zeros(len(top))
@@ -125,7 +125,7 @@ def groups_of(metric: Metric, records: Records) -> Groups:
 
 
 def _around_quantile(value: float, quantile: float, values: Floats, records: Records) -> Interval:
-    """The order statistics that enclose a quantile, counting each timed batch once.
+    """Return the order statistics that enclose a quantile, counting each timed batch once.
 
     Nothing is assumed about the tail, so the 95th percentile needs 72 batches for an interval.
     """

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
-from dashboards.terms import COMPARISONS, OURS, SECONDS, THROUGHPUT, Quantity, speed_name
 from runners.common.errors import InputError, suggest
 from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
+from search.terms import COMPARISONS, SECONDS, THROUGHPUT, Quantity, speed_name
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
@@ -26,12 +26,12 @@ TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
 """The attributes of a `Generation` that are stored and exported, and that metrics may read."""
 LATENCIES = ("latency", "latency_p95")
-PRICED_METRICS = (THROUGHPUT, SECONDS, *LATENCIES)
+MODELLED_METRICS = (THROUGHPUT, SECONDS, *LATENCIES)
 """The timed metrics that modelled time can give."""
 
 
 def make_records(**fields: ArrayLike) -> Records:
-    """Records from arrays that broadcast to [example, sample]."""
+    """Return records from arrays that broadcast to [example, sample]."""
     arrays = np.broadcast_arrays(*fields.values())
     records = np.empty(arrays[0].shape, [(name, np.float64) for name in fields])
     for name, array in zip(fields, arrays, strict=True):
@@ -54,8 +54,11 @@ class Metric(Quantity):
     field: str = ""
     """For the mean of a score, the records' field that holds it."""
 
+    needs: tuple[str, ...] = ()
+    """The counts of a decode that it is computed from, which not every backend reports."""
+
     def suited_to(self, scores: ArrayLike) -> "Metric":
-        """The metric for a score that takes these values.
+        """Return the metric for a score that takes these values.
 
         A score counts as right or wrong until it shows another value, and as a share until it
         leaves [0, 1]. So no task has to declare its range.
@@ -69,7 +72,7 @@ class Metric(Quantity):
         return self if is_graded == self.is_graded else replace(self, is_graded=True)
 
     def seen_in(self, *records: Records) -> "Metric":
-        """The metric, `suited_to` the scores of these records."""
+        """Return the metric, `suited_to` the scores of these records."""
         if not self.field:
             return self
         return self.suited_to(np.concatenate([own[self.field].ravel() for own in records]))
@@ -87,7 +90,7 @@ class Metric(Quantity):
         return float(top.max() if self.is_peak else top.sum() / bottom.sum())
 
     def values(self, records: Records, starts: Sequence[int]) -> Floats:
-        """The `value` of each run of examples, from each of `starts` up to the next."""
+        """Return the `value` of each run of examples, from each of `starts` up to the next."""
         if self.timed and not is_timed(records).all():
             return np.array([self.value(own) for own in np.split(records, starts[1:])])
         top, bottom = self.terms(records)
@@ -135,6 +138,7 @@ METRICS = {
             "Tokens per second",
             short="Tokens/s",
             terms=_ratio("tokens", "seconds"),
+            needs=("tokens",),
             timed=True,
             superlative="highest-throughput",
         ),
@@ -152,12 +156,14 @@ METRICS = {
             maximise=False,
             short="Passes",
             terms=_ratio("forward_passes"),
+            needs=("forward_passes",),
             superlative="fewest-pass",
         ),
         Metric(
             "tokens_per_pass",
             "Tokens per pass",
             terms=_ratio("tokens", "forward_passes"),
+            needs=("tokens", "forward_passes"),
             superlative="most parallel",
         ),
         Metric(
@@ -168,6 +174,7 @@ METRICS = {
             scale=2**-30,
             pattern="{:.2f} GiB",
             terms=_ratio("peak_memory"),
+            needs=("peak_memory",),
             is_peak=True,
             timed=True,
             superlative="smallest",
@@ -177,6 +184,7 @@ METRICS = {
             "Tokens fed",
             maximise=False,
             terms=_ratio(TOKENS_FED),
+            needs=(TOKENS_FED,),
             superlative="cheapest",
         ),
         Metric("latency", "Latency", maximise=False, unit="s", terms=_ratio("latency"), timed=True),
@@ -244,7 +252,7 @@ def _mean_of(extra: Extra) -> Metric:
 
 
 def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] = ()) -> Metric:
-    """The metric of that name, in a run with so many `samples` and these declared `extras`."""
+    """Return the named metric, for a run with so many `samples` and these `extras`."""
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
@@ -262,20 +270,28 @@ def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] =
 def reported_metrics(
     first: Iterable[str], samples: int, extras: Sequence[Extra] = (), scored: bool = True
 ) -> dict[str, Metric]:
-    """Those named `first`, then all the others. Prompts with no answers have no accuracy."""
+    """List the metrics, with those named in `first` first.
+
+    Prompts with no answers have no accuracy.
+    """
     first = [name for name in first if name not in COMPARISONS]
-    names = [*first, *METRICS, *(e.column for e in extras), *[f"pass@{samples}"] * (samples > 1)]
+    names = [
+        *first,
+        *METRICS,
+        *(e.column for e in extras),
+        *([f"pass@{samples}"] if samples > 1 else []),
+    ]
     metrics = {name: find_metric(name, extras=extras) for name in names}
     return {name: m for name, m in metrics.items() if scored or not needs_accuracy(m)}
 
 
 def needs_accuracy(metric: Metric) -> bool:
-    """Whether it is `accuracy` or pass@k, and not a named score or a cost."""
+    """Say whether it is `accuracy` or pass@k, and not a named score or a cost."""
     return metric.is_score and not metric.name.startswith("score.")
 
 
 def summarise(records: Records, metrics: Iterable[Metric]) -> dict[str, float]:
-    """Each metric's value, but for extras that the records' sampler does not report."""
+    """Return each metric's value, but for extras that the records' sampler does not report."""
     values = {metric.name: metric.value(records) for metric in metrics} if len(records) else {}
     return {name: value for name, value in values.items() if not np.isnan(value)}
 
@@ -283,54 +299,33 @@ def summarise(records: Records, metrics: Iterable[Metric]) -> dict[str, float]:
 _SPECULATIVE = [extra.column for extra in SPECULATIVE_EXTRAS]
 _DECODE_COLUMNS = {
     *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
-    *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths"),
-}
-LATER_COLUMNS = (
-    *(TOKENS_FED, "latency", "prompt", "reference"),
+    *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths", "prompt", "reference", "latency"),
     *("passes_run", "timing", "seconds_spent"),
-)
-"""Columns of a table of decodes that came after the release, so a parameter may have the name."""
-_ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
-# Released plugins were free to use these names, so a parameter that has one keeps it.
-_YIELDED = {
-    name: {name, f"{name}_low", f"{name}_high", f"search_{name}"}
-    for name in (TOKENS_FED, *LATENCIES)
 }
+_ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
 RESERVED_COLUMNS = frozenset(
     {
         *_DECODE_COLUMNS,
-        *(
-            "config",
-            "examples",
-            "same_as",
-            "error",
-            "role",
-            "feasible",
-            "on_frontier",
-            "recommended",
-        ),
+        *("config", "examples", "timed_examples", "same_as", "error", "role", "feasible"),
+        *("on_frontier", "recommended", "verdict", "aup", "cell", "run", "kind"),
+        *("model", "task", "device", "dtype"),
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
         *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),
     }
-    - set().union(*_YIELDED.values())
 )
-"""The names that exported tables use for their own columns, beside the samplers' parameters."""
-
-
-def is_hidden(metric: str, parameters: Iterable[str]) -> bool:
-    """Whether one of a run's `parameters` has taken a column of the metric's."""
-    return not _YIELDED.get(metric, set()).isdisjoint(parameters)
-
-
-def check_not_hidden(metric: str, parameters: Iterable[str]) -> None:
-    if is_hidden(metric, parameters):
-        raise InputError(
-            f"A sampler's parameter has taken the name of the metric {metric}. "
-            "Rename the parameter to use the metric."
-        )
+"""The names of the columns in exported tables, which no sampler's parameter may have."""
 
 
 def is_parameter(column: str) -> bool:
-    """Whether a column of a table of decodes can only be a sampler's parameter."""
-    is_ours = column in _DECODE_COLUMNS or column in LATER_COLUMNS
-    return not is_ours and not column.startswith(("extra.", "data.", "score.", OURS))
+    """Say whether a column of a table of decodes is a sampler's parameter."""
+    return column not in _DECODE_COLUMNS and not column.startswith(("extra.", "data.", "score."))
+
+
+def check_counts_known(metrics: Iterable[Metric], missing: Container[str], where: str) -> None:
+    """Refuse a metric that needs one of the counts `missing` from the decodes of `where`."""
+    for metric in metrics:
+        if lacking := [count for count in metric.needs if count in missing]:
+            raise InputError(
+                f"{metric.name} cannot be used, because {lacking[0]} was not recorded for the "
+                f"decodes of {where}."
+            )

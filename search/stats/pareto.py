@@ -11,7 +11,7 @@ from search.stats.metrics import Floats, Metric
 
 
 def as_gains(values: Floats, objectives: Sequence[Metric]) -> Floats:
-    """Values [..., objective] turned so that more is better and 0 is worthless."""
+    """Transform values [..., objective] so that more is better and 0 is worthless."""
     columns = zip(objectives, np.moveaxis(values, -1, 0), strict=True)
     return np.stack([metric.suited_to(column).gain(column) for metric, column in columns], -1)
 
@@ -58,14 +58,14 @@ def gains_within(values: Floats, objectives: Sequence[Metric], span: Span | None
 
 
 def on_frontier(gains: Floats) -> NDArray[np.bool_]:
-    """Which rows of [point, objective] no other row beats. Equal rows are all kept."""
+    """Mark the rows of [point, objective] that no other row beats. Equal rows are all kept."""
     if gains.shape[1] == 1 or not len(gains):
         return np.asarray(gains[:, 0] == gains.max(initial=-np.inf))
     return np.asarray(moocore.is_nondominated(gains, maximise=True, keep_weakly=True))
 
 
 def rays(sets: int, count: int, objectives: int, rng: np.random.Generator) -> Floats:
-    """[sets, count, objective] directions from the origin, uniform over the positive ones."""
+    """Draw uniform positive directions from the origin, as [sets, count, objective]."""
     if objectives == 1:
         return np.ones((sets, 1, 1))
     if objectives == 2:  # evenly spread angles are far less noisy than random ones
@@ -76,7 +76,9 @@ def rays(sets: int, count: int, objectives: int, rng: np.random.Generator) -> Fl
 
 
 def reach(gains: Floats, directions: Floats) -> Floats:
-    """Hypervolume as a sum: it is proportional to the mean, over rays, of the furthest reach.
+    """Return how far each point reaches along each ray.
+
+    Hypervolume grows with the mean furthest reach.
 
     Both arguments end in the objective's axis, and broadcast over the others.
     """
@@ -92,7 +94,7 @@ def reach(gains: Floats, directions: Floats) -> Floats:
 
 
 def coverage(draws: Floats, directions: int, rng: np.random.Generator) -> Floats:
-    """From gains [draw, point, objective], each point's reach: [point, draw * direction]."""
+    """Return each point's reach [point, draw * direction], from gains [draw, point, objective]."""
     count, points, objectives = draws.shape
     scaled = draws / np.maximum(draws.mean(0).max(0), 1e-12)
     by_point = scaled.transpose(1, 0, 2)[:, :, None]
@@ -102,7 +104,7 @@ def coverage(draws: Floats, directions: int, rng: np.random.Generator) -> Floats
 def best_subset(
     covered: Floats, limit: int, least_gain: float = 0.0, chosen: Sequence[int] = ()
 ) -> list[int]:
-    """Adds to `chosen` the rows that raise the hypervolume most, while the rise is worth having."""
+    """Add to `chosen` the rows that raise the hypervolume most, while the rise is large enough."""
     chosen = list(chosen)
     reached = covered[chosen].max(0, initial=0.0)
     while len(chosen) < min(limit, len(covered)):

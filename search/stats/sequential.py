@@ -52,15 +52,15 @@ class Sample:
         if abs(excess) < 1e-12:
             return 0.0
         sign = math.copysign(1, excess)
-        room = limit - self.lowest if excess > 0 else self.highest - limit
-        if room <= 0:
+        distance = limit - self.lowest if excess > 0 else self.highest - limit
+        if distance <= 0:
             return sign * math.inf
         gaps = sign * (self.values - limit)
 
         def slope(multiplier: float) -> float:
             return float((gaps / (1 + multiplier * gaps)).sum())
 
-        most = (1 - 1e-9) / room
+        most = (1 - 1e-9) / distance
         multiplier = most if slope(most) >= 0 else brentq(slope, 0, most)
         return sign * math.sqrt(len(gaps) * multiplier * abs(excess))
 

@@ -1,11 +1,11 @@
 """The finalists that an earlier launch chose, which a relaunch keeps if it can."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import Connection, select
 
+from search.space.record import SpaceRecord
 from search.store.schema import launches, trials
 
 
@@ -17,7 +17,7 @@ class EarlierChoice:
     """Their labels and configurations."""
     tried: frozenset[str]
     """The configurations that they were chosen from."""
-    space: Mapping[str, Any]
+    space: SpaceRecord
     under_test: frozenset[str]
     """The configurations in the chains that test its rule."""
     is_frozen: bool
@@ -27,12 +27,13 @@ class EarlierChoice:
 
 
 def earlier_choice(
-    connection: Connection, setup: int, study: str, search_key: str
+    connection: Connection, setup: int, study: str, space: SpaceRecord
 ) -> EarlierChoice | None:
-    """This same search's choice if it has made one, and otherwise the newest."""
+    """Return the finalists that this search has chosen, or else the newest ones."""
     query = select(launches).where(launches.c.setup == setup).order_by(launches.c.id.desc())
     rows = [row for row in connection.execute(query) if not row.description["evaluation"]]
-    same = [row for row in rows if (row.study, row.search_key) == (study, search_key)][:1]
+    spaces = {row.id: SpaceRecord(**row.description["space"]) for row in rows}
+    same = [row for row in rows if row.study == study and space.searches_like(spaces[row.id])][:1]
     found = next((row for row in [*same, *rows] if row.finalists is not None), None)
     if found is None:
         return None
@@ -42,7 +43,7 @@ def earlier_choice(
         found.finalists,
         [tried[number] for number in found.finalists],
         frozenset(config for _, config in tried.values()),
-        found.description["space"],
+        spaces[found.id],
         frozenset(c for chain in (found.proof or {}).get("chains", ()) for c in chain["configs"]),
         is_frozen=found in same,
         is_newest=found is rows[0],

@@ -13,7 +13,7 @@ from search.store.scope import Scope
 
 
 def shared_rounds(connection: Connection, scope: Scope, configs: Collection[str]) -> dict[str, int]:
-    """By prompt, return the newest round that timed every sample of all these configurations."""
+    """Find, for each prompt, the newest round that timed all of these configurations."""
     query = (
         select(decodes.c.prompt, timings.c.round)
         .join_from(decodes, timings)

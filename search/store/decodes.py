@@ -33,7 +33,7 @@ class DecodeKey(NamedTuple):
     sample: int
 
 
-class Price(NamedTuple):
+class ModelledCost(NamedTuple):
     """What a decode would take at the serving batch size, were no pass shared."""
 
     seconds: float
@@ -52,7 +52,7 @@ class StoredDecodes:
     """The prompts and samples that this launch has timed."""
 
     def records(self, examples: Iterable[tuple[str, str]]) -> Records:
-        """The records of (prompt, scorer) pairs, up to the first not wholly decoded and scored."""
+        """Return the records of (prompt, scorer) pairs, up to the first incomplete one."""
         rows, samples = [], range(self.scope.samples)
         for prompt, scorer in examples:
             row = [self.scored.get(DecodeKey(prompt, scorer, sample)) for sample in samples]
@@ -73,9 +73,11 @@ class DecodeStore:
         batch_size: int,
         search_prompts: Collection[str],
         is_modelled: bool,
+        missing_counts: Collection[str],
     ) -> None:
         """`is_modelled` says whether the decodes of the `search_prompts` get modelled timings."""
         self._engine, self.scope, self._batch_size = engine, scope, batch_size
+        self._missing_counts = missing_counts
         self._search_prompts = frozenset(search_prompts)
         self._modelled_prompts = self._search_prompts if is_modelled else frozenset()
         self._timed = {extra.column for extra in scope.extras if extra.timed}
@@ -136,7 +138,7 @@ class DecodeStore:
             use_shared_rounds(connection, self.scope, configs, prompts, hides_others)
 
     def spending(self) -> dict[str, tuple[int, float]]:
-        """By configuration, the decodes that this folder has paid for, and their worker time."""
+        """Sum the decodes made in this folder, and their worker time, by configuration."""
         query = (
             select(decodes.c.config, func.count(), func.total(timings.c.seconds_spent))
             .join_from(decodes, timings)
@@ -156,7 +158,7 @@ class DecodeStore:
         config: str,
         keys: Sequence[DecodeKey],
         results: Sequence[Generation],
-        prices: Sequence[Price] | None = None,
+        costs: Sequence[ModelledCost] | None = None,
         is_timed: bool = True,
     ) -> list[int]:
         """Store one chunk's outputs with their timings, put them in use, and return their ids.
@@ -175,7 +177,7 @@ class DecodeStore:
             # With one writer the ids are known in advance, so the rows go in one statement.
             unused = count((connection.scalar(_LAST_ID) or 0) + 1)
             for place, (key, result) in enumerate(zip(keys, results, strict=True)):
-                output, timing = self._split(result)
+                output, timing = self._split(config, result)
                 if (decode := known.get((key.prompt, key.sample, output["digest"]))) is None:
                     decode = next(unused)
                     output |= {"id": decode, "setup": scope.setup, "seed": scope.seed}
@@ -183,10 +185,10 @@ class DecodeStore:
                 ids.append(decode)
                 timing |= {"decode": decode, **common}
                 timing["batch"] = ids[place - place % self._batch_size]
-                timing["price"] = prices[place].seconds if prices else None
-                if prices and is_modelled:
-                    timing |= {"batch": decode, **prices[place]._asdict()}
-                    timing["extras"] = _as_json(self._priced_extras(result, prices[place]) or None)
+                timing["modelled_seconds"] = costs[place].seconds if costs else None
+                if costs and is_modelled:
+                    timing |= {"batch": decode, **costs[place]._asdict()}
+                    timing["extras"] = _as_json(self._modelled_extras(result, costs[place]) or None)
                 times.append(timing | {"latency": timing["seconds"] * self._batch_size})
             repeated = {(key.prompt, key.sample) for key in keys}
             if replaced := [decode for key, decode in known.items() if key[:2] in repeated]:
@@ -200,19 +202,19 @@ class DecodeStore:
     def add_scores(self, scored: Iterable[tuple[int, DecodeKey, Score]]) -> None:
         rows = [
             {"decode": decode, "scorer": key.scorer, "value": score.value}
-            | {"correct": score.value == 1, "extras": _as_json(score.extras or None)}
+            | {"extras": _as_json(score.extras or None)}
             for decode, key, score in scored
         ]
         with self._engine.begin() as connection:
             connection.execute(_ADD_SCORE, rows)
 
-    def _priced_extras(self, result: Generation, price: Price) -> dict[str, float]:
-        """Drafting and verifying keep their shares of the time. No other timed extra is known."""
+    def _modelled_extras(self, result: Generation, cost: ModelledCost) -> dict[str, float]:
+        """Split the modelled time between drafting and verifying as the real time was split."""
         parts = self._timed & {extra.column for extra in SPECULATIVE_EXTRAS} & result.extras.keys()
-        return {name: result.extras[name] * price.seconds / result.seconds for name in parts}
+        return {name: result.extras[name] * cost.seconds / result.seconds for name in parts}
 
-    def _split(self, result: Generation) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What a decode wrote and did, and what it cost on this hardware."""
+    def _split(self, config: str, result: Generation) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Split a decode into its output and its timing, as rows of the two tables."""
         output, timing = (
             {name: getattr(result, name) for name in DECODE_NUMBERS if name in table.c}
             for table in (decodes, timings)
@@ -221,16 +223,21 @@ class DecodeStore:
         untimed = {name: value for name, value in result.extras.items() if name not in timed}
         output |= {
             "output": result.text,
-            "token_ids": _as_json(result.token_ids),
-            "passes": _as_json([[*shape, len(list(run))] for shape, run in groupby(result.passes)]),
+            "token_ids": _as_json(result.token_ids or None),
+            "passes": _as_json(
+                [[*shape, len(list(run))] for shape, run in groupby(result.passes)] or None
+            ),
             "acceptance_lengths": _as_json(result.acceptance_lengths, spaced=True),
             "extras": _as_json(untimed or None),
             "used_seed": result.used_seed,
         }
-        written = (output[name] for name in ("output", "token_ids", "passes", "extras"))
-        output["digest"] = output_digest(*written)
+        # Without a pass log, two settings that wrote the same text may still have decoded unlike.
+        how = output["passes"] or config
+        output["digest"] = output_digest(result.text, output["token_ids"], how, output["extras"])
         timing |= {"seconds_spent": result.seconds_spent, "passes_run": result.passes_run}
-        return output, timing | {"whole_batch": True, "extras": _as_json(timed or None)}
+        for name in self._missing_counts:
+            (output if name in decodes.c else timing)[name] = None
+        return output, timing | {"extras": _as_json(timed or None)}
 
 
 def _as_json(value: Any, spaced: bool = False) -> str | None:

@@ -1,29 +1,31 @@
 """A stored launch: what it set out to measure, and how it went."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-from dashboards.terms import Phase, Role, State, judged_score
-from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
+from pydantic import InstanceOf
+
+from runners.common.records import SPECULATIVE_EXTRAS, Conditions, Extra
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
+from search.space.record import LaunchPlan
 from search.space.sections import SelectSection
-from search.space.selection import SelectRule, read_rule
+from search.space.selection import SelectRule, read_constraints, read_rule
+from search.stats.constraints import Constraint
+from search.stats.latency_model import LatencyModel
 from search.stats.metrics import (
     Metric,
-    check_not_hidden,
     find_metric,
-    is_hidden,
     reported_metrics,
     speed_metric,
 )
-from search.store.timing import SearchTiming
+from search.terms import Phase, Role, State, judged_score
 
 
 @dataclass(frozen=True, eq=False)
-class Subject(Point):
+class MeasuredSetting(Point):
     """A setting that the run measures: a trial, a baseline or a bound."""
 
     role: Role
@@ -34,21 +36,42 @@ class Subject(Point):
 
 
 @dataclass(frozen=True)
-class Launch:
+class SearchTiming:
+    """Whether a launch's search takes measured or modelled seconds."""
+
+    modelled: bool = False
+    reason: str = ""
+    """Why it is measured."""
+    latency_model: LatencyModel | None = None
+    calibrated_for: dict[str, str] = field(default_factory=dict)
+    """The methods that the latency model was fitted for, each with the version of its code."""
+    seconds_spent: float = 0.0
+    """The worker time of calibration, in this launch and all before it."""
+
+    def measured(self, reason: str) -> Self:
+        return replace(self, modelled=False, reason=reason)
+
+
+class Launch(LaunchPlan):
+    """A run as its newest launch left it. Everything that reads a run starts from this."""
+
     id: int
     started: str
     study: str
-    description: dict[str, Any]
-    """From `Workload.describe`."""
     phase: Phase
     finalists: list[int] | None
     errors: dict[str, str]
-    setup: dict[str, Any]
-    """The model and protocol, with the conditions of its timings."""
-    parameters: frozenset[str]
-    """The names of its trials' and baselines' parameters."""
+    weights: str
+    """The backend's identity: a hub model's id and commit, or a digest of a folder's files."""
+    protocol: dict[str, Any]
+    """The task's name, and how the model was asked."""
+    conditions: Conditions
+    has_short_batches: bool
+    """Whether some decodes were timed in a batch smaller than `conditions` says."""
+    missing_counts: frozenset[str]
+    """The counts, such as `tokens_fed`, that were not recorded for some decodes."""
     timing: SearchTiming
-    scores: Mapping[str, Metric] = field(default_factory=dict, kw_only=True)
+    score_metrics: Mapping[str, InstanceOf[Metric]] = {}
     """The means of its scores, suited to the values that those took."""
     confirmed: dict[str, int] | None
     """The examples that confirmation gave each configuration, once it has ended."""
@@ -57,63 +80,43 @@ class Launch:
     """In a matrix, by label, the trial that was measured on the split `report`."""
 
     @property
-    def space(self) -> dict[str, Any]:
-        return dict(self.description["space"])
-
-    @property
-    def is_evaluation(self) -> bool:
-        return bool(self.description["evaluation"])
-
-    @property
-    def seen_in_test(self) -> list[int]:
-        """Of an evaluation's examples, the places of those that its settings were chosen on."""
-        return list(self.description.get("seen_in_test", ()))
-
-    @property
-    def scored(self) -> bool:
-        return bool(self.description["scored"])
-
-    @property
-    def causal(self) -> bool:
-        return bool(self.description["causal"])
-
-    @cached_property
     def extras(self) -> list[Extra]:
-        declared = [Extra(**fields) for fields in self.description.get("extras", ())]
-        named = [NamedScore(**fields) for fields in self.description.get("scores", ())]
-        return [*(SPECULATIVE_EXTRAS if self.causal else ()), *named, *declared]
+        built_in = SPECULATIVE_EXTRAS if self.causal else ()
+        return [*built_in, *self.named_scores, *self.declared_extras]
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        return read_constraints(self.space.constraints, self.space.objectives, self.metric)
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         """The metrics that were measured."""
         space = self.space
-        first = [*space["objectives"], *space["constraints"]]
-        metrics = reported_metrics(first, space["task"]["samples"], self.extras, self.scored)
-        metrics |= self.scores
+        first = [*space.objectives, *space.constraints]
+        metrics = reported_metrics(first, space.task.samples, self.extras, self.scored)
+        metrics |= self.score_metrics
         if "accuracy" in metrics and metrics["accuracy"].is_graded:
             metrics = {n: m for n, m in metrics.items() if n in first or not n.startswith("pass@")}
-        return {name: m for name, m in metrics.items() if not is_hidden(name, self.parameters)}
+        return metrics
 
     @property
     def objectives(self) -> list[Metric]:
-        return [self.metrics[name] for name in self.space["objectives"]]
+        return [self.metrics[name] for name in self.space.objectives]
 
     @property
     def score(self) -> Metric | None:
-        return judged_score(self.space["objectives"], self.metrics)
+        return judged_score(self.space.objectives, self.metrics)
 
     @property
     def speed(self) -> Metric:
         """The metric that speed-ups are in."""
-        return speed_metric(self.space["objectives"])
+        return speed_metric(self.space.objectives)
 
     def rule(self, select: SelectSection | None = None) -> SelectRule:
         """Return the space's `select` rule, or else the given one, with its defaults."""
-        select = select or SelectSection(**self.space["select"])
-        return read_rule(select, self.objectives, self.score, self.metric)
+        return read_rule(select or self.space.select, self.objectives, self.score, self.metric)
 
     def metric(self, name: str) -> Metric:
-        check_not_hidden(name, self.parameters)
-        return self.scores.get(name) or find_metric(
-            name, self.space["task"]["samples"], self.extras
+        return self.score_metrics.get(name) or find_metric(
+            name, self.space.task.samples, self.extras
         )

@@ -7,17 +7,24 @@ must, nor number its trials with gaps, nor write a study at once; and it is many
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache
+from pathlib import Path
 from typing import Any
+from wsgiref.types import WSGIApplication
 
+import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json
+from optuna.storages import RDBStorage
 from optuna.storages._rdb.models import BaseModel, TrialValueModel
 from optuna.trial import TrialState
 from sqlalchemy import Connection, Table, and_, bindparam, delete, func, insert, inspect, select
 
 from runners.common.digests import digest
+from search.store.connections import connect
+from search.store.sqlite import FILE_NAME
 
 _STUDIES, _DIRECTIONS, _STUDY_USER, _STUDY_SYSTEM, _TRIALS, _PARAMETERS, _VALUES, _USER, _SYSTEM = (
     BaseModel.metadata.tables[name]
@@ -93,7 +100,7 @@ def write_study(connection: Connection, study: Study, notes: Notes | None = None
         **{_note_key(number, part, ids): text for (number, part), text in notes.items()},
     }
     outdated = [k for k in earlier if k.startswith(_OUR_ATTRIBUTES) or _NOTE.fullmatch(k)]
-    our_names = earlier.get("dllm:attributes", ["Measured on", "Verdict"])  # of old runs
+    our_names = earlier.get("dllm:attributes", [])
     for table, old, new in [
         (_STUDY_SYSTEM, outdated, system),
         (_STUDY_USER, our_names, study.attributes),
@@ -120,7 +127,10 @@ def read_notes(connection: Connection, study: Study) -> Notes:
 
 
 def _note_key(number: int | None, part: str, ids: Mapping[int, int]) -> str:
-    """The dashboard files a note under its trial's id. We keep those of trials that have left."""
+    """Return a note's key.
+
+    The dashboard uses trial ids, so we keep a removed trial's note by number.
+    """
     if number is None:
         return f"dashboard:{part}"
     return f"dashboard:{ids[number]}:{part}" if number in ids else f"dllm:{number}:{part}"
@@ -219,3 +229,25 @@ def _attributes(owner: dict[str, Any], values: Mapping[str, Any]) -> Iterator[di
 def _add(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
     if listed := list(rows):
         connection.execute(insert(table), listed)
+
+
+@contextmanager
+def optuna_storage(folder: Path) -> Iterator[RDBStorage]:
+    """Open the folder's study.db as an Optuna storage, and add Optuna's tables if it lacks them."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # Our own connection, because a URL cannot carry every character that a path can.
+    storage = RDBStorage(
+        f"sqlite:///{FILE_NAME}", engine_kwargs={"creator": lambda: connect(folder / FILE_NAME)}
+    )
+    try:
+        yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def dashboard_app(storage: RDBStorage) -> WSGIApplication:
+    import optuna_dashboard
+
+    app: WSGIApplication = optuna_dashboard.wsgi(storage)
+    return app

@@ -22,9 +22,7 @@ from sqlalchemy import (
     select,
 )
 
-from dashboards.terms import LIVE_PHASES, OURS, Phase, Role, State, free_name
 from runners.common.errors import InputError
-from search.selection.proof import ProofPlan
 from search.space.domain import ORACLE
 from search.stats.metrics import (
     TOKENS_FED,
@@ -32,14 +30,13 @@ from search.stats.metrics import (
     Records,
 )
 from search.store import schema
-from search.store.launch import Launch, Subject
+from search.store.launch import Launch, MeasuredSetting
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
 from search.store.scope import EXTRAS, FIELDS, LATENCY, NUMBERS, Scope
-from search.store.scoring import suited_scores
 from search.store.sqlite import has_tables, is_being_written, reading
-from search.store.timing import SearchTiming
+from search.terms import INTERNAL, LIVE_PHASES, Phase, Role, State
 
-POSITION = OURS + "position"
+POSITION = INTERNAL + "position"
 """An example's place in its split. Unlike its name, it cannot be another's too."""
 
 
@@ -63,11 +60,21 @@ def has_launch(folder: Path) -> bool:
         return connection.scalar(select(launches.c.id).limit(1)) is not None
 
 
+def missing_counts(connection: Connection) -> frozenset[str]:
+    """Name the counts that were not recorded for some of a file's decodes."""
+    columns = [decodes.c.tokens, decodes.c.forward_passes, decodes.c.tokens_fed]
+    total, *recorded = connection.execute(select(func.count(), *map(func.count, columns))).one()
+    missing = {column.name for column, n in zip(columns, recorded, strict=True) if n < total}
+    if connection.scalar(select(exists().where(timings.c.peak_memory.is_(None)))):
+        missing.add("peak_memory")
+    return frozenset(missing)
+
+
 class Snapshot:
     """Reads a run inside one transaction, so all its answers are of one moment."""
 
     def __init__(self, connection: Connection, folder: Path, study: str | None = None) -> None:
-        """With `study`, read the run as that study's last launch left it."""
+        """Read the newest launch or, with `study`, the last launch of that study."""
         self._connection, self.folder, self.is_newest = connection, folder, study is None
         query = select(launches, schema.setups.c.description, schema.conditions.c.description)
         query = query.join(schema.setups).join(schema.conditions).order_by(launches.c.id.desc())
@@ -78,42 +85,29 @@ class Snapshot:
         phase = Phase(row.phase)
         if phase in LIVE_PHASES and not is_being_written(folder):
             phase = Phase.KILLED
-        one_of_each = select(trials.c.parameters).where(trials.c.study == row.study)
-        settings = [
-            *connection.scalars(one_of_each.group_by(trials.c.sampler)),
-            *(point["parameters"] for point in row.description["baselines"]),
-        ]
-        self.launch = Launch(
-            row.id,
-            row.started,
-            row.study,
-            row.description,
-            phase,
-            row.finalists,
-            row.errors,
-            row[-2] | row[-1],
-            frozenset(name for parameters in settings for name in parameters),
-            SearchTiming.of(row.timing),
-            row.confirmed if phase is Phase.FINISHED else None,
-            row.proof and ProofPlan(**row.proof),
-            row.chosen if phase is Phase.FINISHED else None,
-        )
-        self.launch = replace(self.launch, scores=self._scores())
-        space = self.launch.space
-        self._scope = Scope(
-            row.setup,
-            row.conditions,
-            space["search"]["seed"],
-            space["task"]["samples"],
-            self.launch.extras,
-        )
+        setup, conditions, is_finished = row[-2], row[-1], phase is Phase.FINISHED
+        fields = row.description | {
+            **{name: getattr(row, name) for name in ("id", "started", "study", "finalists")},
+            **{name: getattr(row, name) for name in ("errors", "timing", "proof")},
+            "phase": phase,
+            "weights": setup["model"]["weights"],
+            "protocol": setup["task"],
+            "conditions": conditions,
+            "has_short_batches": conditions.get("short_batches", False),
+            "missing_counts": missing_counts(connection),
+            "confirmed": row.confirmed if is_finished else None,
+            "chosen": row.chosen if is_finished else None,
+        }
+        self.launch = launch = Launch(**fields, score_metrics=self._score_metrics(Launch(**fields)))
+        seed, samples = launch.space.search.seed, launch.space.task.samples
+        self._scope = Scope(row.setup, row.conditions, seed, samples, launch.extras)
         self._splits: dict[str, SplitRecords] = {}
 
     @cached_property
-    def trials(self) -> list[Subject]:
+    def trials(self) -> list[MeasuredSetting]:
         query = select(trials).where(trials.c.study == self.launch.study).order_by(trials.c.number)
         return [
-            Subject(
+            MeasuredSetting(
                 r.label,
                 r.sampler,
                 r.parameters,
@@ -127,23 +121,25 @@ class Snapshot:
         ]
 
     @cached_property
-    def baselines(self) -> list[Subject]:
+    def baselines(self) -> list[MeasuredSetting]:
         """The baselines, then the bounds."""
         return [
-            Subject(**point, role=Role.BOUND if point["sampler"] == ORACLE else Role.BASELINE)
-            for point in self.launch.description["baselines"]
+            MeasuredSetting(
+                **point, role=Role.BOUND if point["sampler"] == ORACLE else Role.BASELINE
+            )
+            for point in self.launch.baselines
         ]
 
     @property
-    def reference(self) -> Subject | None:
+    def reference(self) -> MeasuredSetting | None:
         """The first baseline, which comparisons are against."""
         return next((each for each in self.baselines if each.role is Role.BASELINE), None)
 
-    def subject(self, row: Mapping[Any, Any]) -> Subject:
-        """The trial or baseline behind a row of a table."""
+    def setting(self, row: Mapping[Any, Any]) -> MeasuredSetting:
+        """Return the trial or baseline behind a row of a table."""
         if pd.notna(row["trial"]):
             return self.trials[int(row["trial"])]
-        return next(subject for subject in self.baselines if subject.label == row["label"])
+        return next(setting for setting in self.baselines if setting.label == row["label"])
 
     def examples(self) -> pd.DataFrame:
         query = (
@@ -160,25 +156,25 @@ class Snapshot:
         )
 
     def records(self, split: str) -> SplitRecords:
-        """The records of one split, from which every metric that is shown or exported comes."""
+        """Return the records of one split, from which all of its metrics are computed."""
         if split not in self._splits:
             self._splits[split] = self._read_records(split)
         return self._splits[split]
 
     def totals(self) -> tuple[int, float]:
-        """All decodes in the file, and the worker time that they and calibration took."""
+        """Return all decodes in the file, and the worker time that they and calibration took."""
         query = select(func.count(), func.total(timings.c.seconds_spent))
         count, seconds = self._connection.execute(query).one()
         return count, seconds + self.launch.timing.seconds_spent
 
     def seconds_spent(self, split: str) -> dict[str, float]:
-        """The worker time that each configuration's decodes on a split really took."""
+        """Return the worker time that each configuration's decodes on a split really took."""
         query = self._scored(decodes.c.config, func.total(timings.c.seconds_spent).label("spent"))
         query = query.where(examples.c.split == split).group_by(decodes.c.config)
         return {row.config: row.spent for row in self._connection.execute(query)}
 
     def study_started(self) -> datetime:
-        """When this study was first launched, in UTC."""
+        """Return when this study was first launched, in UTC."""
         query = select(func.min(launches.c.started)).filter_by(study=self.launch.study)
         started = self._connection.execute(query).scalar_one()
         return datetime.fromisoformat(started).replace(tzinfo=None)
@@ -187,16 +183,18 @@ class Snapshot:
         query = select(launches.c.study).where(launches.c.study != self.launch.study)
         return list(dict.fromkeys(self._connection.scalars(query.order_by(launches.c.id))))
 
-    def price_errors(self, configs: Sequence[str]) -> list[float]:
-        """For each of these that was confirmed, its price over its measured time, less 1."""
-        error = func.total(timings.c.price) / func.total(timings.c.seconds) - 1
-        query = self._scored(error).where(examples.c.split == "confirm", timings.c.price > 0)
+    def modelling_errors(self, configs: Sequence[str]) -> list[float]:
+        """Return the relative error of the modelled time, for each of these that was confirmed."""
+        error = func.total(timings.c.modelled_seconds) / func.total(timings.c.seconds) - 1
+        query = self._scored(error).where(
+            examples.c.split == "confirm", timings.c.modelled_seconds > 0
+        )
         query = query.where(timings.c.is_comparable)
         query = query.where(decodes.c.config.in_(configs)).group_by(decodes.c.config)
         return list(self._connection.scalars(query))
 
     def judged(self) -> set[str]:
-        """The configurations that any launch has decoded on this one's confirmation examples."""
+        """Return the configurations ever decoded on this launch's confirmation examples."""
         first = select(examples.c.prompt).filter_by(
             launch=self.launch.id, split="confirm", position=0
         )
@@ -217,6 +215,7 @@ class Snapshot:
         mixed = query.having(func.count(timings.c.round.distinct()) > 1)
         return self._connection.scalar(mixed.limit(1)) is not None
 
+    @cached_property
     def library_versions(self) -> dict[str, list[str]]:
         """List each library's versions over the launches whose decodes this run may hold."""
         query = select(launches.c.description["versions"]).filter_by(setup=self._scope.setup)
@@ -224,7 +223,7 @@ class Snapshot:
         used = self._connection.scalars(query).all()
         return {
             name: list(dict.fromkeys(own[name] for own in used if name in own))
-            for name in self.launch.description["versions"]
+            for name in self.launch.versions
         }
 
     def decoded_prompts(self) -> set[str]:
@@ -234,20 +233,13 @@ class Snapshot:
         query = select(decodes.c.prompt).distinct().where(decodes.c.prompt.in_(chosen_on))
         return set(self._connection.scalars(query.where(decodes.c.prompt.not_in(reported))))
 
-    def has_short_batches(self) -> bool:
-        is_batched = self.launch.setup["batch_size"] > 1
-        return is_batched and bool(
-            self._connection.scalar(select(exists().where(~timings.c.whole_batch)))
-        )
-
     def decodes(self, configs: list[str] | None = None) -> pd.DataFrame:
-        """Scored decodes of the launch's examples, in the order in which a search meets them."""
-        texts = [*[decodes.c.acceptance_lengths] * self.launch.causal, decodes.c.output]
+        """Return the scored decodes of the launch's examples, in the search's order."""
+        texts = [*([decodes.c.acceptance_lengths] if self.launch.causal else []), decodes.c.output]
         extras = [column.label(f"extras_{n}") for n, column in enumerate(EXTRAS)]
         kinds = (timings.c.modelled, "modelled"), (timings.c.is_comparable, "measured")
         kind = case(*kinds, else_="untimed").label("timing")
         costs = [LATENCY, timings.c.passes_run, kind, timings.c.seconds_spent]
-        costs = [column.label(free_name(column.name, self.launch.parameters)) for column in costs]
         query = self._scored(
             *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
             examples.c.position.label(POSITION),
@@ -257,12 +249,12 @@ class Snapshot:
             query = query.where(decodes.c.config.in_(configs))
         table = pd.read_sql(query, self._connection)
         times = dict.fromkeys(["seconds", costs[0].name], float)
-        table = table.astype({TOKENS_FED: "Int64", "peak_memory": "Int64", **times})
-        accuracy = self.launch.scores.get("accuracy")
+        table = table.astype(
+            dict.fromkeys({TOKENS_FED, "peak_memory", *self.launch.missing_counts}, "Int64") | times
+        )
+        accuracy = self.launch.score_metrics.get("accuracy")
         is_graded = accuracy and accuracy.is_graded
         table["correct"] = table["correct"].astype(float if is_graded else bool)
-        if TOKENS_FED not in self.launch.metrics:
-            del table[TOKENS_FED]
         stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
         if self._scope.extras:
             values = np.reshape(
@@ -272,13 +264,19 @@ class Snapshot:
                 table.insert(len(table.columns) - len(texts), extra.column, column)
         return table
 
-    def _scores(self) -> dict[str, Metric]:
-        launch = self.launch
-        means = [metric for metric in launch.metrics.values() if metric.field]
-        scores = {m.name: m for m in suited_scores(self._connection, launch.id, means)}
-        if "accuracy" in scores and (label := launch.description.get("accuracy_label")):
-            scores["accuracy"] = replace(scores["accuracy"], label=label)
-        return scores
+    def _score_metrics(self, launch: Launch) -> dict[str, Metric]:
+        """Suit each score's metric to all the values that it took on the launch's examples."""
+        scorers, suited = select(examples.c.scorer).where(examples.c.launch == launch.id), {}
+        for metric in (metric for metric in launch.metrics.values() if metric.field):
+            named = func.json_extract(scores.c.extras, f'$."{metric.field}"')
+            value = scores.c.value if metric.field == "correct" else named
+            query = select(func.min(value), func.max(value))
+            query = query.where(value.not_in([0, 1]), scores.c.scorer.in_(scorers))
+            ends = self._connection.execute(query).one()
+            suited[metric.name] = metric.suited_to([end for end in ends if end is not None])
+        if "accuracy" in suited and launch.accuracy_label:
+            suited["accuracy"] = replace(suited["accuracy"], label=launch.accuracy_label)
+        return suited
 
     def _read_records(self, split: str) -> SplitRecords:
         scope, samples = self._scope, self._scope.samples

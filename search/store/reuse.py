@@ -1,19 +1,19 @@
 """Copies matching decodes from another run's folder, so that they are not decoded again."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, func, insert, or_, select
 
 from runners.common.records import Pass, PassKind
-from search.store.decodes import Price
+from search.store.decodes import ModelledCost
 from search.store.schema import NO_ROUND, conditions, decodes, timings
 from search.store.scope import Scope
 from search.store.sqlite import reading
 
-PriceOf = Callable[[str, list[Pass]], Price]
+CostOfPasses = Callable[[str, list[Pass]], ModelledCost]
 """From a configuration and a pass log."""
 
 
@@ -21,13 +21,14 @@ def copy_decodes(
     donor: Path,
     engine: Engine,
     scope: Scope,
-    wanted: tuple[Collection[str], Collection[str]],
-    price: PriceOf | None,
+    wanted: tuple[Mapping[str, str], Collection[str]],
+    modelled_cost: CostOfPasses | None,
     needs_timing: bool,
 ) -> tuple[int, int]:
     """Copy the decodes of the `wanted` configurations and prompts, at no cost.
 
-    With `price` they get modelled timings. Otherwise they keep their own, if those were measured
+    The configurations are given as a mapping from the donor's keys to ours.
+    With `modelled_cost` they get modelled timings. Otherwise they keep their own, if measured
     under the same conditions, in rounds that are not this folder's. Returns how many were copied,
     and how many were not because the caller `needs_timing` and they had none that is usable.
     """
@@ -40,28 +41,31 @@ def copy_decodes(
         rounds = {NO_ROUND: NO_ROUND}
         lowest = min(ours.scalar(select(func.min(timings.c.round))) or 0, 0)
         for output, timing, timed_under in _offered(theirs, scope, *wanted):
+            output["config"] = wanted[0][output["config"]]
             key = output["config"], output["prompt"], output["sample"]
             if key in known or key in copied:
                 continue
             is_alike = timed_under == here and not timing["modelled"]
             is_usable = is_alike and (timing["is_comparable"] or not needs_timing)
-            if not (output["passes"] if price else is_usable):
+            if not (output["passes"] if modelled_cost else is_usable):
                 unusable.add(key)
                 continue
             row = output | {"id": None, "setup": scope.setup, "seed": scope.seed}
             decode = ours.execute(insert(decodes), row).lastrowid
-            timing |= {"decode": decode, "conditions": scope.conditions, "price": None}
+            timing |= {"decode": decode, "conditions": scope.conditions, "modelled_seconds": None}
             timing |= {"seconds_spent": 0, "passes_run": 0}
-            timing["batch"] = decode if price else batches.setdefault(timing["batch"], decode)
+            timing["batch"] = (
+                decode if modelled_cost else batches.setdefault(timing["batch"], decode)
+            )
             timing["round"] = rounds.setdefault(timing["round"], lowest - len(rounds))
-            if price:
-                found = price(output["config"], _pass_log(output["passes"]))
+            if modelled_cost:
+                found = modelled_cost(output["config"], _pass_log(output["passes"]))
                 timing |= {
                     "modelled": True,
                     "round": NO_ROUND,
                     "is_comparable": True,
                     "latency": found.seconds * here["batch_size"],
-                    "price": found.seconds,
+                    "modelled_seconds": found.seconds,
                     "extras": None,
                     **found._asdict(),
                 }
@@ -73,7 +77,7 @@ def copy_decodes(
 def _offered(
     connection: Connection, scope: Scope, configs: Collection[str], prompts: Collection[str]
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any], Any]]:
-    """Each decode that is right for this seed, with a timing and that timing's conditions."""
+    """Return each decode that suits this seed, with a timing and its conditions."""
     query = (
         select(decodes, timings, conditions.c.description)
         .join_from(decodes, timings)

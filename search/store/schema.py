@@ -1,4 +1,4 @@
-"""Our tables. Any change here needs a new FORMAT_VERSION and a step in migrations.py."""
+"""Our tables. Any change here needs a new FORMAT_VERSION and a step in migrations/."""
 
 import json
 
@@ -17,7 +17,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 NO_ROUND = 0
 """The round of a decode that was not timed, or whose time is modelled."""
 metadata = MetaData()
@@ -56,17 +56,18 @@ decodes = Table(
     Column("config", Text, nullable=False),
     Column("prompt", ForeignKey(prompts.c.key), nullable=False),
     Column("sample", Integer, nullable=False),
-    Column("tokens", Integer, nullable=False),
-    Column("forward_passes", Integer, nullable=False),
-    Column("global_passes", Integer, nullable=False),
-    Column("tokens_fed", BigInteger),  # null in rows from format 1
+    # A count, a list of token ids or a pass log that the backend did not report is null.
+    Column("tokens", Integer),
+    Column("forward_passes", Integer),
+    Column("global_passes", Integer),
+    Column("tokens_fed", BigInteger),
     Column("output", Text, nullable=False),
-    # JSON text, and null in rows from format 1. Equal passes in a row are one entry, with a count.
+    # JSON text. Consecutive equal passes are one entry, with a count.
     Column("token_ids", Text),
     Column("passes", Text),
     Column("acceptance_lengths", Text),  # JSON text, on a causal model
     Column("extras", Text),
-    Column("used_seed", Boolean),  # null in rows from before format 3
+    Column("used_seed", Boolean),  # null if that is unknown
     Column("digest", BigInteger, nullable=False),  # of what it wrote, and of its passes
     UniqueConstraint("setup", "seed", "config", "prompt", "sample", "digest"),
 )
@@ -81,13 +82,12 @@ timings = Table(
     Column("modelled", Boolean, primary_key=True),
     Column("round", Integer, primary_key=True),  # shared by the timings that were interleaved
     Column("seconds", Double, nullable=False),
-    Column("peak_memory", BigInteger, nullable=False),
+    Column("peak_memory", BigInteger),
     Column("batch", Integer, nullable=False),  # the first decode of those timed together
-    Column("whole_batch", Boolean, nullable=False),  # format 1 did not fill a short batch
     Column("extras", Text),
     Column("seconds_spent", Double, nullable=False),
-    Column("passes_run", Integer, nullable=False),
-    Column("price", Double),  # what the search's prices would have said, if it has any
+    Column("passes_run", Integer),
+    Column("modelled_seconds", Double),  # its modelled seconds, if the run has a latency model
     Column("latency", Double, nullable=False),  # the wall time of its whole batch
     Column("in_use", Boolean, nullable=False),
     Column("is_comparable", Boolean, nullable=False),  # see comparable.py
@@ -100,9 +100,8 @@ scores = Table(
     metadata,
     Column("decode", ForeignKey(decodes.c.id), primary_key=True),
     Column("scorer", Text, primary_key=True),
-    Column("correct", Boolean, nullable=False),
     Column("extras", Text),
-    Column("value", Double),  # null before format 3, which took any score but 0 for right
+    Column("value", Double, nullable=False),
     sqlite_with_rowid=False,
 )
 
@@ -135,8 +134,7 @@ launches = Table(
     Column("started", Text, nullable=False),
     Column("setup", ForeignKey(setups.c.id), nullable=False),
     Column("study", ForeignKey(studies.c.name), nullable=False),
-    Column("search_key", Text, nullable=False),
-    Column("description", JSON, nullable=False),
+    Column("description", JSON, nullable=False),  # a `LaunchPlan`
     Column("phase", Text, nullable=False),
     Column("finalists", JSON(none_as_null=True)),
     Column("errors", JSON, nullable=False),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Column, Label, case, func
+from sqlalchemy import Column, Label, case
 
 from runners.common.records import Extra
 from search.stats.metrics import DECODE_NUMBERS
@@ -17,7 +17,7 @@ def _if_comparable(column: Column[Any]) -> Label[Any]:
     return case((timings.c.is_comparable, column)).label(column.name)
 
 
-SCORE = func.coalesce(scores.c.value, scores.c.correct).label("correct")
+SCORE = scores.c.value.label("correct")
 NUMBERS = [
     SCORE,
     *(decodes.c[n] if n in decodes.c else _if_comparable(timings.c[n]) for n in DECODE_NUMBERS),
@@ -42,6 +42,9 @@ class Scope:
         return [*(column.name for column in FIELDS), *(extra.column for extra in self.extras)]
 
     def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
-        """One decode's `fields`, from its `FIELDS` and `EXTRAS`. An unreported extra is NaN."""
+        """Return one decode's `fields`, from its `FIELDS` and `EXTRAS`.
+
+        An unreported extra is NaN.
+        """
         found = {k: v for text in extras if text for k, v in json.loads(text).items()}
         return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))

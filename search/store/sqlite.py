@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from runners.common.errors import InputError, RunError
 from runners.common.files import locked
-from search.store import mounts
+from search.store import connections
 from search.store.connections import as_the_writer, connect
 from search.store.migrations import format_of, migrate
 from search.store.schema import FORMAT_VERSION, metadata
@@ -26,7 +26,7 @@ _READER_WAIT_MS = 5000
 
 @contextmanager
 def reading(folder: Path) -> Iterator[Connection]:
-    """One consistent view of the run in the current format, even while a sweep writes to it.
+    """Open one consistent view of the run in the current format, even while a sweep writes to it.
 
     A file in an older format is left as it is, and a migrated copy is read.
     """
@@ -55,14 +55,14 @@ def reading_as_stored(folder: Path) -> Iterator[Connection]:
 
 
 def driver(connection: Connection) -> sqlite3.Connection:
-    """The SQLite connection under SQLAlchemy's."""
+    """Return the SQLite connection under SQLAlchemy's."""
     found = connection.connection.driver_connection
     assert isinstance(found, sqlite3.Connection)
     return found
 
 
 def has_tables(folder: Path) -> bool:
-    """Whether a launch has begun in the folder. A file that is not ours is refused."""
+    """Say whether a launch has begun in the folder. A file that is not ours is refused."""
     if not (path := folder / FILE_NAME).is_file():
         return False
     with _read_only(path) as connection:
@@ -78,7 +78,7 @@ def _read_only(path: Path) -> Iterator[Connection]:
 
 
 def run_lock(folder: Path) -> AbstractContextManager[None]:
-    """The right to change the run's folder, which is created if need be."""
+    """Lock the run's folder against other launches, and create it if need be."""
     return locked(
         folder / _LOCK_NAME, f"Another launch is running in {folder}. Wait, or use --out."
     )
@@ -114,7 +114,7 @@ def is_being_written(folder: Path) -> bool:
 
 
 def _mention_network(folder: Path) -> None:
-    mount = mounts.mount_of(folder)
+    mount = connections.mount_of(folder)
     if mount.is_network:
         log.info("%s is on %s: until this launch ends, others read a copy.", folder, mount.kind)
         if not mount.shares_locks:
@@ -148,7 +148,7 @@ def _prepare(engine: Engine, path: Path) -> None:
 
 
 def _is_new(connection: Connection, path: Path) -> bool:
-    """Whether the file is empty. One that is not ours, or is from the future, is refused."""
+    """Say whether the file is empty. One that is not ours, or is from the future, is refused."""
     if not connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
         return True
     if connection.exec_driver_sql("PRAGMA application_id").scalar() != _APPLICATION_ID:

@@ -6,24 +6,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, delete, func, insert, select, update
+from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, update
 
-from dashboards.terms import Phase, State
 from runners.common.digests import digest
+from runners.common.records import Conditions
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.space.workload import Workload
 from search.store import schema
 from search.store.choices import earlier_choice
 from search.store.decodes import DecodeStore
+from search.store.launch import SearchTiming
 from search.store.migrations import migrate
-from search.store.reuse import PriceOf, copy_decodes
+from search.store.reuse import CostOfPasses, copy_decodes
 from search.store.scope import Scope
-from search.store.scoring import recover_numbers
-from search.store.setups import setup_ids
 from search.store.sqlite import driver
-from search.store.timing import SearchTiming
 from search.strategies.trial import Trial
+from search.terms import Phase, State
 
 _UPSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
 
@@ -33,7 +32,7 @@ class Writer:
         self,
         engine: Engine,
         workload: Workload,
-        conditions: Mapping[str, Any],
+        conditions: Conditions,
         timing: SearchTiming,
     ) -> None:
         """Record a new launch, after bringing a file in an older format up to date."""
@@ -41,25 +40,21 @@ class Writer:
             migrate(driver(connection))
         self._engine, self.timing = engine, timing
         self._errors: dict[str, str] = {}
-        self._description = workload.describe()
-        search_key = workload.search_key
+        self._plan = workload.plan()
         with engine.begin() as connection:
-            setup, timed_under = setup_ids(
-                connection, workload.setup, conditions, workload.optional_keys
+            setup, timed_under = setup_in_use(connection) or _add_setup(
+                connection, workload, conditions
             )
-            key = [workload.study_key, setup, *["modelled"] * timing.modelled]
+            key = [workload.study_key, setup, *(["modelled"] if timing.modelled else [])]
             self.study = _study_name(connection, workload, digest(key))
-            self.earlier = earlier_choice(connection, setup, self.study, search_key)
-            if recover_numbers(connection, workload):
-                self.earlier = None
+            self.earlier = earlier_choice(connection, setup, self.study, self._plan.space)
             frozen = self.earlier.numbers if self.earlier and self.earlier.is_frozen else None
             launch = {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
                 "setup": setup,
                 "conditions": timed_under,
                 "study": self.study,
-                "search_key": search_key,
-                "description": self._description,
+                "description": self._plan.model_dump(mode="json"),
                 "phase": Phase.SEARCHING,
                 "finalists": frozen,
                 "errors": {},
@@ -76,11 +71,16 @@ class Writer:
         scope = Scope(setup, timed_under, space.search.seed, space.task.samples, space.extras)
         searched = [problem.example.key for problem in workload.problems.get("search", ())]
         self.decodes = DecodeStore(
-            engine, scope, conditions["batch_size"], searched, timing.modelled
+            engine,
+            scope,
+            conditions.batch_size,
+            searched,
+            timing.modelled,
+            workload.backend.missing_counts,
         )
 
     def earlier_points(self) -> list[tuple[Point, bool, str | None]]:
-        """Every point ever tried here, whether in this study, and why it failed if it did.
+        """List every point tried in this folder, whether it is in this study, and its error.
 
         Those of this study come first, in order, and then the newest studies'.
         """
@@ -97,11 +97,13 @@ class Writer:
     def copy_decodes(
         self,
         donor: Path,
-        wanted: tuple[Collection[str], Collection[str]],
-        price: PriceOf | None,
+        wanted: tuple[Mapping[str, str], Collection[str]],
+        modelled_cost: CostOfPasses | None,
         needs_timing: bool,
     ) -> tuple[int, int]:
-        return copy_decodes(donor, self._engine, self.decodes.scope, wanted, price, needs_timing)
+        return copy_decodes(
+            donor, self._engine, self.decodes.scope, wanted, modelled_cost, needs_timing
+        )
 
     def earlier_proof(self, question: str) -> ProofPlan | None:
         """Return the tests of this question, as the newest launch that asked it left them."""
@@ -153,7 +155,7 @@ class Writer:
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""
-        self._update(description=self._description | {"host_cpus": sorted(names)})
+        self._update(description=self._plan.model_dump(mode="json") | {"host_cpus": sorted(names)})
 
     def set_phase(self, phase: Phase) -> None:
         self._update(phase=phase)
@@ -189,6 +191,28 @@ class Writer:
                 for position, problem in enumerate(problems)
             ]
             connection.execute(insert(schema.examples), rows)
+
+
+def setup_in_use(connection: Connection) -> tuple[int, int] | None:
+    """Return the ids of the setup and the conditions that the stored decodes have, if any."""
+    query = select(schema.decodes.c.setup, schema.timings.c.conditions).join(schema.timings)
+    used = connection.execute(query.limit(1)).first()
+    return (used.setup, used.conditions) if used else None
+
+
+def _add_setup(
+    connection: Connection, workload: Workload, conditions: Conditions
+) -> tuple[int, int]:
+    setup = _row_id(connection, schema.setups, {**workload.setup, "dtype": conditions.dtype})
+    return setup, _row_id(connection, schema.conditions, asdict(conditions))
+
+
+def _row_id(connection: Connection, table: Table, description: Mapping[str, Any]) -> int:
+    for found, stored in connection.execute(select(table)).all():
+        if stored == description:
+            return int(found)
+    row = {"description": description}
+    return int(connection.execute(insert(table).returning(table.c.id), row).scalar_one())
 
 
 def _study_name(connection: Connection, workload: Workload, key: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from search.space.domain import Domain
-from search.space.strategy_names import STRATEGIES, sampler_class
+from search.space.sections import STRATEGIES, sampler_class
 from search.strategies.base import Strategy
 from search.strategies.listed import Grid, Random
 from search.strategies.optuna_samplers import OptunaStrategy, try_sampler

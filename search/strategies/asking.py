@@ -38,7 +38,7 @@ class AskTell:
         )
 
     def ask(self) -> tuple[optuna.Trial, str, dict[str, Any]]:
-        """A new trial, with the label and the values that the sampler gives it."""
+        """Return a new trial, with the label and the values that the sampler gives it."""
         space, values = self._space, {}
         with quiet_optuna():
             asked = self._study.ask()

@@ -46,8 +46,8 @@ class Strategy(ABC):
         self.rng = np.random.default_rng([goal.seed, len(trials)])
 
     @abstractmethod
-    def propose(self, room: float, may_start: bool) -> Request | None:
-        """Work that adds at most `room` examples, on a new point only if `may_start`.
+    def propose(self, examples_left: float, may_start: bool) -> Request | None:
+        """Request at most `examples_left` more examples, on a new point only if `may_start`.
 
         None means nothing for now. If no work is in flight either, the search is over.
         """
@@ -57,7 +57,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def finalists(self, least: int = 1) -> list[Trial]:
-        """The trials that deserve confirmation, best first, among those with `least` examples.
+        """Return the trials with at least `least` examples that deserve confirmation.
 
         No two decode alike.
         """
@@ -74,18 +74,21 @@ class WholeTrials(Strategy):
     @abstractmethod
     def new_point(self) -> Point | None: ...
 
-    def propose(self, room: float, may_start: bool) -> Request | None:
+    def propose(self, examples_left: float, may_start: bool) -> Request | None:
         wanted = self.goal.examples
-        if self._unfinished and wanted - self._unfinished[0].examples <= room:
+        if self._unfinished and wanted - self._unfinished[0].examples <= examples_left:
             return Request(self._unfinished.popleft().point, wanted)
-        point = self.new_point() if may_start and wanted <= room else None
+        point = self.new_point() if may_start and wanted <= examples_left else None
         if point is None:
             return None
         self.tried.add(point.config)
         return Request(point, self.goal.examples_for(point))
 
     def contenders(self) -> list[Trial]:
-        """The whole trials, no two of which decode alike. For a frontier, only feasible ones."""
+        """List the trials that have all their examples, without twins.
+
+        For a frontier, only feasible ones.
+        """
         goal = self.goal
         whole = [t for t in self.trials if t.examples == goal.examples_for(t.point) and not t.error]
         first = {trial.point.config: trial for trial in reversed(whole)}
@@ -93,7 +96,7 @@ class WholeTrials(Strategy):
         return distinct if goal.weights else [t for t in distinct if goal.is_feasible(t.records)]
 
     def finalists(self, least: int = 1) -> list[Trial]:
-        """The measured frontier, then the runners-up that noise is most likely to have hidden."""
+        """Return the measured frontier, then the runners-up that noise may have hidden."""
         goal, rng = self.goal, np.random.default_rng(self.goal.seed)
         if not (trials := distinct_outputs(self.contenders())):
             return []

@@ -46,7 +46,7 @@ class Geometry:
         return codes
 
     def distances(self, first: Floats, second: Floats) -> Floats:
-        """Distances [column, first, second], each in [0, 1]. Unequal words are 1 apart."""
+        """Return distances [column, first, second], each in [0, 1]. Unequal words are 1 apart."""
         gaps = np.nan_to_num(np.abs(first.T[:, :, None] - second.T[:, None, :]))
         unordered = ~np.array(self._ordered)
         gaps[unordered] = gaps[unordered] > 0

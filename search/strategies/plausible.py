@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from search.stats.constraints import Constraint
 from search.stats.intervals import Interval, Z, interval, paired_difference, paired_ratio
 from search.stats.metrics import Floats, Metric, Records
 from search.stats.pareto import Span, gains_within
-from search.strategies.trial import Constraint, Goal
+from search.strategies.trial import Goal
 
 Paired = tuple[Records, Records | None]
 """A setting's records, and the baseline's on the same examples."""
@@ -21,7 +22,7 @@ def plausible_gains(
     rng: np.random.Generator,
     span: Span | None = None,
 ) -> Floats:
-    """Gains [draw, setting, objective]. A draw that breaks a constraint gains nothing."""
+    """Return gains [draw, setting, objective]. A draw that breaks a constraint gains nothing."""
 
     def draw(spans: Sequence[Interval]) -> Floats:
         value, low, high = np.array([[s.value, s.low, s.high] for s in spans]).T

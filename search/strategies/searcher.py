@@ -23,7 +23,7 @@ class Restored(NamedTuple):
 
 
 @dataclass(eq=False)
-class Lane:
+class FrontierSearch:
     """The search for one frontier."""
 
     name: str
@@ -32,11 +32,11 @@ class Lane:
     trials: list[Trial] = field(default_factory=list)
     failures: int = 0
     ordered: int = 0
-    """Examples asked for, over all its configurations, and not given up on."""
+    """The examples that were ordered for all its configurations, less those that failed."""
     measured: int = 0
     seconds: float = 0.0
-    """What the measured examples took, or were priced at."""
-    payers: dict[str, Trial] = field(default_factory=dict)
+    """The measured or modelled time of those examples."""
+    first_trial_by_config: dict[str, Trial] = field(default_factory=dict)
     """For each configuration, the first trial that has it."""
 
 
@@ -52,8 +52,10 @@ class Searcher:
         self._strategy = strategy
         self.trials: list[Trial] = []
         named = {"": domains} if isinstance(domains, Domain) else domains
-        self.lanes = [Lane(name, domain) for name, domain in named.items()]
-        self._lane_of = {label: lane for lane in self.lanes for label in lane.domain.axes}
+        self.frontiers = [FrontierSearch(name, domain) for name, domain in named.items()]
+        self._frontier_of = {
+            label: frontier for frontier in self.frontiers for label in frontier.domain.axes
+        }
         self._by_key: dict[str, Trial] = {}
         for point, records, error in restored:
             trial = self._trial(point)
@@ -65,71 +67,75 @@ class Searcher:
 
     @property
     def ordered(self) -> int:
-        return sum(lane.ordered for lane in self.lanes)
+        return sum(frontier.ordered for frontier in self.frontiers)
 
     def aim_at(self, goal: Goal) -> None:
         """Take up a goal, from the trials so far. No work may be in flight."""
         self.goal = goal
-        for lane in self.lanes:
-            lane.strategy = make_strategy(self._strategy, lane.domain, goal, lane.trials)
+        for frontier in self.frontiers:
+            frontier.strategy = make_strategy(
+                self._strategy, frontier.domain, goal, frontier.trials
+            )
 
-    def lane_of(self, trial: Trial) -> Lane:
-        return self._lane_of[trial.point.label]
+    def frontier_of(self, trial: Trial) -> FrontierSearch:
+        return self._frontier_of[trial.point.label]
 
-    def ask(self, room: float = math.inf, lane: Lane | None = None) -> Trial | None:
-        """A trial that now wants `requested` examples, at a cost of at most `room` more."""
-        lane = lane or self.lanes[0]
+    def ask(
+        self, examples_left: float = math.inf, frontier: FrontierSearch | None = None
+    ) -> Trial | None:
+        """Propose a trial and set its `requested` examples, within `examples_left` more."""
+        frontier = frontier or self.frontiers[0]
         with self._threads.limit(limits=1):
-            request = lane.strategy.propose(room, self.may_start(lane))
+            request = frontier.strategy.propose(examples_left, self.may_start(frontier))
         if request is None:
             return None
         trial = self._trial(request.point)
         self.extend(trial, request.examples)
         return trial
 
-    def may_start(self, lane: Lane, underway: int = 0) -> bool:
-        """Whether the limit on trials, which failed ones do not count against, allows another."""
+    def may_start(self, frontier: FrontierSearch, underway: int = 0) -> bool:
+        """Say whether the limit on trials allows another. Failed trials do not count towards it."""
         limit = self.goal.trials
-        return limit is None or len(lane.trials) - lane.failures + underway < limit
+        return limit is None or len(frontier.trials) - frontier.failures + underway < limit
 
     def extend(self, trial: Trial, examples: int) -> None:
         """Note that a trial is to have so many examples in all."""
-        lane = self.lane_of(trial)
-        if lane.payers[trial.point.config] is trial:
-            lane.ordered += examples - trial.requested
+        frontier = self.frontier_of(trial)
+        if frontier.first_trial_by_config[trial.point.config] is trial:
+            frontier.ordered += examples - trial.requested
         trial.requested = examples
 
     def tell(self, trial: Trial, records: Records) -> None:
         """Give a trial all its records so far, which may be fewer than it asked for."""
         self._receive(trial, records)
         self._set_error(trial, None)
-        self.lane_of(trial).strategy.observe(trial)
+        self.frontier_of(trial).strategy.observe(trial)
 
     def fail(self, trial: Trial, reason: str) -> None:
         self.extend(trial, trial.examples)
         self._set_error(trial, reason)
-        self.lane_of(trial).strategy.observe(trial)
+        self.frontier_of(trial).strategy.observe(trial)
 
-    def finalists(self, lane: Lane | None = None, least: int = 1) -> list[Trial]:
+    def finalists(self, frontier: FrontierSearch | None = None, least: int = 1) -> list[Trial]:
         with self._threads.limit(limits=1):
-            return (lane or self.lanes[0]).strategy.finalists(least)
+            return (frontier or self.frontiers[0]).strategy.finalists(least)
 
     def _trial(self, point: Point) -> Trial:
         if point.key not in self._by_key:
             trial = self._by_key[point.key] = Trial(len(self.trials), point)
             self.trials.append(trial)
-            self.lane_of(trial).trials.append(trial)
-            self.lane_of(trial).payers.setdefault(point.config, trial)
+            self.frontier_of(trial).trials.append(trial)
+            self.frontier_of(trial).first_trial_by_config.setdefault(point.config, trial)
         return self._by_key[point.key]
 
     def _receive(self, trial: Trial, records: Records) -> None:
         self.extend(trial, len(records))
-        lane = self.lane_of(trial)
-        if lane.payers[trial.point.config] is trial:
-            lane.measured += len(records) - trial.examples
-            lane.seconds += float(records["seconds"][trial.examples :].sum())
+        frontier = self.frontier_of(trial)
+        if frontier.first_trial_by_config[trial.point.config] is trial:
+            frontier.measured += len(records) - trial.examples
+            frontier.seconds += float(records["seconds"][trial.examples :].sum())
         trial.records = records
 
     def _set_error(self, trial: Trial, error: str | None) -> None:
-        self.lane_of(trial).failures += (error is not None) - (trial.error is not None)
+        self.frontier_of(trial).failures += (error is not None) - (trial.error is not None)
         trial.error = error

@@ -1,64 +1,15 @@
 """What a search is after, and what it has measured so far."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from dashboards.terms import COMPARISONS
 from search.space.domain import Point
-from search.stats.intervals import paired_difference, paired_ratio
+from search.stats.constraints import Constraint
 from search.stats.metrics import Floats, Metric, Records, make_records
 from search.stats.pareto import Span, first_score
-
-
-@dataclass(frozen=True)
-class Constraint:
-    metric: Metric
-    low: float = -np.inf
-    high: float = np.inf
-    is_relative: bool = False
-    """Whether the bounds are on a score less the baseline's, or on a multiple of the baseline's."""
-
-    def against(self, baseline: Records) -> "Constraint":
-        """The same bounds as plain values, given the baseline's records on the same examples."""
-        if not self.is_relative:
-            return self
-        value = self.metric.value(baseline)
-        if self.metric.is_score:
-            return Constraint(self.metric, value + self.low - 1e-9, value + self.high + 1e-9)
-        return Constraint(self.metric, max(value, 1e-12) * self.low, max(value, 1e-12) * self.high)
-
-    @classmethod
-    def named(
-        cls, name: str, metric: Metric, low: float | None, high: float | None
-    ) -> "Constraint":
-        """Build the constraint that a space writes under `name`. `metric` is the one behind it."""
-        low, high = -np.inf if low is None else low, np.inf if high is None else high
-        if name == "speedup" and not metric.maximise:  # Twice the speed is half the time.
-            low, high = 1 / high if high > 0 else np.inf, 1 / low if low > 0 else np.inf
-            low = low or -np.inf
-        return cls(metric, low, high, is_relative=name in COMPARISONS)
-
-    def is_met(self, records: Records, baseline: Records | None) -> bool:
-        """Say whether the estimate is within the bounds. A relative one needs the baseline."""
-        if not self.is_relative:
-            return self.excess(self.metric.value(records)) <= 1e-9
-        if baseline is None or not len(baseline):
-            return False
-        compare = paired_difference if self.metric.is_score else paired_ratio
-        return self.excess(compare(self.metric, records, baseline).value) <= 1e-9
-
-    def excess(self, value: float) -> float:
-        """How far a value is past the constraint: above 0 where it is broken."""
-        return max(self.low - value, value - self.high)
-
-
-def meets_constraints(
-    constraints: Iterable[Constraint], records: Records, baseline: Records | None
-) -> bool:
-    return all(constraint.is_met(records, baseline) for constraint in constraints)
 
 
 @dataclass(frozen=True)

@@ -1,118 +1,201 @@
-"""Plans a space's sweep: its goal, and how its decodes are shared out."""
+"""Holds a sweep to `max_decodes` and `max_worker_hours`, over all the launches in its folder.
 
-from dataclasses import replace
+A cost is a pair: decodes, and worker-seconds.
+"""
 
-from runners.common.digests import digest
-from runners.common.errors import InputError
-from search.space.bounds import has_baseline
-from search.space.confirmation import ConfirmationSize
-from search.space.domain import Domain
-from search.space.load import Space
-from search.space.workload import Workload
-from search.stats.metrics import speed_metric, underlying_metric
-from search.stats.sequential import FIRST_LOOK
-from search.strategies import check_strategy
-from search.strategies.trial import Constraint, Goal
-from search.sweep.goals import search_goal
-from search.sweep.spec import Budget, SweepSpec
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-_USUAL_CHAIN = 2
-"""The finalists of a frontier that the budget expects to be tested on every unseen example."""
+import numpy as np
+
+from search.space.domain import Point
+from search.stats.metrics import Floats, is_timed
+from search.strategies.searcher import FrontierSearch, Searcher
+from search.sweep.spec import Account, Decoder, SweepSpec
+
+_MARGIN = 1.5  # A refusal asks for this many times the hours, since it has timed very few decodes.
 
 
-def plan_sweep(workload: Workload) -> SweepSpec:
-    space, size = workload.space, workload.confirmation
-    assert size is not None, "an evaluation has no sweep"
-    budget = plan_budget(space, workload.domain, size)
-    first = workload.problems["confirm"][: min(FIRST_LOOK, size.horizon)]
-    return SweepSpec(
-        space.search,
-        workload.domain,
-        workload.baselines,
-        space_goal(space, workload.scored, budget),
-        _constraints(space),
-        space.rule(workload.scored),
-        speed_metric(space.named_metrics["objectives"]),
-        budget,
-        size,
-        space.workers.batch_size,
-        # A causal model's decodes gain nothing from going untimed.
-        times_all_common=workload.model.causal or space.needs_every_timing,
-        examples_key=digest([(p.example.key, p.scorer) for p in first[:1]]),
-        description=space.describe(),
-    )
+class Budget:
+    def __init__(self, spec: SweepSpec, decoder: Decoder, searcher: Searcher) -> None:
+        self._spec, self._allocation, self._size = spec, spec.allocation, spec.size
+        self._decoder, self._searcher = decoder, searcher
+        self._options = options = spec.options
+        hours = options.max_worker_hours or math.inf
+        self._limit = np.array([options.max_decodes or math.inf, hours * 3600])
+        self.is_limited = bool(np.isfinite(self._limit).any())
+        in_space = {p.config for p in [*spec.baselines, *spec.domain.distinct]}
+        in_space |= {trial.point.config for trial in searcher.trials}
+        spent = decoder.spent_before(in_space) if self.is_limited else {}
+        self._before = total_cost(spent.values())
+        self._before[1] += decoder.calibration_seconds
+        self._spent_before_by_frontier = {
+            frontier: sum(spent.get(config, (0, 0))[1] for config in frontier.first_trial_by_config)
+            for frontier in searcher.frontiers
+        }
+        self.first_latencies: dict[FrontierSearch, float] = {}
+        """The seconds of an example, for a frontier whose search has no result yet."""
+        self._for_baselines = self._for_earlier = np.zeros(2)
+        self._is_frozen, self._reference_latency = False, 0.0
 
+    def reserve_confirmation(
+        self, baselines: Floats, with_earlier: Floats, is_frozen: bool
+    ) -> None:
+        """Reserve the cost of confirming the baselines, and of the earlier finalists beside them.
 
-def plan_budget(space: Space, domain: Domain, size: ConfirmationSize) -> Budget:
-    if not space.samplers:
-        raise InputError(
-            "An oracle is a bound, and is not searched. Add a sampler, or use `search eval`."
+        Unless those are frozen, enough for new finalists is reserved too.
+        """
+        self._for_baselines, self._for_earlier, self._is_frozen = baselines, with_earlier, is_frozen
+        if self._spec.reference:
+            self._reference_latency = self.unit_cost(self._spec.reference)[1]
+
+    @contextmanager
+    def keeping_back(self, cost: Floats) -> Iterator[None]:
+        """Count `cost` as spent for a while, so that what comes first cannot use it up."""
+        self._before = self._before + cost
+        yield
+        self._before = self._before - cost
+
+    def end_search(self) -> None:
+        """Lift the limit on decodes if it was one on the search alone, as in a replay."""
+        if self._spec.limits_search_alone:
+            self._limit[0], self.is_limited = math.inf, False
+
+    def unit_cost(self, point: Point) -> Floats:
+        """Return the cost of one example of a setting, at its measured latency."""
+        known = self._decoder.records(point, "confirm")
+        if len(known := known[is_timed(known)]) < 2:
+            known = self._decoder.records(point, "search")
+        latency = known["seconds"].sum(1).mean() if len(known) else 0.0
+        return np.array([self._allocation.samples, latency])
+
+    def cost(self, point: Point, split: str, examples: int) -> Floats:
+        """Return what is still to pay for a setting's first so many examples."""
+        missing = examples - len(self._decoder.records(point, split))
+        return missing * self.unit_cost(point) if missing > 0 else np.zeros(2)
+
+    def fits(self, cost: Floats, slack: float = 0.0) -> bool:
+        """Say whether `cost` can be paid, with `slack` on the hours. A zero cost always fits."""
+        left = self._limit * [1, 1 + slack] - self._committed()
+        return bool(((cost <= left) | (cost == 0)).all())
+
+    def broken_limit(self, cost: Floats) -> str:
+        is_decodes = self._committed()[0] + cost[0] > self._limit[0]
+        return "search.max_decodes" if is_decodes else "search.max_worker_hours"
+
+    def shortfall(self, cost: Floats) -> str:
+        """Name the limit that `cost` would break, and a figure that would do."""
+        decodes, seconds = self._committed() + cost
+        if decodes > self._limit[0]:
+            return f"search.max_decodes is {self._options.max_decodes}, and {decodes:.0f} would do"
+        hours = (seconds + (_MARGIN - 1) * cost[1]) / 3600
+        needed = np.format_float_positional(hours, 2, fractional=False, trim="-")
+        return (
+            f"search.max_worker_hours is {self._options.max_worker_hours:g}, and {needed} would do"
         )
-    options, samples = space.search, space.task.samples
-    parts = list(domain.by_frontier(options.frontiers == "each").values())
-    frontiers, limit = len(parts), options.trial_limit
-    if limit and limit < frontiers:
-        raise InputError(f"search.trials is {limit}, too few for {frontiers} frontiers.")
-    limit = limit and limit // frontiers
-    if options.strategy == "grid":
-        listed = [part.points[:limit] for part in parts]
-    else:
-        listed = [part.distinct[:limit] for part in parts]
-    configs = [len({point.config for point in points}) for points in listed]
-    baselines = len(space.baselines) * (options.examples + size.common + size.reported)
-    search, finalists = sum(configs) * options.examples, min(options.finalists, max(configs))
-    proof = (size.most - size.common) * (1 + sum(min(_USUAL_CHAIN, count) for count in configs))
 
-    def confirmation(each: int) -> int:
-        reported = len(space.samplers) * size.reported
-        return sum(min(each, count) for count in configs) * size.common + reported
+    def least_search(self) -> Floats:
+        """Return the cost of one whole trial and its confirmation, for every frontier."""
+        options = self._options
+        return total_cost(
+            max(options.examples - frontier.ordered, 0) * self._search_unit(frontier)
+            + (self._size.common + self._size.reported) * self._timed_unit(frontier)
+            for frontier in self._searcher.frontiers
+        )
 
-    if options.max_decodes:
-        available = options.max_decodes // samples - baselines
-        least = frontiers * options.examples
-        if available < least + confirmation(1):
-            trials = "one trial for each entry" if frontiers > 1 else "one trial"
-            raise InputError(
-                f"search.max_decodes is {options.max_decodes}, but the baselines, {trials} and "
-                f"its confirmation take {(baselines + least + confirmation(1)) * samples}. "
-                "Raise it, or lower search.examples or search.confirm."
+    def examples_left(self, frontier: FrontierSearch) -> float:
+        """Count the examples that one frontier's search may use, after confirmation's reserve."""
+        if not self.is_limited:
+            return math.inf
+        free, frontiers = (
+            self._limit - self._committed() - self._reserve(),
+            self._searcher.frontiers,
+        )
+        share = (free + total_cost(map(self._spent_by, frontiers))) / len(
+            frontiers
+        ) - self._spent_by(frontier)
+        unit = self._search_unit(frontier)
+        examples_left = float((np.minimum(free, share) / unit.clip(1e-12)).min())
+        if self._options.max_worker_hours and not unit[1]:
+            # Until one latency is known, only one trial runs at a time.
+            return 0 if frontier.ordered else min(examples_left, self._options.examples)
+        return examples_left
+
+    def is_overdrawn(self) -> bool:
+        """Say whether the search has begun to use the time reserved for confirmation."""
+        spent = self._before[1] + self._decoder.seconds
+        return self.is_limited and spent + self._reserve()[1] > self._limit[1]
+
+    def confirmation_seconds(self) -> float:
+        """Return the worker time that confirmation should take."""
+        baselines = sum(self.cost(p, "confirm", self._size.common) for p in self._spec.baselines)
+        return float((self._reserve() - self._for_baselines + baselines)[1])
+
+    def _committed(self) -> Floats:
+        return total_cost([self._before, *map(_with_orders, self._decoder.accounts.values())])
+
+    def _spent_by(self, frontier: FrontierSearch) -> Floats:
+        seconds = (
+            self._spent_before_by_frontier[frontier] + _with_orders(self._account(frontier))[1]
+        )
+        return np.array([frontier.ordered * self._allocation.samples, seconds])
+
+    def _reserve(self) -> Floats:
+        if self._is_frozen or not self._size.common or self._spec.limits_search_alone:
+            return self._for_earlier
+        frontiers, size, allocation, seconds = (
+            self._searcher.frontiers,
+            self._size,
+            self._allocation,
+            0.0,
+        )
+        others = (
+            self._committed() - total_cost(map(self._spent_by, frontiers)) + self._for_baselines
+        )
+        share = (self._limit - others)[1] / len(frontiers)
+        for frontier in frontiers:
+            # Confirmation is cut first, so that the search keeps half the hours, and one trial.
+            most = min(share / 2, share - self._options.examples * self._search_unit(frontier)[1])
+            latency = max(self._timed_unit(frontier)[1], 1e-12)
+            finalists = max(int(min(most / (size.common * latency), allocation.finalists)), 1)
+            common = (finalists * size.common + size.reported) * latency
+            further = (size.most - size.common) * (
+                self._reference_latency / len(frontiers) + 2 * latency
             )
-        # Confirmation gives way, so that the search keeps at least half.
-        kept = max(min(search, available // 2), least)
-        while finalists > 1 and confirmation(finalists) > available - kept:
-            finalists -= 1
-        proof = min(proof, max(available - confirmation(finalists) - kept, 0))
-        search = min(search, available - confirmation(finalists) - proof)
+            seconds += max(common, min(common + further, most) if math.isfinite(most) else 0)
+        for_new = np.array(
+            [(allocation.confirmation + allocation.proof) * allocation.samples, seconds]
+        )
+        return np.asarray(np.maximum(self._for_baselines + for_new, self._for_earlier))
 
-    trials_planned = sum(map(len, listed))
-    budget = Budget(
-        samples,
-        trials_planned,
-        search,
-        baselines,
-        finalists,
-        confirmation(finalists),
-        proof,
-        frontiers,
-    )
-    check_strategy(options.strategy, len(space_goal(space, True, budget).objectives))
-    return budget
+    def _timed_unit(self, frontier: FrontierSearch) -> Floats:
+        """Return the cost of one example of a usual setting, as confirmation decodes it."""
+        latency = (
+            frontier.seconds / frontier.measured
+            if frontier.measured
+            else self.first_latencies.get(frontier, 0.0)
+        )
+        return np.array([self._allocation.samples, latency])
 
+    def _search_unit(self, frontier: FrontierSearch) -> Floats:
+        account, samples = self._account(frontier), self._allocation.samples
+        if not account.decoded:
+            return self._timed_unit(frontier)
+        return np.array([samples, samples * account.seconds / account.decoded])
 
-def space_goal(space: Space, scored: bool, budget: Budget) -> Goal:
-    """Return what each frontier's search is after, with its share of the trials."""
-    options, rule = space.search, space.rule(scored)
-    goal = search_goal(
-        options, space.objectives, _constraints(space), rule, has_baseline(space.baselines)
-    )
-    trials = options.trial_limit and options.trial_limit // budget.frontiers
-    return replace(goal, finalists=budget.finalists, trials=trials)
+    def _account(self, frontier: FrontierSearch) -> Account:
+        return self._decoder.accounts[account_of(frontier)]
 
 
-def _constraints(space: Space) -> list[Constraint]:
-    objectives = space.named_metrics["objectives"]
-    return [
-        Constraint.named(name, space.metric(underlying_metric(name, objectives)), b.min, b.max)
-        for name, b in space.constraints.items()
-        if b.min is not None or b.max is not None
-    ]
+def account_of(frontier: FrontierSearch) -> str:
+    return f"frontier {frontier.name}"
+
+
+def _with_orders(account: Account) -> tuple[float, float]:
+    """Project an account's decodes and seconds to when its orders are back, at its mean latency."""
+    return account.ordered, account.seconds * account.ordered / max(account.decoded, 1)
+
+
+def total_cost(costs: Iterable[Floats | Sequence[float]]) -> Floats:
+    return np.asarray(np.array([(0.0, 0.0), *costs]).sum(0))

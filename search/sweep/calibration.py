@@ -1,4 +1,4 @@
-"""Times a spread of settings on the run's own workers, and fits prices to them."""
+"""Times a spread of settings on the run's own workers, and fits the latency model to them."""
 
 import logging
 import math
@@ -12,18 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from runners.backends.messages import Chunk, Failure
 from runners.common.digests import decode_seed, digest
 from runners.common.records import Generation
 from runners.common.versions import code_version
 from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS
 from runners.tasks.base import decoding_stops
-from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool
 from search.space.domain import ORACLE, Point
 from search.space.workload import Workload
+from search.stats.latency_model import (
+    LatencyFeatures,
+    LatencyModel,
+    TimedBatch,
+    drift,
+    fit_latency_model,
+)
 from search.stats.metrics import Floats
-from search.stats.pricing import Prices, TimedBatch, Traits, drift, fit_prices
 from search.strategies.geometry import Geometry
 
 log = logging.getLogger(__name__)
@@ -31,16 +37,16 @@ _FEWEST_PROBES, _USUAL_PROBES, _PROBES_PER_PART = 8, 20, 3
 _MOST_CANDIDATES = 1000
 _ROUNDS, _CHEAP_ROUNDS, _CHEAP_SECONDS = 3, 6, 1.5
 _GOOD, _FAIR = (0.04, 0.12), (0.1, 0.3)  # the median error, and the 90th percentile
-_MODEST_SHARE = 0.05  # of the search; a calibration that is larger settles for fair prices
+_MODEST_SHARE = 0.05  # Past this share of the search, calibration accepts a fit that is only fair.
 
 
-def traits_of(point: Point) -> Traits:
+def latency_features(point: Point) -> LatencyFeatures:
     pieces = SAMPLERS[point.sampler].settings.pieces_for(point.parameters)
     method = [point.sampler, *(f"{p.__name__} ({p.registered_as})" for p in pieces)]
     if point.parameters.get("temperature"):
         method.append("sampling")
     values = (f"{point.sampler}.{name}={value}" for name, value in point.parameters.items())
-    return Traits(tuple(method), tuple(values))
+    return LatencyFeatures(tuple(method), tuple(values))
 
 
 def method_versions(workload: Workload) -> dict[str, str]:
@@ -68,9 +74,9 @@ def spot_check_points(workload: Workload, edited: Collection[str]) -> list[Point
 
 
 def _method_key(point: Point) -> str:
-    """Name what a setting's prices depend on, other than its passes and its code."""
+    """Name what a setting's latency depends on, other than its passes and its code."""
     files = point.among(trained_parameters(SAMPLERS[point.sampler].settings))
-    return digest([traits_of(point).method, point.parameters["gen_length"], files])
+    return digest([latency_features(point).method, point.parameters["gen_length"], files])
 
 
 @dataclass(eq=False)
@@ -85,8 +91,10 @@ class _Sampled:
     wall_seconds: float = 0.0
     """For a row, over all its timings."""
 
-    def price(self, prices: Prices) -> float:
-        return fmean(prices.seconds(traits_of(self.point), row.passes) for row in self.rows)
+    def modelled_seconds(self, latency_model: LatencyModel) -> float:
+        return fmean(
+            latency_model.seconds(latency_features(self.point), row.passes) for row in self.rows
+        )
 
 
 class Calibration:
@@ -101,13 +109,15 @@ class Calibration:
         self._pool, self._allowed = pool, allowed
         self.seconds_spent = 0.0
         self.obstacle = ""
-        """Why `run` gave no prices."""
+        """Why `run` gave no latency model."""
         self._seconds: list[float] = []
         """For a row of each batch, in the order of their return."""
         self._drift = np.zeros(0)
         self._rounds = 0
         space, problems = workload.space, cycle(workload.problems["search"])
-        self._expert_chance = 1 - (1 - workload.model.expert_share) ** space.workers.batch_size
+        backend = workload.backend
+        expert_share = backend.model.expert_share if backend.model else 0.0
+        self._expert_chance = 1 - (1 - expert_share) ** space.workers.batch_size
         settings = min(len(workload.domain.distinct), space.search.trial_limit or math.inf)
         decodes = min(settings * space.search.examples, space.search.max_decodes or math.inf)
         self._modest_batches = _MODEST_SHARE * decodes / space.workers.batch_size
@@ -115,14 +125,14 @@ class Calibration:
         for point in points or _spread(workload):
             batch = list(islice(problems, space.workers.batch_size))
             seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in batch]
-            prompts, stops = [problem.token_ids for problem in batch], decoding_stops(space.task)
+            prompts, stops = list(map(backend.prompt, batch)), decoding_stops(space.task)
             chunk = Chunk(point.sampler, point.parameters, prompts, seeds, stops=stops)
             self._probes.append(_Sampled(point, chunk))
 
-    def run(self) -> Prices | None:
-        """Time the probes in rounds, until the prices are good or further rounds cost too much."""
+    def run(self) -> LatencyModel | None:
+        """Time the probes in rounds, until the fit is good or further rounds cost too much."""
         log.info("Calibrating modelled time on %d batches.", len(self._probes))
-        prices = None
+        latency_model = None
         while self._rounds < _CHEAP_ROUNDS:
             if self._rounds >= _ROUNDS and self.seconds_spent > _CHEAP_SECONDS:
                 break
@@ -133,17 +143,19 @@ class Calibration:
                 self.obstacle = "too few of the calibration's settings could be decoded"
                 break
             self._rounds += 1
-            prices = self._fit()
+            latency_model = self._fit()
             most = _FAIR if len(self._seconds) > self._modest_batches else _GOOD
-            is_enough = prices.median_error <= most[0] and prices.high_error <= most[1]
+            is_enough = (
+                latency_model.median_error <= most[0] and latency_model.high_error <= most[1]
+            )
             if is_enough and self.seconds_spent > _CHEAP_SECONDS:
                 break
-        return prices
+        return latency_model
 
-    def confirms(self, prices: Prices) -> bool:
-        """Time the probes twice, and say whether earlier prices still hold for every method.
+    def confirms(self, latency_model: LatencyModel) -> bool:
+        """Time the probes twice, and say whether an earlier fit still holds for every method.
 
-        The machine's pace may have changed since, so methods are compared with one another.
+        The machine's speed may have changed since, so methods are compared with one another.
         """
         for self._rounds in range(2):
             if not (self._time_each() and self._probes):
@@ -151,58 +163,61 @@ class Calibration:
         ratios: dict[tuple[str, ...], list[float]] = {}
         for probe in self._probes:
             seconds = min(self._seconds[place] for place in probe.timings)
-            ratios.setdefault(traits_of(probe.point).method, []).append(
-                seconds / probe.price(prices)
+            ratios.setdefault(latency_features(probe.point).method, []).append(
+                seconds / probe.modelled_seconds(latency_model)
             )
         by_method = list(map(median, ratios.values()))
         return max(by_method) / min(by_method) <= 1 + _FAIR[1]
 
-    def holds(self, prices: Prices) -> bool:
-        """Whether they are fair. Noise is not held against them: measuring would be no better."""
+    def holds(self, latency_model: LatencyModel) -> bool:
+        """Say whether the fit's error, less the noise of the timings, is within tolerance."""
         return (
-            prices.median_error - self.noise <= _FAIR[0]
-            and prices.high_error - 2 * self.noise <= _FAIR[1]
+            latency_model.median_error - self.noise <= _FAIR[0]
+            and latency_model.high_error - 2 * self.noise <= _FAIR[1]
         )
 
     @property
     def noise(self) -> float:
-        """The relative standard error of a probe's time. No prices could be nearer to it."""
+        """The relative standard error of a probe's time. No fit could be closer than this."""
         logs = np.log([self._steady(probe) for probe in self._probes])
         return float(np.sqrt(logs.var(1, ddof=1).mean() / self._rounds)) if self._rounds > 1 else 0
 
-    def on_the_scale_of(self, earlier: Prices, prices: Prices) -> Prices:
-        """Scale new prices to agree with earlier ones, since the machine's pace may have moved."""
+    def on_the_scale_of(self, earlier: LatencyModel, latency_model: LatencyModel) -> LatencyModel:
+        """Scale a new fit to agree with an earlier one, since the machine's speed may differ."""
         batches = self._timed()
-        known = [b for b in batches if b.traits.method[0] in earlier.peak_memory] or batches
-        logs = [(batch.traits, row.passes) for batch in known for row in batch.rows]
-        return prices.scaled(median(earlier.seconds(*log) / prices.seconds(*log) for log in logs))
+        known = [b for b in batches if b.features.method[0] in earlier.peak_memory] or batches
+        logs = [(batch.features, row.passes) for batch in known for row in batch.rows]
+        return latency_model.scaled(
+            median(earlier.seconds(*log) / latency_model.seconds(*log) for log in logs)
+        )
 
-    def _fit(self) -> Prices:
-        """Fit the prices, take the machine's drift out of the timings, and fit again."""
+    def _fit(self) -> LatencyModel:
+        """Fit the model, take the machine's drift out of the timings, and fit again."""
         self._drift = np.zeros(len(self._seconds))
-        rough = self._prices()
+        rough = self._latency_model()
         residuals = np.zeros(len(self._seconds))
         for probe in self._probes:
             residuals[probe.timings] = np.log(
-                np.take(self._seconds, probe.timings) / probe.price(rough)
+                np.take(self._seconds, probe.timings) / probe.modelled_seconds(rough)
             )
         self._drift = drift(residuals)
-        prices = self._prices()
+        latency_model = self._latency_model()
         # Confirmation will wait for its processor as these did. That moves no setting's rank.
-        in_all = sum(len(p.timings) * p.price(prices) for p in self._probes)
-        return prices.scaled(sum(probe.wall_seconds for probe in self._probes) / in_all)
+        in_all = sum(len(p.timings) * p.modelled_seconds(latency_model) for p in self._probes)
+        return latency_model.scaled(sum(probe.wall_seconds for probe in self._probes) / in_all)
 
-    def _prices(self) -> Prices:
-        return fit_prices(self._timed(), _GOOD[1] + 2 * self.noise, self._expert_chance)
+    def _latency_model(self) -> LatencyModel:
+        return fit_latency_model(self._timed(), _GOOD[1] + 2 * self.noise, self._expert_chance)
 
     def _steady(self, probe: _Sampled) -> Floats:
-        """A probe's seconds in each whole round, at the calibration's mean pace."""
+        """Return a probe's seconds in each whole round, corrected for the machine's drift."""
         places = probe.timings[: self._rounds]
         return np.asarray(np.take(self._seconds, places) / np.exp(self._drift[places]))
 
     def _timed(self) -> list[TimedBatch]:
         return [
-            TimedBatch(traits_of(p.point), p.rows, median(self._steady(p))) for p in self._probes
+            TimedBatch(latency_features(p.point), p.rows, median(self._steady(p)))
+            for p in self._probes
         ]
 
     def _time_each(self) -> bool:
@@ -211,11 +226,11 @@ class Calibration:
         pool, waiting, back = self._pool, deque(self._probes), 0
         count, fits = len(waiting), True
         while (waiting and fits) or pool.busy:
-            pace = self.seconds_spent / max(len(self._seconds), 1)
-            fits = fits and self.seconds_spent + (count - back) * pace <= self._allowed
-            while waiting and fits and pool.has_room:
+            latency = self.seconds_spent / max(len(self._seconds), 1)
+            fits = fits and self.seconds_spent + (count - back) * latency <= self._allowed
+            while waiting and fits and pool.has_capacity:
                 if pool.busy and not self._seconds and self._allowed < math.inf:
-                    break  # until there is a pace
+                    break  # Wait until one latency is known.
                 probe = waiting.popleft()
                 pool.submit(probe, probe.chunk)
             pool.poll()
@@ -237,13 +252,13 @@ class Calibration:
 
 
 def _spread(workload: Workload) -> list[Point]:
-    """Settings that lie far apart, among which every sampler and piece occurs a few times."""
+    """Choose settings that lie far apart and use every sampler and piece a few times."""
     listed = workload.domain.distinct
     order = np.random.default_rng(0).permutation(len(listed)).tolist()
-    rarest = {traits_of(listed[n]).method: n for n in order[: 10 * _MOST_CANDIDATES]}
+    rarest = {latency_features(listed[n]).method: n for n in order[: 10 * _MOST_CANDIDATES]}
     searched = [listed[n] for n in dict.fromkeys([*order[:_MOST_CANDIDATES], *rarest.values()])]
     points = [*searched, *(point for point in workload.baselines if point.sampler != ORACLE)]
-    methods = [traits_of(point).method for point in points]
+    methods = [latency_features(point).method for point in points]
     geometry = Geometry(workload.domain)
     codes = geometry.encode(searched)
     nearest, times = np.full(len(points), np.inf), np.zeros(len(points))

@@ -1,14 +1,14 @@
 """`search check`: all that can fail before a sweep's first decode, with no Ray and no store."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import torch
 
+from runners.backends.messages import Chunk, Failure
 from runners.common.digests import decode_seed
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation
@@ -21,24 +21,22 @@ from runners.models.device import (
     total_memory,
 )
 from runners.models.loading import check_weights, estimate_memory
+from runners.models.model import ModelInfo
 from runners.tasks.base import grade
-from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool, open_pool
 from search.space.domain import Point
-from search.space.load import Space
 from search.space.matrix import Matrix
+from search.space.model import asks_for_cpu
 from search.space.plan import Plan
-from search.space.workers import asks_for_cpu
+from search.space.space import Space
 from search.space.workload import Workload, prepare_sweep
-from search.store.setups import check_setup, earlier_run
-from search.sweep.budget import plan_sweep
-from search.sweep.carrying import launched_spaces
+from search.store.run_store import RunStore
+from search.sweep.cells import cells_of_plan
 from search.sweep.costs import least_and_most
-from search.sweep.folders import sweep_folder
-from search.sweep.matrix import placed_cells
+from search.sweep.planning import plan_sweep
+from search.sweep.session import check_against_folder
 from search.sweep.spec import SweepSpec
-from search.sweep.timing import planned_timing
-from search.sweep.usable import check_metrics
+from search.sweep.tune_on import launched_spaces
 
 log = logging.getLogger(__name__)
 Finding = tuple[str, str]
@@ -48,39 +46,38 @@ _LARGEST_FOR_A_CPU = 10**9  # parameters; a larger model would take minutes for 
 
 def check_plan(plan: Plan, out: Path | None) -> Iterator[Finding]:
     """Check a sweep, or each cell of a matrix with its first seed."""
-    if not isinstance(plan, Matrix):
-        yield from check_sweep(plan, out)
-        return
-    folder, places = sweep_folder(out or Path("runs") / plan.name, is_matrix=True), set()
-    for cell, space in zip(placed_cells(plan, folder), launched_spaces(plan), strict=True):
-        if cell.place not in places:
-            places.add(cell.place)
-            yield "Cell", cell.name
-            yield from check_sweep(space, folder / cell.name)
+    top = RunStore.for_sweep(out or Path("runs", plan.name), isinstance(plan, Matrix))
+    cells = cells_of_plan(plan, top)
+    for number, (cell, space) in enumerate(zip(cells, launched_spaces(plan), strict=True)):
+        if not any(map(cell.differs_only_in_seed, cells[:number])):
+            if cell.name:
+                yield "Cell", cell.name
+            yield from _check_sweep(space, cell.store)
 
 
-def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
+def _check_sweep(space: Space, store: RunStore) -> Iterator[Finding]:
     """Yield each finding as it is made, and raise at the first thing that would stop the sweep."""
-    folder = sweep_folder(out or Path("runs") / space.name)
-    earlier = earlier_run(folder)
-    check_metrics(space, folder)
-    planned_timing(space, folder)
-    workload = prepare_sweep(space, earlier, here=has_gpu() or asks_for_cpu(space))
-    spec = plan_sweep(workload)
-    check_setup(earlier.setup, workload.setup, workload.optional_keys)
+    workload = prepare_sweep(space, store.earlier, here=has_gpu() or asks_for_cpu(space))
+    spec, model = plan_sweep(workload), workload.backend.model
+    check_against_folder(workload, store)
     lengths = [len(p.token_ids) for split in workload.problems.values() for p in split]
-    yield "Prompts", f"{len(lengths):,} of {min(lengths):,} to {max(lengths):,} tokens; all fit"
-    least, most = (n.decodes(space) for n in least_and_most(workload.space, spec.budget, spec.size))
+    sizes = f" of {min(lengths):,} to {max(lengths):,} tokens; all fit" if model else ""
+    yield "Prompts", f"{len(lengths):,}{sizes}"
+    least, most = (
+        n.decodes(space) for n in least_and_most(workload.space, spec.allocation, spec.size)
+    )
     yield (
         "Decodes",
         f"at least {least:,} and at most {most:,}, with {spec.size.horizon:,} unseen examples",
     )
-    check_weights(workload.model)
-    parameters = workload.model.shape.parameters
-    yield "Weights", f"{workload.setup['model']['weights']}, {parameters:,} parameters; all here"
-
-    setup, device = workload.worker_setup(), _device_at_hand(workload)
-    yield "Memory", _memory(workload, device, max(lengths))
+    setup = workload.worker_setup()
+    device: torch.device | None = torch.device("cpu")
+    if model:
+        check_weights(model)
+        weights, parameters = workload.setup["model"]["weights"], model.shape.parameters
+        yield "Weights", f"{weights}, {parameters:,} parameters; all here"
+        device = _device_at_hand(space, model)
+        yield "Memory", _memory(workload, model, device, max(lengths))
     if device is None:
         _score(workload, "0")
         yield (
@@ -90,14 +87,18 @@ def check_sweep(space: Space, out: Path | None) -> Iterator[Finding]:
         return
     setup = replace(setup, device=device.type)
     with open_pool(setup, replace(workload.worker_demand(), ray=False)) as pool:
-        if earlier.setup:
-            _warn_of_other_conditions(earlier.setup, asdict(pool.conditions))
+        try:
+            store.check_setup(asdict(pool.conditions))
+        except InputError as error:
+            log.warning("A launch on this machine would be refused. %s", error)
         yield from _try_samplers(workload, spec, pool)
 
 
-def _device_at_hand(workload: Workload) -> torch.device | None:
-    """Where to try the samplers. None on a login node, if the sweep needs a GPU."""
-    space, model = workload.space, workload.model
+def _device_at_hand(space: Space, model: ModelInfo) -> torch.device | None:
+    """Choose the device to try the samplers on.
+
+    Return None if they need a GPU and there is none.
+    """
     if asks_for_cpu(space):
         return torch.device("cpu")
     if has_gpu():
@@ -109,12 +110,14 @@ def _device_at_hand(workload: Workload) -> torch.device | None:
     return None if needs_gpu or model.shape.parameters > _LARGEST_FOR_A_CPU else torch.device("cpu")
 
 
-def _memory(workload: Workload, device: torch.device | None, prompt_length: int) -> str:
+def _memory(
+    workload: Workload, model: ModelInfo, device: torch.device | None, prompt_length: int
+) -> str:
     space, points = workload.space, [*workload.domain.points, *workload.baselines]
     dtype = choose_dtype(space.model.dtype, device or torch.device("cuda"))
     gen_length = max(point.parameters["gen_length"] for point in points)
     batch = space.workers.batch_size
-    need = estimate_memory(workload.model, dtype, batch, prompt_length, gen_length)
+    need = estimate_memory(model, dtype, batch, prompt_length, gen_length)
     text = (
         f"about {in_gib(need.weights + need.working)} for each worker at batch {batch}, of which "
         f"{in_gib(need.weights)} is weights in {str(dtype).removeprefix('torch.')}"
@@ -122,9 +125,9 @@ def _memory(workload: Workload, device: torch.device | None, prompt_length: int)
     if device is None:
         return f"{text}; there is no GPU here to compare with"
     gpus = [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
-    room = min(map(total_memory, gpus if device.type == "cuda" else [device]))
-    text += f"; {device_name(device)} has {in_gib(room)}"
-    if need.weights + need.working > room:
+    capacity = min(map(total_memory, gpus if device.type == "cuda" else [device]))
+    text += f"; {device_name(device)} has {in_gib(capacity)}"
+    if need.weights + need.working > capacity:
         raise InputError(
             f"The sweep needs {text}. Lower workers.batch_size, gen_length or model.dtype, or use "
             "a larger device."
@@ -145,16 +148,16 @@ def _try_samplers(workload: Workload, spec: SweepSpec, pool: Pool[None]) -> Iter
         decoded = _decode(workload, point, pool)
         _score(workload, decoded[0].text or "")
         seconds.append(fmean(one.seconds for one in decoded))
-        passes = decoded[0].forward_passes
-        yield "Decoded", f"{point.label}: {seconds[-1]:.3g} s for an example, in {passes} passes"
+        passes = f", in {decoded[0].forward_passes} passes" if decoded[0].forward_passes else ""
+        yield "Decoded", f"{point.label}: {seconds[-1]:.3g} s for an example{passes}"
 
     options = workload.space.search
     searched = fmean(seconds[: len(entries)], [len(points) for points in entries])
     baselines, hours = sum(seconds[len(entries) :]), []
-    for examples in least_and_most(workload.space, spec.budget, spec.size):
+    for examples in least_and_most(workload.space, spec.allocation, spec.size):
         counts = examples.search + examples.finalists, examples.each_baseline
-        decodes = (counts[0] + counts[1] * len(workload.baselines)) * spec.budget.samples
-        total = (counts[0] * searched + counts[1] * baselines) * spec.budget.samples / 3600
+        decodes = (counts[0] + counts[1] * len(workload.baselines)) * spec.allocation.samples
+        total = (counts[0] * searched + counts[1] * baselines) * spec.allocation.samples / 3600
         total *= examples.decodes(workload.space) / decodes
         hours.append(min(total, options.max_worker_hours or total))
     yield (
@@ -169,7 +172,8 @@ def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Gene
     problems = workload.problems["search"][: space.workers.batch_size]
     seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in problems]
     pool.submit(
-        None, Chunk(point.sampler, point.parameters, [p.token_ids for p in problems], seeds)
+        None,
+        Chunk(point.sampler, point.parameters, list(map(workload.backend.prompt, problems)), seeds),
     )
     pool.poll()
     ((_, outcome),) = pool.collect(timeout=0)
@@ -180,10 +184,3 @@ def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Gene
 
 def _score(workload: Workload, output: str) -> None:
     grade(workload.space.task, output, workload.problems["search"][0].example)
-
-
-def _warn_of_other_conditions(stored: Mapping[str, Any], here: Mapping[str, Any]) -> None:
-    try:
-        check_setup(stored, here)
-    except InputError as error:
-        log.warning("A launch on this machine would be refused. %s", error)

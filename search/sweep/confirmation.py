@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from search.selection.pick import entry_pick
 from search.space.domain import ORACLE
+from search.stats.constraints import meets_constraints
 from search.stats.metrics import Floats
 from search.strategies.searcher import Searcher
-from search.strategies.trial import Trial, meets_constraints
-from search.sweep.ledger import Ledger, total_cost
+from search.strategies.trial import Trial
+from search.sweep.budget import Budget, total_cost
 from search.sweep.measuring import Drain, Measurement, stages, with_speed
 from search.sweep.proving import Proof
 from search.sweep.spec import Decoder, Fixed, Journal, SweepSpec
@@ -24,11 +25,11 @@ class Confirmation:
         journal: Journal,
         decoder: Decoder,
         searcher: Searcher,
-        ledger: Ledger,
+        budget: Budget,
         drain: Drain,
     ) -> None:
         self._spec, self._size, self._journal, self._decoder = spec, spec.size, journal, decoder
-        self._searcher, self._ledger, self._drain = searcher, ledger, drain
+        self._searcher, self._budget, self._drain = searcher, budget, drain
         self._baselines = Fixed.baselines_of(spec)
 
     def cost(self, finalists: Sequence[Trial], has_begun: bool = False) -> Floats:
@@ -38,7 +39,7 @@ class Confirmation:
         """
         settings, size = self._fixed(finalists), self._size
         examples = size.least if has_begun else size.common
-        costs = [self._ledger.cost(each.point, "confirm", examples) for each in settings]
+        costs = [self._budget.cost(each.point, "confirm", examples) for each in settings]
         points = with_speed([each.point for each in settings])
         counts = [len(self._decoder.records(point, "confirm")) for point in points]
         was_timed = max(counts, default=0) >= size.first_timed > 0
@@ -47,16 +48,16 @@ class Confirmation:
         if size.reported:
             one_of_each = {trial.point.label: trial for trial in finalists}
             shown = self._fixed([] if has_begun else list(one_of_each.values()))
-            costs += [self._ledger.cost(each.point, "report", size.reported) for each in shown]
+            costs += [self._budget.cost(each.point, "report", size.reported) for each in shown]
         return total_cost(costs)
 
     def affordable(self, wanted: Sequence[Trial], slack: float = 0.0) -> list[Trial]:
         """Keep as many as the budget allows, in order: fewer finalists, never fewer examples."""
-        if not self._ledger.is_limited:
+        if not self._budget.is_limited:
             return list(wanted)
         kept: list[Trial] = []
         for trial in wanted:
-            if self._ledger.fits(self.cost([*kept, trial]), slack if kept else _SLACK):
+            if self._budget.fits(self.cost([*kept, trial]), slack if kept else _SLACK):
                 kept.append(trial)
         return kept
 
@@ -68,10 +69,10 @@ class Confirmation:
         measurement = Measurement(self._decoder, self._drain, "confirm", self._fixed(finalists))
         finalists = self._measure_common_examples(measurement, finalists)
         groups = self._groups(measurement, finalists)
-        proof = Proof(self._spec, self._decoder, self._journal, self._ledger, measurement, groups)
+        proof = Proof(self._spec, self._decoder, self._journal, self._budget, measurement, groups)
         chosen = {trial.point.label: trial for trial in finalists}
-        if self._spec.rule.bars:
-            with self._ledger.keeping_back(self._cost_of_report(list(chosen.values()))):
+        if self._spec.rule.requirements:
+            with self._budget.keeping_back(self._cost_of_report(list(chosen.values()))):
                 proof.run()
         self._journal.note_confirmed({c: len(own) for c, own in measurement.records().items()})
         if self._size.reported:
@@ -83,7 +84,7 @@ class Confirmation:
         """Give every setting its examples, and return the finalists that the hours allowed."""
         spec, size, is_timing = self._spec, self._size, True
         counts = {*stages(size.first_timed, size.common)}
-        if spec.options.max_worker_hours:  # The pace may not be what the search foresaw.
+        if spec.options.max_worker_hours:  # Decodes may be slower than the search predicted.
             counts |= {
                 *stages(max(size.common // 8 // spec.batch_size, 1) * spec.batch_size, size.common)
             }
@@ -104,19 +105,19 @@ class Confirmation:
 
     def _can_pay_for(self, measurement: Measurement, examples: int) -> bool:
         points = [each.point for each in measurement.settings.values()]
-        return self._ledger.fits(
-            total_cost(self._ledger.cost(point, "confirm", examples) for point in points)
+        return self._budget.fits(
+            total_cost(self._budget.cost(point, "confirm", examples) for point in points)
         )
 
     def _places_to_time(self, measurement: Measurement, examples: int) -> list[int]:
         """List the examples that lack a timing, less any that the budget cannot repeat."""
         places = measurement.lacking_timings(examples)
-        if not (places and self._ledger.is_limited):
+        if not (places and self._budget.is_limited):
             return places
         settings = list(measurement.settings.values())
         rest = max(examples, self._size.least)
-        costs = [self._ledger.cost(each.point, "confirm", rest) for each in settings]
-        if self._ledger.fits(
+        costs = [self._budget.cost(each.point, "confirm", rest) for each in settings]
+        if self._budget.fits(
             total_cost([*costs, self._cost_of_timing_again(settings, places)]), _SLACK
         ):
             return places
@@ -127,13 +128,13 @@ class Confirmation:
         costs = []
         for point in with_speed([each.point for each in settings]):
             stored = len(self._decoder.records(point, "confirm"))
-            costs.append(sum(place < stored for place in places) * self._ledger.unit_cost(point))
+            costs.append(sum(place < stored for place in places) * self._budget.unit_cost(point))
         return total_cost(costs)
 
     def _cost_of_report(self, chosen: Sequence[Trial]) -> Floats:
         count = self._size.reported
         shown = self._fixed(chosen) if count else []
-        return total_cost(self._ledger.cost(each.point, "report", count) for each in shown)
+        return total_cost(self._budget.cost(each.point, "report", count) for each in shown)
 
     def _within_hours(
         self, measurement: Measurement, finalists: Sequence[Trial]
@@ -151,8 +152,12 @@ class Confirmation:
         reference = records.get(spec.reference.config) if spec.reference else None
         baselines = [point.config for point in spec.baselines if point.sampler != ORACLE]
         groups = [
-            [trial.point.config for trial in finalists if self._searcher.lane_of(trial) is lane]
-            for lane in self._searcher.lanes
+            [
+                trial.point.config
+                for trial in finalists
+                if self._searcher.frontier_of(trial) is frontier
+            ]
+            for frontier in self._searcher.frontiers
         ]
         groups = [*groups, baselines] if groups[1:] else [[*groups[0], *baselines]]
         return [
@@ -183,7 +188,7 @@ class Confirmation:
         shown.measure_all(count)
 
     def _time_on_search_examples(self, finalists: Sequence[Trial]) -> None:
-        """With no confirmation the search's timings are reported, so they must be of one launch."""
+        """Time the finalists together on the search examples, for a run with no confirmation."""
         if self._decoder.is_modelled or not finalists:
             return
         measurement = Measurement(self._decoder, self._drain, "search", self._fixed(finalists))
@@ -191,9 +196,9 @@ class Confirmation:
         if not measurement.lacking_timings(min(counts.values(), default=0)):
             return
         units = (
-            counts.get(p.config, 0) * self._ledger.unit_cost(p) for p in measurement.timed_points
+            counts.get(p.config, 0) * self._budget.unit_cost(p) for p in measurement.timed_points
         )
-        if self._ledger.fits(total_cost(units)):
+        if self._budget.fits(total_cost(units)):
             log.info("Timing the finalists and baselines again, since earlier launches timed some.")
             measurement.measure(counts, timed=range(max(counts.values())))
         else:

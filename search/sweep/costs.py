@@ -7,14 +7,14 @@ import numpy as np
 
 from search.selection.proof import ProofPlan
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
-from search.space.load import Space
 from search.space.matrix import Matrix
 from search.space.plan import Plan
+from search.space.space import Space
 from search.stats.sequential import Sample
 from search.strategies.racing.sampler import FIRST_EXAMPLES
-from search.sweep.budget import plan_budget
-from search.sweep.carrying import launched_spaces
-from search.sweep.spec import Budget
+from search.sweep.planning import allocate_budget
+from search.sweep.spec import Allocation
+from search.sweep.tune_on import launched_spaces
 
 _ASSUMED_DISAGREEMENTS = (0.0, 0.1)
 
@@ -36,25 +36,25 @@ class Examples:
 
 
 def least_and_most(
-    space: Space, budget: Budget, size: ConfirmationSize
+    space: Space, allocation: Allocation, size: ConfirmationSize
 ) -> tuple[Examples, Examples]:
     """Bound a first launch's work. It is least if the rule is decided at the first look."""
     options, reported = space.search, len(space.samplers) * size.reported
-    search = budget.search
+    search = allocation.search
     if options.max_worker_hours or (options.strategy == "auto" and options.max_decodes):
-        search = budget.frontiers * min(FIRST_EXAMPLES, options.examples)
+        search = allocation.frontiers * min(FIRST_EXAMPLES, options.examples)
     elif options.strategy == "auto":
-        search = min(search, budget.trials * FIRST_EXAMPLES)
-    finalists = (budget.confirmation - reported) // max(size.common, 1)
+        search = min(search, allocation.trials * FIRST_EXAMPLES)
+    finalists = (allocation.confirmation - reported) // max(size.common, 1)
     fixed = options.examples + size.reported
     return (
-        Examples(search, budget.frontiers * size.least + reported, fixed + size.least),
-        Examples(budget.search, finalists * size.most + reported, fixed + size.most),
+        Examples(search, allocation.frontiers * size.least + reported, fixed + size.least),
+        Examples(allocation.search, finalists * size.most + reported, fixed + size.most),
     )
 
 
 def describe_plan(plan: Plan) -> str:
-    """A space's cost. Of a matrix, its first searching cell's, and the decodes of each."""
+    """Describe a space's cost. For a matrix, describe one cell's, and list the decodes of each."""
     if not isinstance(plan, Matrix):
         return describe_cost(plan)
     spaces = dict(zip((cell.name for cell in plan.cells), launched_spaces(plan), strict=True))
@@ -62,27 +62,27 @@ def describe_plan(plan: Plan) -> str:
     first, width = plan.cells[0].tuned_on or plan.cells[0].name, max(map(len, spaces))
     lines = [f"Cell:          {first}", describe_cost(spaces[first]), ""]
     for cell in plan.cells:
-        source = f", with the settings of {cell.tuned_on}" if cell.is_carried else ""
+        source = f", with the settings of {cell.tuned_on}" if cell.is_tuned_elsewhere else ""
         lines.append(f"{cell.name:<{width}}  {_between(*decodes[cell.name])} decodes{source}")
     total = _between(*map(sum, zip(*decodes.values(), strict=True)))
     return "\n".join([*lines, "", f"Matrix:        {len(spaces):,} cells, and {total} decodes"])
 
 
 def describe_cost(space: Space) -> str:
-    """The size of the space and the decodes that it can take, without opening the model."""
+    """Describe the space's size and its cost in decodes, without opening the model."""
     domain, options, size = space.domain(), space.search, expected_size(space)
-    budget = plan_budget(space, domain, size)
+    allocation = allocate_budget(space, domain, size)
     points = f"{space.size:,.0f} points" if math.isfinite(space.size) else "continuous"
     listed = len(domain.points) + sum(domain.left_out.values())
     if listed < space.size:
         points += f", of which {listed:,} points are searched"
-    least, most = least_and_most(space, budget, size)
+    least, most = least_and_most(space, allocation, size)
 
     def decodes(fewest: int, greatest: int) -> str:
         limit = options.max_decodes or math.inf
-        return _between(fewest * budget.samples, int(min(greatest * budget.samples, limit)))
+        return _between(fewest * allocation.samples, int(min(greatest * allocation.samples, limit)))
 
-    each, count = " for each entry" if budget.frontiers > 1 else "", len(space.baselines)
+    each, count = " for each entry" if allocation.frontiers > 1 else "", len(space.baselines)
     total = f"at least {least.decodes(space):,} and at most {most.decodes(space):,} decodes"
     if options.timing == "modelled" or (options.timing == "auto" and options.confirm):
         total += ", and a few dozen to calibrate modelled time"
@@ -91,10 +91,10 @@ def describe_cost(space: Space) -> str:
         "Left out": domain.why_left_out(),
         "Search": [
             f"{decodes(least.search, most.search)} decodes ({options.strategy}: up to "
-            f"{budget.trials:,} trials of {options.examples} examples)"
+            f"{allocation.trials:,} trials of {options.examples} examples)"
         ],
         "Confirmation": [
-            f"{decodes(least.finalists, most.finalists)} decodes (up to {budget.finalists} "
+            f"{decodes(least.finalists, most.finalists)} decodes (up to {allocation.finalists} "
             f"finalists{each}, on {_between(size.least, size.most)} unseen examples)",
             *_size_notes(space, size),
         ],
@@ -103,7 +103,7 @@ def describe_cost(space: Space) -> str:
             f"({count} on both sets)"
         ],
         "Total": [total],
-        "Can prove": _resolution(space, size, budget.frontiers),
+        "Can prove": _resolution(space, size, allocation.frontiers),
     }
     return "\n".join(
         f"{'' if number else f'{title}:':<15}{line}"
@@ -131,7 +131,7 @@ def _size_notes(space: Space, size: ConfirmationSize) -> list[str]:
 
 def _decodes(space: Space) -> list[int]:
     size = expected_size(space)
-    ends = least_and_most(space, plan_budget(space, space.domain(), size), size)
+    ends = least_and_most(space, allocate_budget(space, space.domain(), size), size)
     return [examples.decodes(space) for examples in ends]
 
 

@@ -1,53 +1,32 @@
 """Measures fixed settings on a task's test set."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from dashboards.terms import Phase, State
 from runners.common.builtin import model_and_task
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
-from runners.common.stored_keys import stored_form
-from search.results.run import Run
-from search.space.cells import EVALUATION_FOLDER, read_index
+from search.space.cells import EVALUATION_FOLDER
 from search.space.layers import Source, as_overrides, read_override
-from search.space.load import Space, with_bare_keys
+from search.space.load import with_bare_keys
 from search.space.matrix import Matrix
-from search.space.model import EarlierRun
+from search.space.model import starts_workers_here
 from search.space.plan import Plan, load_plan
-from search.space.workers import starts_workers_here
 from search.space.workload import Workload, prepare_evaluation
 from search.stats.metrics import speed_metric
+from search.store.migrations.protocols import released_protocol
 from search.store.reader import has_launch
-from search.store.setups import earlier_run
+from search.store.run_store import RunStore
 from search.strategies.trial import Trial
-from search.sweep.carrying import prompts_chosen_on
-from search.sweep.folders import evaluation_folder, sweep_folder
-from search.sweep.matrix import run_cells
+from search.sweep.cells import RunCell, cells_of_plan, run_cells
 from search.sweep.measuring import Measurement
-from search.sweep.session import OpenPool, open_session, workers_at
+from search.sweep.session import Job, open_session
 from search.sweep.spec import Fixed, Status
+from search.sweep.tune_on import choices_in, prompts_chosen_on, with_chosen_settings
+from search.terms import Phase, State
 
 log = logging.getLogger(__name__)
-
-
-def evaluate(
-    space: str | Path | Mapping[str, Any],
-    *,
-    overrides: Sequence[str] = (),
-    examples: int | None = None,
-    out: str | Path | None = None,
-    address: str | None = None,
-) -> Run:
-    """Measure a space's fixed settings on the test set, as `search eval` does.
-
-    `space` is a file, a shipped space's name or a dict. Each override is `key=value`.
-    """
-    if examples is not None and examples < 1:
-        raise InputError(f"examples must be at least 1, not {examples}.")
-    return run_evaluation(load_evaluation(space, overrides), examples, out, address)
 
 
 def load_evaluation(source: Source, overrides: Sequence[str], flags: Sequence[str] = ()) -> Plan:
@@ -61,37 +40,47 @@ def load_evaluation(source: Source, overrides: Sequence[str], flags: Sequence[st
 
 def run_evaluation(
     plan: Plan, limit: int | None, out: str | Path | None, address: str | None
-) -> Run:
-    """Measure each entry on the first `limit` test examples, or on all.
+) -> Path:
+    """Measure each entry on the first `limit` test examples, or on all, and return the folder.
 
     Of a matrix that searches, it measures the settings that its launch in `out` chose.
     """
+    tuned = RunStore.for_sweep(out or Path("runs", plan.name), True) if _is_searched(plan) else None
+    if tuned and not tuned.index:
+        raise InputError(
+            f"This matrix has settings to search, and {tuned.folder} holds no such search. "
+            "Run `search launch` first, or name its folder with --out."
+        )
+    folder = tuned.folder if tuned else out or _default_folder(plan)
+    top = RunStore.for_evaluation(folder, isinstance(plan, Matrix))
 
-    def prepare(space: Space, earlier: EarlierRun, chosen_on: Collection[str]) -> Workload:
-        return prepare_evaluation(space, limit, earlier, starts_workers_here(address), chosen_on)
-
-    if isinstance(plan, Matrix):
-        tuned = sweep_folder(out or Path("runs", plan.name), True) if _is_searched(plan) else None
-        if tuned and not read_index(tuned):
-            raise InputError(
-                f"This matrix has settings to search, and {tuned} holds no such search. "
-                "Run `search launch` first, or name its folder with --out."
+    def prepare(cell: RunCell) -> Workload:
+        space, chosen_on = cell.space, set[str]()
+        if tuned:
+            home = tuned.folder / (cell.tuned_on or cell.name)
+            space, chosen_on = (
+                with_chosen_settings(space, choices_in(home)),
+                prompts_chosen_on(home),
             )
-        folder = evaluation_folder(tuned or out or Path("runs", f"eval-{plan.name}"), True)
-        return run_cells(plan, folder, address, prepare, _measure, is_evaluation=True, tuned=tuned)
-    folder = evaluation_folder(out or _default_folder(plan))
-    is_beside_a_sweep = folder.name == EVALUATION_FOLDER and has_launch(folder.parent)
-    chosen_on = prompts_chosen_on(folder.parent) if is_beside_a_sweep else ()
-    return _measure(prepare(plan, earlier_run(folder), chosen_on), folder, workers_at(address))
+        elif top.folder.name == EVALUATION_FOLDER and has_launch(top.folder.parent):
+            chosen_on = prompts_chosen_on(top.folder.parent)
+        here = starts_workers_here(address)
+        return prepare_evaluation(space, limit, cell.store.earlier, here, chosen_on)
+
+    cells = cells_of_plan(plan, top, tuned.index if tuned else None)
+    run_cells(plan, cells, address, prepare, lambda _, job: _measure(job))
+    return top.folder
 
 
 def _is_searched(plan: Plan) -> bool:
     return isinstance(plan, Matrix) and any(e.axes for s in plan.spaces for e in s.samplers)
 
 
-def _measure(workload: Workload, folder: Path, workers: OpenPool) -> Run:
+def _measure(job: Job) -> None:
+    """Run confirmation's `Measurement` alone, with every entry as a finalist."""
+    workload = job.workload
     trials = [Trial(number, point) for number, point in enumerate(workload.domain.points)]
-    with open_session(workload, folder, workers) as session:
+    with open_session(job) as session:
         writer, scheduler, progress = session
         writer.save_trials([(trial, State.RUNNING) for trial in trials])
         writer.freeze_finalists([trial.number for trial in trials])
@@ -112,7 +101,6 @@ def _measure(workload: Workload, folder: Path, workers: OpenPool) -> Run:
         measurement = Measurement(scheduler, drain, "test", [Fixed(p.label, p) for p in points])
         _decode_test_set(workload, measurement)
         writer.save_trials([(trial, State.COMPLETE) for trial in trials])
-    return Run(folder)
 
 
 def _decode_test_set(workload: Workload, measurement: Measurement) -> None:
@@ -132,15 +120,24 @@ def _decode_test_set(workload: Workload, measurement: Measurement) -> None:
 def evaluation_overrides(
     model: str | None, task: str | None, sampler: str | None, given: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """The overrides of `search eval`, and its flags as such. A bare key is the `sampler`'s."""
+    """Return the overrides of `search eval`, and its flags as such.
+
+    A bare key is the `sampler`'s.
+    """
     if sampler is None:
         return list(given), as_overrides({"model": model, "task": task})
     flags = {**model_and_task(model, task), f"samplers.{sampler}": {}}
     return with_bare_keys(given, sampler), as_overrides(flags)
 
 
-def _default_folder(space: Space) -> Path:
-    """One folder for each model and protocol, so that any configuration can resume in it."""
-    timing = space.workers.model_dump(include={"batch_size", "threads", "compile"})
-    setup = digest([stored_form(space.model), space.task.protocol(), timing])
-    return Path("runs") / f"eval-{space.task_name}-{setup[:8]}"
+def _default_folder(plan: Plan) -> Path:
+    """Name one folder for each model and protocol, so that any setting can resume in it."""
+    if isinstance(plan, Matrix):
+        return Path("runs", f"eval-{plan.name}")
+    timing = plan.workers.model_dump(include={"batch_size", "threads", "compile"})
+    model = plan.model.as_json(known=("path", "revision", "dtype", "device"))
+    released, current = (
+        Path("runs", f"eval-{plan.task_name}-{digest([model, protocol, timing])[:8]}")
+        for protocol in (released_protocol(plan.task), plan.task.changed_protocol())
+    )
+    return released if released.exists() else current

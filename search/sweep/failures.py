@@ -17,7 +17,7 @@ class FailureWatch:
         self._in_a_row = 0
 
     def check(self, trial: Trial, trials: Sequence[Trial]) -> None:
-        """Raises if, with `trial` back, going on would only waste the workers."""
+        """Raise RunError if so many trials have failed that going on would waste the workers."""
         if not trial.error:
             self._in_a_row = 0
             return
@@ -30,7 +30,7 @@ class FailureWatch:
             raise RunError(f"The first {len(first)} trials all failed. The last: {trial.error}")
 
     def _varied(self, trials: Sequence[Trial]) -> bool:
-        """Whether no one sampler or value can be to blame, as it may at the start of a grid."""
+        """Say whether the failed trials differ in every parameter, so no value is the cause."""
         for label, axes in self._domain.axes.items():
             tried = [t.point.parameters for t in trials if t.point.label == label]
             if not tried or any(self._one_of_several(label, name, tried) for name in axes):

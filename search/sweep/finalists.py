@@ -4,28 +4,33 @@ from collections.abc import Sequence
 
 from search.selection.forecast import best_chain, chance_of_proof
 from search.selection.proof import ProofPlan, best_scoring
+from search.stats.constraints import meets_constraints
 from search.stats.metrics import Records
 from search.strategies.alike import distinct_outputs
-from search.strategies.searcher import Lane, Searcher
-from search.strategies.trial import Trial, meets_constraints
+from search.strategies.searcher import FrontierSearch, Searcher
+from search.strategies.trial import Trial
 from search.sweep.spec import SweepSpec
 
 _MOST_CANDIDATES = 200
 
 
-def lane_finalists(
-    spec: SweepSpec, searcher: Searcher, lane: Lane, baseline: Records | None, least: int
+def frontier_finalists(
+    spec: SweepSpec,
+    searcher: Searcher,
+    frontier: FrontierSearch,
+    baseline: Records | None,
+    least: int,
 ) -> list[Trial]:
     """Choose one frontier's finalists among the trials with at least `least` examples, best first.
 
     The strategy's own choice leans to settings on the edge of the rule, which can seldom be proven.
     So the chain of settings that is likeliest to end in a proof gets places too.
     """
-    own, limit = searcher.finalists(lane, least), searcher.goal.finalists
-    is_whole_grid = spec.options.strategy == "grid" and len(lane.domain.distinct) <= limit
-    if is_whole_grid or not (spec.rule.bars and spec.size.most):
+    own, limit = searcher.finalists(frontier, least), searcher.goal.finalists
+    is_whole_grid = spec.options.strategy == "grid" and len(frontier.domain.distinct) <= limit
+    if is_whole_grid or not (spec.rule.requirements and spec.size.most):
         return own
-    chain = _likeliest_chain(spec, searcher, lane, baseline, least)
+    chain = _likeliest_chain(spec, searcher, frontier, baseline, least)
     if searcher.goal.weights:
         ranked = list(dict.fromkeys([*own[:1], *chain, *own]))[:limit]
     else:  # The strategy's first choices carry the curve, and its last one may close it.
@@ -36,7 +41,11 @@ def lane_finalists(
 
 
 def _likeliest_chain(
-    spec: SweepSpec, searcher: Searcher, lane: Lane, baseline: Records | None, least: int
+    spec: SweepSpec,
+    searcher: Searcher,
+    frontier: FrontierSearch,
+    baseline: Records | None,
+    least: int,
 ) -> list[Trial]:
     """Plan the chain from the search's records.
 
@@ -44,7 +53,9 @@ def _likeliest_chain(
     promising one gets the rest.
     """
     goal, rule = searcher.goal, spec.rule
-    measured = [t for t in lane.payers.values() if t.examples >= least and not t.error]
+    measured = [
+        t for t in frontier.first_trial_by_config.values() if t.examples >= least and not t.error
+    ]
     trials = {
         t.point.config: t
         for t in _best_measured(measured)
@@ -58,10 +69,12 @@ def _likeliest_chain(
         return []
     merits = rule.merits(records if reference is None else records | {"": reference})
     plan = ProofPlan(horizon=spec.size.horizon)
-    critical = plan.critical_value(plan.error_for_new_chains / len(searcher.lanes), plan.horizon)
+    critical = plan.critical_value(
+        plan.error_for_new_chains / len(searcher.frontiers), plan.horizon
+    )
     chances = {
         config: chance_of_proof(
-            rule.bars,
+            rule.requirements,
             (own, reference),
             critical,
             plan.horizon,
@@ -69,7 +82,7 @@ def _likeliest_chain(
         )
         for config, own in records.items()
     }
-    floor = merits.pop("", 0.0) if rule.is_relative and len(searcher.lanes) == 1 else 0.0
+    floor = merits.pop("", 0.0) if rule.is_relative and len(searcher.frontiers) == 1 else 0.0
     chain = best_chain({config: merits[config] for config in records}, chances, floor)
     return [trials[config] for config in dict.fromkeys(filter(None, [secured, *chain]))]
 

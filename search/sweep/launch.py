@@ -1,93 +1,69 @@
-"""Starts a sweep: checks, then the store and workers, then the work, then the report."""
+"""`search launch`: a sweep in each cell of a plan, and then the reports."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from dashboards.view import RunView
 from search.results.mirror import Mirror
 from search.results.own_files import claim
 from search.results.report import REPORT, write_matrix_report, write_outputs
-from search.results.run import Run
-from search.space.load import Space
 from search.space.matrix import Matrix
-from search.space.model import EarlierRun
-from search.space.plan import load_plan
-from search.space.workers import starts_workers_here
+from search.space.model import starts_workers_here
+from search.space.plan import Plan
 from search.space.workload import Workload, prepare_sweep
-from search.store.setups import earlier_run
-from search.sweep.budget import plan_sweep
+from search.store.run_store import RunStore
+from search.sweep.cells import RunCell, cells_of_plan, run_cells
 from search.sweep.costs import least_and_most
-from search.sweep.folders import sweep_folder
-from search.sweep.matrix import run_cells
-from search.sweep.phases import Sweep
+from search.sweep.planning import plan_sweep
 from search.sweep.resuming import restored
-from search.sweep.reusing import Donors, with_donors
-from search.sweep.session import OpenPool, open_session, workers_at
+from search.sweep.reusing import Donors
+from search.sweep.session import Job, open_session
 from search.sweep.spec import Status
+from search.sweep.sweep import Sweep
+from search.sweep.tune_on import choices_in, only_confirming, with_chosen_settings
 
 log = logging.getLogger(__name__)
 
 
-def launch(
-    space: str | Path | Mapping[str, Any],
-    *,
-    overrides: Sequence[str] = (),
-    out: str | Path | None = None,
-    address: str | None = None,
-    reuse: Donors = (),
-) -> Run:
-    """Run or resume a sweep, as `search launch` does.
+def run_launch(plan: Plan, out: str | Path | None, address: str | None, reuse: Donors = ()) -> Path:
+    """Run or resume the sweeps of a space or a matrix, and return its folder."""
+    top = RunStore.for_sweep(out or Path("runs", plan.name), isinstance(plan, Matrix))
+    here = starts_workers_here(address)
 
-    `space` is a file, a shipped space's name or a dict. Each override is `key=value`.
-    """
-    plan = load_plan(space, overrides)
+    def prepare(cell: RunCell) -> Workload:
+        space = only_confirming(cell.space) if cell.tuned_on else cell.space
+        workload = prepare_sweep(space, cell.store.earlier, here)
+        plan_sweep(workload)  # This refuses a budget that is too small, before any cell runs.
+        return workload
+
+    def run(cell: RunCell, job: Job) -> None:
+        if cell.tuned_on:
+            chosen = choices_in(top.folder / cell.tuned_on)
+            space = only_confirming(
+                with_chosen_settings(cell.space, chosen, job.workload.check_settings)
+            )
+            job = replace(job, workload=prepare_sweep(space, cell.store.earlier, here))
+        sweep(job)
+        write_outputs(cell.store.folder)
+
+    run_cells(plan, cells_of_plan(plan, top), address, prepare, run, reuse)
     if isinstance(plan, Matrix):
-        return sweep_matrix(plan, out, address, reuse)
-    return run_sweep(plan, out, address, reuse)[0]
+        write_matrix_report(top.folder, report := claim(top.folder / REPORT))
+        log.info("Wrote %s.", report)
+    return top.folder
 
 
-def sweep_matrix(
-    matrix: Matrix, out: str | Path | None, address: str | None, reuse: Donors = ()
-) -> Run:
-    """Run a sweep in each cell, and write the reports. A cell reuses the runs that match it."""
-    folder = sweep_folder(out or Path("runs") / matrix.name, is_matrix=True)
-
-    def prepare(space: Space, earlier: EarlierRun, chosen_on: Collection[str]) -> Workload:
-        return prepare_sweep(space, earlier, starts_workers_here(address))
-
-    run = run_cells(
-        matrix, folder, address, prepare, lambda *at: write_outputs(sweep(*at)), reuse=reuse
-    )
-    write_matrix_report(run, report := claim(folder / REPORT))
-    log.info("Wrote %s.", report)
-    return run
-
-
-def run_sweep(
-    space: Space, out: str | Path | None, address: str | None, reuse: Donors = ()
-) -> tuple[Run, RunView]:
-    """Run the sweep and write its report. Returns the run, and what that report shows."""
-    folder = sweep_folder(out or Path("runs") / space.name)
-    workload = prepare_sweep(space, earlier_run(folder), starts_workers_here(address))
-    run = sweep(with_donors([workload], reuse)[0], folder, workers_at(address))
-    return run, write_outputs(run)
-
-
-def sweep(workload: Workload, folder: Path, workers: OpenPool) -> Run:
-    spec, mirror = plan_sweep(workload), Mirror(folder)
+def sweep(job: Job) -> None:
+    space, folder = job.workload.space, job.store.folder
+    spec, mirror = plan_sweep(job.workload), Mirror(folder)
     least, most = (
-        n.decodes(workload.space) for n in least_and_most(workload.space, spec.budget, spec.size)
+        f"{n.decodes(space):,}" for n in least_and_most(space, spec.allocation, spec.size)
     )
     log.info(
-        "Up to %d trials, and %s to %s decodes, in %s.",
-        spec.budget.trials,
-        f"{least:,}",
-        f"{most:,}",
-        folder,
+        "Up to %d trials, and %s to %s decodes, in %s.", spec.allocation.trials, least, most, folder
     )
-    with open_session(workload, folder, workers, mirror.refresh) as (writer, scheduler, progress):
+    with open_session(job, mirror.refresh) as (writer, scheduler, progress):
 
         def show(read_status: Callable[[], Status]) -> None:
             progress.update(read_status)
@@ -95,4 +71,3 @@ def sweep(workload: Workload, folder: Path, workers: OpenPool) -> Run:
 
         earlier = restored(spec, writer.earlier_points(), scheduler)
         Sweep(spec, writer, scheduler, earlier, show).run()
-    return Run(folder)

@@ -13,13 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from dashboards.labels import printable
-from dashboards.terms import Phase
 from search.console import console
 from search.space.domain import Domain
 from search.stats.metrics import Metric
 from search.stats.pareto import as_gains, on_frontier
 from search.strategies.trial import Trial
 from search.sweep.spec import Status
+from search.terms import Phase
 
 _LIVE_SECONDS, _LOG_SECONDS = 1.0, 10.0
 _FRONTIER_ROWS = 8
@@ -76,7 +76,7 @@ class Progress:
         return " | ".join(parts)
 
     def _frontier(self, trials: Sequence[Trial]) -> list[Trial]:
-        """The frontier of the best-measured trials, since a lucky start is no result."""
+        """Return the frontier of the best-measured trials, since a lucky start is no result."""
         most = max((trial.examples for trial in trials), default=0)
         solid = list({t.point.config: t for t in trials if t.examples > most / 2}.values())
         if not solid:

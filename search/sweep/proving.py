@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dashboards.terms import Verdict
 from runners.common.digests import digest
 from search.selection.forecast import HOPELESS, best_chain, chance_of_proof, with_neighbours
 from search.selection.proof import Obstacle, ProofChain, ProofPlan, RuleEvidence, best_scoring
 from search.stats.metrics import Floats, Records
-from search.sweep.ledger import Ledger, total_cost
+from search.sweep.budget import Budget, total_cost
 from search.sweep.measuring import Measurement
 from search.sweep.spec import Decoder, Journal, SweepSpec
+from search.terms import Verdict
 
 _LEAST_GROWTH = 1.1
 """A last look that the budget cuts short is taken only if it has this many times the examples."""
@@ -24,12 +24,12 @@ class Proof:
         spec: SweepSpec,
         decoder: Decoder,
         journal: Journal,
-        ledger: Ledger,
+        budget: Budget,
         measurement: Measurement,
         groups: Sequence[Sequence[str]],
     ) -> None:
         """Take up or plan the tests. The best setting of each of the `groups` is wanted."""
-        self._spec, self._journal, self._ledger = spec, journal, ledger
+        self._spec, self._journal, self._budget = spec, journal, budget
         self._measurement, self._groups = measurement, groups
         self._searched = {
             config: decoder.records(each.point, "search")
@@ -38,8 +38,11 @@ class Proof:
         self._exhausted: set[str] = set()
         records = measurement.records()
         reference = self._reference(records)
-        bars = [[bar.metric.name, bar.limit, bar.is_relative] for bar in spec.rule.bars]
-        question = digest([bars, reference, spec.examples_key, spec.size.horizon])
+        requirements = [
+            [requirement.metric.name, requirement.limit, requirement.is_relative]
+            for requirement in spec.rule.requirements
+        ]
+        question = digest([requirements, reference, spec.examples_key, spec.size.horizon])
         self.plan = journal.earlier_proof(question) or ProofPlan(
             horizon=spec.size.horizon, reference=reference, question=question
         )
@@ -134,7 +137,7 @@ class Proof:
         used = None if has_begun else 0
         confirmed = records[config], records.get(reference)
         return chance_of_proof(
-            evidence.bars_of(config),
+            evidence.requirements_of(config),
             (self._searched[config], self._searched.get(reference)),
             self.plan.critical_value(error, last),
             last,
@@ -161,7 +164,7 @@ class Proof:
             if (
                 count >= plan.horizon
                 or best <= self._secured(group, merits, verdicts)
-                or all(bar.metric.timed for bar in evidence.bars_of(head))
+                or all(requirement.metric.timed for requirement in evidence.requirements_of(head))
                 or verdicts[head] is Verdict.FAILS
                 or self._chance(evidence, head, chain.error, plan.horizon) < HOPELESS
             ):
@@ -181,15 +184,15 @@ class Proof:
 
         def cost(most: int) -> Floats:
             return total_cost(
-                self._ledger.cost(settings[config].point, "confirm", min(count, most))
+                self._budget.cost(settings[config].point, "confirm", min(count, most))
                 for config, count in wanted.items()
             )
 
         most = max(wanted.values(), default=0)
-        if not self._ledger.is_limited or self._ledger.fits(cost(most)):
+        if not self._budget.is_limited or self._budget.fits(cost(most)):
             return dict(wanted)
-        self.plan.obstacle = Obstacle(self._ledger.broken_limit(cost(most)))
-        most = bisect_left(range(most), True, key=lambda n: not self._ledger.fits(cost(n))) - 1
+        self.plan.obstacle = Obstacle(self._budget.broken_limit(cost(most)))
+        most = bisect_left(range(most), True, key=lambda n: not self._budget.fits(cost(n))) - 1
         if most >= _LEAST_GROWTH * self.plan.furthest:
             self._add_look(most)
         most = max((look for look in self.plan.looks if look <= most), default=0)

@@ -9,23 +9,23 @@ from itertools import product
 
 import joblib
 
+from runners.backends.messages import Chunk, Failure
 from runners.common.digests import decode_seed
 from runners.common.errors import RunError
 from runners.common.records import Generation, Score
 from runners.samplers.base import SAMPLERS
-from runners.tasks.base import grade
+from runners.tasks.base import decoding_stops, grade
 from runners.tasks.prompts import Problem
-from runners.workers.messages import Chunk, Failure
 from runners.workers.pool import Pool
 from search.space.domain import Point
 from search.space.workload import Workload
 from search.stats.metrics import Records
-from search.store.decodes import DecodeKey, Price
+from search.store.decodes import DecodeKey, ModelledCost
 from search.store.writer import Writer
-from search.sweep.calibration import traits_of
+from search.sweep.calibration import latency_features
+from search.sweep.dispatch import Dispatcher, Queue, Queued, confirmation_batch, search_batch
 from search.sweep.interrupts import interrupts_held
 from search.sweep.spec import Account, Requester
-from search.sweep.turns import Queue, Queued, Turns, confirmation_batch, search_batch
 
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
@@ -62,17 +62,22 @@ class Scheduler:
         self, workload: Workload, writer: Writer, pool: Pool[tuple[_Work, list[DecodeKey], bool]]
     ) -> None:
         self._space, self._problems = workload.space, workload.problems
-        self._store, self._pool, self._prices = writer.decodes, pool, writer.timing.prices
+        self._backend, self._stops = workload.backend, decoding_stops(workload.space.task)
+        self._store, self._pool, self._latency_model = (
+            writer.decodes,
+            pool,
+            writer.timing.latency_model,
+        )
         self.is_modelled, self.calibration_seconds = (
             writer.timing.modelled,
             writer.timing.seconds_spent,
         )
-        self._turns = Turns(search_batch(pool.size, self._space.workers.batch_size))
+        self._dispatcher = Dispatcher(search_batch(pool.size, self._space.workers.batch_size))
         self._work: dict[str, _Work] = {}
         self._done: deque[tuple[Requester, Records | RunError]] = deque()
         self._scoring: dict[Future[Score], tuple[_Work, int, DecodeKey]] = {}
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
-        self._pace: dict[str, float] = {}
+        self._seconds_per_decode: dict[str, float] = {}
         self._is_confirming = False
         self.accounts: dict[str, Account] = defaultdict(Account)
         self.decodes, self.seconds = 0, 0.0
@@ -83,21 +88,25 @@ class Scheduler:
 
     @property
     def search_batch(self) -> int:
-        return self._turns.rows if self.is_modelled else self._space.workers.batch_size
+        return self._dispatcher.rows if self.is_modelled else self._space.workers.batch_size
 
     def wants_work(self) -> bool:
         self._dispatch()
-        return self._pool.has_room and not self._done
+        return self._pool.has_capacity and not self._done
 
     def begin_confirmation(self) -> None:
         # The batches of a longer turn would share a busy spell, yet count as independent.
         self._is_confirming = True
-        self._turns = Turns(confirmation_batch(self._pool.size, self._space.workers.batch_size))
+        self._dispatcher = Dispatcher(
+            confirmation_batch(self._pool.size, self._space.workers.batch_size)
+        )
 
     def outstanding(self) -> tuple[int, float]:
         usual = self.seconds / self.decodes if self.decodes else 0.0
         counts = {config: len(work.claimed) for config, work in self._work.items()}
-        return sum(counts.values()), sum(n * self._pace.get(c, usual) for c, n in counts.items())
+        return sum(counts.values()), sum(
+            n * self._seconds_per_decode.get(c, usual) for c, n in counts.items()
+        )
 
     def spent_before(self, configs: Collection[str]) -> dict[str, tuple[int, float]]:
         return {c: spent for c, spent in self._store.spending().items() if c in configs}
@@ -136,7 +145,9 @@ class Scheduler:
                 (requester, stored.records((p.example.key, p.scorer) for p in problems))
             )
             return
-        work = self._work.setdefault(point.config, _Work(point, self.accounts[account]))
+        needs = repr(point.among(self._backend.restart_parameters(point.sampler)))
+        new = _Work(point, self.accounts[account], restart_key=needs)
+        work = self._work.setdefault(point.config, new)
         work.orders.append(_PendingOrder(requester, problems, set(missing)))
         times_all, unscored = split == "search" and not self.is_modelled, []
         for key, (place, problem) in missing.items():
@@ -159,7 +170,7 @@ class Scheduler:
             self._score(work, outputs)
         for future in [future for future in self._scoring if future.done()]:
             work, decode, key = self._scoring.pop(future)
-            self._settle(work, [(decode, key, future.result())])
+            self._store_scores(work, [(decode, key, future.result())])
         while self._done:
             yield self._done.popleft()
 
@@ -181,14 +192,15 @@ class Scheduler:
         return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
 
     def _dispatch(self) -> None:
-        while self._pool.has_room and (waiting := [w for w in self._work.values() if w.queued]):
-            work = self._turns.next_queue(waiting, self._pool.next_worker)
+        while self._pool.has_capacity and (waiting := [w for w in self._work.values() if w.queued]):
+            work = self._dispatcher.next_queue(waiting, self._pool.next_worker)
             is_timed = work.queued[0].is_timed
-            keys = self._turns.take(work, self._chunk_size(work, is_timed))
+            keys = self._dispatcher.take(work, self._chunk_size(work, is_timed))
             chunk = Chunk(
                 work.point.sampler,
                 work.point.parameters,
-                prompts=[work.claimed[key].token_ids for key in keys],
+                prompts=[self._backend.prompt(work.claimed[key]) for key in keys],
+                stops=self._stops,
                 seeds=[
                     decode_seed(self._space.search.seed, key.prompt, key.sample) for key in keys
                 ],
@@ -201,15 +213,20 @@ class Scheduler:
     def _chunk_size(self, work: _Work, is_timed: bool) -> int:
         batch = self._space.workers.batch_size
         if not is_timed and _batches_freely(work.point):
-            return self._turns.rows
+            return self._dispatcher.rows
         if is_timed and self._is_confirming:
             return batch
         usual = self.seconds / self.decodes if self.decodes else _CHUNK_SECONDS
-        fitting = min(_CHUNK_SECONDS / self._pace.get(work.point.config, usual), _MAX_CHUNK)
+        fitting = min(
+            _CHUNK_SECONDS / self._seconds_per_decode.get(work.point.config, usual), _MAX_CHUNK
+        )
         return max(1, int(fitting // batch)) * batch
 
     def _patience(self) -> float:
-        """How long to wait for a worker. If only scorers are busy, it waits for those here."""
+        """Return the seconds to wait for a worker.
+
+        If only scorers are busy, wait for those here.
+        """
         if self._done:
             return 0
         if self._scoring and not self._pool.busy:
@@ -230,20 +247,25 @@ class Scheduler:
     def _add(
         self, work: _Work, keys: list[DecodeKey], results: list[Generation], is_timed: bool
     ) -> list[_Output]:
-        prices = self._priced(work.point, results)
-        ids = self._store.add(work.point.config, keys, results, prices, is_timed)
+        costs = self._modelled_costs(work.point, results)
+        ids = self._store.add(work.point.config, keys, results, costs, is_timed)
         seconds = sum(result.seconds_spent for result in results)
         self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
         work.account.decoded += len(ids)
         work.account.seconds += seconds
-        self._pace[work.point.config] = seconds / len(ids)
+        self._seconds_per_decode[work.point.config] = seconds / len(ids)
         return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
 
-    def _priced(self, point: Point, results: Sequence[Generation]) -> list[Price] | None:
-        if (prices := self._prices) is None:
+    def _modelled_costs(
+        self, point: Point, results: Sequence[Generation]
+    ) -> list[ModelledCost] | None:
+        if (latency_model := self._latency_model) is None:
             return None
-        traits = traits_of(point)
-        return [Price(prices.seconds(traits, r.passes), prices.memory(traits)) for r in results]
+        features = latency_features(point)
+        return [
+            ModelledCost(latency_model.seconds(features, r.passes), latency_model.memory(features))
+            for r in results
+        ]
 
     def _score(self, work: _Work, outputs: list[_Output]) -> None:
         # Threads beside a worker in this process would take the interpreter from its timings.
@@ -252,7 +274,7 @@ class Scheduler:
                 future = self._scorers.submit(self._grade, text, work.claimed[key])
                 self._scoring[future] = work, decode, key
         elif outputs:
-            self._settle(
+            self._store_scores(
                 work, [(d, key, self._grade(text, work.claimed[key])) for d, key, text in outputs]
             )
 
@@ -263,7 +285,7 @@ class Scheduler:
             advice = "Its decode is stored, and will be scored when you launch again."
             raise RunError(f"{error}\n{advice}") from error
 
-    def _settle(self, work: _Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
+    def _store_scores(self, work: _Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
         """Store scores, and complete the orders that were waiting for them."""
         self._store.add_scores(scored)
         self._release(work, {key for _, key, _ in scored})

@@ -1,80 +1,91 @@
 """What a sweep and an evaluation both start: the store, the workers and the progress display."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 
-from dashboards.terms import Phase
-from runners.workers.capacity import Demand
-from runners.workers.messages import Setup
-from runners.workers.pool import Pool, open_pool
 from search.space.workload import Workload
-from search.store.optuna_storage import optuna_storage
-from search.store.setups import check_setup, earlier_run
-from search.store.sqlite import writing
-from search.store.timing import SearchTiming, earlier_timing
+from search.stats.metrics import check_counts_known
+from search.store.launch import SearchTiming
+from search.store.optuna_study import optuna_storage
+from search.store.run_store import RunStore
 from search.store.writer import Writer
 from search.sweep.progress import Progress, show_progress
-from search.sweep.reusing import alike_seeds, copy_greedy, reuse_decodes
+from search.sweep.reusing import copy_greedy, reuse_decodes
 from search.sweep.scheduler import Scheduler
-from search.sweep.timing import planned_timing, settle_timing
-from search.sweep.usable import check_metrics
+from search.sweep.shared_pool import OpenPool
+from search.sweep.timing import decide_timing, planned_timing
+from search.terms import Phase
 
 log = logging.getLogger(__name__)
-OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any]]]
-"""Opens a pool, as `open_pool` does."""
 
 
-def workers_at(address: str | None) -> OpenPool:
-    """Start workers on that Ray cluster, or else here."""
+@dataclass(frozen=True)
+class Job:
+    """One run to make: a plain space's, or that of one cell of a matrix."""
 
-    def start(
-        setup: Setup, demand: Demand, device: str | None
-    ) -> AbstractContextManager[Pool[Any]]:
-        log.info("Starting workers.")
-        return open_pool(setup, demand, device, address)
+    workload: Workload
+    store: RunStore
+    workers: OpenPool
+    donors: Sequence[RunStore] = ()
+    """The runs whose decodes its search may take, for `--reuse`."""
+    other_seeds: Sequence[RunStore] = ()
+    """The runs that differ from it only in their seed, and so have its greedy decodes."""
 
-    return start
+
+def check_against_folder(workload: Workload, store: RunStore) -> None:
+    """Refuse a launch that its backend or its folder's earlier results rule out."""
+    space = workload.space
+    store.check_setup(workload.setup, workload.setup_defaults)
+    named = list(map(space.metric, chain.from_iterable(space.named_metrics.values())))
+    named += [requirement.metric for requirement in space.rule(workload.scored).requirements]
+    check_counts_known(named, workload.backend.missing_counts, f"'{space.model.path}'")
+    check_counts_known(named, store.missing_counts, f"{store.folder}. Use another --out")
+    if "search" in workload.problems:
+        planned_timing(workload, store)
 
 
 @contextmanager
 def open_session(
-    workload: Workload, folder: Path, start: OpenPool, on_end: Callable[[], None] = lambda: None
+    job: Job, on_end: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[Writer, Scheduler, Progress]]:
-    """Lock the folder, start the workers and record the launch; on exit, record how it ended.
+    """Lock the folder, start the workers and record the launch. On exit, record how it ended.
 
     `on_end` is called after that, while the folder is still locked.
     """
-    space = workload.space
+    workload, store = job.workload, job.store
     with ExitStack() as stack:
-        engine = stack.enter_context(writing(folder))
-        stored = earlier_run(folder).setup
-        check_setup(stored, workload.setup, workload.optional_keys)
-        check_metrics(space, folder)
+        stack.enter_context(store.locked())
         if is_sweep := "search" in workload.problems:
-            planned_timing(space, folder)
-            with optuna_storage(folder):  # so that a dashboard can open while the workers start
+            # This creates Optuna's tables, so that a dashboard can open while the workers start.
+            with optuna_storage(store.folder):
                 pass
-        workload.model.checkpoint.fetch()
-        workers = start(workload.worker_setup(), workload.worker_demand(), stored.get("device"))
+        workload.backend.fetch()
+        device = store.earlier.setup.get("device")
+        workers = job.workers(workload.worker_setup(), workload.worker_demand(), device)
         pool = stack.enter_context(workers)
         conditions = pool.conditions
         log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
-        check_setup(stored, asdict(conditions))  # before a refused launch could migrate the file
-        if seeds := alike_seeds(workload, asdict(conditions)):  # calibrating would decode again
-            timing = replace(earlier_timing(seeds[0])[0], seconds_spent=0.0)
+        store.check_setup(asdict(conditions))  # A refused launch must not migrate the file.
+        setup = {**workload.setup, **asdict(conditions)}
+        seeds = [
+            other
+            for other in job.other_seeds
+            if other.has_decodes and not other.differences(setup, workload.setup_defaults)
+        ]
+        if seeds:  # Calibrating again would repeat their decodes.
+            timing = replace(seeds[0].timing, seconds_spent=0.0)
         else:
-            timing = settle_timing(workload, folder, pool) if is_sweep else SearchTiming()
-        writer = Writer(engine, workload, asdict(conditions), timing)
+            timing = decide_timing(workload, store, pool) if is_sweep else SearchTiming()
+        writer = store.begin_launch(workload, conditions, timing)
         copy_greedy(seeds, workload, writer)
         writer.note_host_cpus(pool.host_cpus)
-        reuse_decodes(workload, writer, conditions.dtype)
+        reuse_decodes(job.donors, workload, writer, conditions.dtype)
         scheduler = stack.enter_context(closing(Scheduler(workload, writer, pool)))
         progress = stack.enter_context(
-            show_progress(workload.domain, space.objectives, lambda: pool.size)
+            show_progress(workload.domain, workload.space.objectives, lambda: pool.size)
         )
         stack.callback(on_end)
         try:
@@ -83,9 +94,9 @@ def open_session(
             writer.set_phase(Phase.INTERRUPTED)
             raise
         except Exception as error:
-            with suppress(Exception):  # the store may be what failed
+            with suppress(Exception):  # The store may be what failed.
                 writer.add_error("run", str(error))
                 writer.set_phase(Phase.FAILED)
             raise
-        writer.note_host_cpus(pool.host_cpus)  # nodes may have joined
+        writer.note_host_cpus(pool.host_cpus)  # Nodes may have joined.
         writer.set_phase(Phase.FINISHED)

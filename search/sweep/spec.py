@@ -1,23 +1,25 @@
 """What a sweep is given, and what it works with. A launch and a replay supply the same parts."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from dashboards.terms import Phase, State
 from runners.common.errors import RunError
 from search.selection.proof import ProofPlan
 from search.space.confirmation import ConfirmationSize
 from search.space.domain import ORACLE, Domain, Point
+from search.space.record import SpaceRecord
 from search.space.sections import SearchSection
 from search.space.selection import SelectRule
+from search.stats.constraints import Constraint
 from search.stats.metrics import Metric, Records
 from search.store.choices import EarlierChoice
-from search.strategies.trial import Constraint, Goal, Trial
+from search.strategies.trial import Goal, Trial
+from search.terms import Phase, State
 
 
 @dataclass(frozen=True)
-class Budget:
+class Allocation:
     """Bounds on a run's work, in examples. Each example costs `samples` decodes."""
 
     samples: int
@@ -45,7 +47,7 @@ class SweepSpec:
     constraints: Sequence[Constraint]
     rule: SelectRule
     speed: Metric
-    budget: Budget
+    allocation: Allocation
     size: ConfirmationSize
     batch_size: int = 1
     times_all_common: bool = False
@@ -54,8 +56,8 @@ class SweepSpec:
     """Whether confirmation comes on top of `search.max_decodes`, and not out of it."""
     examples_key: str = ""
     """Identifies the unseen examples, and how they are scored."""
-    description: Mapping[str, Any] = field(default_factory=dict)
-    """The space, as `Space.describe` gives it."""
+    space: SpaceRecord | None = None
+    """None in a replay, which has no space file."""
 
     @property
     def reference(self) -> Point | None:
@@ -144,7 +146,7 @@ class Decoder(Protocol):
         """Send no more of some requesters' decodes. Their orders end with the records there are."""
 
     def begin_confirmation(self) -> None:
-        """From now on, interleave timed work batch by batch, since its speeds will be reported."""
+        """Interleave timed work batch by batch from now on, since its speeds will be reported."""
 
     def timed_together(self, points: Sequence[Point], split: str) -> set[int]:
         """Find the places of the examples on which one launch has timed all of these settings."""

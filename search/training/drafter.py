@@ -15,8 +15,8 @@ from runners.training.drafter.eagle3 import Eagle3Recipe
 from runners.training.drafter.fitting import DrafterRecipe, train_drafter
 from runners.training.loop import Report
 from runners.training.prompts import training_problems
-from search.space.load import CommonSections
-from search.space.model import open_model
+from search.space.model import open_engine
+from search.space.space import CommonSections
 
 _EPOCHS = 6
 _RECIPES: dict[str, type[DrafterRecipe]] = {"dflash": DFlashRecipe, "eagle3": Eagle3Recipe}
@@ -35,7 +35,8 @@ def train_from_flags(
     given = {key: value for key, value in options.items() if value is not None}
     if foreign := sorted(given.keys() - {field.name for field in fields(_RECIPES[kind])}):
         raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to --kind {kind}.")
-    sections, info = open_model(sections)
+    sections, engine = open_engine(sections)
+    info = engine.model
     if not info.causal:
         raise InputError(f"A drafter is for a causal model, and '{info.name}' is not one.")
     task, source = sections.task, sections.model

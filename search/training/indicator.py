@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,16 @@ from runners.models.selector_files import Origin, SelectorFile
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
 from runners.tasks.prompts import Problem
-from runners.training.indicator.collecting import collect
 from runners.training.indicator.fitting import Fit, IndicatorRecipe
 from runners.training.indicator.labelling import Labeller
-from runners.training.indicator.shards import Shard, plan_shards
+from runners.training.indicator.shards import Shard, collect, plan_shards
 from runners.training.loop import Report, training_lock
 from runners.training.prompts import training_problems
 from runners.workers.pool import Pool, open_pool
-from search.space.load import CommonSections
-from search.space.model import open_model
-from search.space.workers import worker_demand, worker_setup
-from search.training.output import finished_earlier, held_out_count, work_folder
+from search.space.model import open_engine, worker_demand, worker_setup
+from search.space.space import CommonSections
+from search.store.migrations.protocols import released_protocol
+from search.training.output import finished_earlier, held_out_count, take_over, work_folder
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,10 @@ class IndicatorRequest:
     seed: int
 
     def recipe(self, model: ModelInfo) -> IndicatorRecipe:
-        """The recipe. By default it has the released sizes, or smaller ones for a small model."""
+        """Return the recipe.
+
+        By default it has the released sizes, or smaller ones for a small model.
+        """
         is_large = model.shape.parameters > 10**9
         width = self.width or (768 if is_large else 32)
         depth, rate = self.depth or (5 if is_large else 3), self.learning_rate or 0.15 / width
@@ -58,24 +61,32 @@ def train_indicator(
     request: IndicatorRequest, file: Path, address: str | None, report: Report
 ) -> Origin:
     """Train into `file`, with the work in a folder beside it. The same call resumes."""
-    sections, info = open_model(request.sections)
+    sections, engine = open_engine(request.sections)
+    info = engine.model
     info.require_bidirectional("An indicator")
     problems = training_problems(sections.task, info, request.trajectories, least=2)
-    # Format 1 keyed a training on the task as it was given, before `chat` was settled.
-    task = {"name": sections.task_name, **request.sections.task.protocol()}
-    weights = info.checkpoint.identity()
-    work, recipe = work_folder(file), request.recipe(info)
-    training, held_out = _plan(
-        request, {"model": {"weights": weights}, "task": task}, problems, work
-    )
-    key = digest([[shard.path.name for shard in training + held_out], asdict(recipe)])
+    weights, work, recipe = info.checkpoint.identity(), work_folder(file), request.recipe(info)
+    count = _count_trajectories(request, len(problems))
+
+    def plan(protocol: Mapping[str, Any]) -> tuple[list[Shard], list[Shard], str]:
+        setup = {"model": {"weights": weights}, "task": {"name": sections.task_name, **protocol}}
+        training, held_out = _plan_shards(request, setup, problems, count, work)
+        names = [shard.path.name for shard in training + held_out]
+        return training, held_out, digest([names, asdict(recipe)])
+
+    training, held_out, key = plan(sections.task.changed_protocol())
+    *released_shards, released_key = plan(released_protocol(request.sections.task))
     source, workers = sections.model, sections.workers
     with training_lock(work):
         if file.exists():
             advice = ", and any trajectories that still apply are used again"
-            return finished_earlier(SelectorFile("indicator", file), key, advice)
+            return finished_earlier(SelectorFile("indicator", file), (key, released_key), advice)
+        checkpoint = work / f"{key}.checkpoint"
+        take_over(work / f"{released_key}.checkpoint", checkpoint)
+        for old, new in zip(chain(*released_shards), training + held_out, strict=True):
+            take_over(old.path, new.path)
         info.checkpoint.fetch()
-        setup, demand = worker_setup(sections, info, weights), worker_demand(workers, info)
+        setup, demand = worker_setup(sections, engine, weights), worker_demand(workers, engine)
         pool = open_pool(setup, demand, address=address)
         _collect_missing(pool, training + held_out, request.decoding, report)
 
@@ -83,7 +94,6 @@ def train_indicator(
         device = choose_device("cpu" if workers.gpus == 0 else source.device)
         model = load_weights(info, device, choose_dtype(source.dtype, device))
         labeller = Labeller(model, request.decoding.temperature, workers.batch_size)
-        checkpoint = work / f"{key}.checkpoint"
         fit = Fit(labeller, recipe, checkpoint)
         log.info(
             "Training on this machine's %s, from step %d.", model.device.type, fit.training.done
@@ -92,7 +102,7 @@ def train_indicator(
         log.info("Measuring on the held-out prompts.")
         record = {
             "key": key,
-            "task": task,
+            "task": {"name": sections.task_name, **sections.task.protocol()},
             "decoding": request.decoding.model_dump(),
             "trajectories": _trajectories(training),
             **asdict(recipe),
@@ -105,22 +115,30 @@ def train_indicator(
     return origin
 
 
-def _plan(
-    request: IndicatorRequest, setup: Mapping[str, Any], problems: Sequence[Problem], work: Path
+def _count_trajectories(request: IndicatorRequest, prompts: int) -> int:
+    """Count the trajectories to collect, held-out ones included. A greedy prompt gives only one."""
+    if request.trajectories <= prompts or request.decoding.temperature:
+        return request.trajectories
+    log.warning(
+        "The task has only %d training prompts, so there will be as many trajectories. "
+        "With --temperature, each can give several.",
+        prompts,
+    )
+    return prompts
+
+
+def _plan_shards(
+    request: IndicatorRequest,
+    setup: Mapping[str, Any],
+    problems: Sequence[Problem],
+    count: int,
+    work: Path,
 ) -> tuple[list[Shard], list[Shard]]:
-    """The shards to train on, and those of the prompts that are held out."""
+    """List the shards to train on, and those of the prompts that are held out."""
     kept = held_out_count(len(problems))
-    count = request.trajectories - kept
-    if count > len(problems) - kept and not request.decoding.temperature:
-        count = len(problems) - kept
-        log.warning(
-            "The task has only %d training prompts, so there will be as many trajectories. "
-            "With --temperature, each can give several.",
-            len(problems),
-        )
     source = digest([setup, SAMPLERS["ni"].version, request.decoding.canonical()])
     return (
-        plan_shards(work, problems[kept:], count, source, request.seed),
+        plan_shards(work, problems[kept:], count - kept, source, request.seed),
         plan_shards(work, problems[:kept], kept, source, request.seed),
     )
 

@@ -26,10 +26,10 @@ from runners.training.policy.fitting import PolicyFit, PolicyRecipe
 from runners.training.policy.playing import Player
 from runners.training.prompts import training_problems
 from runners.workers.pool import open_pool
-from search.space.load import CommonSections
-from search.space.model import open_model, require_tokenizer
-from search.space.workers import worker_demand, worker_setup
-from search.training.output import finished_earlier, held_out_count, work_folder
+from search.space.model import open_engine, require_tokenizer, worker_demand, worker_setup
+from search.space.space import CommonSections
+from search.store.migrations.protocols import released_protocol
+from search.training.output import finished_earlier, held_out_count, take_over, work_folder
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,10 @@ class PolicyRequest:
     """A recipe's, with None for a default."""
 
     def recipe(self, model: ModelInfo) -> PolicyRecipe:
-        """The recipe. By default it has the published width, or a smaller for a small model."""
+        """Return the recipe.
+
+        By default it has the published width, or a smaller for a small model.
+        """
         length = self.sections.task.gen_length
         width = self.options["width"] or (128 if model.shape.parameters > 10**9 else 16)
         defaults: dict[str, Any] = {
@@ -61,7 +64,8 @@ class PolicyRequest:
 
 def train_policy(request: PolicyRequest, file: Path, address: str | None, report: Report) -> Origin:
     """Train into `file`, with the checkpoint in a folder beside it. The same call resumes."""
-    sections, info = open_model(request.sections)
+    sections, engine = open_engine(request.sections)
+    info = engine.model
     info.require_bidirectional("A policy")
     recipe, task = request.recipe(info), sections.task
     source, indicator = _find_indicator(request.indicator, info)
@@ -69,22 +73,27 @@ def train_policy(request: PolicyRequest, file: Path, address: str | None, report
     kept = held_out_count(len(problems))
     weights, start = info.checkpoint.identity(), identity(indicator) if indicator else None
     record = {"task": {"name": sections.task_name, **task.protocol()}, **asdict(recipe)}
-    key = digest([weights, start, record, [[p.example.key, p.scorer] for p in problems]])
+    examples = [[problem.example.key, problem.scorer] for problem in problems]
+    key, released_key = (
+        digest([weights, start, record | {"task": {"name": sections.task_name, **own}}, examples])
+        for own in (task.changed_protocol(), released_protocol(task))
+    )
     work = work_folder(file)
     with training_lock(work):
         if file.exists():
-            return finished_earlier(SelectorFile("policy", file), key)
+            return finished_earlier(SelectorFile("policy", file), (key, released_key))
         info.checkpoint.fetch()
         torch.set_num_threads(sections.workers.threads)
         checkpoint = work / f"{key}.checkpoint"
+        take_over(work / f"{released_key}.checkpoint", checkpoint)
         if not checkpoint.exists() and any(work.glob("*.checkpoint")):
             log.warning("%s has an unfinished training with other options. It is kept.", work)
         fit = PolicyFit(recipe, indicator is not None, checkpoint)
         trained = (
             {source: indicator} if source and indicator and not INDICATOR.shipped(source) else {}
         )
-        setup = worker_setup(sections, info, weights, trained)
-        with open_pool(setup, worker_demand(sections.workers, info), address=address) as pool:
+        setup = worker_setup(sections, engine, weights, trained)
+        with open_pool(setup, worker_demand(sections.workers, engine), address=address) as pool:
             device = pool.conditions.device
             log.info("Workers: %d, on %s. From step %d.", pool.size, device, fit.training.done)
             player = Player(pool, task, source)
@@ -106,7 +115,7 @@ def train_policy(request: PolicyRequest, file: Path, address: str | None, report
 
 
 def _find_indicator(given: str | None, model: ModelInfo) -> tuple[str | None, Path | None]:
-    """Its source, as the workers know it, and its place on this machine."""
+    """Return the indicator's name as the workers know it, and its path on this machine."""
     if given is None:
         return None, None
     source = INDICATOR.for_model(given, model.name)
@@ -129,7 +138,7 @@ def _scored_problems(task: Task, model: ModelInfo, most: int) -> list[Problem]:
 def _measure(
     player: Player, fit: PolicyFit, recipe: PolicyRecipe, problems: Sequence[Problem]
 ) -> tuple[dict[str, Any], list[float]]:
-    """The scores of the policy's likeliest choices, and the model's fingerprint."""
+    """Return the scores of the policy's likeliest choices, and the model's fingerprint."""
     rows = []
     for turn, size in enumerate(recipe.block_sizes):
         rollouts, scores = player.play(fit.network, recipe.blocks(turn), problems, None)

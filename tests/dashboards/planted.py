@@ -6,26 +6,20 @@ matters. A real sweep could neither say what a figure ought to show, nor reach t
 
 import numpy as np
 
-from dashboards.terms import State
-from runners.common.records import Generation, Pass, PassKind, Score
-from search.results.run import Run
+from runners.common.records import Conditions, Generation, Pass, PassKind, Score
+from search.api import Run
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
 from search.stats.metrics import make_records
 from search.store.decodes import DecodeKey
+from search.store.launch import SearchTiming
 from search.store.sqlite import writing
-from search.store.timing import SearchTiming
 from search.store.writer import Writer
 from search.strategies.trial import Trial
+from search.terms import State
 from tests.support import DATA
 
-CONDITIONS = {
-    "device": "CPU (planted)",
-    "dtype": "float32",
-    "threads": 1,
-    "batch_size": 1,
-    "compiled": False,
-}
+CONDITIONS = Conditions("CPU (planted)", "float32", threads=1, batch_size=1)
 SMALL = ["search.examples=16", "search.confirm=32", "search.strategy=random"]
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 
@@ -44,3 +45,13 @@ def typed(line):
     program, *arguments = done.stdout.decode().split("\0")[:-1]
     assert program == "search"
     return command(*arguments)
+
+
+GRID = ["search.strategy=grid", "search.examples=64", "search.confirm=64", "search.finalists=9"]
+
+ENTRIES = {
+    name: {"sampler": "fast_dllm", "block_size": size, "threshold": [0.2, 0.55, 0.9]}
+    for name, size in [("quick", 4), ("slow", 64)]
+}
+
+EACH = [*GRID, f"samplers={json.dumps(ENTRIES)}", "search.frontiers=each"]

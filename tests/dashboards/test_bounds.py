@@ -53,7 +53,7 @@ def test_tables_label_the_bounds(run, form):
 
 
 def test_bounds_are_drawn_against_passes_and_not_against_speed(run, tmp_path):
-    assert f"Bound: {LABELS[0]}" in pareto_chart({"run": view_of(run)}).legend
+    assert f"Bound: {LABELS[0]}" in pareto_chart({"run": view_of(run.folder)}).legend
     by_speed = plotted(tmp_path, run.folder, "--x=tokens_per_second")
     assert "oracle" not in set(by_speed["sampler"])
     command("report", run.folder, "-o", tmp_path / "report.html")

@@ -82,7 +82,7 @@ def words(text):
 
 @pytest.mark.parametrize("kind", ["search dashboard", "optuna-dashboard"])
 def test_the_dashboard_tells_the_reports_story(page, raced, kind, tmp_path):
-    view = write_report(raced, tmp_path / "report.html")
+    view = write_report(raced.folder, tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
     verdict, frontier = page.inner_text(".verdict"), {}
     for row in page.locator("#results tbody tr").all_inner_texts():

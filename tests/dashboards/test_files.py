@@ -7,7 +7,6 @@ import pytest
 
 from runners import InputError
 from search.cluster.transfer import pack, unpack
-from search.results.own_files import WRITTEN
 from search.results.report import write_outputs
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command
@@ -19,7 +18,7 @@ OUTPUTS = ["report.html", "pareto.pdf", "pareto.csv"]
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files") / "run"
-    write_outputs(plant_run(folder, ["samplers.scan={threshold: [0.5, 0.9]}"]))
+    write_outputs(plant_run(folder, ["samplers.scan={threshold: [0.5, 0.9]}"]).folder)
     return folder
 
 
@@ -57,7 +56,7 @@ def test_a_figures_data_replaces_only_our_own_unchanged_file(run, tmp_path, capl
 def test_default_names_pass_over_a_users_files(run):
     for name in [*OUTPUTS, "progress.pdf"]:
         (run.folder / name).write_text(MINE)
-    write_outputs(run)
+    write_outputs(run.folder)
     command("report", run.folder)
     command("plot", run.folder, "--kind", "progress")
     ours = {
@@ -73,12 +72,6 @@ def test_a_probe_keeps_the_files_of_the_working_folder(tmp_path, monkeypatch):
     command("probe", "--examples", 1, "--set", "task.gen_length=8")
     assert (tmp_path / "influence.pdf").read_text() == MINE
     assert (tmp_path / "influence.dllm-search.pdf").read_bytes().startswith(b"%PDF")
-
-
-def test_the_outputs_of_a_run_from_before_the_list_are_written_again(run):
-    (run.folder / WRITTEN).unlink()
-    write_outputs(run)
-    assert names(run.folder) == set(OUTPUTS)
 
 
 def test_a_fetch_replaces_only_our_report(run, tmp_path):

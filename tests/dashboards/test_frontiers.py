@@ -7,17 +7,10 @@ import pytest
 from dashboards.figures.pareto import pareto_chart
 from dashboards.render.chart import Line, Points
 from runners import InputError
-from search.results.figures import FigureRequest
+from search.probes.figures import FigureRequest
 from search.results.view import view_of
 from tests.dashboards.planted import plant_run
-from tests.dashboards.support import command, plotted
-
-GRID = ["search.strategy=grid", "search.examples=64", "search.confirm=64", "search.finalists=9"]
-ENTRIES = {
-    name: {"sampler": "fast_dllm", "block_size": size, "threshold": [0.2, 0.55, 0.9]}
-    for name, size in [("quick", 4), ("slow", 64)]
-}
-EACH = [*GRID, f"samplers={json.dumps(ENTRIES)}", "search.frontiers=each"]
+from tests.dashboards.support import EACH, ENTRIES, GRID, command, plotted
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +23,7 @@ def test_an_entry_that_another_beats_keeps_its_own_frontier(each, tmp_path):
     assert list(plotted(tmp_path, each.folder).query("on_frontier")["trial"].sort_values()) == [
         *range(6)
     ]
-    chart = pareto_chart({"run": view_of(each)})
+    chart = pareto_chart({"run": view_of(each.folder)})
     lines = [mark for mark in chart.rows[0][0].marks if isinstance(mark, Line)]
     assert {line.style.colour for line in lines} == {chart.legend[n].colour for n in ENTRIES}
     one = plant_run(tmp_path / "one", [*EACH, "search.frontiers=one"], finalists=6)
@@ -42,7 +35,7 @@ def test_an_unfinished_search_leads_with_each_entry_and_names_one_without_trials
     assert set(run.pareto()["label"]) == set(ENTRIES)
     run = plant_run(tmp_path / "half", EACH, phase="searching", trials=3)
     assert "No frontier for 'slow'" in " ".join(command("pareto", run.folder).split())
-    assert "No frontier for 'slow'" in pareto_chart({"run": view_of(run)}).note
+    assert "No frontier for 'slow'" in pareto_chart({"run": view_of(run.folder)}).note
 
 
 def test_limits_log_axes_and_confirmed_points(planted, tmp_path):
@@ -50,7 +43,7 @@ def test_limits_log_axes_and_confirmed_points(planted, tmp_path):
         "Confirmed",
         "Baseline",
     }
-    chart = FigureRequest(ylim=(80, 100), logx=True).draw([planted])
+    chart = FigureRequest(ylim=(80, 100), logx=True).draw([planted.folder])
     panel = chart.rows[0][0]
     assert (panel.y.limits, panel.x.log) == ((80, 100), True)
     assert min(y for mark in panel.marks if isinstance(mark, Points) for y in mark.y) >= 80

@@ -43,7 +43,7 @@ ODD = {
 @pytest.mark.parametrize("name", ODD)
 def test_the_report_and_figure_are_written(name, tmp_path):
     overrides, shape = ODD[name]
-    write_outputs(plant_run(tmp_path, overrides, **shape))
+    write_outputs(plant_run(tmp_path, overrides, **shape).folder)
     assert (tmp_path / "pareto.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "report.html").read_text()
     prose = page[: page.index("</main>")]

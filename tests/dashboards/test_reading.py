@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dashboards.report import outputs
-from search.results.figures import FigureRequest
+from search.probes.figures import FigureRequest
 from search.results.view import view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import column, command, open_report, typed
@@ -146,7 +146,7 @@ def test_the_filter_takes_the_pages_own_spellings(opened, planted):
 
 
 def test_a_finalists_row_has_the_numbers_of_its_hover_and_marks_the_searchs(opened, planted):
-    chosen = view_of(planted).recommended
+    chosen = view_of(planted.folder).recommended
     opened.locator("figure").first.locator(".scatterlayer .point").last.hover(force=True)
     hover = opened.text_content(".hovertext")
     opened.fill("#trials input", f"#{chosen['trial']}")
@@ -162,7 +162,7 @@ def test_a_finalists_row_has_the_numbers_of_its_hover_and_marks_the_searchs(open
 def test_each_legend_entry_hides_its_points(opened, planted):
     figure = opened.locator("figure").first
     points = figure.locator(".scatterlayer .point")
-    data = FigureRequest().draw([planted]).data
+    data = FigureRequest().draw([planted.folder]).data
     is_confirmed, is_sklansky = data["kind"].eq("Confirmed"), data["topology"].eq("sklansky")
     for entry, hidden in [
         ("Confirmed", is_confirmed),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dashboards.report import Evidence, report_page
+from dashboards.report.run import Evidence, report_page
 from search.results.view import view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import HOSTILE, column, command, open_report
@@ -13,7 +13,7 @@ from tests.dashboards.support import HOSTILE, column, command, open_report
 
 def test_the_report_opens_with_the_answer_and_its_tables_work(page, planted, tmp_path):
     open_report(page, planted, tmp_path)
-    view = view_of(planted)
+    view = view_of(planted.folder)
     answer = page.locator("main > section").first.inner_text()
     assert view.verdict in answer
     assert f"{view.recommended['speedup']:.2f}\u00d7" in answer
@@ -42,7 +42,9 @@ def test_the_report_opens_with_the_answer_and_its_tables_work(page, planted, tmp
     assert sum(map(int, column(page, "outputs", 3))) == 64
     assert "trial 59" in page.inner_text("#failures")
     provenance = page.inner_text("#provenance")
-    assert all(text in provenance for text in (view.weights, "torch", "CPU (planted)", "strategy"))
+    assert all(
+        text in provenance for text in (view.launch.weights, "torch", "CPU (planted)", "strategy")
+    )
 
 
 def test_names_and_outputs_stay_text(page, hostile, tmp_path):
@@ -62,7 +64,7 @@ def test_an_unfinished_run_says_so(page, tmp_path):
 
 
 def test_the_page_stays_small_at_25000_trials(page, planted, tmp_path):
-    view, rng, count = view_of(planted), np.random.default_rng(0), 25_000
+    view, rng, count = view_of(planted.folder), np.random.default_rng(0), 25_000
     trials = view.measured_trials.sample(count, replace=True, random_state=0, ignore_index=True)
     trials = trials.assign(
         trial=range(count),
@@ -83,6 +85,6 @@ def test_a_figure_is_a_page_of_its_own_whose_points_answer_the_pointer(page, pla
     command("plot", planted.folder, "-o", tmp_path / "figure.html")
     page.goto((tmp_path / "figure.html").as_uri())
     page.locator(".scatterlayer .point").last.hover(force=True)  # the star
-    assert f"Trial {view_of(planted).recommended['trial']} (scan)" in page.text_content(
+    assert f"Trial {view_of(planted.folder).recommended['trial']} (scan)" in page.text_content(
         ".hovertext"
     )

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import search
-from tests.search.training.test_indicator import TRAIN
+from tests.search.training.support import TRAIN
 from tests.support import run_search, start_search
 
 LONGER = [*TRAIN, "--trajectories=600", "--steps=700"]

@@ -12,8 +12,8 @@ import pytest
 
 import search
 from runners import InputError
-from search.store import mounts
-from search.store.setups import check_setup, earlier_run
+from search.store import connections
+from search.store.run_store import RunStore
 from search.store.sqlite import reading, writing
 from tests.faults.project import query, wait_until
 from tests.support import environment
@@ -55,7 +55,7 @@ def test_other_conditions_are_refused_by_name(finished_run, tmp_path, change):
     shutil.copy(finished_run.folder / "study.db", tmp_path)
     ((key, value),) = change.items()
     with pytest.raises(InputError, match=f"{key} changed .* {value}"):
-        check_setup(earlier_run(tmp_path).setup, change)
+        RunStore(tmp_path).check_setup(change)
 
 
 def test_network_file_systems_are_told_by_the_innermost_mount(monkeypatch):
@@ -69,7 +69,9 @@ def test_network_file_systems_are_told_by_the_innermost_mount(monkeypatch):
     ]
     rows = [SimpleNamespace(mountpoint=m, fstype=kind, opts=opts) for m, kind, opts in table]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: rows)
-    found = {p: mounts.mount_of(Path(p)) for p in ("/a/x", "/a/local/x", "/ax", "/b/x", "/c/x")}
+    found = {
+        p: connections.mount_of(Path(p)) for p in ("/a/x", "/a/local/x", "/ax", "/b/x", "/c/x")
+    }
     assert [p for p, mount in found.items() if mount.is_network] == ["/a/x", "/b/x", "/c/x"]
     assert [p for p, mount in found.items() if not mount.shares_locks] == ["/b/x", "/c/x"]
 
@@ -79,7 +81,7 @@ import itertools, pathlib, sys
 from search.store import connections, mounts
 from search.store.sqlite import reading, writing
 
-mounts.mount_of = lambda folder: mounts.Mount("nfs4")
+connections.mount_of = lambda folder: connections.Mount("nfs4")
 connections._NETWORK_LOG_PAGES = 200
 folder = pathlib.Path(sys.argv[1])
 with writing(folder) as engine:
@@ -93,7 +95,7 @@ with writing(folder) as engine:
 
 
 def test_on_a_network_readers_see_whole_commits_and_a_kill_loses_none(tmp_path, monkeypatch):
-    monkeypatch.setattr(mounts, "mount_of", lambda folder: mounts.Mount("nfs4"))
+    monkeypatch.setattr(connections, "mount_of", lambda folder: connections.Mount("nfs4"))
     folder, commits = tmp_path / "run", tmp_path / "commits"
 
     def count():

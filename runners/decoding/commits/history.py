@@ -13,14 +13,14 @@ from runners.decoding.step import Step
 
 @rule("klass")
 class Klass(Quota):
-    """KLASS: commit the confident tokens whose distribution has settled, or else a quota."""
+    """KLASS: commit the confident tokens whose distribution is stable, or else a quota."""
 
     threshold: Fraction = 0.6
-    """Confidence that a settled token needs."""
+    """Confidence that a stable token needs."""
     kl_threshold: NonNegativeFloat = 0.015
     """A pass is calm at a position if the KL divergence from the last pass is below this."""
     history_length: PositiveInt = 2
-    """The calm passes in a row that settle a token."""
+    """The calm passes in a row that make a token stable."""
 
     def reads(self) -> Reads:
         return "ahead"

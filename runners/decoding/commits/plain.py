@@ -28,11 +28,11 @@ class Quota(Rule):
         return rules.top(step.confidence, step.masked, self.quota(step, step.window.size))
 
     def passes(self, size: rules.Count) -> rules.Count:
-        """A window's share of `steps`, rounded up."""
+        """Return a window's share of `steps`, rounded up."""
         return -(-size * self.steps // self.gen_length)
 
     def quota(self, step: Step, masks: int | Tensor) -> int | Tensor:
-        """This pass's share of `masks`. It is never 0, so that a window always fills."""
+        """Return this pass's share of `masks`. It is never 0, so that a window always fills."""
         if self.steps >= self.gen_length:
             return 1
         size = step.window.size

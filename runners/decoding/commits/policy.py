@@ -64,7 +64,7 @@ class Policy(Rule):
         seen.commit(_spread(step, drawn | best)[:, seen.columns])
 
     def note(self, step: Step, inputs: Tensor, drawn: Tensor) -> None:
-        """Told of each choice: what the policy read, and what it drew in the window."""
+        """Receive each choice, with the policy's inputs and its draws. Training overrides this."""
 
     def _inputs(self, step: Step, seen: Step) -> Tensor:
         canvas, columns = step.canvas, seen.columns
@@ -107,7 +107,7 @@ class Policy(Rule):
 
 
 def _spread(step: Step, flags: Tensor) -> Tensor:
-    """Flags of the window, as [B, G]."""
+    """Widen flags over the window to flags over the whole answer [B, G]."""
     spread = torch.zeros_like(step.canvas.answer, dtype=torch.bool)
     spread[:, step.columns] = flags
     return spread

@@ -48,7 +48,7 @@ class Prophet(Quota):
         return "answer"
 
     def select_active_rows(self, step: Step) -> bool:
-        """As published, a window takes all its passes, even those with nothing left to commit."""
+        """Keep a row active for all of a window's passes, as the published method does."""
         canvas = step.canvas
         rows = zip(step.window.of_rows(len(canvas.rows)), canvas.rows, strict=True)
         return canvas.set_active(
@@ -85,7 +85,7 @@ class Prophet(Quota):
         return (first - second).mean(1, keepdim=True) >= bar
 
     def _layout(self, model: ModelInfo) -> tuple[list[int], slice, slice]:
-        """The anchor's tokens, its positions, and the positions that are watched."""
+        """Return the anchor's tokens, its positions, and the positions that are watched."""
         length = self.gen_length
         ids = resolve_ids("anchor_ids", self.anchor_ids, _ANCHOR, model) if self.anchor_ids else []
         usual = max(min(length * 200 // 256, length - len(ids) - 2), 0)

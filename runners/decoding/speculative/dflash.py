@@ -25,10 +25,10 @@ class BlockDrafting:
     def propose(self, slots: Slots, features: Tensor, following: Tensor) -> Tree:
         drafter, target, anchors = self._drafter, self._batch.target, following[:, -1:]
         # A block's slots see one another, so each row's must end where it would alone.
-        sizes = [min(self._block_size, row.room + 1) for row in slots.rows]
+        sizes = [min(self._block_size, row.tokens_left + 1) for row in slots.rows]
         size = max(sizes)
         fed, spare = slots.around_anchor(features.shape[1], size), slots.last + size
-        visible = slots.visible(spare + 1, (slots.room + 1).clamp(max=size))
+        visible = slots.visible(spare + 1, (slots.tokens_left + 1).clamp(max=size))
         inputs = (
             features,
             target.embed(F.pad(anchors, (0, size - 1), value=drafter.shape.mask_id)),

@@ -39,7 +39,7 @@ class TreeDrafting:
         scores, tokens, parents = self._pool(slots, features, following)
         anchors = following[:, -1:]
         if self._branches == 1:
-            size = min(self._size, max(row.room for row in slots.rows) + 1)
+            size = min(self._size, max(row.tokens_left for row in slots.rows) + 1)
             return Tree(torch.cat([anchors, tokens], 1)[:, :size])
         # A child may tie with its parent, which a stable sort then puts first.
         kept = (
@@ -53,7 +53,7 @@ class TreeDrafting:
         self._cache = self._cache.rows(rows)
 
     def _pool(self, slots: Slots, features: Tensor, following: Tensor) -> list[Tensor]:
-        """All nodes' scores, tokens and parents [B, P], level by level. The anchor is -1."""
+        """Return all nodes' scores, tokens and parents [B, P], level by level. The anchor is -1."""
         drafter, k, run = self._drafter, self._branches, self._batch.runner.call
         fed, width = slots.around_anchor(features.shape[1], 0), slots.last + 1
         sees = slots.visible(width)  # [B, nodes being run, S]

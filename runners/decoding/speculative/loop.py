@@ -108,7 +108,7 @@ class Continuation:
             features, following = self._accept(tree, features, chosen)
 
     def extras(self) -> list[dict[str, float]]:
-        """Each row's `SPECULATIVE_EXTRAS`. Call it once the device has been synchronised."""
+        """Return each row's `SPECULATIVE_EXTRAS`. Call it once the device has been synchronised."""
         shares = {
             "draft_seconds": self._drafting.seconds() / len(self.rows),
             "verify_seconds": self._verifying.seconds() / len(self.rows),
@@ -138,7 +138,7 @@ class Continuation:
         return features, torch.cat([tokens[:, 1:], chosen], 1)
 
     def _verify(self, tree: Tree, slots: Slots, layers: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """The features of each node, and the target's choice [B, N] after it."""
+        """Return the features of each node, and the target's choice [B, N] after it."""
         size, is_chain = tree.tokens.shape[1], tree.parents is None
         width, depths, positions, mask = slots.last + size, None, None, None
         if slots.is_aligned and is_chain:  # the model's own positions and mask serve
@@ -148,7 +148,7 @@ class Continuation:
             self._cache.write_to(fed, width)
             depths = ancestors.sum(-1) - 1
             # A node past a row's budget is never emitted, and may have no position in the model.
-            positions = slots.anchor - slots.start + depths.minimum(slots.room)
+            positions = slots.anchor - slots.start + depths.minimum(slots.tokens_left)
             sees = slots.visible(width).expand(-1, size, -1)
             sees = sees.scatter(2, fed[:, None].expand_as(ancestors), ancestors)
             seen = (torch.arange(width, device=self.device) - slots.start).scatter(
@@ -157,7 +157,7 @@ class Continuation:
             mask = self.target.attention_mask(sees, positions, seen)
         shapes = {}
         for row in slots.rows:
-            own = min(size, row.room + 1) if is_chain else size
+            own = min(size, row.tokens_left + 1) if is_chain else size
             shapes[row] = Pass(PassKind.CACHED, own, row.position + own, own, True)
         logits, features = self.runner.call(
             self.target, (tree.tokens, self._cache, size, layers, positions, mask), shapes
@@ -191,7 +191,7 @@ class Continuation:
         return features.take_along_dim(nodes[..., None], 1), chosen.gather(1, nodes)
 
     def _choose(self, logits: Tensor, depths: Tensor | None) -> Tensor:
-        """The tokens [B, N] that follow nodes at `depths`, or a chain, from `logits` [B, N, V]."""
+        """Choose tokens [B, N] from `logits` [B, N, V], to follow a chain or nodes at `depths`."""
         if not self._temperature:
             return logits.argmax(-1)
         if depths is None:

@@ -1,7 +1,7 @@
 """The rows of a batch: each one's answer, and where its tokens lie in the caches.
 
 Prompts are padded on the left, to end in the same slot. From there each row advances at its own
-pace, and what lies beyond its anchor is stale.
+rate, and what lies beyond its anchor is stale.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class AnswerRow(Row):
         return self.prompt_length + len(self.tokens) - 1
 
     @property
-    def room(self) -> int:
+    def tokens_left(self) -> int:
         return self.ending.gen_length - len(self.tokens)
 
     @property
@@ -55,13 +55,13 @@ class AnswerRow(Row):
         return self.acceptance_lengths[-1] if self.acceptance_lengths else self.prompt_length
 
     def emit(self, tokens: Sequence[int]) -> int:
-        """Append `tokens` up to the one that ends the answer. How many were appended?"""
+        """Append `tokens` up to the one that ends the answer, and return how many that is."""
         before, ending = len(self.tokens), self.ending
         may_stop = ending.completes_stop(self.tokens, tokens)
         for token in tokens:
             self.is_finished = (
                 token in ending.stop_ids
-                or self.room == 1
+                or self.tokens_left == 1
                 or (may_stop and ending.completes_stop(self.tokens, [token]))
             )
             self.tokens.append(token)
@@ -75,22 +75,22 @@ class Slots:
 
     def __init__(self, rows: Sequence[AnswerRow], device: torch.device) -> None:
         self.rows, self.device = rows, device
-        facts = [(row.start, row.start + row.position, row.fresh, row.room) for row in rows]
+        facts = [(row.start, row.start + row.position, row.fresh, row.tokens_left) for row in rows]
         columns = torch.tensor(facts, device=device)[..., None].unbind(1)
-        self.start, self.anchor, self.fresh, self.room = columns
+        self.start, self.anchor, self.fresh, self.tokens_left = columns
         self.last = max(anchor for _, anchor, _, _ in facts)
         """The furthest anchor's slot."""
         self.is_aligned = all(fact[:2] == (0, self.last) for fact in facts)
 
     def around_anchor(self, before: int, count: int) -> Tensor:
-        """[B, before + count]: the slots up to the anchor, and `count` from it on."""
+        """Return the `before` slots that precede the anchor, and `count` more from it onwards."""
         return self.anchor + torch.arange(-before, count, device=self.device)
 
     def written(self, slots: Tensor, spare: int) -> Tensor:
-        """The `slots`, with `spare` for those before a row's fresh positions, which are filler."""
+        """Replace the padding slots before a row's fresh positions by the `spare` slot."""
         return slots.where(slots >= self.anchor - self.fresh, spare)
 
     def visible(self, width: int, beyond: Tensor | int = 0) -> Tensor:
-        """[B, 1, width]: each row's own slots, up to its anchor and so many `beyond`."""
+        """Mark each row's own slots, up to its anchor and so many `beyond`: [B, 1, width]."""
         slots = torch.arange(width, device=self.device)
         return ((slots >= self.start) & (slots < self.anchor + beyond))[:, None]

@@ -22,7 +22,7 @@ class Tree:
     """With `parents`, the most that any node is below the anchor."""
 
     def ancestors(self) -> Tensor:
-        """[B, N, N]: whether a node is, or is below, another."""
+        """Mark each pair of nodes whose second is the first or its ancestor, as [B, N, N]."""
         rows, size = self.tokens.shape
         own = torch.eye(size, dtype=torch.bool, device=self.tokens.device).expand(rows, -1, -1)
         if self.parents is None:
@@ -34,7 +34,7 @@ class Tree:
 
 
 def accepted(tokens: Sequence[int], parents: Sequence[int], chosen: Sequence[int]) -> list[int]:
-    """The path from the anchor along which each node is what the target chose after its parent.
+    """Return the path from the anchor on which every node is the target's own choice.
 
     Only the target's choices are ever emitted, so its distribution holds at any temperature.
     """

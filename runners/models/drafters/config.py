@@ -37,7 +37,7 @@ def is_speculators_format(config: Mapping[str, Any]) -> bool:
 
 
 def drafter_kind(config: Mapping[str, Any]) -> str | None:
-    """The sampler that a config is a drafter for, if it is a drafter's."""
+    """Return the sampler that a config is a drafter for, if it is a drafter's."""
     if "DFlash" in str(config.get("architectures")):
         return "dflash"
     is_eagle = "draft_vocab_size" in config or "Eagle3" in str(config.get("architectures"))

@@ -24,7 +24,7 @@ class AttentionSpan:
     window: int | None = None
 
     def mask(self, slots: Tensor, visible: Tensor) -> Tensor:
-        """[B, 1, Q or 1, S]: what a block at `slots` [B, Q] sees of the `visible` [B, 1, S]."""
+        """Return which `visible` slots a block at `slots` [B, Q] sees, as [B, 1, Q or 1, S]."""
         if not self.causal and self.window is None:
             return visible[:, None]
         behind = slots[..., None] - torch.arange(visible.shape[-1], device=slots.device)
@@ -78,7 +78,7 @@ class DFlash(nn.Module):
         cache: KVCache | None = None,
         slots: Columns = ALL,
     ) -> Tensor:
-        """What the target's head reads, [B, Q, H], for the embedded `block` [B, Q, H].
+        """Return what the target's head reads, [B, Q, H], for the embedded `block` [B, Q, H].
 
         `rotary` covers the C positions of `features`, then the block. Each layer has its mask.
         With a cache, the keys and values of both go to its `slots` [B, C + Q].
@@ -119,7 +119,7 @@ class DFlash(nn.Module):
         return rms_norm(self.fc(features), self.hidden_norm, self.shape.norm_eps)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Its weights, as views, by their names in the released files."""
+        """Return its weights, as views, by their names in the released files."""
         named: dict[str, Tensor] = {
             "fc.weight": self.fc.weight,
             "hidden_norm.weight": self.hidden_norm,
@@ -129,7 +129,7 @@ class DFlash(nn.Module):
         return named | {"norm.weight": self.norm}
 
     def masks(self, slots: Tensor, visible: Tensor) -> list[Tensor]:
-        """Each layer's `AttentionSpan.mask`."""
+        """Return each layer's `AttentionSpan.mask`."""
         spans = self.shape.spans
         distinct = {span: span.mask(slots, visible) for span in set(spans)}
         return [distinct[span] for span in spans]

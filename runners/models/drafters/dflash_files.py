@@ -1,6 +1,5 @@
 """Reads and writes drafters in the layout of the released DFlash checkpoints."""
 
-import json
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,6 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from runners.common.errors import InputError
 from runners.models.drafters.config import (
     ASSUMED,
-    CONFIG,
     WEIGHTS,
     DrafterConfig,
     check_assumed,
@@ -62,12 +60,6 @@ def read_shape(folder: Path) -> DFlashShape:
     if not (folder / WEIGHTS).is_file():
         raise InputError(f"Drafter {folder} has no {WEIGHTS}.")
     return shape
-
-
-def sets_causal(folder: Path) -> bool:
-    """Whether a config that `read_shape` accepts has the key `causal`."""
-    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
-    return any("causal" in section for section in (config, config.get("dflash_config") or ()))
 
 
 def _shape(given: dict[str, Any]) -> DFlashShape:

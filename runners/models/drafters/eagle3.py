@@ -30,7 +30,7 @@ class Eagle3Shape:
 
 
 def default_layers(target_layers: int) -> tuple[int, ...]:
-    """The layers that the authors read. There are none below seven, where they coincide."""
+    """Return the layers that the authors read. There are none below seven, where they coincide."""
     return (1, target_layers // 2 - 1, target_layers - 4) if target_layers >= 7 else ()
 
 
@@ -77,24 +77,24 @@ class Eagle3(nn.Module):
         mask: Tensor,
         read: Columns = ALL,
     ) -> Tensor:
-        """The next states at `read`, from tokens and the states before them, both [B, T, H]."""
+        """Return the next states at `read`, from the tokens and their previous states."""
         x, rotary = torch.cat([embedded, states], -1), self.encode_positions(positions)
         following: Tensor = self.layer(x, rotary, cache, slots, mask[:, None], read)
         return following
 
     def logits(self, states: Tensor) -> Tensor:
-        """[..., D], from the layer's output."""
+        """Apply the head to the layer's output, giving logits [..., D]."""
         return F.linear(rms_norm(states, self.norm, self.shape.layer.norm_eps), self.head.weight)
 
     def tokens(self, rows: Tensor) -> Tensor:
-        """The target's tokens for `rows` of the head."""
+        """Return the target's tokens for `rows` of the head."""
         return rows + self.d2t[rows] if len(self.d2t) < len(self.t2d) else rows
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         return Rotary.of(positions, self.shape.layer.head_size, self.shape.rope_theta)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Its weights, as views, by their names in the released files."""
+        """Return its weights, as views, by their names in the released files."""
         return {
             **({"embed_tokens.weight": self.embedding.weight} if self.embedding else {}),
             "fc.weight": self.fc.weight,

@@ -72,7 +72,7 @@ def _shape(given: dict[str, Any]) -> Eagle3Shape:
 
 
 def _read(folder: Path) -> tuple[Eagle3, dict[str, Tensor]]:
-    """An empty network on `meta`, and the tensors that have been checked to fit it."""
+    """Return an empty network on `meta`, and the tensors that have been checked to fit it."""
     shape = read_config(folder, "eagle3", _shape)
     if (path := folder / WEIGHTS).is_file():
         stored = read_all([path])
@@ -96,7 +96,7 @@ def _check_vocabulary(stored: Mapping[str, Tensor], path: Path) -> None:
 
 
 def read_eagle3_shape(folder: Path) -> Eagle3Shape:
-    """Its shape, once all its weights have been found to fit."""
+    """Read the drafter's shape, and check that all its weights fit it."""
     return _read(folder)[0].shape
 
 

@@ -90,7 +90,7 @@ class CausalArchitecture(TransformersArchitecture):
 
 
 def _windows(config: Any) -> dict[str, int | None] | None:
-    """How far back each type of layer sees, unless that is more than one window can say."""
+    """Return how far back each type of layer sees, unless that is more than one window can say."""
     from transformers.cache_utils import get_layer_types_and_kwargs
 
     types, options = get_layer_types_and_kwargs(config)
@@ -131,7 +131,7 @@ class CausalLM(TransformersNetwork):
         positions: Tensor | None = None,
         mask: Any = None,
     ) -> tuple[Tensor, Tensor]:
-        """Logits [..., read, V] for the last of the `tokens` [..., T], and features [..., T, F].
+        """Return the logits of the last `read` tokens, and the features of all the tokens.
 
         Features are the outputs of `feature_layers`, joined. Layer -1 is the embedding.
         """
@@ -152,7 +152,7 @@ class CausalLM(TransformersNetwork):
         return logits, features.view(*tokens.shape, -1)
 
     def attention_mask(self, sees: Tensor, positions: Tensor, seen: Tensor) -> Any:
-        """The mask for tokens at `positions` [B, T], each of which `sees` some slots [B, T, S].
+        """Return the mask for tokens at `positions` [B, T] that see the slots in `sees`.
 
         `seen` [B, S] is the position in each slot, by which a sliding layer narrows the mask.
         """
@@ -168,7 +168,7 @@ class CausalLM(TransformersNetwork):
         return logits
 
     def new_cache(self, rows: int = 1, slots: int = 0) -> Any:
-        """An empty `SlotCache`. It grows as needed."""
+        """Return an empty `SlotCache`. It grows as needed."""
         from runners.models.hf.slot_cache import SlotCache
 
         return SlotCache(self.config.num_hidden_layers)

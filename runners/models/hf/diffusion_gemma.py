@@ -99,7 +99,10 @@ class DiffusionGemma(TransformersNetwork):
         cache: Any,
         previous: Tensor | None,
     ) -> Tensor:
-        """Logits [B, C, V] for a canvas, self-conditioned on `previous`. The cache is only read."""
+        """Return logits [B, C, V] for a canvas, self-conditioned on `previous`.
+
+        The cache is only read.
+        """
         logits: Tensor = self.model(
             decoder_input_ids=tokens,
             decoder_position_ids=positions,
@@ -110,7 +113,7 @@ class DiffusionGemma(TransformersNetwork):
         return logits
 
     def new_cache(self, rows: int = 1, slots: int = 0) -> Any:
-        """An empty cache, which grows as needed."""
+        """Return an empty cache, which grows as needed."""
         from transformers import DynamicCache
 
         with torch.device(self.model.device):

@@ -112,7 +112,10 @@ class MaskedLM(TransformersNetwork):
         mask: Tensor | None = None,
         rows: Columns = ALL,
     ) -> Tensor:
-        """Logits [B, R, V] for `rows` of the `tokens` [B, T]. `mask` may hide only left padding."""
+        """Return logits [B, R, V] for `rows` of the `tokens` [B, T].
+
+        `mask` may hide only left padding.
+        """
         read = torch.arange(tokens.shape[1], device=tokens.device)[rows]
         tokens = torch.cat([tokens, self.closing.expand(len(tokens), -1)], 1)
         if mask is None:

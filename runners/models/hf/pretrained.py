@@ -101,7 +101,7 @@ def load_pretrained(
 
 @contextmanager
 def _without_adapter(checkpoint: Checkpoint) -> Iterator[Path]:
-    """A folder of the base weights. Where PEFT is installed, transformers would add the adapter."""
+    """Yield a folder of the base weights alone, or transformers with PEFT would add the adapter."""
     if not checkpoint.has_adapter:
         yield checkpoint.folder
         return

@@ -44,7 +44,7 @@ def _sample(embedding: Any, info: ModelInfo) -> list[float]:
 
 
 def same_weights(ours: list[float], theirs: list[float]) -> bool:
-    """Whether two fingerprints agree, to within the rounding of bfloat16 and float16."""
+    """Say whether two fingerprints agree, to within the rounding of bfloat16 and float16."""
     return len(ours) == len(theirs) and all(
         abs(a - b) <= abs(a) / 128 + 1e-7 for a, b in zip(ours, theirs, strict=True)
     )

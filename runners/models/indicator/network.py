@@ -61,7 +61,7 @@ class Indicator(nn.Module):
         self.out_layer = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2))
 
     def forward(self, features: Features) -> Tensor:
-        """Logits [..., 2], for waiting and for committing."""
+        """Return logits [..., 2], for waiting and for committing."""
         pairs = zip(self._projections, features, strict=False)
         joined = torch.cat([project(feature) for project, feature in pairs], -1)
         logits: Tensor = self.out_layer(self.backbone(joined))

@@ -61,7 +61,7 @@ class PolicyNetwork(nn.Module):
             self.direct.data[_INDICATOR] = _ODDS_SCALE
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """A logit [B, G] for committing each position."""
+        """Return a logit [B, G] for committing each position."""
         places = torch.arange(inputs.shape[1], device=inputs.device)[None]
         positions = Rotary.of(places, self.layer.shape.head_size, _ROPE_THETA)
         x = self.layer.forward(self.lift(inputs), positions, None, slice(None), None)

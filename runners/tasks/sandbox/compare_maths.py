@@ -10,7 +10,7 @@ _close_in_absolute_terms = grader.sympy_numeric_eq
 
 
 def _close(first: Any, second: Any, *precision: int) -> bool:
-    """The library's test of two numbers, less its rounding of all tiny ones to zero."""
+    """Compare two numbers as the library does, but without rounding all tiny ones to zero."""
     if not _close_in_absolute_terms(first, second, *precision):
         return False
     if not all(isinstance(side, Expr) and not side.is_Matrix for side in (first, second)):

@@ -47,7 +47,7 @@ def _libc(function: str, *arguments: int | bytes | None) -> int:
 
 
 def _filter_system_calls(machine: int) -> bool:
-    """A seccomp filter. Unlike a namespace or RLIMIT_NPROC, it also works for root in Docker."""
+    """Install a seccomp filter. Unlike a namespace or RLIMIT_NPROC, it works for root in Docker."""
     load, equals, at_least, has_bit, finish = 0x20, 0x15, 0x35, 0x45, 0x06
     allow, deny, unknown = ((finish, 0, 0, verdict) for verdict in (0x7FFF0000, 0x50001, 0x50026))
     # Each step: the operation, how many steps to skip if true, and if false, and the operand.

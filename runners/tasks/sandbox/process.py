@@ -52,7 +52,7 @@ class _Sandbox:
         self.gaps = tuple(json.loads(greeting))
 
     def ask(self, arguments: Sequence[str], cpu_seconds: float) -> bool | None:
-        """The handler's verdict, or None if it failed, exited or went over a limit."""
+        """Return the handler's verdict, or None if it failed, exited or went over a limit."""
         assert self._process.stdin is not None
         receipt, wall_seconds = secrets.token_hex(), cpu_seconds * _WALL_PER_CPU_SECOND
         request = json.dumps([receipt, cpu_seconds, wall_seconds, list(arguments)])
@@ -99,7 +99,7 @@ def _environment(folder: str) -> dict[str, str]:
 
 
 def runs_to_the_end(sources: Sequence[str], cpu_seconds: float) -> bool:
-    """Whether `sources` run, in order and in one namespace, with no error or early exit."""
+    """Say whether `sources` run, in order and in one namespace, with no error or early exit."""
     with closing(_Sandbox("run_program.py")) as sandbox:
         _warn_once(sandbox.gaps)
         return bool(sandbox.ask(sources, cpu_seconds))
@@ -116,7 +116,7 @@ _idle_judges: deque[_Sandbox] = deque()
 
 
 def same_maths(output: str, reference: str) -> bool:
-    """Whether the final answer in `output` equals `reference`. Over the limit, it does not."""
+    """Say whether the final answer in `output` equals `reference`. Over the limit, it does not."""
     judge, verdict = _take_judge(), None
     try:
         verdict = judge.ask([output, reference], _MATHS_SECONDS)

@@ -95,7 +95,7 @@ def _new_network(recipe: Recipe, tokenizer: Tokenizer) -> Any:
 
 
 def _chains_by_length(recipe: Recipe) -> Iterator[list[Chain]]:
-    """Problems of one length together, so that nothing is padded."""
+    """Yield batches of problems of one length, so that nothing is padded."""
     waiting: dict[int, list[Chain]] = defaultdict(list)
     for problem in chains("train", recipe.seed):
         length = len(problem.operations)
@@ -105,7 +105,7 @@ def _chains_by_length(recipe: Recipe) -> Iterator[list[Chain]]:
 
 
 def _facts_then_questions(tokenizer: Tokenizer, recipe: Recipe) -> Iterator[Batch]:
-    """In a register the town comes straight after the name, so the model recalls it there.
+    """Teach the facts first, in lists where a town follows its name, and then ask the questions.
 
     It can then answer a question by copying what it recalled while it read the prompt.
     """
@@ -126,7 +126,7 @@ def _facts_then_questions(tokenizer: Tokenizer, recipe: Recipe) -> Iterator[Batc
 
 
 def _answers(tokenizer: Tokenizer, pairs: Sequence[tuple[str, str]]) -> Batch:
-    """A batch of questions with their solutions, of which only the solutions are scored."""
+    """Return a batch of questions with their solutions, of which only the solutions are scored."""
     prompts = torch.tensor([tokenizer.encode(BOS + question + EOT).ids for question, _ in pairs])
     answers = torch.tensor([tokenizer.encode(solution + EOS).ids for _, solution in pairs])
     return torch.cat([prompts, answers[:, :-1]], 1), answers

@@ -101,7 +101,7 @@ def _new_network(recipe: Recipe, vocabulary: int) -> Transformer:
 
 
 def _masks(count: int, length: int, line: int) -> Tensor:
-    """Masks [count, length]. Half are drills; the others are random, each at its own rate.
+    """Draw masks [count, length]. Half imitate decoding, and the rest are random at random rates.
 
     Under random masks few hidden values can be worked out from what is left, and a model this
     small does not find the arithmetic. A drill hides every other line's value, and the operation

@@ -23,13 +23,13 @@ class Corpus:
         self._room = _KEPT_BYTES
 
     def batch(self, step: int, size: int, seed: int) -> list[int]:
-        """The numbers of one step's sequences. Each epoch has an order of its own."""
+        """Return the numbers of one step's sequences. Each epoch has an order of its own."""
         count = len(self.pairs)
         places = [divmod(seen, count) for seen in range(step * size, (step + 1) * size)]
         return [_order(count, seed, epoch)[place] for epoch, place in places]
 
     def sequence(self, number: int) -> tuple[Tensor, Tensor]:
-        """Its tokens, and which of them are the response."""
+        """Return its tokens, and which of them are the response."""
         prompt, response = self.pairs[number]
         tokens = torch.tensor([*prompt, *response])
         return tokens, torch.arange(len(tokens)) >= len(prompt)
@@ -38,7 +38,7 @@ class Corpus:
     def outputs(
         self, number: int, run: Callable[[Tensor, Tensor], Sequence[Tensor]]
     ) -> list[Tensor]:
-        """What `run` gives for a `sequence`. It is kept for later epochs, while there is room."""
+        """Return `run` of a `sequence`. It is cached for later epochs, up to a limit on memory."""
         if number in self._kept:
             return self._kept[number]
         outputs = [tensor.cpu() for tensor in run(*self.sequence(number))]

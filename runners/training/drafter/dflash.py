@@ -3,11 +3,10 @@
 Shapes: B sequences, T their positions, N blocks of K slots in each.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,7 +40,7 @@ class DFlashRecipe(DrafterRecipe):
             drafter = DFlash(shape).to(job.model.device)
         logits = min(self.anchors, self.gen_length) * self.block_size * shape.vocabulary
         objective = partial(self._objective, job, drafter)
-        job.fit(drafter, self, objective, logits, partial(_from_format_1, shape))
+        job.fit(drafter, self, objective, logits)
         save_drafter(drafter, folder, job.model.info.max_length)
 
     def _shape(self, job: DrafterJob) -> DFlashShape:
@@ -126,7 +125,7 @@ class TrainingBlocks:
 def block_loss(
     drafter: DFlash, target: CausalLM, features: Sequence[Tensor], blocks: Sequence[TrainingBlocks]
 ) -> tuple[Tensor, Tensor]:
-    """The weighted sum of cross-entropies, and whether each counted slot's best guess is right."""
+    """Return the weighted cross-entropy, and whether each counted slot was guessed right."""
     device = drafter.fc.weight.device
 
     def joined(rows: Sequence[Tensor]) -> Tensor:
@@ -156,32 +155,10 @@ def block_loss(
 
 
 def _spare_token(info: ModelInfo, prompts: Sequence[Sequence[int]]) -> int:
-    """A token for the mask: a row that the tokenizer never uses, or else an idle special token."""
+    """Choose a mask token: an unused embedding row, or else an unused special token."""
     assert info.tokenizer is not None
     backend = info.tokenizer.backend
     if len(backend) < info.shape.vocabulary:
         return len(backend)
     idle = set(backend.get_added_vocab().values()).difference(info.end_ids, *prompts)
     return int(max(idle, default=info.shape.vocabulary - 1))
-
-
-@torch.no_grad()
-def _from_format_1(shape: DFlashShape, state: Mapping[str, Any]) -> dict[str, Any]:
-    """Convert a checkpoint whose weights and moments have the released, unfused names."""
-
-    def fused(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
-        holder = DFlash(shape)
-        views = holder.tensors()
-        for name, tensor in zip(state["network"], tensors, strict=True):
-            views[name].copy_(tensor)
-        return holder.state_dict()
-
-    old, weights = state["optimiser"]["state"], fused(state["network"].values())
-    first, second = (fused(old[n][key] for n in sorted(old)) for key in ("exp_avg", "exp_avg_sq"))
-    moments = {
-        n: {"step": old[0]["step"].clone(), "exp_avg": first[name], "exp_avg_sq": second[name]}
-        for n, name in enumerate(weights)
-    }
-    groups = [state["optimiser"]["param_groups"][0] | {"params": list(moments)}]
-    optimiser = {"state": moments, "param_groups": groups}
-    return {"step": state["step"], "network": weights, "optimisers": [optimiser]}

@@ -76,7 +76,7 @@ class Eagle3Recipe(DrafterRecipe):
 
 
 def _most_frequent(corpus: Corpus, vocabulary: int, count: int) -> Tensor:
-    """The `count` tokens that the responses use most, in rising order."""
+    """Return the `count` tokens that the responses use most, in rising order."""
     used = torch.tensor([token for _, response in corpus.pairs for token in response])
     order = used.bincount(minlength=vocabulary).argsort(descending=True, stable=True)
     return order[:count].sort().values
@@ -87,7 +87,7 @@ def _layers(depth: int) -> tuple[int, ...]:
 
 
 def teach(target: CausalLM, drafter: Eagle3, tokens: Tensor, is_response: Tensor) -> list[Tensor]:
-    """The target's part of a `Lesson`. Its logits start at the response."""
+    """Compute the target's part of a `Lesson`. Its logits start at the response."""
     read = len(tokens) - int(is_response.int().argmax())
     layers = drafter.shape.layers_read(target.config.num_hidden_layers)
     logits, features = target(tokens.to(drafter.t2d.device), None, read, layers)
@@ -111,7 +111,7 @@ class Lesson:
 def pass_losses(
     drafter: Eagle3, target: CausalLM, lessons: Sequence[Lesson], passes: int
 ) -> tuple[Tensor, list[Tensor]]:
-    """Each pass's sum of cross-entropies, and whether its guess at each counted position is right.
+    """Return each pass's cross-entropy, and whether each counted position was guessed right.
 
     In pass j, row t stands for position t + j. It sees the first pass's rows up to t, and row t of
     the later passes, as a draft at depth j does.
@@ -154,7 +154,7 @@ def pass_losses(
 
 
 def _attend(queries: Tensor, pairs: Sequence[Tensor], ahead: Tensor) -> Tensor:
-    """Attention over the first pass's rows that are not `ahead`, and its own in each later pass.
+    """Attend over the first pass's rows that are not `ahead`, and its own row in each later pass.
 
     One mask over all the passes' keys would be nearly empty, and take several times as long.
     """

@@ -1,7 +1,7 @@
 """What the training of every kind of drafter shares. The target stays frozen."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -57,7 +57,7 @@ class DrafterJob:
         return cast(CausalLM, self.model.network)
 
     def layer(self) -> LayerShape:
-        """A layer with the sizes of the target's."""
+        """Return a layer with the sizes of the target's."""
         config = self.target.config.to_dict()
         width, heads = self.target.config.hidden_size, self.target.config.num_attention_heads
         return LayerShape(
@@ -78,7 +78,6 @@ class DrafterJob:
         recipe: DrafterRecipe,
         objective: Callable[[int, list[int]], Objective],
         logits: int,
-        upgrade: Callable[[Any], Mapping[str, Any]] | None = None,
     ) -> None:
         """Minimise the `objective` of each step and its sequences, each of so many `logits`."""
         if not recipe.steps:
@@ -102,7 +101,7 @@ class DrafterJob:
         )
         schedule = partial(_cosine, steps=recipe.steps)
         training = Training(drafter, [optimiser], recipe.steps, schedule, self.checkpoint)
-        training.restore(upgrade)
+        training.restore()
         training.run(backward, self.report)
 
 
@@ -142,7 +141,7 @@ def train_drafter(
 
 
 def _cosine(step: int, steps: int) -> float:
-    """A linear warm-up, then a cosine."""
+    """Return a step's share of the peak rate: a linear warm-up, then a cosine decay."""
     warm_up = math.ceil(_WARM_UP_SHARE * steps)
     if step < warm_up:
         return (step + 1) / warm_up

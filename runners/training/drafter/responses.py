@@ -23,7 +23,7 @@ def regenerate(
     path: Path,
     on_progress: Callable[[int], None],
 ) -> list[list[int]]:
-    """The greedy response to each prompt, with the token that ends it."""
+    """Return the greedy response to each prompt, with the token that ends it."""
     info = model.info
     assert info.tokenizer is not None
     greedy, size = (

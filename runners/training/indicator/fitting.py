@@ -45,16 +45,17 @@ class Fit:
         self.training = Training(
             self.indicator, [optimiser], recipe.steps, self._triangle, checkpoint
         )
-        self.training.restore(
-            lambda old: {"step": old[0], "network": old[1], "optimisers": old[2:]}
-        )
+        self.training.restore()
 
     def run(self, shards: Sequence[Shard], report: Report) -> None:
         self.training.run(partial(self._backward, shards), report)
 
     @torch.no_grad()
     def measure(self, shards: Iterable[Shard]) -> dict[str, Any]:
-        """Precision and recall at each of `THRESHOLDS`. A share of nothing is None."""
+        """Measure precision and recall at each of `THRESHOLDS`.
+
+        With no positions, a value is None.
+        """
         bars = torch.tensor(THRESHOLDS, device=self._labeller.model.device)[:, None]
         chosen, right = torch.zeros(2, len(THRESHOLDS), dtype=torch.long)
         positions = positives = 0
@@ -87,6 +88,6 @@ class Fit:
         return {"loss": loss}
 
     def _triangle(self, step: int) -> float:
-        """A linear warm-up, then a linear decay."""
+        """Return a step's share of the peak rate: a linear warm-up, then a linear decay."""
         steps = self._recipe.steps
         return min((step + 1) / (_WARM_UP_SHARE * steps), 1 - step / steps)

@@ -38,7 +38,7 @@ class Labeller:
     def at_step(
         self, indicator: Indicator, canvas: Canvas, trajectories: Trajectories, steps: Tensor
     ) -> tuple[Features, Tensor]:
-        """Rebuilds, on a fresh `canvas`, each row's state before its one of `steps` [B]."""
+        """Rebuild, on a fresh `canvas`, each row's state before its step in `steps` [B]."""
         answer, masked = slice(0, canvas.gen_length), trajectories.order >= steps[:, None]
         canvas.write(answer, ~masked, trajectories.tokens)
         hidden = canvas.full_hidden(answer)

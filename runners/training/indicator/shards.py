@@ -1,6 +1,6 @@
 """Trajectories on disk, a few to a file, so that memory does not grow with their number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +8,14 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from runners.backends.messages import Chunk
 from runners.common.digests import decode_seed, digest
 from runners.common.files import replacing
 from runners.common.records import Generation
 from runners.decoding.trajectory import Trajectories
+from runners.samplers.ni import BaseRuleSettings, without_indicator
 from runners.tasks.prompts import Problem
+from runners.workers.pool import Pool, run_chunks
 
 SHARD_SIZE = 32
 
@@ -63,3 +66,19 @@ def plan_shards(
         seeds = [decode_seed(seed, problems[index].example.key, sample) for sample, index in places]
         shards.append(Shard(folder / f"{digest([source, seeds])}.trajectories", chosen, seeds))
     return shards
+
+
+def collect(
+    pool: Pool[Shard],
+    shards: Sequence[Shard],
+    settings: BaseRuleSettings,
+) -> Iterator[Shard]:
+    """Decode the trajectories of each shard, and yield the shard once it is on disk."""
+    parameters = without_indicator(settings).model_dump(mode="json")
+    chunks = (
+        (shard, Chunk("ni", parameters, shard.prompts, shard.seeds, records_order=True))
+        for shard in shards
+    )
+    for shard, decodes in run_chunks(pool, chunks, "Collecting trajectories"):
+        shard.write(decodes)
+        yield shard

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from runners.backends.rollouts import Rollout
 from runners.models.policy.network import Form, PolicyNetwork, open_positions
 from runners.samplers.base import BlockSettings
 from runners.tasks.prompts import Problem
 from runners.training.loop import Report, Training, seeded
 from runners.training.policy.playing import Player
-from runners.workers.rollouts import Rollout
 
 _CLIP = 0.5
 _WARM_UP_SHARE = 0.05
@@ -47,7 +47,10 @@ class PolicyRecipe:
     seed: int
 
     def reward(self, score: float, passes: int) -> float:
-        """The score times a speed factor. A sum would let a fast wrong answer beat a slow one."""
+        """Return the score times a speed factor.
+
+        A sum would let a fast wrong answer beat a slow one.
+        """
         if self.form == "one":  # every rollout makes gen_length passes
             return score
         return float(score * ((self.gen_length - passes + 1) / self.gen_length) ** self.alpha)
@@ -133,7 +136,7 @@ class PolicyFit:
 
 
 def log_probability(network: PolicyNetwork, inputs: Tensor, drawn: Tensor) -> Tensor:
-    """Of each pass's choice: [N]."""
+    """Return the log-probability of each pass's choice: [N]."""
     logits: Tensor = network(inputs)
     is_open = open_positions(inputs)
     if network.form == "one":

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
+from runners.backends.rollouts import Rollout, RolloutChunk
 from runners.common.errors import InputError
 from runners.models.policy.network import PolicyNetwork
 from runners.samplers.base import BlockSettings
 from runners.tasks.base import Task, grade
 from runners.tasks.prompts import Problem
 from runners.workers.pool import Pool, run_chunks
-from runners.workers.rollouts import Rollout, RolloutChunk
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Player:
         problems: Sequence[Problem],
         seeds: Sequence[int] | None,
     ) -> tuple[list[Rollout], list[float]]:
-        """A rollout of each problem, and its score. With no seeds, nothing is drawn."""
+        """Return a rollout of each problem, and its score. With no seeds, nothing is drawn."""
         # A chunk is one batch, so the result does not depend on the number of workers.
         size, prompts = self.pool.conditions.batch_size, [p.token_ids for p in problems]
         chunk = partial(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from search.space.domain import Domain, Point
+from search.stats.constraints import Constraint
 from search.stats.metrics import Floats, Metric, Records
 from search.stats.pareto import Span, gains_within
 from search.strategies.geometry import Geometry
@@ -20,7 +21,7 @@ from search.strategies.racing.surrogate import (
     smoothed_share,
     to_latent,
 )
-from search.strategies.trial import Constraint, Goal, Trial
+from search.strategies.trial import Goal, Trial
 
 _REFIT_GROWTH = 1.3
 # The cost grows with the cube of these, so beyond them only the best-measured trials count.
@@ -67,7 +68,7 @@ class Beliefs:
         return self.geometry.distances(self.codes[first], self.codes[second])
 
     def posteriors(self, expected: Floats) -> list[Posterior]:
-        """Each surrogate's posterior, with the variance that the `expected` counts will leave.
+        """Return each surrogate's posterior, with its variance after the `expected` counts.
 
         Work in flight is taken to return its posterior mean (the kriging believer), so that it is
         not ordered twice.
@@ -139,7 +140,7 @@ class Beliefs:
         return gains
 
     def _bounds(self, index: int, constraint: Constraint) -> tuple[float, float]:
-        """Its bounds, with a continuity correction, so that a share can meet one exactly."""
+        """Return a constraint's bounds, widened slightly so that a share can equal one."""
         metric, count = self.surrogates[index].metric, self._goal.examples
         if not metric.is_share or metric.is_graded:
             return constraint.low, constraint.high
@@ -183,7 +184,7 @@ class Beliefs:
         self._similarities.clear()
 
     def _similarities_to(self, rows: Sequence[int]) -> Floats:
-        """The kernel [surrogate, rows, candidate], cached until the next fit."""
+        """Return the kernel [surrogate, rows, candidate], cached until the next fit."""
         for row in rows:
             if row not in self._similarities:
                 gaps = self.distances([row])

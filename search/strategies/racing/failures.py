@@ -32,7 +32,7 @@ class FailureRisk:
             self._failed[row], self._chances = failed, None
 
     def avoided(self, untried: Flags) -> Flags:
-        """Those that are much likelier to fail than their entry's safest, or all but sure to.
+        """Mark settings that are nearly sure to fail, or far riskier than their entry's best.
 
         Each entry is judged by itself, so that one failure does not shut it out of the search.
         """

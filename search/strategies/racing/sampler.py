@@ -70,18 +70,22 @@ class RacingSampler(BaseSampler):
             if trial.point is points[trial.point.config]:
                 self.observe(trial)
 
-    def plan(self, room: float, may_start: bool) -> Request | None:
-        """Settle what the next `ask` gives. Optuna has no way to answer "nothing for now"."""
+    def plan(self, examples_left: float, may_start: bool) -> Request | None:
+        """Decide what the next `ask` returns, since Optuna cannot answer "nothing yet"."""
         counts, batch = self.beliefs.counts, self._goal.batch
         is_open = (self._requested == counts) & (counts < self._limits)
         is_open &= (may_start | ~self._is_new) & ~self._flat.inside()
         is_open &= ~self._risk.avoided(is_open & self._is_new)
-        row = self._choose(is_open, has_budget=bool(np.isfinite(room))) if room >= 1 else None
+        row = (
+            self._choose(is_open, has_budget=bool(np.isfinite(examples_left)))
+            if examples_left >= 1
+            else None
+        )
         if row is None:
             return None
-        if np.isfinite(room) and room > batch:
-            room -= room % batch
-        examples = int(min(self._next_counts(counts)[row], counts[row] + room))
+        if np.isfinite(examples_left) and examples_left > batch:
+            examples_left -= examples_left % batch
+        examples = int(min(self._next_counts(counts)[row], counts[row] + examples_left))
         self._claim(row, examples)
         point = self._points[row]
         self._values = {self._space.name(point.label, n): v for n, v in point.parameters.items()}
@@ -105,7 +109,7 @@ class RacingSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        """The planned setting's value or, for an axis that it does not use, any."""
+        """Return the planned setting's value or, for an axis that it does not use, any."""
         kind: Any = param_distribution
         unused = kind.choices[0] if isinstance(kind, CategoricalDistribution) else kind.low
         return self._values.get(param_name, unused)

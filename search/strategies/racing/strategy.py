@@ -23,8 +23,8 @@ class Racing(Strategy):
         self._sampler = RacingSampler(domain, goal, trials, self.rng)
         self._study = AskTell(domain, goal, self._sampler)
 
-    def propose(self, room: float, may_start: bool) -> Request | None:
-        if request := self._sampler.plan(room, may_start):
+    def propose(self, examples_left: float, may_start: bool) -> Request | None:
+        if request := self._sampler.plan(examples_left, may_start):
             self._study.start(request.point, self._study.ask()[0])
         return request
 

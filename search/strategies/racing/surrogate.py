@@ -49,7 +49,7 @@ def to_latent(metric: Metric, value: float) -> float:
 
 
 def smoothed_share(right: float, count: int) -> float:
-    """A share, drawn a little toward a half: 0 of 8 is not proof of 0."""
+    """Shrink a share a little toward a half, since 0 right of 8 does not prove an accuracy of 0."""
     return (right + 0.25) / (count + 0.5)
 
 
@@ -141,7 +141,7 @@ class Surrogate:
         ).x
 
     def similarity(self, gaps: Floats, hyper: Floats | None = None) -> Floats:
-        """The kernel k, from distances [D, ...] whose first column is the label's."""
+        """Return the kernel k, from distances [D, ...] whose first column is the label's."""
         rates = np.exp((self._hyper if hyper is None else hyper)[:-2])
         similar: Floats = np.exp(-np.tensordot(rates, gaps[1:], 1)) * (gaps[0] == 0)
         return similar
@@ -177,7 +177,7 @@ class Surrogate:
         return from_latent(self.metric, posterior.mean[rows] + noise)
 
     def variance_removed(self, posterior: Posterior, rows: Indices, counts: Floats) -> Floats:
-        """The fall in each candidate's variance, were it alone measured up to its count.
+        """Return the fall in each candidate's variance, were it alone measured up to its count.
 
         Given the data, let v = Var[f], c = -Cov[f, e] and s = Var[e] for the new observation
         y = f + e. The fall is Cov[f, y]^2 / Var[y] = (v - c)^2 / (v - 2c + s).
@@ -197,7 +197,7 @@ class Surrogate:
         return np.asarray(np.minimum((variance - overlap) ** 2 / predictive, variance))
 
     def _effective_size(self, counts: Floats) -> Floats:
-        """n_eff: the count of independent examples that would give the same variance."""
+        """Return the number of independent examples that would give the same variance."""
         size: Floats = counts / (1 - counts / (self._population + 0.01))
         return size
 
@@ -206,7 +206,7 @@ class Surrogate:
         return variances
 
     def _noise(self, similarity: Floats, same: Flags, first: Floats, second: Floats) -> Floats:
-        """The covariance of two sets of errors, from their counts of examples."""
+        """Return the covariance of two sets of errors, from their counts of examples."""
         common, near = self._noise_shares
         correlation = np.where(same, 1.0, common + near * similarity)
         # Two means over nested examples covary as the longer one varies.
@@ -247,7 +247,7 @@ class Surrogate:
     def _loss(
         self, hyper: Floats, gaps: Floats, noise: Floats, values: Floats
     ) -> tuple[float, Floats]:
-        """The negative log posterior of the hyperparameters, and its gradient."""
+        """Return the negative log posterior of the hyperparameters, and its gradient."""
         signal, nugget = self._variances(hyper)
         similar, identity = signal * self.similarity(gaps, hyper), np.eye(len(values))
         factor = cholesky(similar + _MEAN_VARIANCE + nugget * identity + noise, lower=True)

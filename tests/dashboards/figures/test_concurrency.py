@@ -37,10 +37,12 @@ def test_each_point_is_its_cells_confirmed_speed_up(matrix, tmp_path):
     data = plotted(tmp_path, matrix.folder, "--kind", "concurrency")
     assert len(data) == 4 and set(data["timing"]) == {"measured"}
     for row in data.to_dict("records"):
-        results = cells_of(matrix)[f"batch_size={row['batch_size']}"].results()
+        results = search.load_run(
+            cells_of(matrix.folder)[f"batch_size={row['batch_size']}"]
+        ).results()
         own = results[results["label"] == row["label"]].nsmallest(1, "forward_passes").iloc[0]
         assert own["split"] == "confirm" and f"steps={own['steps']}" in row["settings"]
-        decodes = cells_of(matrix)[f"batch_size={row['batch_size']}"].decodes()
+        decodes = cells_of(matrix.folder)[f"batch_size={row['batch_size']}"].decodes()
         split = "report" if "report" in set(decodes["split"]) else "confirm"
         totals = decodes[decodes["split"] == split].groupby("label")[["tokens", "seconds"]].sum()
         speeds = totals["tokens"] / totals["seconds"]
@@ -55,7 +57,7 @@ def test_each_point_is_its_cells_confirmed_speed_up(matrix, tmp_path):
 
 
 def test_a_search_speed_is_never_drawn_and_its_absence_is_named(matrix):
-    methods = methods_table([matrix])
+    methods = methods_table([matrix.folder])
     splits = methods.rows["split"].mask(methods.rows["place"] == 0, "search")
     chart = concurrency_chart(replace(methods, rows=methods.rows.assign(split=splits)))
     assert {x for mark in chart.marks if isinstance(mark, Points) for x in mark.x} == {1}
@@ -63,7 +65,7 @@ def test_a_search_speed_is_never_drawn_and_its_absence_is_named(matrix):
 
 
 def test_another_key_of_the_matrix_gets_a_panel_for_each_value(matrix):
-    methods = methods_table([matrix])
+    methods = methods_table([matrix.folder])
     rows = methods.rows.loc[methods.rows.index.repeat(2)].reset_index(drop=True)
     doubled = replace(
         methods,
@@ -77,7 +79,7 @@ def test_another_key_of_the_matrix_gets_a_panel_for_each_value(matrix):
 
 def test_one_run_has_no_such_figure(matrix):
     with pytest.raises(InputError, match=r"needs a matrix.*workers\.batch_size"):
-        cells_of(matrix)["batch_size=1"].plot("concurrency")
+        search.load_run(cells_of(matrix.folder)["batch_size=1"]).plot("concurrency")
 
 
 def test_the_matrixs_report_has_the_figure_the_table_and_each_cell(

@@ -31,14 +31,14 @@ from tests.support import environment
 
 METRICS = ["accuracy", "seconds_per_example"]
 CHARTS = {
-    "pareto": lambda run: pareto_chart({"run": view_of(run)}),
-    "sensitivity": lambda run: sensitivity_chart(view_of(run), METRICS),
-    "importance": lambda run: importance_chart(view_of(run), METRICS),
-    "parallel": lambda run: parallel_chart(view_of(run), METRICS),
-    "progress": lambda run: results_chart([run], "progress", None, None, None),
-    "network": lambda run: plan_chart(run, "network", None),
-    "attention": lambda run: plan_chart(run, "attention", None),
-    "confidence": lambda run: traced_chart(run, None, None),
+    "pareto": lambda run: pareto_chart({"run": view_of(run.folder)}),
+    "sensitivity": lambda run: sensitivity_chart(view_of(run.folder), METRICS),
+    "importance": lambda run: importance_chart(view_of(run.folder), METRICS),
+    "parallel": lambda run: parallel_chart(view_of(run.folder), METRICS),
+    "progress": lambda run: results_chart([run.folder], "progress", None, None, None),
+    "network": lambda run: plan_chart(run.folder, "network", None),
+    "attention": lambda run: plan_chart(run.folder, "attention", None),
+    "confidence": lambda run: traced_chart(run.folder, None, None),
 }
 
 
@@ -169,7 +169,7 @@ def test_progress_follows_a_search_that_goes_back_to_an_earlier_trial(planted):
 
     lucky_start, steady = examples("a", [1, 1], 10), examples("b", [1, 0, 1, 1], 20)
     history = pd.concat([lucky_start, steady, examples("a", [0, 0], 10)])
-    data = progress_chart(view_of(planted), history).data.set_index("decodes")
+    data = progress_chart(view_of(planted.folder), history).data.set_index("decodes")
     final = 0.75 * 20
     assert data.loc[2, "hypervolume_then"] == pytest.approx(1.0 * 10 / final)
     assert data.loc[2, "hypervolume"] == pytest.approx(0.5 * 10 / final)
@@ -177,7 +177,7 @@ def test_progress_follows_a_search_that_goes_back_to_an_earlier_trial(planted):
 
 
 def test_history_is_in_the_order_of_decoding(planted):
-    with snapshot_of(planted) as snapshot:
+    with snapshot_of(planted.folder) as snapshot:
         history = search_history(snapshot)
     assert len(history) == 40 * 32 + 19 * 4
     by_trial = history.groupby("config", sort=False)["accuracy_top"].mean()
@@ -207,7 +207,7 @@ import sys
 from search.cli import app
 for name, ending in [("plot", "pdf"), ("report", "html"), ("pareto", "yaml"), ("pareto", "tex")]:
     app([name, {str(planted.folder)!r}, "-o", "out." + ending], standalone_mode=False)
-import search.store.optuna_storage, optuna_dashboard
+import search.store.optuna_study, optuna_dashboard
 print(sorted({{"torch", "ray"}} & set(sys.modules)))
 """
     done = subprocess.run(

@@ -9,7 +9,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
 from dashboards.labels import lines_of
-from search.results.figures import FigureRequest
+from search.probes.figures import FigureRequest
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, plotted
 
@@ -27,10 +27,10 @@ CHINESE = "并行扫描"
 )
 def test_the_data_has_the_objectives_and_the_tables_frontier(objectives, tmp_path):
     run = plant_run(tmp_path, [SPACE, f"objectives={objectives}"], finalists=6)
-    data = FigureRequest().draw([run]).data
+    data = FigureRequest().draw([run.folder]).data
     assert list(data.loc[data["on_frontier"], "trial"]) == list(run.pareto()["trial"])
     assert set(objectives) <= set(data)
-    drawn = set(FigureRequest("sensitivity").draw([run]).data["metric"])
+    drawn = set(FigureRequest("sensitivity").draw([run.folder]).data["metric"])
     assert drawn == {*objectives, *["seconds_per_example"] * (len(objectives) == 1)}
 
 
@@ -39,7 +39,7 @@ def test_the_data_has_the_objectives_and_the_tables_frontier(objectives, tmp_pat
     [(0, "64 unseen examples ·"), (20, "32 search examples, unconfirmed"), (45, "4 search ex")],
 )
 def test_a_plan_names_the_examples_of_its_own_trial(planted, trial, words):
-    assert words in FigureRequest("network", trial=trial).draw([planted]).caption
+    assert words in FigureRequest("network", trial=trial).draw([planted.folder]).caption
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_no_legend_entry_is_a_button_that_does_nothing(planted, kind):
 
 def test_importance_names_an_entry_that_it_leaves_out(tmp_path):
     run = plant_run(tmp_path, [SPACE, "samplers.llada={steps: [8, 16]}"])
-    assert "Too few trials of 'llada'" in FigureRequest("importance").draw([run]).note
+    assert "Too few trials of 'llada'" in FigureRequest("importance").draw([run.folder]).note
 
 
 def font_with(text, path):

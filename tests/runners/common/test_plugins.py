@@ -11,6 +11,7 @@ import torch
 import runners
 from runners import InputError
 from runners.common.plugins import Plugin
+from runners.common.registry import Registry
 from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
 from search import launch, load_run
@@ -180,7 +181,6 @@ def test_a_plugin_loads_in_another_process_after_its_files_have_changed(tmp_path
         ({"bad": "raise SystemExit(0)"}, r"bad\.py:1: SystemExit"),
         ({"bad": "import bad_helper", "bad_helper": "\n1 / 0"}, r"bad_helper\.py:2: ZeroDivision"),
         ({"bad": "import random", "random": ""}, r"random\.py beside it has the name of another"),
-        ({"bad": "import runners.samplers as s\ns.topology('sklansky')(lambda n: [])"}, "already"),
     ],
 )
 def test_a_broken_plugin_is_reported_with_its_cause(tmp_path, files, message):
@@ -237,3 +237,13 @@ def test_a_sampler_in_a_notebook_cell_is_versioned_by_all_that_it_calls():
         version_after(CELL, "TOKENS['usual'] = 5"),
     ]
     assert len({first, *edits}) == 5
+
+
+def test_a_plugins_name_replaces_a_built_in_one_with_a_warning(caplog):
+    registry = Registry("sampler")
+    registry.add("scan", "ours", "runners.samplers.scan")
+    registry.add("scan", "theirs", "my_plugin")
+    assert registry["scan"] == "theirs"
+    assert "replaces the built-in one" in caplog.text
+    with pytest.raises(InputError, match="already"):
+        registry.add("scan", "a third", "other_plugin")

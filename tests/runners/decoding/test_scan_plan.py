@@ -3,8 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from runners import InputError
-from runners.decoding.scan_plan import network_levels, plan
-from runners.decoding.topologies import brent_kung, kogge_stone, sklansky
+from runners.decoding.scan_plan import brent_kung, kogge_stone, network_levels, plan, sklansky
 from runners.samplers.scan import ScanSettings
 
 topologies = st.sampled_from([brent_kung, kogge_stone, sklansky])

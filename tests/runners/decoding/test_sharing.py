@@ -7,12 +7,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runners.backends.messages import Chunk, Setup
 from runners.decoding.sharing import SharedPasses
 from runners.generation import decode_batch
 from runners.models.artifacts import pack_model
 from runners.models.checkpoint import Checkpoint
 from runners.samplers import SAMPLERS, Canvas, Settings, sampler
-from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker
 from tests.support import DATA
 

@@ -1,7 +1,5 @@
 """Loading SDAR, LLaDA2 and DiffusionGemma, and refusing what only looks like them."""
 
-import json
-
 import pytest
 import torch
 
@@ -12,7 +10,7 @@ from runners.models.hf.pretrained import load_pretrained
 from runners.models.loading import inspect_model
 from runners.models.transformer import empty_network
 from search.bench import shapes
-from tests.support import DATA
+from tests.runners.models.support import FLASH, MINI, configured
 
 # The test checkpoints have the published configs, but for these keys.
 SDAR_4B = {
@@ -24,35 +22,6 @@ SDAR_4B = {
     "intermediate_size": 9728,
     "vocab_size": 151936,
 }
-MINI = {
-    "hidden_size": 2048,
-    "num_hidden_layers": 20,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
-    "intermediate_size": 5120,
-    "vocab_size": 157184,
-    "num_experts": 256,
-    "num_experts_per_tok": 8,
-    "n_group": 8,
-    "topk_group": 4,
-    "moe_intermediate_size": 512,
-}
-FLASH = MINI | {
-    "hidden_size": 4096,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "intermediate_size": 9216,
-    "moe_intermediate_size": 1024,
-}
-
-
-def configured(folder, family, changes):
-    folder.mkdir(exist_ok=True)
-    config = json.loads((DATA / family / "config.json").read_text())
-    ids = {"mask_token_id": 152, "eos_token_id": 151}
-    (folder / "config.json").write_text(json.dumps(ids | config | changes))
-    return folder
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from runners.tasks.chains import ANSWER_LENGTH, Chain, chains
 from runners.training.builtin.fitting import Recipe
 from search.cli import app
 
-PROBLEMS = 100  # enough to guard the figures of docs/builtin-model.md, which come from 500
+PROBLEMS = 100
 
 
 @pytest.fixture(scope="module")
@@ -119,9 +119,3 @@ def test_the_generate_command():
         CliRunner().invoke(app, ["generate", chain.question, *options]).stdout
         == chain.solution + "\n"
     )
-
-
-def test_the_list_command():
-    listed = CliRunner().invoke(app, ["list"]).stdout
-    for name in ("scan:", "remask_ratio = 0.5", "kogge_stone", "gsm8k:", "prefix_scan_llada:"):
-        assert name in listed

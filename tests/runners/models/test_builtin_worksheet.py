@@ -24,7 +24,7 @@ def model():
 
 
 def measure(model, name, dials=None, **values):
-    """Accuracy and passes on a few test problems. docs/worksheet.md has them on 500."""
+    """Accuracy and passes on a few test problems."""
     task, sampler = Worksheet(problems=8, **dials or {}), SAMPLERS[name]
     values |= {"gen_length": 64} | shipped_for(sampler.settings, values, NAME)
     examples = task.load().test

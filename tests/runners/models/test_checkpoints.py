@@ -15,7 +15,6 @@ from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.dflash_files import read_shape
 from runners.models.loading import inspect_model, load_weights
 from search.space.load import load_space
-from search.space.model import EarlierRun
 from search.space.workload import prepare_sweep
 from tests.support import DATA, ROOT
 
@@ -145,13 +144,13 @@ def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, base, changes, me
         runners.load_model(tmp_path, "cpu")
 
 
-def workload(folder, *overrides, earlier=None):
+def workload(folder, *overrides):
     space = load_space("fast_dllm", [f"model={folder}", "search.confirm=0", *overrides])
-    return prepare_sweep(space, earlier and EarlierRun(earlier))
+    return prepare_sweep(space, None)
 
 
 @pytest.mark.skipif(not BASE_CONFIG.is_dir(), reason="LLaDA-8B-Base's files are not in ../shared")
-def test_llada_base_gets_no_chat_prompt_unless_a_folder_began_with_one(tmp_path):
+def test_llada_base_gets_no_chat_prompt(tmp_path):
     over("llada", tmp_path)
     config = json.loads((BASE_CONFIG / "tokenizer_config.json").read_text())
     (tmp_path / "tokenizer_config.json").write_text(
@@ -164,8 +163,6 @@ def test_llada_base_gets_no_chat_prompt_unless_a_folder_began_with_one(tmp_path)
     (tmp_path / "tokenizer.json").write_text(vocabulary)
     setup = workload(tmp_path).setup
     assert setup["task"]["chat"] is False
-    began = setup | {"task": setup["task"] | {"chat": True}}
-    assert workload(tmp_path, earlier=began).setup == began
 
 
 @pytest.mark.parametrize(("family", "bos"), [("llada", 150), ("dream", 154)])
@@ -177,7 +174,7 @@ def test_the_tokenizers_bos_flag_is_obeyed_unless_overridden(tmp_path, family, b
     expected = flag if option == "null" else option == "true"
     ids = found.problems["search"][0].token_ids
     assert (ids[0] == bos, ids.count(bos)) == (expected, expected)
-    assert ("add_bos_token" in found.setup["task"]) == expected
+    assert bool(found.setup["task"]["add_bos_token"]) == expected
 
 
 def test_a_chat_prompt_never_gets_a_second_bos(llada):

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from runners.backends import engine
+from runners.backends.messages import Chunk, Setup
 from runners.models.artifacts import pack_model
 from runners.models.device import compiled_graphs
-from runners.workers import worker
-from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker, inspect_host
 
 
@@ -23,7 +23,7 @@ def test_a_compiled_worker_gives_the_same_tokens_and_never_times_compiling(built
     ]
     expected = [Worker(plain).decode(chunk)[0].token_ids for chunk in chunks]
 
-    decode_batch, spoiled = worker.decode_batch, []
+    decode_batch, spoiled = engine.decode_batch, []
 
     def watched(*arguments):
         before = compiled_graphs()
@@ -31,7 +31,7 @@ def test_a_compiled_worker_gives_the_same_tokens_and_never_times_compiling(built
         spoiled.extend(generations if compiled_graphs() > before else ())
         return generations
 
-    monkeypatch.setattr(worker, "decode_batch", watched)
+    monkeypatch.setattr(engine, "decode_batch", watched)
     compiling = Worker(fused)
     kept = [compiling.decode(chunk)[0] for chunk in chunks]
     assert [generation.token_ids for generation in kept] == expected

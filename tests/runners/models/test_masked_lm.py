@@ -1,6 +1,5 @@
 import json
 import shutil
-import string
 
 import pytest
 import torch
@@ -9,35 +8,14 @@ from huggingface_hub import snapshot_download
 
 import runners
 from runners import InputError
+from runners.backends.messages import Chunk, Setup
 from runners.generation import decode_batch
 from runners.models.artifacts import Artifact
 from runners.samplers import SAMPLERS, Canvas
-from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-
-PAD, CLS, SEP, MASK = 0, 2, 3, 4
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
-POSITIONS = 40
-
-
-def save_tiny(folder, kind="bert", head=transformers.AutoModelForMaskedLM):
-    config = transformers.AutoConfig.for_model(
-        kind,
-        vocab_size=len(WORDS),
-        hidden_size=32,
-        intermediate_size=48,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        initializer_range=0.5,
-        max_position_embeddings=POSITIONS,
-        pad_token_id=PAD,
-    )
-    torch.manual_seed(0)
-    head.from_config(config).save_pretrained(folder)
-    transformers.BertTokenizer({word: n for n, word in enumerate(WORDS)}).save_pretrained(folder)
-    return folder
+from tests.runners.models.support import CLS, MASK, POSITIONS, SEP, WORDS, save_tiny
 
 
 # Positions that are learned, learned from an offset, and rotary.

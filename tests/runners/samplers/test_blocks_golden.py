@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 import runners
 from runners.decoding.block_canvas import BlockLayout, NoiseCanvas
-from tests.runners.samplers.test_golden import cases, no_gpu
+from tests.runners.samplers.support import cases, no_gpu
 from tests.support import DATA
 
 RESULTS = {"output_ids", "forward_passes", "denoise_passes", "cache_passes", "edits"}

@@ -7,13 +7,15 @@ from safetensors.torch import load_file, save_file
 import runners
 from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
-from tests.runners.samplers.test_speculative import DRAFTER, EAGLE3, PROMPT, edited
+from tests.runners.samplers.support import CAUSAL_PROMPT, DRAFTER, EAGLE3, edited
 
 PICKLED = EAGLE3.with_name("drafter_bin")
 
 
 def eagle3(model, drafter=EAGLE3, **options):
-    return runners.generate(model, PROMPT, "eagle3", drafter=drafter, gen_length=16, **options)
+    return runners.generate(
+        model, CAUSAL_PROMPT, "eagle3", drafter=drafter, gen_length=16, **options
+    )
 
 
 def stored_under(drafter=EAGLE3, **options):
@@ -71,7 +73,7 @@ def test_a_drafter_is_refused_as_a_model_and_by_the_other_sampler(qwen3):
     with pytest.raises(runners.InputError, match="it is a drafter"):
         inspect_model(EAGLE3)
     with pytest.raises(runners.InputError, match="a drafter for the sampler eagle3"):
-        runners.generate(qwen3, PROMPT, "dflash", drafter=EAGLE3)
+        runners.generate(qwen3, CAUSAL_PROMPT, "dflash", drafter=EAGLE3)
 
 
 def test_named_layers_and_an_embedding_in_the_file_win(qwen3, tmp_path):

@@ -1,21 +1,15 @@
 """Exact agreement with the reference outputs. Never loosen these."""
 
-import json
-
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import runners
+from tests.runners.samplers.support import cases, no_gpu
 from tests.support import DATA
 
 NOT_SETTINGS = {"name", "sampler", "prompt_ids", "output_ids"}
 COUNTS = {"forward_passes", "global_passes", "idle_passes"}
-no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-
-
-def cases(folder):
-    return json.loads((DATA / folder / "expected_samples.json").read_text())["cases"]
 
 
 def settings_of(case):

@@ -5,7 +5,7 @@ import torch
 
 import runners
 from runners.decoding.orders import AdaBlock, DPad
-from tests.runners.samplers.test_golden import cases, no_gpu
+from tests.runners.samplers.support import cases, no_gpu
 from tests.support import DATA
 
 CASES = [case for case in cases("methods") if case["sampler"] != "slowfast"]
@@ -20,14 +20,14 @@ def check(model, case, monkeypatch):
             return canvas.flags(torch.tensor(next(kept), dtype=torch.long))[:, block.stop :]
 
         monkeypatch.setattr(DPad, "kept_after", kept_after)
-    sizes, settle = [], AdaBlock.settle
+    sizes, adjust_window = [], AdaBlock.adjust_window
 
     def noting_size(self, step):
-        settled = settle(self, step)
+        settled = adjust_window(self, step)
         sizes.append(int(settled.window.size))
         return settled
 
-    monkeypatch.setattr(AdaBlock, "settle", noting_size)
+    monkeypatch.setattr(AdaBlock, "adjust_window", noting_size)
     settings = {k: v for k, v in case.items() if k not in {*RESULTS, "name", "seed", "prompt_ids"}}
     out = runners.generate(model, case["prompt_ids"], **settings)
     assert out.token_ids == case["output_ids"]

@@ -18,7 +18,7 @@ from runners.models.indicator.files import BUILTIN_INDICATOR, read_indicator
 from runners.models.indicator.network import Indicator, Sizes
 from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
-from tests.runners.samplers.test_samplers import PROMPT, favouring, prompts, recording
+from tests.runners.samplers.support import PROMPT, favouring, prompts, recording
 from tests.support import DATA
 
 RELEASED = DATA / "ni" / "indicator.pth"

@@ -1,8 +1,6 @@
 """What must hold for every sampler, including all that the golden cases leave out."""
 
-import copy
 from collections import Counter, defaultdict
-from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -15,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 import runners
 from runners.generation import decode_batch
 from runners.samplers import SAMPLERS, Canvas
+from tests.runners.samplers.support import PROMPT, favouring, prompts, recording
 from tests.support import DATA
 
-PROMPT = [41, 140, 60, 95, 123]
 SCAN_CHOICES = {
     "topology": ["brent_kung", "kogge_stone", "sklansky"],
     "cache_strategy": ["dfs", "bfs", "level", "index"],
@@ -25,7 +23,6 @@ SCAN_CHOICES = {
     "merge_steps": [0.1, 0.25, 0.5, 1],
     "drafting": ["staggered", "all"],
 }
-prompts = st.lists(st.integers(0, 159), min_size=1, max_size=9)
 thresholds = st.sampled_from([0, 0.5, 0.9, 1])
 
 
@@ -73,22 +70,6 @@ def configurations(draw, extra=("oracle",)):
     values = draw(st.fixed_dictionaries(options | {"temperature": st.sampled_from([0, 0.8])}))
     values |= {"gen_length": size * blocks} | ({} if name == "dream" else {"block_size": size})
     return SAMPLERS[name], SAMPLERS[name].settings.parse(values)
-
-
-def favouring(model, token, boost):
-    """The same model, with `token`'s logit raised everywhere."""
-    network = copy.deepcopy(model.network)
-    plain, bias = network.logits, torch.zeros(model.info.shape.vocabulary)
-    bias[token] = boost
-    network.logits = lambda hidden: plain(hidden) + bias
-    return replace(model, network=network)
-
-
-def recording(model):
-    """The same model, and a list that gains the tokens fed at each call."""
-    network, fed = copy.deepcopy(model.network), []
-    network.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].clone()))
-    return replace(model, network=network), fed
 
 
 @given(configurations(), prompts, st.booleans())

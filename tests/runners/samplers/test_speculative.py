@@ -1,7 +1,6 @@
 """Speculative decoding must write what its target would, whatever the drafter and the batch."""
 
 import json
-import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -22,30 +21,15 @@ from runners.models.drafters.eagle3_files import save_eagle3
 from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
 from runners.tasks.chains import Chain
+from tests.runners.samplers.support import CAUSAL_PROMPT, DRAFTER, EAGLE3, TARGET, batch, edited
 from tests.support import DATA
 
-TARGET, DRAFTER = DATA / "dflash" / "target", DATA / "dflash" / "drafter"
-EAGLE3 = DATA / "eagle3" / "drafter"
-PROMPT = [18, 24]
 CHAIN = Chain(47, (" + 8", " * 3", " - 2", " - 9"))
 SIZES = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
-def dflash(model, prompt=PROMPT, **options):
+def dflash(model, prompt=CAUSAL_PROMPT, **options):
     return runners.generate(model, prompt, "dflash", **{"drafter": DRAFTER} | options)
-
-
-def batch(model, prompts, name, seeds=None, stops=(), **options):
-    method = SAMPLERS[name]
-    seeds = seeds or [0] * len(prompts)
-    return decode_batch(model, prompts, method, method.settings.parse(options), seeds, stops)
-
-
-def edited(folder, source, **changes):
-    shutil.copytree(source, folder, dirs_exist_ok=True)
-    config = json.loads((source / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
-    return folder
 
 
 def random_pair(folder, kind, **sizes):
@@ -151,12 +135,12 @@ def test_each_row_of_a_batch_decodes_as_it_would_alone(qwen3, name, options, sam
 
 def test_a_model_that_makes_its_own_mask_takes_only_one_chain(tmp_path):
     stock, model, drafter = random_pair(tmp_path, "bloom")
-    expected = stock.generate(torch.tensor([PROMPT]), max_new_tokens=9)[0, 2:].tolist()
+    expected = stock.generate(torch.tensor([CAUSAL_PROMPT]), max_new_tokens=9)[0, 2:].tolist()
     assert dflash(model, drafter=drafter, gen_length=9).token_ids == expected
     with pytest.raises(runners.InputError, match=r"workers\.batch_size must be 1"):
-        batch(model, [PROMPT, [3]], "autoregressive")
+        batch(model, [CAUSAL_PROMPT, [3]], "autoregressive")
     with pytest.raises(runners.InputError, match="branches must be 1"):
-        runners.generate(model, PROMPT, "eagle3", drafter=drafter / "eagle3")
+        runners.generate(model, CAUSAL_PROMPT, "eagle3", drafter=drafter / "eagle3")
 
 
 def fit_to_the_target(folder, name, draws=400, temperature=2.0):
@@ -197,11 +181,13 @@ def test_that_test_fails_when_a_draft_is_always_accepted(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("narrow", [{}, {"top_k": 3}, {"top_p": 0.8}])
 def test_a_seed_gives_the_same_text_with_any_block_size(qwen3, narrow):
     options = {"temperature": 1.0, "gen_length": 24, "stop_token_ids": [], **narrow}
-    plain = runners.generate(qwen3, PROMPT, "autoregressive", seed=1, **options).token_ids
+    plain = runners.generate(qwen3, CAUSAL_PROMPT, "autoregressive", seed=1, **options).token_ids
     for size in (3, 8):
         assert dflash(qwen3, seed=1, block_size=size, **options).token_ids == plain
     assert (
-        runners.generate(qwen3, PROMPT, "eagle3", seed=1, drafter=EAGLE3, **options).token_ids
+        runners.generate(
+            qwen3, CAUSAL_PROMPT, "eagle3", seed=1, drafter=EAGLE3, **options
+        ).token_ids
         == plain
     )
     assert dflash(qwen3, seed=2, **options).token_ids != plain
@@ -239,7 +225,7 @@ def test_a_stop_string_ends_the_decode_inside_a_block(builtin_causal):
 def test_every_tensor_is_made_on_the_models_device(dtype, drafter):
     model = runners.load_model(TARGET, device="cpu", dtype=dtype)
     options = {"drafter": DATA / drafter, "gen_length": 16, "name": drafter.split("/")[0]}
-    options |= {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "prompts": [PROMPT, [3]]}
+    options |= {"temperature": 0.5, "top_k": 5, "top_p": 0.9, "prompts": [CAUSAL_PROMPT, [3]]}
     with torch.device("meta"):
         outs = batch(model, **options)
     assert [out.token_ids for out in outs] == [out.token_ids for out in batch(model, **options)]
@@ -308,7 +294,7 @@ def test_a_sampler_is_refused_on_the_wrong_kind_of_model(qwen3, llada):
     with pytest.raises(runners.InputError, match="needs a causal model"):
         dflash(llada)
     with pytest.raises(runners.InputError, match="is causal"):
-        runners.generate(qwen3, PROMPT, "llada")
+        runners.generate(qwen3, CAUSAL_PROMPT, "llada")
 
 
 def test_a_causal_model_has_its_own_ends_and_opening(tmp_path, builtin_causal):

@@ -17,7 +17,7 @@ from runners.models.policy.network import PolicyNetwork
 from runners.models.selector_files import Origin
 from runners.samplers import SAMPLERS, Rule, rule
 from runners.training.loop import seeded
-from tests.runners.samplers.test_samplers import favouring, recording
+from tests.runners.samplers.support import favouring, recording
 from tests.support import DATA
 
 PROMPTS = [[41, 140, 60, 95, 123], [7, 9], [88, 13, 101]]

@@ -8,7 +8,7 @@ import pytest
 from runners import InputError, score
 from runners.tasks import TASKS
 from runners.tasks.prompts import first_problems
-from tests.runners.tasks.test_own_data import load, pairs
+from tests.runners.tasks.support import load, pairs
 from tests.support import DATA
 
 FILES = DATA / "own_data"
@@ -29,7 +29,11 @@ def jsonl(*rows):
     ("name", "options", "expected"),
     [
         ("quoted_spaces.csv", {}, [("    return x +  ", "1"), ("Q: 2+2? A: ", "4")]),
-        ("numbers.jsonl", {}, [("Python version?", "3.10"), ("Price?", "2.50"), ("ok?", "true")]),
+        (
+            "numbers.jsonl",
+            {},
+            [("Python version?", "3.10"), ("Price?", "2.50"), ("ok?", "true")],
+        ),
         ("dup_case.csv", {}, [("Capital of France?", "Paris")]),
         ("leading_quote.tsv", {}, [('"Bonjour" means what?', "hello")]),
         ("excel_cp1252.csv", {"encoding": "cp1252"}, [("Café or tea?", "Café")]),

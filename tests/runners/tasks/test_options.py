@@ -8,11 +8,10 @@ import pytest
 import runners
 from runners import InputError
 from runners.common.registry import Registry
-from runners.tasks import TASKS, Task
-from runners.tasks.base import decoding_stops, prompt_format
+from runners.tasks import TASKS, task
+from runners.tasks.base import decoding_stops
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from search.store.setups import check_setup
 from tests.support import BENCHMARKS, DATA, needs_benchmarks
 
 PASSAGES = ["The quick brown fox jumps over the lazy dog.", "Pack my box with five dozen jugs."]
@@ -71,8 +70,8 @@ DRAWN = "".join(f"Question: train{n}\nAnswer: #### 1\n\n" for n in (6374, 3610, 
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_published_twin_asks_as_its_authors_do(numbered, space, chat, prompt):
-    task = load_space(f"{space}_published", [f"task.data={numbered}"]).task
+def test_a_papers_space_asks_as_its_authors_do(numbered, space, chat, prompt):
+    task = load_space(space, [f"task.data={numbered}"]).task
     splits = task.load()
     assert (task.chat, splits.test[0].prompt) == (chat, prompt)
     for example in splits.search[:2000]:
@@ -87,28 +86,32 @@ def test_thinking_reaches_the_template_and_only_the_answer_is_scored(tmp_path):
     for thinking, said in (("true", "yes"), ("false", "no")):
         space = load_space("fast_dllm", [f"model={folder}", f"task.thinking={thinking}"])
         workload = prepare_sweep(space)
-        assert workload.model.tokenizer.decode(workload.problems["search"][0].token_ids) == said
+        assert (
+            workload.backend.model.tokenizer.decode(workload.problems["search"][0].token_ids)
+            == said
+        )
     assert decoding_stops(TASKS["gsm8k"](thinking=True)) == ()
     assert runners.score("gsm8k", "<think>Question: #### 3\n</think>\n\nIt is 4", 4, thinking=True)
     assert not runners.score("gsm8k", "<think>It may be 4", 4, thinking=True)
 
 
-def test_a_new_option_is_stored_only_when_set_and_then_never_mixed_with_its_default():
-    plain, boxed = ({"task": TASKS["gsm8k"](**o).protocol()} for o in ({}, {"template": "boxed"}))
-    assert "template" not in plain["task"]
-    for old, new in ((plain, boxed), (boxed, plain)):
-        with pytest.raises(InputError, match=r"task\.template changed"):
-            check_setup(old, new, {"task.template"})
-
-
-def test_a_plugin_keeps_names_that_we_took_after_it():
+def test_a_task_cannot_declare_an_option_of_the_prompt_format_as_its_own():
     class Theirs(TASKS["arithmetic"]):
         thinking: bool = True
 
-    assert issubclass(Theirs, Task)
-    assert Theirs().protocol()["thinking"] is True
-    assert not prompt_format(Theirs()).thinking
-    registry = Registry("task", reserved="gsm8k")
-    registry.add("recall", "ours", "runners.tasks.recall")
-    registry.add("recall", "theirs", "plugin")
-    assert registry.find("recall") == "theirs"
+    with pytest.raises(InputError, match="declares 'thinking', which is already an option"):
+        task("theirs")(Theirs)
+
+
+def test_a_plugins_name_wins_over_ours_but_not_over_another_plugins(caplog):
+    registry = Registry("task")
+    for entry, module in [
+        ("ours", "runners.tasks"),
+        ("theirs", "plugin"),
+        ("ours", "runners.tasks"),
+    ]:
+        registry.add("gsm8k", entry, module)
+    assert registry.find("gsm8k") == "theirs"
+    assert "replaces the built-in one" in caplog.text
+    with pytest.raises(InputError, match="already a task named 'gsm8k'"):
+        registry.add("gsm8k", "a rival's", "another_plugin")

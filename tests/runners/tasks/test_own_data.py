@@ -8,21 +8,13 @@ from hypothesis import strategies as st
 
 from runners import InputError
 from runners.tasks import TASKS
+from tests.runners.tasks.support import load, pairs
 
 PAIRS = [("What is 2, plus 3?", "5"), ('A café; say "six"\nplease', "6")]
 ROWS = [{"prompt": prompt, "answer": int(answer)} for prompt, answer in PAIRS]
 CSV = 'prompt,answer\n"What is 2, plus 3?",5\n"A café; say ""six""\nplease",6\n'
 SEMICOLONS = 'prompt;answer\nWhat is 2, plus 3?;5\n"A café; say ""six""\nplease";6\n'
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
-
-
-def load(path, content, **options):
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return TASKS["file"].parse({"data": path, **options}).load()
-
-
-def pairs(splits):
-    return [(example.prompt, example.reference) for example in splits.test]
 
 
 SAVED = {

@@ -209,6 +209,6 @@ def test_a_prompt_that_is_too_long_is_refused_with_a_way_out(tmp_path, caplog):
 def test_prompts_alone_serve_speed_but_nothing_that_needs_answers(tmp_path, override, named):
     prompts = write(tmp_path / "prompts.jsonl", [f"Say {n}" for n in range(20)])
     speed = (f"{{name: file, data: {prompts}}}", "objectives=tokens_per_second")
-    assert prepare_sweep(space(*speed)).describe()["scored"] is False
+    assert prepare_sweep(space(*speed)).plan().scored is False
     with pytest.raises(InputError, match=f"no answers, so it cannot serve {named}"):
         prepare_sweep(space(*speed, override))

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from itertools import islice
 from statistics import fmean
 
 import pytest
@@ -15,26 +14,14 @@ from runners.models.checkpoint import BUILTIN
 from runners.models.drafters.dflash import DFlash
 from runners.models.drafters.dflash_files import read_shape
 from runners.samplers.dflash import BUILTIN_DRAFTER
-from runners.tasks.chains import chains
 from runners.training import loop
 from runners.training.builtin.causal import CausalRecipe
 from runners.training.drafter.dflash import TrainingBlocks, block_loss, draw_anchors
 from runners.training.drafter.responses import regenerate
 from search.cli import app
 from search.training.progress import TrainingProgress
+from tests.runners.training.support import PROBLEMS, train, weights
 from tests.support import DATA
-
-PROBLEMS = list(islice(chains("test"), 16))
-SMALL = "--examples 4 --steps 4 --batch-size 3 --layers 1 --block-size 4 --anchors 4"
-
-
-def train(folder, options=""):
-    arguments = ["--out", str(folder), *f"{SMALL} {options}".split()]
-    return CliRunner().invoke(app, ["train", "drafter", *arguments])
-
-
-def weights(folder):
-    return (folder / "model.safetensors").read_bytes()
 
 
 def acceptance(model, drafter, problems):

@@ -12,8 +12,8 @@ from torch.testing import assert_close
 import runners
 from runners.models.drafters.dflash import DFlash
 from runners.tasks.arithmetic import Arithmetic
-from tests.runners.samplers.test_speculative import batch
-from tests.runners.training.test_drafter import train
+from tests.runners.samplers.support import batch
+from tests.runners.training.support import train
 
 SIZE = 8
 ONE_ANSWER = f"--examples 1 --batch-size 1 --layers 2 --block-size {SIZE} --anchors 64"

@@ -14,8 +14,8 @@ from runners.samplers.eagle3 import BUILTIN_EAGLE3
 from runners.training import loop
 from search.cli import app
 from search.training.progress import TrainingProgress
-from tests.runners.samplers.test_speculative import batch
-from tests.runners.training.test_drafter import PROBLEMS, weights
+from tests.runners.samplers.support import batch
+from tests.runners.training.support import PROBLEMS, weights
 from tests.support import DATA
 
 SMALL = "--kind eagle3 --examples 4 --steps 4 --batch-size 3 --passes 3 --draft-vocabulary 40"

@@ -12,8 +12,8 @@ import runners
 from runners.models.drafters.dflash import DFlash
 from runners.models.drafters.dflash_files import read_shape
 from runners.models.layers import rms_norm
-from tests.runners.samplers.test_speculative import batch
-from tests.runners.training.test_drafter import PROBLEMS, train, weights
+from tests.runners.samplers.support import batch
+from tests.runners.training.support import PROBLEMS, train, weights
 
 OPTIONS = "--layers 3 --input-only"
 

@@ -58,15 +58,9 @@ def test_a_slip_is_refused_with_its_line(tmp_path, edit, message):
 
 def test_no_column_of_an_export_is_a_parameter_and_any_output_reads_back(tmp_path):
     table = pd.read_csv(TABLES / "original.csv")
-    ours = ["prompt", "reference", "data.level", "extra.n", "score.f1", "run.prompt", "tokens_fed"]
+    ours = ["prompt", "reference", "data.level", "extra.n", "score.f1", "tokens_fed"]
     table = table.assign(**dict.fromkeys([*ours, "passes_run", "seconds_spent"], table.index))
     table = table.assign(timing="measured", output='a\rb\r\n"c",\0')
     for columns in (table.columns, table.columns[::-1]):
         found = written(tmp_path, serialise(table[columns], "csv"))
         assert found == content(TABLES / "original.csv")
-
-
-@pytest.mark.parametrize("name", ["prompt", "reference", "timing", "passes_run", "seconds_spent"])
-def test_a_plugins_parameter_may_have_such_a_name(tmp_path, name):
-    found = written(tmp_path, ORIGINAL.replace("threshold", name))
-    assert [parameters[name] for _, parameters, _ in found] == [0.5, 0.9, 0.5, 0.9]

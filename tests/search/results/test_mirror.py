@@ -13,11 +13,10 @@ from search import load_run
 from search.results.mirror import Follower, Mirror
 from search.results.view import view_of
 from search.space.cells import MatrixCell, MatrixIndex
-from search.store.optuna_storage import optuna_storage
+from search.store.optuna_study import optuna_storage
 from tests.dashboards.planted import plant_run
-from tests.dashboards.support import HOSTILE
-from tests.dashboards.test_frontiers import EACH
-from tests.search.store.test_released import RELEASED, RUNS
+from tests.dashboards.support import EACH, HOSTILE
+from tests.search.store.support import RELEASED, RUNS
 from tests.search.sweep.simulated import Killed, Simulated
 
 
@@ -52,7 +51,7 @@ def best(study):
 
 
 def frontier(run):
-    rows = run.pareto().set_index("trial")[list(view_of(run).objectives)]
+    rows = run.pareto().set_index("trial")[list(view_of(run.folder).objectives)]
     return {number: list(values) for number, values in rows.iterrows()}
 
 
@@ -105,7 +104,7 @@ def test_a_released_run_is_shown_corrected_and_left_unchanged(name, tmp_path):
         results, search = studies(follower.site)
     assert best(results) == frontier(run)
     assert [t["values"] for t in search["trials"]] == (
-        run.trials()[list(view_of(run).objectives)].to_numpy().tolist()
+        run.trials()[list(view_of(run.folder).objectives)].to_numpy().tolist()
     )
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from dashboards.terms import Verdict
 from search.bench.verdicts import CLIFF, EVEN, GSM8K, JUST_PAST, RISING, SLOPE, simulate
 from search.selection.proof import ERROR, ProofChain, ProofPlan, RuleEvidence
 from search.space.sections import SelectSection
 from search.space.selection import read_rule
 from search.stats.metrics import METRICS, make_records
+from search.terms import Verdict
 
 ACCURACY = METRICS["accuracy"]
 RULE = read_rule(SelectSection(max_drop=0.02), [ACCURACY], ACCURACY, METRICS.__getitem__)
@@ -57,7 +57,7 @@ def test_a_chain_ends_at_its_first_unproven_setting():
     plan = ProofPlan(horizon=600, reference="base", chains=[chain])
     evidence = RuleEvidence(RULE, plan, {config: answers(own) for config, own in records.items()})
     assert list(evidence.verdicts().values()) == ["holds", "holds", "fails", "unproven"]
-    assert -0.02 < evidence.bound("safe", RULE.bars[0]) < 0
+    assert -0.02 < evidence.bound("safe", RULE.requirements[0]) < 0
 
 
 def test_graded_scores_that_agree_on_a_few_examples_prove_nothing():

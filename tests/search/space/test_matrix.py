@@ -60,7 +60,7 @@ def test_keys_that_tune_on_leaves_out_are_tuned_apart_but_for_the_seed():
     assert {cell.tuned_on for cell in cells} == {
         f"humaneval,gen_length={n},seed=0" for n in (32, 64)
     }
-    assert sum(cell.is_carried for cell in cells) == 6
+    assert sum(cell.is_tuned_elsewhere for cell in cells) == 6
 
 
 def test_values_with_one_name_get_folders_apart_and_a_cell_keeps_its_folder():
@@ -130,10 +130,10 @@ def test_another_task_or_model_sheds_what_belonged_to_the_first(tmp_path, caplog
         load_plan(BASE, ["task.scorer=number", "task.name=gsm8k"])
 
 
-def test_the_files_of_the_page_on_comparing_methods_load(tmp_path):
-    page = (ROOT / "docs" / "comparing.md").read_text(encoding="utf-8")
+def test_the_manuals_files_for_comparing_methods_load(tmp_path):
+    page = (ROOT / "docs" / "spaces.md").read_text(encoding="utf-8")
     for name, content in re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(content)
     plan = load_plan(tmp_path / "paper.yaml")
-    assert "gen_length=128,seed=1" in [cell.name for cell in plan.cells if cell.is_carried]
+    assert "gen_length=128,seed=1" in [cell.name for cell in plan.cells if cell.is_tuned_elsewhere]
     assert len(plan.spaces[0].domain().distinct) == 8

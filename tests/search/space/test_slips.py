@@ -12,7 +12,7 @@ from search.space.load import load_space
 from tests.dashboards.support import command
 
 BASE = ["model=builtin", "task=arithmetic", "samplers.llada={}"]
-NAMES = ["kind", "dtype", "model", "task", "device", "run", "group", "row", "prompt", "timing"]
+NAMES = ["series", "group", "row", "note"]
 PLUGIN = f"""
 from pydantic import create_model
 from runners.samplers import SAMPLERS, sampler
@@ -52,7 +52,7 @@ def test_a_scan_plan_that_is_too_large_is_refused_with_the_limit():
 def test_a_plugins_parameters_keep_their_values_in_exports_and_figures(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     space = {"model": "builtin", "task": "arithmetic", "plugins": ["mine.py"]}
-    space["samplers"] = {"mine": {"steps": 1, "kind": ["a", "b"], "run": ["c", "d"]}}
+    space["samplers"] = {"mine": {"steps": 1, "series": ["a", "b"], "group": ["c", "d"]}}
     space |= {
         "search": {"strategy": "grid", "examples": 2, "confirm": 0},
         "workers": {"ray": False},
@@ -61,11 +61,11 @@ def test_a_plugins_parameters_keep_their_values_in_exports_and_figures(tmp_path)
     run = search.launch(tmp_path / "space.yaml", out=tmp_path / "run")
     command("pareto", run.folder, "--all", "-o", tmp_path / "pareto.csv")
     command("table", run.folder, "-o", tmp_path / "table.csv")
-    chart = results_chart([run], "pareto", None, None, "run")
-    assert {"Run c", "Run d"} <= set(chart.legend)
+    chart = results_chart([run.folder], "pareto", None, None, "group")
+    assert {"Group c", "Group d"} <= set(chart.legend)
     tables = [pd.read_csv(tmp_path / f"{name}.csv") for name in ("pareto", "table")]
     for table in [*tables, chart.data]:
-        assert set(table["run.model"]) == {"builtin"}
+        assert set(table["model"]) == {"builtin"}
     for table in [*tables, chart.data, run.decodes()]:
-        assert set(table["kind"]) <= {"a", "b"} and set(table["run"]) <= {"c", "d"}
-        assert set(table[sorted(set(NAMES) - {"kind", "run"})].stack()) == {"mine"}
+        assert set(table["series"]) <= {"a", "b"} and set(table["group"]) <= {"c", "d"}
+        assert set(table[sorted(set(NAMES) - {"series", "group"})].stack()) == {"mine"}

@@ -6,8 +6,8 @@ from runners.samplers import SAMPLERS
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
 from search.space.plan import load_plan, spaces_of
-from search.sweep.budget import plan_budget
 from search.sweep.costs import describe_cost, expected_size
+from search.sweep.planning import allocate_budget
 
 HEAD = "model: builtin\ntask: arithmetic\nsamplers:\n  scan:\n"
 CLEAN = (
@@ -211,7 +211,7 @@ def test_overrides(load, tmp_path, monkeypatch):
 @pytest.mark.parametrize("limit", [480, 700, 1500, 2500])
 def test_confirmation_is_reserved_inside_max_decodes(limit):
     space = load_space("prefix_scan_arithmetic", [f"search.max_decodes={limit}"])
-    budget = plan_budget(space, space.domain(), expected_size(space))
+    budget = allocate_budget(space, space.domain(), expected_size(space))
     assert budget.search + budget.baselines + budget.confirmation + budget.proof <= limit
     assert budget.search >= 32
     assert budget.confirmation == budget.finalists * 128 > 0

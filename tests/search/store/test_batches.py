@@ -26,7 +26,7 @@ def launch(folder, size, confirm):
 
 
 def stored(run, split):
-    with snapshot_of(run) as snapshot:
+    with snapshot_of(run.folder) as snapshot:
         found = snapshot.records(split)
         return [found.of(config)[:, 0] for config in found.spans]
 
@@ -37,7 +37,7 @@ def test_a_runs_speed_intervals_are_over_its_batches(tmp_path):
         assert np.unique(records["batch"], return_counts=True)[1].tolist() == [4, 4, 2]
         assert len(np.unique(records[["batch", "seconds"]])) == 3
     assert run.results()["tokens_per_second_low"].isna().all()
-    assert "Too few batches were timed" in view_of(run).verdict
+    assert "Too few batches were timed" in view_of(run.folder).verdict
     assert "Seconds per example</" in (tmp_path / "report.html").read_text()
 
     run = launch(tmp_path, size=4, confirm=12)
@@ -45,7 +45,7 @@ def test_a_runs_speed_intervals_are_over_its_batches(tmp_path):
     seconds = run.decodes().query("split == 'confirm' and label == 'llada'").seconds[::4]
     margin = stats.t.ppf(0.975, 2) * stats.sem(seconds) / seconds.mean()
     assert row.seconds_per_example_high == pytest.approx(seconds.mean() * np.exp(margin))
-    assert "Too few" not in view_of(run).verdict
+    assert "Too few" not in view_of(run.folder).verdict
 
 
 def test_confirmation_takes_turns_one_batch_at_a_time(tmp_path):

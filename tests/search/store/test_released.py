@@ -6,53 +6,39 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-import torch
+from pydantic import create_model
 
 import search
 from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
-from runners.models.device import device_name
+from runners.samplers import sampler
 from runners.samplers.base import SAMPLERS
 from runners.tasks import TASKS
 from search.results.view import view_of
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
+from search.space.model import EarlierRun
 from search.space.workload import prepare_sweep
 from search.store.migrations import format_of, migrate
+from search.store.migrations.format_5 import KNOWN_PARAMETERS
+from search.store.migrations.protocols import released_protocol
+from search.store.run_store import RunStore
 from search.store.schema import FORMAT_VERSION
 from search.store.sqlite import writing
+from tests.search.store.support import RELEASED, RUNS, copy_run
 from tests.support import DATA, IN_PROCESS, environment, run_search
 
-RELEASED = DATA / "released"
 KEYS = json.loads((RELEASED / "format1" / "keys.json").read_text())
-RUNS = sorted(str(path.parent.relative_to(RELEASED)) for path in RELEASED.glob("*/*/space.yaml"))
-CONFIRMED_ANEW = ["format3/aimed", "format3/tuned"]
-
-
-def copy_run(name, folder):
-    """A copy that passes for having been timed on this machine, so that it may resume here."""
-    folder = shutil.copytree(RELEASED / name, folder / name)
-    for file in folder.rglob("study.db"):
-        with closing(sqlite3.connect(file)) as database, database:
-            table = "dllm_setups" if format_of(database) == 1 else "dllm_conditions"
-            database.execute(
-                f"UPDATE {table} SET description = json_set(description, '$.device', ?)",
-                [device_name(torch.device("cpu"))],
-            )
-    # These are the changelog's upgrade steps, for a space that is to search as it did.
-    space = (folder / "space.yaml").read_text()
-    space = space.replace("extends: prefix_scan\n", "extends: prefix_scan_arithmetic\n")
-    objectives = (
-        ""
-        if "objectives" in space or "extends: dflash" in space
-        else "objectives: [accuracy, tokens_per_second]\n"
-    )
-    (folder / "space.yaml").write_text(space + objectives)
-    return folder
+KEYS_OF_FORMAT_3 = json.loads((RELEASED / "format3" / "keys.json").read_text())
+DECODED_ANEW = ["format3/aimed", "format3/tuned", "format1/dflash"]
+"""The first two are confirmed on further examples, and `dflash` has a new version."""
+SCORED_ANEW = ["format1/plugin"]
+RELEASED_FOLDER = EarlierRun(known_parameters=KNOWN_PARAMETERS)
 
 
 def assert_reads_whole(folder):
@@ -77,13 +63,13 @@ def test_a_released_run_reads_whole_and_is_left_unchanged(name, tmp_path):
         assert file.read_bytes() == (RELEASED / name / file.relative_to(folder)).read_bytes()
 
 
-@pytest.mark.parametrize("name", CONFIRMED_ANEW)
-def test_a_released_run_that_is_confirmed_anew_keeps_every_decode(name, tmp_path):
+@pytest.mark.parametrize("name", DECODED_ANEW)
+def test_a_released_run_that_decodes_more_keeps_every_decode(name, tmp_path):
     folder, released_copy = copy_run(name, tmp_path), copy_run(name, tmp_path / "released")
     run = search.launch(
         folder / "space.yaml", overrides=["model.device=cpu", "workers.ray=false"], out=folder
     )
-    before, kept = pd.read_parquet(folder / "decodes.parquet"), ["label", "prompt", "output"]
+    before, kept = pd.read_parquet(folder / "decodes.parquet"), ["label", "example", "output"]
     after = set(run.decodes()[kept].itertuples(index=False))
     assert set(before.query("split == 'search'")[kept].itertuples(index=False)) <= after
     for file in folder.rglob("study.db"):
@@ -92,7 +78,7 @@ def test_a_released_run_that_is_confirmed_anew_keeps_every_decode(name, tmp_path
     assert set(run.results().split) == {"confirm"}
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name not in CONFIRMED_ANEW])
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in DECODED_ANEW])
 def test_a_released_run_resumes_without_decoding(name, tmp_path):
     folder = copy_run(name, tmp_path)
     counts = "SELECT count(*), (SELECT count(*) FROM dllm_studies) FROM dllm_decodes"
@@ -101,39 +87,45 @@ def test_a_released_run_resumes_without_decoding(name, tmp_path):
         with closing(sqlite3.connect(max(folder.rglob("study.db")))) as database:
             return database.execute(counts).fetchone()
 
-    before = count()
-    run_search(
-        "launch", folder / "space.yaml", "--out", folder, "--set=model.device=cpu", IN_PROCESS
-    )
-    assert count() == before
+    decodes, studies = count()
+    overrides = "--set=model.device=cpu", "--set=search.span=1", IN_PROCESS
+    run_search("launch", folder / "space.yaml", "--out", folder, *overrides)
+    assert count() == (decodes, studies + (name in SCORED_ANEW))
     assert_reads_whole(folder)
 
 
-@pytest.mark.parametrize("name", KEYS["spaces"])
-def test_a_shipped_space_finds_its_stored_decodes(name):
+@pytest.mark.parametrize("name", [name for name in KEYS["spaces"] if name != "dflash"])
+def test_a_shipped_space_finds_its_stored_decodes(name, tmp_path):
     moved = "prefix_scan_arithmetic" if name == "prefix_scan" else name
-    workload = prepare_sweep(load_space(moved))
-    assert KEYS["spaces"][name]["setup"] == workload.setup
+    workload = prepare_sweep(load_space(moved), RELEASED_FOLDER)
+    store = RunStore(tmp_path)
+    store.earlier = EarlierRun(KEYS["spaces"][name]["setup"])
+    store.check_setup(workload.setup, workload.setup_defaults)
     points = [*workload.domain.points, *workload.baselines]
     assert KEYS["spaces"][name]["configs"] == digest([point.config for point in points])
 
 
-@pytest.mark.parametrize("name", KEYS["configs"])
+@pytest.mark.parametrize("name", [name for name in KEYS["configs"] if name != "dflash"])
 def test_a_sampler_keeps_the_digest_of_its_defaults(name):
-    entry = "{drafter: builtin}" if name == "dflash" else "{}"
-    space = load_space(None, ["model=builtin", "task=arithmetic", f"samplers.{name}={entry}"])
+    space = load_space(None, ["model=builtin", "task=arithmetic", f"samplers.{name}={{}}"])
     (entry,) = [*space.samplers, *space.baselines]
-    assert entry.point({}, lambda settings: None).config == KEYS["configs"][name]
+    assert (
+        replace(entry, known=KNOWN_PARAMETERS).point({}, lambda settings: None).config
+        == KEYS["configs"][name]
+    )
 
 
 def test_protocols_seeds_weights_and_names_stay():
-    assert {name: TASKS[name]().protocol() for name in KEYS["protocols"]} == KEYS["protocols"]
+    assert {name: released_protocol(TASKS[name]()) for name in KEYS["protocols"]} == KEYS[
+        "protocols"
+    ]
     assert [[given, decode_seed(*given)] for given, _ in KEYS["seeds"]] == KEYS["seeds"]
     assert {n: Checkpoint.find(DATA / n).identity() for n in KEYS["weights"]} == KEYS["weights"]
     assert set(KEYS["shipped"]) <= set(shipped_spaces())
 
 
 def test_an_evaluation_keeps_its_default_folder(tmp_path):
+    (tmp_path / "runs" / "eval-arithmetic-c21a6e19").mkdir(parents=True)
     run_search("eval", "--sampler", "llada", "--examples", 1, IN_PROCESS, cwd=tmp_path)
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["eval-arithmetic-c21a6e19"]
 
@@ -199,13 +191,56 @@ def test_a_released_run_above_batch_1_does_not_claim_whole_batches(tmp_path):
         database.execute(
             "UPDATE dllm_setups SET description = json_set(description, '$.batch_size', 32)"
         )
-    assert "batch up to 32" in view_of(search.load_run(folder)).caption
+    assert "batch up to 32" in view_of(search.load_run(folder).folder).caption
 
 
-def test_a_parameter_that_we_add_leaves_digests_alone_at_its_default():
-    class Later(SAMPLERS["llada"].settings):
-        __module__ = "runners.samplers.llada"
-        novelty: int = 0
+@pytest.mark.parametrize("name", KEYS_OF_FORMAT_3)
+def test_a_later_sampler_keeps_its_keys_in_a_released_folder(name):
+    entry, config = KEYS_OF_FORMAT_3[name]
+    space = load_space({"model": "builtin", "task": "arithmetic", "samplers": {"entry": entry}})
+    entry = replace(space.samplers[0], known=KNOWN_PARAMETERS)
+    assert entry.point({}, lambda settings: None).config == config
 
-    assert Later().canonical() == SAMPLERS["llada"].settings().canonical()
-    assert Later(novelty=1).canonical() != Later().canonical()
+
+def test_a_parameter_or_option_that_we_add_orphans_no_decode(tmp_path):
+    space = {
+        "model": "builtin",
+        "task": "arithmetic",
+        "samplers": {"llada": {"steps": 2}},
+        "search": {"examples": 2, "confirm": 0},
+        "workers": {"ray": False},
+    }
+    search.launch(space, out=tmp_path / "run")
+    module, llada = "runners.samplers.llada", SAMPLERS["llada"]
+    renamed = create_model("Renamed", __base__=llada.settings, __module__=module, novelty=(int, 0))
+    sampler("llada", renamed)(llada.decode)
+    module, task = "runners.tasks.arithmetic", TASKS["arithmetic"]
+    TASKS.add(
+        "arithmetic", create_model("T", __base__=task, __module__=module, new=(int, 0)), module
+    )
+
+    def decodes(folder, *overrides, reuse=()):
+        search.launch(space, overrides=overrides, out=tmp_path / folder, reuse=reuse)
+        with closing(sqlite3.connect(tmp_path / folder / "study.db")) as database:
+            return database.execute(
+                "SELECT count(*) FROM dllm_timings WHERE seconds_spent"
+            ).fetchone()
+
+    assert decodes("run") == (2,)
+    assert decodes("other", reuse=tmp_path / "run") == (0,)
+    assert decodes("run", "samplers.llada.novelty=1") == (4,)
+    with pytest.raises(InputError, match=r"task\.new changed from its default to 1"):
+        decodes("run", "task.new=1")
+
+
+def test_a_released_parameter_with_the_name_of_one_of_our_columns_gets_a_prefix(tmp_path):
+    folder = copy_run("format1/plugin", tmp_path)
+    with closing(sqlite3.connect(folder / "study.db")) as database, database:
+        for table, column in [("dllm_trials", "parameters"), ("dllm_launches", "description")]:
+            database.execute(
+                f"UPDATE {table} SET {column} = replace({column}, 'height', 'verdict')"
+            )
+    results = search.load_run(folder).results()
+    expected = pd.read_parquet(folder / "results.parquet")["height"]
+    pd.testing.assert_series_equal(results["parameter_verdict"], expected, check_names=False)
+    run_search("report", folder)

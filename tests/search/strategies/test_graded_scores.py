@@ -6,9 +6,10 @@ import pytest
 
 from runners.common.records import NamedScore
 from search.replay.recorded import table_of
+from search.stats.constraints import Constraint
 from search.stats.metrics import METRICS, find_metric, make_records
 from search.strategies.searcher import Searcher
-from search.strategies.trial import Constraint, Goal
+from search.strategies.trial import Goal
 
 LEVELS, EXAMPLES, SPEED = 40, 64, METRICS["tokens_per_second"]
 COLUMNS = {"sampler": "mine", "example": 0, "correct": 1, "tokens": 1, "seconds": 1}

@@ -10,11 +10,11 @@ import pytest
 
 from runners import InputError
 from search.space.load import load_space
-from search.space.strategy_names import STRATEGIES
+from search.space.sections import STRATEGIES
+from search.stats.constraints import Constraint
 from search.stats.metrics import METRICS, make_records
 from search.strategies.searcher import Restored, Searcher
-from search.strategies.trial import Constraint
-from search.sweep.budget import plan_budget, space_goal
+from search.sweep.planning import allocate_budget, space_goal
 
 GRID = ["samplers.scan={threshold: [0.3, 0.6, 0.9], block_size: [8, 16], merge_steps: [0.5, 1]}"]
 CORNER = ["samplers.fast_dllm={threshold: {low: 0.3, high: 0.95}, block_size: [8, 16, 32]}"]
@@ -29,7 +29,7 @@ def searcher_for(strategy, samplers, *overrides, restored=(), **goal):
     basics.append("objectives=[accuracy, tokens_per_second]")
     space = load_space(None, [*basics, *samplers, *overrides])
     domain = space.domain()
-    planned = space_goal(space, True, plan_budget(space, domain, space.confirmation_size(128)))
+    planned = space_goal(space, True, allocate_budget(space, domain, space.confirmation_size(128)))
     return Searcher(strategy, domain, replace(planned, **goal), restored)
 
 

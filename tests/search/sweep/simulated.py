@@ -5,12 +5,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from runners.common.records import Generation, Pass, PassKind
-from runners.workers.messages import Conditions, Failure
+from runners.backends.messages import Failure
+from runners.common.records import Conditions, Generation, Pass, PassKind
+from search.api import Run
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
-from search.store.setups import earlier_run
+from search.store.run_store import RunStore
 from search.sweep.launch import sweep
+from search.sweep.session import Job, check_against_folder
 
 SPACE = """
 model: builtin
@@ -40,19 +42,22 @@ class Simulated:
         self.unseen_prompts = set()
 
     def launch(self, *overrides):
-        workload = prepare_sweep(load_space(self._space, overrides), earlier_run(self.folder))
+        store = RunStore(self.folder)
+        workload = prepare_sweep(load_space(self._space, overrides), store.earlier)
+        check_against_folder(workload, store)
         problems = [p for split in workload.problems.values() for p in split]
         self._answers = {tuple(p.token_ids): p.example.reference for p in problems}
         self._ended = []
         self.unseen_prompts |= {tuple(p.token_ids) for p in workload.problems["confirm"]}
-        return sweep(workload, self.folder, contextmanager(lambda *_: (yield self)))
+        sweep(Job(workload, store, contextmanager(lambda *_: (yield self))))
+        return Run(self.folder)
 
     @property
     def busy(self):
         return bool(self._ended)
 
     @property
-    def has_room(self):
+    def has_capacity(self):
         return not self._ended
 
     def submit(self, ticket, chunk):

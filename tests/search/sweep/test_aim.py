@@ -24,7 +24,7 @@ def test_search_and_confirmation_go_to_what_select_would_pick(tmp_path):
     assert spent[0.8, 32] == 64 > 2 * spent.get((0.3, 32), 0)
     assert aimed.made.total() <= 2600
 
-    view, results = view_of(run), run.results()
+    view, results = view_of(run.folder), run.results()
     chosen = view.recommended
     assert (chosen["threshold"], chosen["block_size"]) == (0.8, 32)
     assert "the rule holds at 95% confidence" in view.verdict

@@ -13,9 +13,9 @@ from runners.models import loading
 from search.probes.influence import probe_influence
 from search.probes.tracing import traced_chart
 from search.space.load import load_space
-from search.stats.pricing import TimedBatch, Traits, fit_prices
-from search.store.timing import earlier_timing
-from tests.runners.models.test_block_models import FLASH, configured
+from search.stats.latency_model import LatencyFeatures, TimedBatch, fit_latency_model
+from search.store.run_store import RunStore
+from tests.runners.models.support import FLASH, configured
 from tests.support import DATA
 
 
@@ -47,7 +47,7 @@ def test_a_space_runs_and_can_be_traced(space, family, more, small, tmp_path):
     decodes = run.decodes()
     assert set(decodes.split) == {"search", "confirm"}
     assert (decodes.global_passes == 1).all() and (decodes.tokens_fed > 60).all()
-    assert set(traced_chart(run, None, None).data.state) >= {"masked", "decoded"}
+    assert set(traced_chart(run.folder, None, None).data.state) >= {"masked", "decoded"}
 
 
 @pytest.mark.parametrize("family", ["llada2", "diffusion_gemma"])
@@ -66,7 +66,7 @@ def test_modelled_time_counts_experts_and_says_if_passes_are_shared(
     assert set(priced.timing) == {"modelled"}
     is_shared = priced.passes_run.sum() < priced.forward_passes.sum()
     assert is_shared == (family == "llada2") == ("No passes are shared" not in caplog.text)
-    chance = earlier_timing(tmp_path / "run")[0].prices.expert_chance
+    chance = RunStore(tmp_path / "run").timing.latency_model.expert_chance
     assert chance == pytest.approx({"llada2": 3 / 16, "diffusion_gemma": 2 / 4}[family])
 
 
@@ -89,10 +89,14 @@ def test_the_term_for_experts_prices_a_cost_that_levels_off():
     def batch(fed):
         passes = [Pass(PassKind.CACHED, fed, 100, fed, False)] * 10
         seconds = 10 * (0.1 + 1 - (1 - 1 / 32) ** fed)
-        return TimedBatch(Traits(("any",), ()), [Generation([], "", 0, passes, seconds)], seconds)
+        return TimedBatch(
+            LatencyFeatures(("any",), ()), [Generation([], "", 0, passes, seconds)], seconds
+        )
 
     batches = [batch(2**n) for n in range(10)]
-    with_term, without = (fit_prices(batches, 1.0, chance) for chance in (1 / 32, 0.0))
+    with_term, without = (fit_latency_model(batches, 1.0, chance) for chance in (1 / 32, 0.0))
     assert with_term.high_error < 0.05 < 0.3 < without.median_error
     wide = batch(48)
-    assert with_term.seconds(wide.traits, wide.rows[0].passes) == pytest.approx(wide.seconds, 0.03)
+    assert with_term.seconds(wide.features, wide.rows[0].passes) == pytest.approx(
+        wide.seconds, 0.03
+    )

@@ -42,7 +42,7 @@ def test_hours_hold_and_confirmation_gives_way(simulated, strategy, timing):
     ]
     run = simulated.launch(*(f"search.{key}" for key in given))
     assert 0.8 < simulated.seconds / 7200 < 1.05
-    assert view_of(run).worker_seconds == pytest.approx(simulated.seconds)
+    assert view_of(run.folder).worker_seconds == pytest.approx(simulated.seconds)
     assert set(run.results().examples) == {40}
     assert 1 <= len(finalists(run)) < 4
     assert len(run.trials()) > 3
@@ -86,8 +86,8 @@ def test_an_edit_that_the_decodes_cannot_pay_for_keeps_the_results(simulated):
 )
 def test_a_relaunch_keeps_the_failures_and_the_finalists(simulated, budget):
     simulated.fails = lambda settings: settings["block_size"] == 8
-    before, made = view_of(simulated.launch(budget)), simulated.made.total()
-    after = view_of(simulated.launch(budget))
+    before, made = view_of(simulated.launch(budget).folder), simulated.made.total()
+    after = view_of(simulated.launch(budget).folder)
     assert after.failures == before.failures != {}
     assert after.results.equals(before.results)
     assert simulated.made.total() == made
@@ -95,9 +95,9 @@ def test_a_relaunch_keeps_the_failures_and_the_finalists(simulated, budget):
 
 def test_a_mended_failure_is_tried_again_and_changes_no_result(simulated, caplog):
     simulated.fails = lambda settings: settings["block_size"] == 8
-    before = view_of(simulated.launch("search.strategy=grid"))
+    before = view_of(simulated.launch("search.strategy=grid").folder)
     simulated.fails = lambda settings: False
-    after = view_of(simulated.launch("search.strategy=grid"))
+    after = view_of(simulated.launch("search.strategy=grid").folder)
     assert (len(before.failures), len(after.failures)) == (7, 0)
     assert after.results.equals(before.results)
     assert "7 trials that had failed now work" in caplog.text
@@ -107,18 +107,18 @@ def test_an_added_sampler_is_named_until_it_gets_trials(simulated):
     added = "samplers.dream={steps: [8, 16]}"
     chosen, made = finalists(simulated.launch("search.trials=6")), simulated.made.total()
     run = simulated.launch("search.trials=6", added)
-    assert "The search gave no trial to 'dream'" in view_of(run).verdict
+    assert "The search gave no trial to 'dream'" in view_of(run.folder).verdict
     assert (finalists(run), simulated.made.total()) == (chosen, made)
     assert "dream" in set(simulated.launch("search.trials=7", added).trials().label)
 
 
 def test_the_verdict_counts_the_settings_that_confirmation_has_judged(simulated):
     simulated.launch("samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 8}", "search.span=1")
-    assert "judged" not in view_of(search.load_run(simulated.folder)).verdict
+    assert "judged" not in view_of(search.load_run(simulated.folder).folder).verdict
     run = simulated.launch(
         "samplers.fast_dllm={threshold: [0.3, 0.9], block_size: 32}", "search.span=1"
     )
-    assert "have now judged 4 settings" in view_of(run).verdict
+    assert "have now judged 4 settings" in view_of(run.folder).verdict
 
 
 @pytest.mark.parametrize("budget", ["max_decodes=500", "max_worker_hours=3.5", "trials=9"])
@@ -200,7 +200,7 @@ class Launches(RuleBasedStateMachine):
             assert self.simulated.made.total() <= max(made, limit)
 
     def view(self):
-        return view_of(search.load_run(self.simulated.folder))
+        return view_of(search.load_run(self.simulated.folder).folder)
 
     @invariant()
     def nothing_is_lost_repeated_or_hidden(self):

@@ -33,9 +33,9 @@ def by_threshold(run):
     return run.results().fillna({"threshold": 1}).set_index("threshold")
 
 
-def test_confirmation_select_active_rows_until_the_rule_is_decided_and_no_further(simulated):
+def test_confirmation_goes_on_until_the_rule_is_decided_and_no_further(simulated):
     run = simulated.launch(*GRID, RULE, thresholds(0.3, 0.8, 0.99))
-    results, view = by_threshold(run), view_of(run)
+    results, view = by_threshold(run), view_of(run.folder)
     assert results.verdict.to_dict() == {0.8: "holds", 0.99: "holds", 0.3: "fails", 1: "holds"}
     assert results.recommended.idxmax() == 0.8
     assert results.examples.to_dict() == {0.8: 384, 0.99: 384, 0.3: 128, 1: 384}
@@ -61,7 +61,7 @@ def test_with_no_rule_written_everyone_gets_128_examples_or_all_that_there_are(s
 @pytest.mark.parametrize("limit", ["search.confirm=100", "search.max_decodes=600"])
 def test_an_unproven_pick_says_so_everywhere_and_its_command_proves_it(simulated, limit):
     given = [*GRID, RULE, thresholds(0.3, 0.8), limit]
-    view = view_of(simulated.launch(*given))
+    view = view_of(simulated.launch(*given).folder)
     assert view.recommended["threshold"] == 0.8
     assert view.verdict.startswith("Recommended, but unproven")
     assert "it may lose up to" in view.verdict
@@ -71,14 +71,14 @@ def test_an_unproven_pick_says_so_everywhere_and_its_command_proves_it(simulated
 
     words = shlex.split(view.command)
     assert words[3:5] == ["--out", str(simulated.folder)]
-    continued = view_of(simulated.launch(*given, *words[6::2]))
+    continued = view_of(simulated.launch(*given, *words[6::2]).folder)
     assert continued.recommended["verdict"] == "holds"
     assert max(simulated.made.values()) == 1
 
 
 def test_a_faster_setting_that_is_unproven_is_named_with_its_bound(simulated):
     run = simulated.launch(*GRID, RULE, thresholds(0.73, 0.99), "search.examples=64")
-    view = view_of(run)
+    view = view_of(run.folder)
     assert by_threshold(run).verdict[0.73] == "unproven"
     assert (view.recommended["threshold"], view.recommended["verdict"]) == (0.99, "holds")
     assert "Trial 0 (fast_dllm) is faster" in view.verdict
@@ -86,7 +86,7 @@ def test_a_faster_setting_that_is_unproven_is_named_with_its_bound(simulated):
 
 
 def test_with_no_baseline_the_rule_is_against_the_best_scoring_finalist(simulated):
-    view = view_of(simulated.launch(*GRID, RULE, thresholds(0.3, 0.8, 0.99), "baselines={}"))
+    view = view_of(simulated.launch(*GRID, RULE, thresholds(0.3, 0.8, 0.99), "baselines={}").folder)
     assert (view.recommended["threshold"], view.recommended["verdict"]) == (0.8, "holds")
     assert "of the best-scoring finalist, trial 2" in view.verdict
 
@@ -116,7 +116,7 @@ def test_a_resumed_timing_pairs_only_what_one_launch_timed(simulated):
     simulated.pace, simulated.chunks_left = 5, 48 + 40
     with suppress(Killed):
         simulated.launch(*GRID, thresholds(0.3, 0.8))
-    assert view_of(search.load_run(simulated.folder)).phase != "finished"
+    assert view_of(simulated.folder).launch.phase != "finished"
     simulated.pace = 1
     run = simulated.launch(*GRID, thresholds(0.3, 0.8))
     timed = run.decodes().query("split == 'confirm' and timing == 'measured'")
@@ -194,7 +194,7 @@ def test_a_setting_that_finishes_later_is_never_called_faster(tmp_path, speed):
         "search": {"examples": 1, "confirm": 8, "timing": "measured"},
         "workers": {"ray": False},
     }
-    view = view_of(search.launch(space, out=tmp_path / "run"))
+    view = view_of(search.launch(space, out=tmp_path / "run").folder)
     own, baseline = view.results.to_dict("records")
     ratio = own[speed] / baseline[speed]
     assert own["speedup"] == pytest.approx(ratio if speed == "tokens_per_second" else 1 / ratio)
@@ -244,7 +244,7 @@ def test_eval_of_a_chosen_setting_gives_the_score_without_the_examples_that_chos
     unseen = decodes[decodes.label.eq(row.label) & ~decodes.prompt.isin(run.decodes().prompt)]
     assert (row.examples, row.unseen_examples, len(unseen)) == (20, 8, 8)
     assert row.unseen_accuracy == unseen.correct.mean()
-    assert "saw 12 of these examples" in view_of(tested).seen_note
+    assert "saw 12 of these examples" in view_of(tested.folder).seen_note
 
 
 @pytest.mark.parametrize("shift", [-2, 0.5, 100])
@@ -258,5 +258,5 @@ def test_a_constant_added_to_every_score_does_not_change_the_pick(tmp_path, shif
     )
     space = SMALL | {"plugins": [str(tmp_path / "shifted.py")], "task": "shifted", "baselines": {}}
     overrides = ["samplers.t.threshold=[0.01, 0.1, 0.98]", "samplers.t.block_size=64"]
-    view = view_of(search.launch(space, overrides=overrides, out=tmp_path / "run"))
+    view = view_of(search.launch(space, overrides=overrides, out=tmp_path / "run").folder)
     assert view.recommended["threshold"] == 0.98

@@ -24,7 +24,7 @@ def test_finalists_lie_within_the_span_with_one_beyond_it(tmp_path, strategy):
     assert (scores < scores.max() - 0.2).sum() == 1
     assert scores.min() > 0.55
 
-    (panel,) = pareto_chart({"": view_of(run)}).rows[0]
+    (panel,) = pareto_chart({"": view_of(run.folder)}).rows[0]
     assert min(panel.y.limits) > 60
     (line,) = (mark for mark in panel.marks if isinstance(mark, Line))
     assert not (np.diff(line.x) * np.diff(line.y)).any()
@@ -65,7 +65,9 @@ def test_methods_are_ranked_with_their_leads_ties_and_aup(tmp_path):
         for (label, size), cache in zip(entries.items(), ["dual", "none", "dual"], strict=True)
     ]
     given += ["samplers.fast_dllm={threshold: [0.1, 0.2]}", "search.frontiers=each"]
-    view = view_of(Simulated(tmp_path).launch(*given, "search.strategy=grid", "search.confirm=128"))
+    view = view_of(
+        Simulated(tmp_path).launch(*given, "search.strategy=grid", "search.confirm=128").folder
+    )
     first, second, third, unranked = view.ranking[1:]
     assert {line.split(":")[0][3:] for line in (first, second)} == {"quick", "copy"}
     assert all("It ties with" in line and "leads slower" in line for line in (first, second))

@@ -60,7 +60,7 @@ def test_extras_are_searched_exported_and_drawn(space, tmp_path):
     assert results["extra.letters_low"].le(results["extra.letters"]).all()
     assert not any("extra" in name for name in table_of(decodes).domain.points[0].parameters)
 
-    assert view_of(run).metrics["extra.effort"].axis_label == "Effort $ (joules)"
+    assert view_of(run.folder).metrics["extra.effort"].axis_label == "Effort $ (joules)"
     assert "Effort $ (joules)" in command("pareto", run.folder, "--weight", "extra.effort=1")
     assert "extra.letters" in plotted(tmp_path, run.folder, "--x", "extra.letters")
 

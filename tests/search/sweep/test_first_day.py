@@ -41,7 +41,7 @@ def test_check_then_launch_through_a_failed_download_and_a_moved_commit(hub, tmp
 
     hub.push(LLADA, {"README.md": b"A new model card."})
     assert "Keeping commit" in command("launch", "search.confirm=2", "workers.ray=false").stderr
-    assert view_of(run).weights == f"{LLADA}@{commit}"
+    assert view_of(run.folder).launch.weights == f"{LLADA}@{commit}"
     assert set(first.seconds) < set(run.decodes().seconds)
     assert hub.downloads.count(SHARD) == 1
 
@@ -93,8 +93,8 @@ def test_an_adapter_on_the_hub_is_swept_over_its_base_and_both_commits_are_kept(
     for examples in (1, 2):
         run_search(*arguments, "--examples", examples, variables=hub.variables)
         hub.push("lab/tiny-llada", {"README.md": b"moved"})
-    view = view_of(search.load_run(tmp_path / "run"))
-    assert view.weights == f"lab/tuned@{own}+adapter+lab/tiny-llada@{base}"
+    view = view_of(search.load_run(tmp_path / "run").folder)
+    assert view.launch.weights == f"lab/tuned@{own}+adapter+lab/tiny-llada@{base}"
     assert (view.pinned_model["revision"], view.decodes) == (own, 2)
 
 

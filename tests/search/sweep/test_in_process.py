@@ -62,7 +62,7 @@ def test_it_gives_the_results_of_ray_workers(finished_run, tmp_path):
     ours, theirs = (d[d.trial.isna()][OUTPUTS].reset_index(drop=True) for d in (ours, theirs))
     assert len(ours) == 2 * (16 + 24)
     assert ours.equals(theirs)
-    assert view_of(run).provenance["Host CPU"] in view_of(run).conditions.device
+    assert view_of(run.folder).provenance["Host CPU"] in view_of(run.folder).conditions.device
 
 
 def test_a_sampler_defined_in_a_cell_runs_where_ray_is_not_installed(tmp_path):

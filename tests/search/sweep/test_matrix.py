@@ -13,7 +13,7 @@ from search.cluster.bundle import write_bundle
 from search.cluster.transfer import pack, unpack
 from search.space.plan import load_plan
 from search.stats.intervals import wilson
-from search.sweep import launch, matrix
+from search.sweep import cells, launch
 from tests.dashboards.support import command, needs
 
 # The task's right answer is any non-empty one, and the sampler's `skill` is its chance of that.
@@ -214,8 +214,8 @@ def test_a_cell_that_an_edit_has_not_reached_is_left_out_and_named(space):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(matrix.log, "isEnabledFor", lambda level: True)
-        patch.setattr(matrix.log, "filters", [interrupt])
+        patch.setattr(cells.log, "isEnabledFor", lambda level: True)
+        patch.setattr(cells.log, "filters", [interrupt])
         search.evaluate(space, overrides=["samplers.planted.passes=3"], examples=1)
     assert list(run.table()["forward_passes"]) == [6, 3]
     assert "missing: gen_length=32" in " ".join(command("table", run.folder).split())

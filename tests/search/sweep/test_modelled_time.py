@@ -12,7 +12,7 @@ import search
 from runners import InputError
 from runners.common.records import Generation, Pass, PassKind
 from search.results.view import view_of
-from search.stats.pricing import TimedBatch, Traits, drift, fit_prices
+from search.stats.latency_model import LatencyFeatures, TimedBatch, drift, fit_latency_model
 from tests.search.sweep.simulated import Simulated
 
 SMALL = """
@@ -41,7 +41,7 @@ def modelled(tmp_path_factory):
 
 
 def test_the_search_is_priced_and_shared_and_confirmation_is_measured(modelled, tmp_path):
-    decodes, view = modelled.decodes(), view_of(modelled)
+    decodes, view = modelled.decodes(), view_of(modelled.folder)
     priced, timed = searched(modelled), decodes.query("split == 'confirm'")
     assert (set(priced.timing), set(timed.timing)) == ({"modelled"}, {"measured"})
     assert priced.passes_run.sum() < 0.8 * priced.forward_passes.sum()
@@ -77,7 +77,7 @@ def test_memory_as_a_constraint_is_measured_and_never_mixed_with_prices(modelled
     assert set(searched(run).timing) == {"measured"}
     assert (run.results().timed_examples == run.results().examples).all()
     assert searched(run)[OUTPUTS].equals(searched(modelled)[OUTPUTS])
-    assert view_of(run).timing == "measured (peak_memory cannot be modelled)"
+    assert view_of(run.folder).timing == "measured (peak_memory cannot be modelled)"
 
 
 def test_a_reused_decode_costs_nothing_and_never_enters_confirmation(modelled, tmp_path):
@@ -94,8 +94,8 @@ def test_a_reused_decode_costs_nothing_and_never_enters_confirmation(modelled, t
     assert len(searched(run)) == 5 * 7
 
 
-def test_a_run_select_active_rows_as_it_began(tmp_path):
-    assert "no confirmation" in view_of(launch(tmp_path, "search.confirm=0")).timing
+def test_a_run_goes_on_as_it_began(tmp_path):
+    assert "no confirmation" in view_of(launch(tmp_path, "search.confirm=0").folder).timing
     assert set(launch(tmp_path).decodes().timing) == {"measured"}
     with pytest.raises(InputError, match="began with measured time"):
         launch(tmp_path, "search.timing=modelled")
@@ -111,10 +111,12 @@ def test_auto_measures_and_says_why_when_no_pass_log_explains_the_time(tmp_path)
     erratic.fails = sets_the_pace
     values = "samplers.fast_dllm={threshold: {low: 0.8, high: 0.91, step: 0.01}, block_size: 32}"
     run = erratic.launch(values, "baselines={}", "search.timing=auto", "search.trials=2")
-    assert "the calibration does not hold" in view_of(run).timing
+    assert "the calibration does not hold" in view_of(run.folder).timing
     assert set(run.decodes().timing) == {"measured"}
     with closing(sqlite3.connect(run.folder / "study.db")) as database:
-        assert not database.execute("SELECT count(price) FROM dllm_timings").fetchone()[0]
+        assert not database.execute("SELECT count(modelled_seconds) FROM dllm_timings").fetchone()[
+            0
+        ]
 
 
 def made_up_batch(rng, sampler, effort):
@@ -124,8 +126,8 @@ def made_up_batch(rng, sampler, effort):
     passes += [Pass(PassKind.CACHED, block, length, block, True)] * int(rng.integers(0, 30))
     own = {"light": 0, "heavy": 2e-3}[sampler] + effort * 3e-3
     seconds = sum(1e-3 + 2e-5 * shape.fed + own for shape in passes)
-    traits = Traits((sampler,), (f"{sampler}.effort={effort}",))
-    return TimedBatch(traits, [Generation([], "", 0, passes, seconds)], seconds)
+    features = LatencyFeatures((sampler,), (f"{sampler}.effort={effort}",))
+    return TimedBatch(features, [Generation([], "", 0, passes, seconds)], seconds)
 
 
 @pytest.mark.parametrize("efforts", [[0], [0, 1]])
@@ -138,10 +140,13 @@ def test_prices_take_in_each_samplers_own_work(efforts):
         for effort in efforts
     ]
     noisy = [replace(b, seconds=b.seconds * rng.lognormal(0, 0.03)) for b in batches[:20]]
-    prices = fit_prices(noisy, good_enough=0.12)
-    errors = [abs(prices.seconds(b.traits, b.rows[0].passes) / b.seconds - 1) for b in batches[20:]]
+    latency_model = fit_latency_model(noisy, good_enough=0.12)
+    errors = [
+        abs(latency_model.seconds(b.features, b.rows[0].passes) / b.seconds - 1)
+        for b in batches[20:]
+    ]
     assert np.median(errors) < 0.03
-    assert prices.median_error < 0.06
+    assert latency_model.median_error < 0.06
 
 
 def test_a_slow_spell_is_taken_for_drift_and_plain_noise_is_not():

@@ -10,7 +10,6 @@ import search
 from dashboards.figures.importance import variance_shares
 from dashboards.figures.levels import factors
 from dashboards.tables.display import describe_settings
-from runners.samplers import SAMPLERS
 from search.results.view import view_of
 from search.space.load import load_space
 from search.strategies.geometry import Geometry
@@ -45,7 +44,7 @@ def test_a_grid_has_each_setting_once_and_counts_what_cannot_run(tmp_path):
     assert list(domain.left_out.values()) == [4]
 
     run = search.launch(space, out=tmp_path / "run")
-    trials, view = run.trials(), view_of(run)
+    trials, view = run.trials(), view_of(run.folder)
     assert trials.gamma.notna().equals(trials.rule == "entropy_bound")
     assert trials["extra.revoked"].notna().equals(trials.rule == "wino")
     levels = {factor.parameter: factor.levels for factor in factors(view)}
@@ -89,12 +88,3 @@ def test_thresholds_that_a_factor_voids_are_decoded_once(tmp_path, caplog):
     run = search.launch(write(tmp_path, VOID), out=tmp_path / "run")
     assert len(run.decodes()) == 2
     assert "no setting that uses threshold" in caplog.text
-
-
-def test_rows_stored_under_void_parameters_stay_in_use(tmp_path, monkeypatch):
-    space = write(tmp_path, VOID)
-    with monkeypatch.context() as released:
-        released.setattr(SAMPLERS["fast_dllm"].settings, "unused_parameters", lambda self: set())
-        before = search.launch(space, out=tmp_path / "run").decodes()
-    assert len(before) == 6
-    assert search.launch(space, out=tmp_path / "run").decodes().equals(before)

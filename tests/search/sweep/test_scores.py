@@ -1,10 +1,7 @@
 """Scores that are numbers, or several named ones, from a task to the recommendation."""
 
 import json
-import sqlite3
-from contextlib import closing
 
-import pandas as pd
 import pytest
 
 import search
@@ -78,17 +75,11 @@ def test_a_number_is_kept_from_the_task_to_the_exports(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert '"isShare":true,"isVerdict":false' in page and "[0.86," in page
 
-    # As a format before the third left them: true, with no number.
-    with closing(sqlite3.connect(run.folder / "study.db")) as database, database:
-        database.execute("UPDATE dllm_scores SET value = NULL, correct = 1")
-    assert run.decodes().correct.all()
-    pd.testing.assert_frame_equal(launch(tmp_path, "partial").decodes(), decodes)
-
 
 def test_a_score_outside_0_and_1_is_no_percentage(tmp_path):
     run = launch(tmp_path, {"name": "partial", "right": -1, "wrong": -30})
     assert run.trials().accuracy[0] == -30
-    assert "%" not in view_of(run).metrics["accuracy"].format(-30)
+    assert "%" not in view_of(run.folder).metrics["accuracy"].format(-30)
     assert run.pareto().accuracy.max() > -30
     assert plotted(tmp_path, run.folder).accuracy.min() == -30
     assert plotted(tmp_path, run.folder, "--kind", "progress").hypervolume.iloc[-1] == 1
@@ -121,7 +112,7 @@ def test_named_scores_are_objectives_and_constraints_in_their_direction(tmp_path
 
 def test_a_score_that_is_better_lower_is_no_accuracy(tmp_path):
     run = launch(tmp_path, "erring")
-    assert view_of(run).objectives == ["score.error", "seconds_per_example"]
+    assert view_of(run.folder).objectives == ["score.error", "seconds_per_example"]
     assert "accuracy" not in run.results()
     verdict = " ".join(command("pareto", run.folder, "--max-drop", 15).split())
     assert "within 15 of the first baseline's error" in verdict

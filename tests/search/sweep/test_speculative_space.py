@@ -3,7 +3,7 @@
 import pandas as pd
 
 import search
-from search.results.figures import FigureRequest
+from search.probes.figures import FigureRequest
 from tests.support import run_search
 
 
@@ -28,7 +28,7 @@ def test_each_drafter_has_finalists_at_each_batch_size_and_writes_the_baselines_
     alone, batched = (run.trials().set_index("sampler")["acceptance_length"] for run in runs)
     assert sorted(alone) == sorted(batched)
 
-    accepted = FigureRequest("acceptance").draw(runs[:1])
+    accepted = FigureRequest("acceptance").draw([runs[0].folder])
     assert {name.split()[1].rstrip(":") for name in accepted.legend} == {"DFlash", "EAGLE-3"}
     assert accepted.data.query("label == 'eagle3'")["position"].max() == 2 + 2  # depth + 2
     speedups = FigureRequest("concurrency").draw([search.load_run(tmp_path)])

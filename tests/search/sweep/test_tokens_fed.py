@@ -13,7 +13,7 @@ from search.results.recommend import recommend
 from search.results.run import snapshot_of
 from search.space.sections import SelectSection
 from tests.dashboards.support import command
-from tests.search.store.test_released import copy_run
+from tests.search.store.support import copy_run
 
 PLUGIN = """
 from runners.samplers import SAMPLERS, sampler
@@ -45,7 +45,7 @@ def test_it_sums_the_passes_whatever_the_batch_and_is_no_parameter(builtin, tmp_
         objectives=["accuracy", "tokens_fed"],
         workers={"ray": False, "batch_size": 4},
     )
-    with snapshot_of(run) as snapshot:
+    with snapshot_of(run.folder) as snapshot:
         decodes = run.decodes().merge(snapshot.examples())
     lengths = decodes.prompt.map(lambda prompt: len(builtin.info.encode(prompt, None)))
     assert lengths.nunique() > 1
@@ -67,21 +67,17 @@ def test_it_is_unknown_in_format_1_and_nothing_is_chosen_by_it(tmp_path):
     run = search.load_run(copy_run("format1/raced", tmp_path))
     for table in (run.decodes(), run.trials(), run.results()):
         assert table.tokens_fed.isna().all()
-    with snapshot_of(run) as snapshot, pytest.raises(InputError, match="is unknown"):
+    with snapshot_of(run.folder) as snapshot, pytest.raises(InputError, match="not recorded"):
         recommend(snapshot, SelectSection(weights={"tokens_fed": 1}))
-    with pytest.raises(InputError, match="before tokens_fed was recorded"):
-        results_chart([run], "pareto", "tokens_fed", None, None)
+    with pytest.raises(InputError, match="not recorded"):
+        results_chart([run.folder], "pareto", "tokens_fed", None, None)
     overrides = ["workers.ray=false", "objectives=[accuracy, tokens_fed]"]
-    with pytest.raises(InputError, match="is unknown"):
+    with pytest.raises(InputError, match="not recorded"):
         search.launch(run.folder / "space.yaml", overrides=overrides, out=run.folder)
 
 
-def test_a_plugins_parameter_keeps_the_name(tmp_path):
+def test_a_plugins_parameter_of_that_name_is_refused(tmp_path):
     (tmp_path / "plugin.py").write_text(PLUGIN)
     sections = {"plugins": ["plugin.py"], "samplers": {"mine": {"steps": 1, "tokens_fed": [3, 5]}}}
-    run = launch(tmp_path, **sections)
-    for table in (run.decodes(), run.trials(), run.results()):
-        assert set(table.tokens_fed) == {3, 5}
-    assert list(replayed(run).axes["mine"]) == ["tokens_fed"]
     with pytest.raises(InputError, match="Rename the parameter"):
-        launch(tmp_path, **sections, objectives=["tokens_fed"])
+        launch(tmp_path, **sections)

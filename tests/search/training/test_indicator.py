@@ -9,6 +9,7 @@ import torch
 
 import runners
 from runners import InputError
+from runners.backends.messages import Chunk, Setup
 from runners.models.artifacts import Artifact
 from runners.models.indicator.files import Origin, indicator_bytes, read_indicator
 from runners.models.indicator.matching import fingerprint
@@ -18,13 +19,12 @@ from runners.training import loop
 from runners.training.indicator.fitting import Fit, IndicatorRecipe
 from runners.training.indicator.labelling import Labeller
 from runners.training.indicator.shards import plan_shards
-from runners.workers.messages import Chunk, Setup
 from runners.workers.worker import Worker
 from tests.dashboards.support import command
-from tests.runners.models.test_masked_lm import save_tiny
+from tests.runners.models.support import save_tiny
+from tests.search.training.support import TRAIN, write_rows
 from tests.support import DATA, run_search
 
-TRAIN = ["train", "indicator", "--trajectories=200", "--steps=30", "--depth=1", "--width=8"]
 TRAIN += ["--set=task.gen_length=24", "--set=workers.count=1", "--set=workers.batch_size=32"]
 
 
@@ -136,11 +136,6 @@ def test_a_shard_cut_short_is_collected_again(tmp_path):
     assert all(labels.any() for _, labels in labeller.label(indicator, shard, random.Random(0)))
     shard.path.write_bytes(shard.path.read_bytes()[:-4])
     assert not shard.is_collected
-
-
-def write_rows(path, numbers, **more):
-    path.write_text("".join(json.dumps({"prompt": f"p{n}", **more}) + "\n" for n in numbers))
-    return path
 
 
 def test_training_prompts_are_never_evaluated_on(tmp_path):

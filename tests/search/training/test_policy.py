@@ -8,6 +8,8 @@ import torch
 
 import runners
 from runners import InputError
+from runners.backends.messages import Setup
+from runners.backends.rollouts import RolloutChunk
 from runners.models.artifacts import Artifact
 from runners.models.indicator.files import INDICATOR, read_indicator
 from runners.models.policy.files import BUILTIN_POLICY, read_policy
@@ -15,12 +17,10 @@ from runners.models.policy.network import PolicyNetwork, open_positions, policy_
 from runners.tasks.worksheet import Worksheet
 from runners.training import loop
 from runners.training.policy.fitting import PolicyRecipe, log_probability
-from runners.workers.messages import Setup
-from runners.workers.rollouts import RolloutChunk
 from runners.workers.worker import Worker
 from search.training.progress import TrainingProgress
 from tests.dashboards.support import command
-from tests.search.training.test_indicator import write_rows
+from tests.search.training.support import write_rows
 from tests.support import IN_PROCESS, run_search
 
 # With no chains and no cities, any order is right, so only speed is rewarded.

@@ -1,0 +1,90 @@
+"""The interface between a sweep and whatever decodes for it.
+
+A backend has two halves. A `Backend` lives in the driver, and says what it can report and run.
+A `BackendWorker` lives in each worker, and turns chunks of prompts into replies.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from runners.backends.messages import Chunk, Host, Outcome, Setup
+from runners.common.registry import Registry
+from runners.models.artifacts import Artifact
+from runners.models.model import ModelInfo
+from runners.samplers.base import Settings
+from runners.tasks.prompts import Problem
+
+
+class BackendWorker(ABC):
+    @abstractmethod
+    def __init__(self, setup: Setup) -> None:
+        """Load what decoding needs."""
+
+    @staticmethod
+    @abstractmethod
+    def inspect_host(setup: Setup) -> Host:
+        """Say what this process would be timed on, without loading anything."""
+
+    @abstractmethod
+    def decode(self, chunk: Chunk) -> Outcome:
+        """Return a reply to each of the chunk's prompts. An exception fails only this chunk."""
+
+    def restart(self, values: Mapping[str, Any]) -> None:
+        """Take up new values of the backend's `restart_parameters`. This is never timed."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027 (a backend may hold nothing)
+        """Release what it holds."""
+
+
+class Backend(ABC):
+    """The defaults suit a backend that takes text, and reports only text and seconds."""
+
+    name: ClassVar[str]
+    worker: ClassVar[type[BackendWorker]]
+    model: ModelInfo | None = None
+    """Its checkpoint, if it offers one. Prompts are then tokenized and checked by the driver."""
+    has_pass_log: ClassVar[bool] = False
+    """Whether a reply lists its passes, which modelled time needs."""
+    missing_counts = frozenset(
+        ("tokens", "forward_passes", "global_passes", "tokens_fed", "passes_run", "peak_memory")
+    )
+    """The counts of a `Generation` that it does not report. They are stored as empty."""
+    needs_gpu: ClassVar[bool | None] = False
+    """None if its workers use a GPU wherever there is one."""
+
+    @abstractmethod
+    def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
+        """`earlier` is the `identity` that a run folder's results have, and that it should keep."""
+
+    @staticmethod
+    @abstractmethod
+    def accepts(source: str) -> bool:
+        """Say whether `model.path` is meant for this backend."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Return a name that changes whenever the same request may get another reply."""
+
+    @staticmethod
+    def restart_parameters(sampler: str) -> Sequence[str]:
+        """List the sampler's parameters that a worker cannot change without a slow restart."""
+        return ()
+
+    def prompt(self, problem: Problem) -> Any:
+        """Return what a worker is sent for one example."""
+        return problem.example.prompt
+
+    def check_settings(self, settings: Settings, batch_size: int) -> None:  # noqa: B027
+        """Raise InputError if it cannot decode with these settings."""
+
+    def fetch(self) -> None:  # noqa: B027
+        """Download what its workers will load."""
+
+    def files(self, identity: str) -> tuple[Artifact, ...]:
+        """Return what its workers are sent to load."""
+        return ()
+
+
+BACKENDS: Registry[type[Backend]] = Registry("backend")

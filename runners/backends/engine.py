@@ -1,0 +1,231 @@
+"""Our own backend: it loads a checkpoint once, and runs the registered samplers on it."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from runners.backends.base import Backend, BackendWorker
+from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
+from runners.backends.rollouts import RolloutChunk, roll_out
+from runners.common.errors import describe_error
+from runners.common.records import Conditions, Generation
+from runners.decoding.sharing import SharedPasses
+from runners.decoding.trajectory import OrderRecorder
+from runners.generation import decode_batch
+from runners.models.artifacts import Artifact, pack_model, unpack_model
+from runners.models.checkpoint import BUILTIN, Checkpoint
+from runners.models.device import (
+    choose_device,
+    choose_dtype,
+    compiled_graphs,
+    cuda_problem,
+    device_name,
+    free_memory,
+    host_cpu,
+    peak_memory,
+    release_memory,
+    reset_peak_memory,
+)
+from runners.models.loading import estimate_memory, inspect_model, load_weights
+from runners.models.model import ModelInfo, ModelKind
+from runners.models.trained import trained_parameters, unpack_trained
+from runners.samplers import SAMPLERS, Canvas
+from runners.samplers.base import Sampler, Settings, check_can_run
+from runners.tasks.prompts import Problem
+
+log = logging.getLogger(__name__)
+_DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
+_MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
+
+
+def _device(setup: Setup) -> torch.device:
+    if setup.device != "auto":
+        return choose_device(setup.device)
+    return choose_device("cpu" if setup.is_builtin and cuda_problem() else "cuda")
+
+
+class EngineWorker(BackendWorker):
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        self._setup, device = setup, _device(setup)
+        with ExitStack() as while_loading:
+            info = inspect_model(unpack_model(setup.model, while_loading))
+            self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
+        if setup.compile:
+            self._model.network.compile_layers()
+        self._scratch = ExitStack()
+        self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
+        self._warm_methods: set[tuple[object, ...]] = set()
+        self._shared: SharedPasses | None = None
+        self._working_memory = 0
+        self._warm_up_passes()
+
+    @staticmethod
+    def inspect_host(setup: Setup) -> Host:
+        """Describe the device. A GPU that PyTorch cannot use is refused."""
+        device, warning = _device(setup), None
+        dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
+        conditions = Conditions(
+            device_name(device), dtype, setup.threads, setup.batch_size, setup.compile
+        )
+        if setup.device == "auto" and device.type == "cpu":
+            warning = f"The built-in model runs on the CPU. {cuda_problem()}"
+        return Host(conditions, host_cpu(), warning)
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    def decode(self, chunk: Chunk) -> Outcome:
+        if isinstance(chunk, RolloutChunk):
+            return self._guarded(
+                lambda _: roll_out(self._model, chunk, self._setup, self._trained), chunk
+            )
+        if not chunk.is_timed and not self._model.info.causal:
+            outcome = self._guarded(self._decode_shared, chunk)
+            # A larger batch or the shared passes may have filled the device, through no fault of
+            # the setting's.
+            if isinstance(outcome, list) or not outcome.of_the_device or outcome.broke_the_device:
+                return outcome
+        if self._shared:
+            self._shared = None
+            release_memory(self._model.device)
+        return self._guarded(self._decode_timed, chunk)
+
+    def _guarded(self, decode: Callable[[Chunk], list[Generation]], chunk: Chunk) -> Outcome:
+        try:
+            return decode(chunk)
+        except (Exception, SystemExit) as error:
+            reason = describe_error(error)
+            of_the_device = isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
+                isinstance(error, RuntimeError) and _DEVICE_ERROR.search(str(error))
+            )
+        if self._model.device.type == "cuda":
+            try:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
+            except RuntimeError:
+                return Failure(reason, of_the_device=True, broke_the_device=True)
+        return Failure(reason, of_the_device)
+
+    def _stops(self, chunk: Chunk) -> tuple[str, ...]:
+        return self._setup.stops if chunk.stops is None else chunk.stops
+
+    def _settings(self, sampler: Sampler, chunk: Chunk) -> Settings:
+        trained = trained_parameters(sampler.settings)
+        sources = {name: value for name, value in chunk.settings.items() if name in trained}
+        local = {name: self._trained.get(source, source) for name, source in sources.items()}
+        return sampler.settings.combine(chunk.settings | local)
+
+    def _decode_shared(self, chunk: Chunk) -> list[Generation]:
+        model, sampler = self._model, SAMPLERS.find(chunk.sampler)
+        settings, size = self._settings(sampler, chunk), self._setup.batch_size
+        if self._shared is None:
+            self._working_memory = capacity = free_memory(model.device) // 2
+            if model.device.type == "cpu":
+                capacity = min(capacity, _MOST_SHARED_ON_A_CPU)
+            self._shared = SharedPasses(capacity, model.info.has_cache)
+        if takes_any := sampler.is_known_to_batch(chunk.settings):
+            lengths = max(map(len, chunk.prompts)), settings.gen_length
+            for_a_row = estimate_memory(model.info, model.dtype, 1, *lengths).working
+            size = max(size, self._working_memory // (2 * for_a_row))
+        decoded, count = [], len(chunk.prompts)
+        for start in range(0, count, size):
+            prompts, seeds = _batch(chunk, start, min(size, count - start) if takes_any else size)
+            done = decode_batch(
+                model, prompts, sampler, settings, seeds, self._stops(chunk), shared=self._shared
+            )
+            decoded += _without_filler(done, count - start)
+        return decoded
+
+    def _decode_timed(self, chunk: Chunk) -> list[Generation]:
+        sampler = SAMPLERS.find(chunk.sampler)
+        settings = self._settings(sampler, chunk)
+        model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
+        stops, recorder = self._stops(chunk), OrderRecorder() if chunk.records_order else None
+
+        def run(start: int) -> list[Generation]:
+            prompts, seeds = _batch(chunk, start, size)
+            graphs = compiled_graphs()
+            reset_peak_memory(model.device)
+            done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
+            # A new kind of shape was compiled while the clock ran, so that timing is void.
+            return done if compiled_graphs() == graphs else run(start)
+
+        method = (sampler.name, *sampler.settings.pieces_for(chunk.settings))
+        if method not in self._warm_methods:
+            run(0)
+            self._warm_methods.add(method)
+        with torch.inference_mode():
+            settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
+        decoded = []
+        for start in range(0, count, size):
+            generations, peak = run(start), peak_memory(model.device)
+            orders = recorder.order.tolist() if recorder else [None] * size
+            done = [
+                replace(g, peak_memory=peak, order=o)
+                for g, o in zip(generations, orders, strict=True)
+            ]
+            decoded += _without_filler(done, count - start)
+        return decoded
+
+    @torch.inference_mode()
+    def _warm_up_passes(self) -> None:
+        """Make each kind of pass once, since a sampler's own warm-up decode may not."""
+        info, block = self._model.info, slice(0, 8)
+        if info.kind is not ModelKind.BIDIRECTIONAL:
+            return
+        canvas = Canvas(self._model, [[info.eos_id] * 8], gen_length=8, seeds=[0])
+        canvas.full_pass(block, store=info.has_cache)
+        if info.has_cache:
+            everything = torch.ones(8, 8, dtype=torch.bool, device=canvas.device)
+            canvas.partial_pass(block, exact=True, mask=canvas.attention_mask(everything))
+
+
+class Engine(Backend):
+    name, worker = "engine", EngineWorker
+    has_pass_log, missing_counts, needs_gpu = True, frozenset(), None
+    model: ModelInfo
+
+    def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
+        self.model = inspect_model(Checkpoint.find(source, revision, earlier))
+        if (commit := self.model.checkpoint.commit) and commit in earlier and commit != revision:
+            log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source)
+
+    @staticmethod
+    def accepts(source: str) -> bool:
+        return source in BUILTIN or Path(source).is_dir()
+
+    def identity(self) -> str:
+        return self.model.checkpoint.identity()
+
+    def prompt(self, problem: Problem) -> list[int]:
+        return problem.token_ids
+
+    def check_settings(self, settings: Settings, batch_size: int) -> None:
+        check_can_run(settings, self.model, batch_size)
+
+    def fetch(self) -> None:
+        self.model.checkpoint.fetch()
+
+    def files(self, identity: str) -> tuple[Artifact, ...]:
+        return pack_model(self.model.checkpoint, identity)
+
+
+def _batch(chunk: Chunk, start: int, size: int) -> tuple[list[Sequence[int]], list[int]]:
+    """Return one batch's prompts and seeds.
+
+    A short batch is filled with repeats to its full size.
+    """
+    rows = [(start + n) % len(chunk.prompts) for n in range(size)]
+    return [chunk.prompts[n] for n in rows], [chunk.seeds[n] for n in rows]
+
+
+def _without_filler(batch: Sequence[Generation], wanted: int) -> list[Generation]:
+    """Keep the first `wanted` rows, and charge them the time of the rows that only filled."""
+    kept, filler = batch[:wanted], sum(row.seconds for row in batch[wanted:])
+    return [replace(row, filler_seconds=filler / len(kept)) for row in kept]

@@ -1,0 +1,74 @@
+"""What the driver and its workers send one another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from runners.common.plugins import Plugin
+from runners.common.records import Conditions, Generation
+from runners.models.artifacts import Artifact
+from runners.models.checkpoint import BUILTIN
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs before its first chunk."""
+
+    model: tuple[Artifact, ...]
+    device: str
+    """A pool leaves `auto` only for a worker that it gives a GPU."""
+    dtype: str
+    threads: int
+    batch_size: int
+    stops: tuple[str, ...]
+    plugins: tuple[Plugin, ...]
+    trained: tuple[Artifact, ...] = ()
+    compile: bool = False
+    backend: str = "engine"
+    release: str = field(default_factory=lambda: version("dllm-search"))
+    """The driver's. Results are stored under its samplers' versions."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.model[-1].source in BUILTIN
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a worker finds on its machine."""
+
+    conditions: Conditions
+    cpu: str
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some decodes under one setting: the unit of work that a worker is sent."""
+
+    sampler: str
+    settings: dict[str, Any]
+    prompts: Sequence[Any]
+    """As `Backend.prompt` gives them: text, or token ids."""
+    seeds: Sequence[int]
+    records_order: bool = False
+    stops: tuple[str, ...] | None = None
+    """In place of the setup's, on a worker that serves several tasks."""
+    is_timed: bool = True
+    """If not, its passes are shared and its examples may be decoded in a larger batch."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    of_the_device: bool = False
+    """Whether the worker's device, rather than the setting, may be at fault."""
+    broke_the_device: bool = False
+    """After some CUDA errors, every later call in the process fails too."""
+
+
+Outcome = list[Generation] | Failure
+"""What comes back for a chunk."""
+Ticket = TypeVar("Ticket")
+"""What the sender knows a chunk by."""

@@ -1,0 +1,110 @@
+"""A space and a launch's plan as they are stored. Reading them needs no sampler and no model."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runners.common.records import Extra, NamedScore
+from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+
+_LIMITS = {"max_decodes", "max_worker_hours"}
+
+
+class TaskRecord(BaseModel):
+    """A task's name and its options, of which it knows those that every task has."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+    gen_length: int
+    chat: bool | None
+    samples: int
+
+    def option(self, name: str) -> Any:
+        return (self.model_extra or {}).get(name)
+
+
+class SpaceRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    model: ModelSection
+    task: TaskRecord
+    samplers: dict[str, dict[str, Any]]
+    baselines: dict[str, dict[str, Any]]
+    """Both are by label, with each entry's `sampler` and its parameters as a file gives them."""
+    objectives: list[str]
+    constraints: dict[str, Bounds]
+    search: SearchSection
+    select: SelectSection
+    workers: WorkersSection
+    plugins: list[str]
+
+    def as_file(self) -> dict[str, Any]:
+        """Return the content of a valid space file, with every default filled in."""
+        without_nulls = {"model", "constraints", "search", "select"}
+        return self.model_dump() | self.model_dump(include=without_nulls, exclude_none=True)
+
+    @property
+    def has_own_frontiers(self) -> bool:
+        """Whether each entry has a frontier of its own."""
+        return self.search.frontiers == "each" and len(self.samplers) > 1
+
+    @property
+    def first_baseline(self) -> str | None:
+        return next(iter(self.baselines), None)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return self.search.model_dump(include=_LIMITS)
+
+    def searches_like(self, other: "SpaceRecord") -> bool:
+        """Say whether two launches of one study would try the same trials."""
+        has_limit = any(self.limits.values())  # Confirmation is then paid from the same budget.
+        ignored = {"timing"} if has_limit else {"timing", "confirm"}
+        return self._search_basis(ignored) == other._search_basis(ignored)
+
+    def chooses_like(self, other: "SpaceRecord") -> bool:
+        """Say whether two launches would choose the same finalists from the same trials."""
+        ignored = {"timing", "confirm", *_LIMITS}
+        return self._search_basis(ignored) == other._search_basis(ignored) and all(
+            getattr(self, key) == getattr(other, key)
+            for key in ("objectives", "constraints", "task")
+        )
+
+    def _search_basis(self, ignored: set[str]) -> list[Any]:
+        aimed_at = [self.select.model_dump(), self.baselines] if self.search.aim == "select" else []
+        return [self.search.model_dump(exclude=ignored), *aimed_at]
+
+
+class LaunchPlan(BaseModel):
+    """What a launch set out to measure. It is the `description` of its row in the store."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+    space: SpaceRecord
+    given_task: dict[str, Any]
+    """The task, less the options that its defaults or the model decide."""
+    searched: dict[str, list[str]]
+    """By label, the parameters that have several values."""
+    baselines: list[dict[str, Any]]
+    """The fields of each one's `Point`."""
+    is_evaluation: bool = Field(alias="evaluation")
+    scored: bool
+    """Whether it has an accuracy. Prompts with no answers have none."""
+    causal: bool
+    declared_extras: list[Extra] = Field([], alias="extras")
+    named_scores: list[NamedScore] = Field([], alias="scores")
+    accuracy_label: str | None = None
+    searchable_in_test: int
+    """Of an evaluation's examples, how many its settings were chosen on."""
+    seen_in_test: list[int] = []
+    """The places of those examples, if they are known."""
+    horizon: int = 0
+    """The number of unseen examples that the task has, or 0 if it is not known."""
+    launched_as: list[str] = []
+    """The space's file or name, and then the overrides."""
+    known_parameters: dict[str, list[str]]
+    """See `KnownParameters`."""
+    versions: dict[str, str]
+    host_cpus: list[str] = []

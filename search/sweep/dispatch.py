@@ -1,0 +1,106 @@
+"""Chooses the next chunk for a worker, among all the decodes that are queued."""
+
+import random
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from typing import NamedTuple, TypeVar
+
+from search.store.decodes import DecodeKey
+
+_ROWS_OVER_ALL_WORKERS, _MOST_ROWS = 16, 8
+_CONFIRMED_OVER_ALL_WORKERS, _MOST_CONFIRMED_ROWS = 128, 32
+
+
+class Queued(NamedTuple):
+    key: DecodeKey
+    place: int
+    """Among the decodes of its split."""
+    is_timed: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Queue:
+    """One configuration's decodes that wait for a worker."""
+
+    queued: deque[Queued] = field(default_factory=deque)
+    sent: int = 0
+    restart_key: str = ""
+    """Queues with different keys cannot follow one another on a worker without a restart."""
+
+
+Q = TypeVar("Q", bound=Queue)
+
+
+def search_batch(workers: int, batch_size: int) -> int:
+    """Count the rows that a search under modelled time decodes together.
+
+    With many workers they are few, or filling them all would take too many blind requests.
+    """
+    return _in_whole_batches(min(max(_ROWS_OVER_ALL_WORKERS // workers, 1), _MOST_ROWS), batch_size)
+
+
+def confirmation_batch(workers: int, batch_size: int) -> int:
+    """Count the rows that confirmation decodes together when it does not time them."""
+    rows = min(max(_CONFIRMED_OVER_ALL_WORKERS // workers, 1), _MOST_CONFIRMED_ROWS)
+    return _in_whole_batches(rows, batch_size)
+
+
+def _in_whole_batches(rows: int, batch_size: int) -> int:
+    return max(2 ** (rows.bit_length() - 1) // batch_size, 1) * batch_size
+
+
+class Dispatcher:
+    def __init__(self, rows: int) -> None:
+        """Send untimed decodes in groups of `rows` examples, the same for every setting."""
+        self.rows = rows
+        self._shuffler = random.Random(0)
+        self._workers: dict[int, set[Hashable]] = defaultdict(set)
+        self._restart_keys: dict[Hashable, str] = {}
+
+    def next_queue(self, waiting: Sequence[Q], worker: Hashable) -> Q:
+        """Choose the queue that a worker decodes from next.
+
+        A worker keeps to the queues that need no restart until those are empty. It then prefers
+        the settings that no other worker is running.
+        """
+        running = self._restart_keys.pop(worker, None)
+        if not (candidates := [queue for queue in waiting if queue.restart_key == running]):
+            elsewhere = set(self._restart_keys.values())
+            candidates = [queue for queue in waiting if queue.restart_key not in elsewhere]
+        queue = self._choose(candidates or waiting, worker)
+        self._restart_keys[worker] = queue.restart_key
+        return queue
+
+    def _choose(self, waiting: Sequence[Q], worker: Hashable) -> Q:
+        """Interleave timed decodes, so that a slow worker or minute favours no setting.
+
+        The others go example by example to a worker that has seen the example, to share passes.
+        """
+        if timed := [queue for queue in waiting if queue.queued[0].is_timed]:
+            return min(timed, key=lambda queue: (queue.sent, self._shuffler.random()))
+
+        def rank(queue: Q) -> tuple[bool, int, int]:
+            seen_by = self._workers[self._group(queue.queued[0])]
+            is_cache_miss = worker not in seen_by
+            return is_cache_miss, len(seen_by) if is_cache_miss else 0, queue.queued[0].place
+
+        queue = min(waiting, key=rank)
+        self._workers[self._group(queue.queued[0])].add(worker)
+        return queue
+
+    def take(self, queue: Queue, most: int) -> list[DecodeKey]:
+        """Take up to `most` decodes that can go in one chunk."""
+        first = queue.queued[0]
+
+        def fits(one: Queued) -> bool:
+            is_near = one.is_timed or self._group(one) == self._group(first)
+            return is_near and one.is_timed == first.is_timed
+
+        count = len(list(takewhile(fits, islice(queue.queued, most))))
+        queue.sent += count
+        return [queue.queued.popleft().key for _ in range(count)]
+
+    def _group(self, queued: Queued) -> int:
+        return queued.place // self.rows
