@@ -27,9 +27,10 @@ def row_parameters(view: RunView, compared: str) -> list[str]:
 
 
 def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -> Table:
-    """Lay out the cells of one or more runs, with one parameter across the columns.
+    """Lay out the results of one or more runs as a table, with a column for a parameter's values.
 
-    Each run comes with its cells: `ROW`, `role`, the parameters, and the metrics' intervals.
+    Each run comes with a record for each setting: the name of its table row (`ROW`), whether it is
+    a baseline or a finalist (`role`), its parameters, and its metrics' confidence intervals.
     """
     views = [view for view, _ in runs]
     keys = list(dict.fromkeys(name for view in views for name in row_parameters(view, compared)))

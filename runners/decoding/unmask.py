@@ -13,9 +13,10 @@ def unmask(
     temperature: float = 0.0,
     early_stop: bool = False,
 ) -> None:
-    """Fill each window of `order`, with passes that `cache` feeds and commits that `rule` makes.
+    """Decode the answer by repeated forward passes, one span of positions after another.
 
-    The pieces keep their state, so each decode needs its own.
+    `order` chooses the spans, `cache` chooses the tokens that each pass computes again, and `rule`
+    chooses the tokens to commit. All three keep state, so each decode needs new ones.
     """
     for piece in (order, cache, rule):
         piece.start(canvas)

@@ -1,4 +1,6 @@
-"""Parallel-scan decoding, as we read the paper. docs/samplers.md states each choice we made.
+"""Our reading of "Accelerating Discrete Diffusion Decoding with Parallel Scan".
+
+docs/samplers.md states each choice that we made.
 
 Shapes: B rows, A active blocks, K positions per block, G answer positions.
 """

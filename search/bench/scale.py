@@ -88,7 +88,9 @@ def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
     """Return seconds to write a trial in a study of `trials`: our way, and by Optuna's calls."""
     workload = _workload(trials)
     points, space = workload.domain.distinct, Distributions(workload.domain)
-    records = make_records(correct=np.ones((EXAMPLES, 1)), **dict.fromkeys(DECODE_NUMBERS, 1))
+    records = make_records(
+        correct=np.ones((EXAMPLES, 1)), **dict.fromkeys([*DECODE_NUMBERS, "latency"], 1)
+    )
     scores, axes = summarise(records, workload.metrics.values()), space.of("scan")
     objectives = {metric.name: metric.maximise for metric in workload.space.objectives}
     values, costs = [1.0] * len(objectives), list[Cost]()

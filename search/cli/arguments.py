@@ -43,5 +43,5 @@ def check_remote_folder(folder: str) -> None:
     if not folder.startswith(("/", "~")):
         raise InputError(
             f"{folder} would be in the job's temporary working folder, which Ray deletes. "
-            "Give an absolute path, on a disk of the head node that lasts."
+            "Give an absolute path, on persistent storage of the head node."
         )

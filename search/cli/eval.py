@@ -55,4 +55,6 @@ def command(
         show(evaluation_text(view))
     else:
         deliver(serialise(view.labelled(view.results), form), None)
-    notice(f"{view.seen_note} The decodes are in {run}.")
+    is_in_table = form == "text" and view.launch.searchable_in_test
+    where = f"The decodes are in {run}."
+    notice(where if is_in_table else f"{view.seen_note} {where}")

@@ -1,6 +1,7 @@
 """Recommends one setting, and says in words how sure that choice is."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,7 @@ class _Wording:
         demands = list(map(self._demand, self._rule.requirements))
         if self._launch.space.constraints:
             demands.append("within the constraints")
-        condition = " and ".join(demands)
+        condition = re.sub(r"^(with .*) and with ", r"\1 and ", " and ".join(demands))
         if (pick := self._judgement.pick) is None:
             yield f"No recommendation: no setting is {condition}.".replace("is with ", "has ")
             return

@@ -44,8 +44,9 @@ def cells_of(matrix: Path) -> dict[str, Path | None]:
 def snapshot_of(folder: Path) -> Iterator[Snapshot]:
     if index := read_index(folder):
         raise InputError(
-            f"{folder} is a matrix, and this takes one run. Use `search table`, "
-            "`search report` or `search plot --kind concurrency`, or name a cell:"
+            f"{folder} is a matrix of several runs, and this command takes one. "
+            "Use `search table`, "
+            "`search report` or `search plot --kind concurrency`, or name one of its runs:"
             + "".join(f"\n  {folder / cell.name}" for cell in index.cells)
         )
     with reading(folder) as connection:

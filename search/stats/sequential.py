@@ -44,9 +44,9 @@ class Sample:
     def statistic(self, limit: float) -> float:
         """Return how many standard errors the mean lies above `limit`.
 
-        The variance is that of the likeliest distribution whose mean is `limit`. That distribution
-        may put weight on an end of the range that no example has reached, so a run of agreeing
-        examples does not pass for certainty. With t its Lagrange multiplier, z^2 = n * t * excess.
+        The variance is that of the maximum-likelihood distribution whose mean is `limit`. That
+        distribution may put weight on the lowest or highest possible value even if no example has
+        it, so a few examples that all agree do not give a variance of zero.
         """
         excess = float(self.values.mean()) - limit
         if abs(excess) < 1e-12:
@@ -55,6 +55,7 @@ class Sample:
         distance = limit - self.lowest if excess > 0 else self.highest - limit
         if distance <= 0:
             return sign * math.inf
+        # With t the Lagrange multiplier of the constraint on the mean, z^2 = n * t * excess.
         gaps = sign * (self.values - limit)
 
         def slope(multiplier: float) -> float:

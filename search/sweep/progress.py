@@ -70,9 +70,10 @@ class Progress:
                 f"{measured}/{now.planned_trials} trials" + (f", {failed} failed" if failed else "")
             )
         parts.append(f"{now.decodes_done:,} decodes")
-        if now.decodes_done:
-            left = timedelta(seconds=round(now.worker_seconds_left / self._workers()))
-            parts.append(f"about {left} left")
+        if now.decodes_done and (seconds := round(now.worker_seconds_left / self._workers())):
+            # Confirmation orders more examples only when it has seen the last ones.
+            bound = "at least" if now.phase is Phase.CONFIRMING else "about"
+            parts.append(f"{bound} {timedelta(seconds=seconds)} left")
         return " | ".join(parts)
 
     def _frontier(self, trials: Sequence[Trial]) -> list[Trial]:

@@ -99,10 +99,10 @@ class DFlash(nn.Module):
         cache: KVCache | None,
         slots: Columns,
     ) -> Tensor:
-        """`forward`, with the context passing through the layers, causally, ahead of the block.
+        """Run `forward` with the context tokens fed through the layers before the draft block.
 
-        A context row sees its own slot, and the earlier ones that the block's `mask` shows. So
-        padding may lie anywhere, if that mask hides it and a row's slots are in order of position.
+        Each context token attends to itself and to the earlier cache positions that `mask` allows.
+        Padding may therefore lie anywhere, if `mask` hides it and the real tokens are in order.
         """
         x, count = torch.cat([context, block], 1), context.shape[1]
         keys = torch.arange(x.shape[1] if cache is None else cache.slots, device=x.device)

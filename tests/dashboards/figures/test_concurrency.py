@@ -37,12 +37,11 @@ def test_each_point_is_its_cells_confirmed_speed_up(matrix, tmp_path):
     data = plotted(tmp_path, matrix.folder, "--kind", "concurrency")
     assert len(data) == 4 and set(data["timing"]) == {"measured"}
     for row in data.to_dict("records"):
-        results = search.load_run(
-            cells_of(matrix.folder)[f"batch_size={row['batch_size']}"]
-        ).results()
+        cell = search.load_run(cells_of(matrix.folder)[f"batch_size={row['batch_size']}"])
+        results = cell.results()
         own = results[results["label"] == row["label"]].nsmallest(1, "forward_passes").iloc[0]
         assert own["split"] == "confirm" and f"steps={own['steps']}" in row["settings"]
-        decodes = cells_of(matrix.folder)[f"batch_size={row['batch_size']}"].decodes()
+        decodes = cell.decodes()
         split = "report" if "report" in set(decodes["split"]) else "confirm"
         totals = decodes[decodes["split"] == split].groupby("label")[["tokens", "seconds"]].sum()
         speeds = totals["tokens"] / totals["seconds"]

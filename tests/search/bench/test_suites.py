@@ -18,7 +18,9 @@ def local_ray():
 
 
 def test_decode(llada):
-    case = decoding.Case("fast_dllm", {"gen_length": 8, "block_size": 4, "cache": "dual"})
+    case = decoding.Case(
+        "fast_dllm", {"gen_length": 8, "block_size": 4, "threshold": 0.5, "cache": "dual"}
+    )
     prompts = [[41, 140, 60], [7, 9]]
     assert decoding.against_baseline(case, llada, Baseline(llada), prompts, 1).same_tokens == 1
     assert decoding.batched(case, llada, prompts, rounds=1).same_tokens == 1
@@ -40,7 +42,7 @@ def test_timing():
 def test_frontier():
     table = DATA / "replay" / "original.csv"
     shown = command("bench", "frontier", "--table", table, "--method", "random", "--seeds", "1")
-    assert "Random" in shown
+    assert "random, no repeats" in shown
 
 
 def test_verdicts():

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from wsgiref.util import setup_testing_defaults
 
 import optuna
@@ -13,6 +14,7 @@ from search import load_run
 from search.results.mirror import Follower, Mirror
 from search.results.view import view_of
 from search.space.cells import MatrixCell, MatrixIndex
+from search.store.migrations import migrate
 from search.store.optuna_study import optuna_storage
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import EACH, HOSTILE
@@ -108,7 +110,9 @@ def test_a_released_run_is_shown_corrected_and_left_unchanged(name, tmp_path):
     )
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
-    Mirror(folder).refresh()  # as a launch does
+    with closing(sqlite3.connect(folder / "study.db")) as database:
+        migrate(database)  # as a launch does, before it refreshes the studies
+    Mirror(folder).refresh()
     in_file = plain(folder)
     assert list(map(best, in_file)) == [best(results), best(search)]
     assert "unseen" not in json.dumps(in_file[1])
