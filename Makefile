@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests of one file stay in one process, where they share its fixtures.
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# The tests of one file stay in one process, where they share its fixtures. Three processes keep
+# two cores busy while some wait, and without reordering the slow files with few tests are not last.
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.installed-dev

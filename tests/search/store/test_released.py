@@ -167,7 +167,9 @@ def test_a_migration_survives_a_kill_keeps_every_row_and_gives_todays_tables(tmp
         assert format_of(database) == FORMAT_VERSION
         assert not database.execute("PRAGMA foreign_key_check").fetchall()
     after = tables(folder)
-    assert {name: after[name][1] for name in before} == {n: rows for n, (_, rows) in before.items()}
+    added = {name: after[name][1] - rows for name, (_, rows) in before.items()}
+    assert added.pop("study_system_attributes") == 1  # the list of our attributes in its one study
+    assert set(added.values()) == {0}
     assert_reads_whole(folder)
     with writing(tmp_path / "new"):
         pass
