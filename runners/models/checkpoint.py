@@ -124,15 +124,22 @@ class Checkpoint:
         return content
 
     def weight_files(self) -> list[Path]:
-        """Return the files that the index names, fetched if need be.
+        """Return the files that hold its weights, fetched if need be.
 
-        Others in the folder may be stale.
+        Saving twice in one folder can leave the earlier index, shards or single file behind.
         """
         if self.base:
             return self.base.weight_files()
-        if self.has(_INDEX):
-            return self._fetched(sorted(set(self.read_json(_INDEX).get("weight_map", {}).values())))
-        return self._fetched([_SINGLE_FILE])
+        shards = sorted(set(self.read_json(_INDEX, optional=True).get("weight_map", {}).values()))
+        has_shards = all(map(self.has, shards))
+        if not shards or (self.has(_SINGLE_FILE) and (self.commit or not has_shards)):
+            return self._fetched([_SINGLE_FILE])  # which transformers prefers too
+        if self.has(_SINGLE_FILE) and _SINGLE_FILE not in shards:
+            raise InputError(
+                f"Model '{self.source}' holds two sets of weights: {_SINGLE_FILE}, and the shards "
+                f"that {_INDEX} names. Delete the older set."
+            )
+        return self._fetched(shards)
 
     def adapter_files(self) -> list[Path]:
         """Return the adapter's weights, fetched if need be. Empty if there is no adapter."""

@@ -109,9 +109,11 @@ class Family(Architecture):
     def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Transformer:
         network = empty_network(cast(Shape, info.shape), device, dtype)
         weights = dict(self.tensors(network))
-        read_tensors(weights, info.checkpoint.weight_files())
+        head = f"{self.tensor_names['head']}.weight"
+        tied = {head: f"{self.tensor_names['embedding']}.weight"} if network.head is None else {}
+        read_tensors(weights, info.checkpoint.weight_files(), tied)
         if network.head is None:
-            weights[f"{self.tensor_names['head']}.weight"] = network.embedding
+            weights[head] = network.embedding
         merge_adapter(info.checkpoint, weights)
         return network
 

@@ -84,7 +84,12 @@ def _target(weights: Mapping[str, Tensor], name: str, shape: tuple[int, ...]) ->
         raise InputError(f"it alters {name}, which the model lacks.")
     target = weights[name]
     if target.shape != shape:
-        raise InputError(f"it gives {name} the shape {list(shape)}, not {list(target.shape)}.")
+        is_resized = target.shape[1:] == shape[1:] and re.search("embed|wte|head|ff_out", name)
+        advice = " If its vocabulary was resized, merge it with PEFT and give the merged folder."
+        raise InputError(
+            f"it gives {name} the shape {list(shape)}, not {list(target.shape)}."
+            + (advice if is_resized else "")
+        )
     if sum(other is target for other in weights.values()) > 1:
         raise InputError(f"it alters {name}, which is tied to another tensor.")
     return target

@@ -1,5 +1,6 @@
 """Moves weights between files and the network."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from runners.common.errors import InputError
+
+_WRAPPERS = re.compile(
+    r"^(?:module\.|_orig_mod\.)+|\b_(?:orig_mod|(?:fsdp|checkpoint)_wrapped_module)\."
+)
 
 
 @contextmanager
@@ -24,16 +29,41 @@ def open_weights(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is damaged or incomplete: {error}") from None
 
 
+def unwrapped(name: str) -> str:
+    """Return a tensor's name without the prefixes that torch.compile, DDP and FSDP add."""
+    return _WRAPPERS.sub("", name)
+
+
+def has_wrapped_names(files: Sequence[Path]) -> bool:
+    with open_weights(files[0]) as file:
+        return any(name != unwrapped(name) for name in file.keys())  # noqa: SIM118
+
+
 @torch.no_grad()
-def read_tensors(targets: Mapping[str, Tensor], files: Sequence[Path]) -> None:
-    """Fill `targets` one at a time. On `meta`, only the files' names and shapes are checked."""
-    unfilled = dict(targets)
+def read_tensors(
+    targets: Mapping[str, Tensor], files: Sequence[Path], tied: Mapping[str, str] | None = None
+) -> None:
+    """Fill `targets` one at a time. On `meta`, only the files' names and shapes are checked.
+
+    `tied` maps a tensor's second name to its first. The files may hold either, or two equal copies.
+    """
+    unfilled, tied = dict(targets), tied or {}
     for path in files:
         with open_weights(path) as file:
-            for name in file.keys():  # noqa: SIM118 (the file is not iterable)
-                target = _take(unfilled, name, file.get_slice(name).get_shape(), path)
-                if not target.is_meta:
-                    target.copy_(file.get_tensor(name))
+            for stored in file.keys():  # noqa: SIM118 (the file is not iterable)
+                name, shape = unwrapped(stored), file.get_slice(stored).get_shape()
+                name = tied.get(name, name)
+                is_copy = name in tied.values() and name not in unfilled
+                target = _take(dict(targets) if is_copy else unfilled, name, shape, path)
+                if target.is_meta:
+                    continue
+                if not is_copy:
+                    target.copy_(file.get_tensor(stored))
+                elif not target.equal(file.get_tensor(stored).to(target)):
+                    raise InputError(
+                        f"config.json ties the head to {name}, but {path.parent} stores the two "
+                        "with different values. If the head was trained apart, untie it there."
+                    )
     _check_filled(unfilled, files[0])
 
 
@@ -71,7 +101,7 @@ def read_pickled(path: Path) -> dict[str, Tensor]:
         raise InputError(
             f"{path} is damaged, or holds more than named tensors. It is read as weights only."
         )
-    return stored
+    return {unwrapped(name): tensor for name, tensor in stored.items()}
 
 
 def read_all(files: Sequence[Path], dtype: torch.dtype | None = None) -> dict[str, Tensor]:
@@ -80,7 +110,7 @@ def read_all(files: Sequence[Path], dtype: torch.dtype | None = None) -> dict[st
     for path in files:
         with open_weights(path) as file:
             for name in file.keys():  # noqa: SIM118
-                tensors[name] = _cast(file.get_tensor(name), dtype)
+                tensors[unwrapped(name)] = _cast(file.get_tensor(name), dtype)
     return tensors
 
 

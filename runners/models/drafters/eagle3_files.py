@@ -1,5 +1,6 @@
 """Reads EAGLE-3 drafters in the authors' layout and in SpecForge's, and writes the latter."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,9 @@ from runners.models.trained import PICKLED_WEIGHTS
 from runners.models.weights import check_tensors, read_all, read_pickled, write_tensors
 
 _ASSUMED = ASSUMED | {
-    "num_hidden_layers": 1,
+    "target_layer_ids": None,
+    "use_last_layernorm": True,
+    "use_input_layernorm_in_first_layer": True,
     "fc_norm": False,
     "norm_output": True,
     "norm_before_fc": False,
@@ -51,6 +54,11 @@ class _Eagle3Config(DrafterConfig, _LayerIds):
 def _shape(given: dict[str, Any]) -> Eagle3Shape:
     if isinstance(section := given.get("eagle_config"), dict):
         given |= section
+    if (layers := given.get("aux_hidden_states_layer_ids")) is not None:
+        # AngelSlim's key. Beside it, the usual key is in vLLM's numbering, which is one higher.
+        given["eagle_aux_hidden_state_layer_ids"] = layers
+    if other := set(given.get("layer_types") or ()) - {"full_attention"}:
+        raise InputError(f"its layer_types has {other.pop()}, which is not implemented.")
     check_assumed(given, _ASSUMED | {"target_hidden_size": given.get("hidden_size")})
     config = _Eagle3Config.model_validate(given)
     width, heads = config.hidden_size, config.num_attention_heads
@@ -80,6 +88,10 @@ def _read(folder: Path) -> tuple[Eagle3, dict[str, Tensor]]:
         stored = read_pickled(path)
     else:
         raise InputError(f"Drafter {folder} has neither {WEIGHTS} nor {PICKLED_WEIGHTS}.")
+    # num_hidden_layers is the target's in some configs, so the layers are counted here.
+    if any(re.match(r"(layers|midlayer)\.[1-9]", name) for name in stored):
+        raise InputError(f"{path} holds several layers, and only one is implemented.")
+    stored = {re.sub(r"^layers\.0\.", "midlayer.", name): t for name, t in stored.items()}
     if shape.draft_vocabulary == shape.vocabulary:
         stored |= {"d2t": torch.zeros(shape.vocabulary), "t2d": torch.ones(shape.vocabulary)}
     with torch.device("meta"):

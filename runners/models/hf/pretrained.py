@@ -14,7 +14,7 @@ from runners.models.checkpoint import Checkpoint
 from runners.models.lora import merge_adapter
 from runners.models.model import Architecture, ModelInfo, Network
 from runners.models.tokenizer import quiet_transformers
-from runners.models.weights import open_weights, read_all
+from runners.models.weights import has_wrapped_names, open_weights, read_all
 
 _NO_LIMIT = 10**9
 
@@ -69,6 +69,9 @@ def load_pretrained(
     from transformers import AutoConfig
 
     checkpoint.fetch()
+    if mapped and has_wrapped_names(checkpoint.weight_files()):
+        # Only a model's own class takes tensors that were read and renamed here.
+        auto_class, mapped = type(build_empty(auto_class, checkpoint)), False
     try:
         with quiet_transformers(), _without_adapter(checkpoint) as folder:
             given: dict[str, Any] = {}
