@@ -4,10 +4,14 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from search.terms import Role, State
+from search.terms import CUT_OFF, Role, State
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MANY_CUT_OFF = 0.1
 STATES = {
     State.COMPLETE: "complete",
     State.PRUNED: "stopped early",
@@ -92,3 +96,14 @@ def row_name(row: Mapping[Any, Any]) -> str:
 def printable(text: str) -> str:
     """Remove the control characters by which a name or an output could drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def cut_off_note(results: "pd.DataFrame") -> str:
+    """Name the setting whose answers most often ran out of length, if that is a tenth or more."""
+    if CUT_OFF not in results or not results[CUT_OFF].max() >= _MANY_CUT_OFF:
+        return ""
+    row = results.nlargest(1, CUT_OFF).to_dict("records")[0]
+    return (
+        f"{row[CUT_OFF]:.0%} of the answers of {row_name(row)} filled gen_length, so they may "
+        "have been cut off."
+    )

@@ -10,7 +10,8 @@ from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, by_column
 from runners.decoding.block_canvas import BlockCanvas, NoiseCanvas
 from runners.decoding.canvas import Canvas, Observer
-from runners.decoding.sharing import SharedPasses
+from runners.decoding.global_random import seeded_globally
+from runners.decoding.sharing import NetworkNeeded, SharedPasses
 from runners.decoding.speculative.loop import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.models.model import Model, ModelKind
@@ -77,17 +78,39 @@ def decode_batch(
 
     with torch.inference_mode():
         settings.prepare(model)
-        if isinstance(settings, CausalSettings):
-            return _continue(model, prompts, sampler, settings, seeds, stops)
-        limit, clock = settings.limit_on_passes(), BatchClock(model.device, len(prompts))
         shared = shared if info.can_share_passes else None
-        common = model, prompts, settings.gen_length, seeds, stops, observer, limit, shared
-        if kind := _BLOCK_CANVASES.get(info.kind):
-            canvas: Canvas = kind(*common, layout=settings.block_layout(info))
-        else:
-            canvas = Canvas(*common)
-        sampler.decode(canvas, settings)
-        seconds, preempted = clock.read()
+        try:
+            with seeded_globally(seeds, model.device) as has_drawn:
+                if isinstance(settings, CausalSettings):
+                    done = _continue(model, prompts, sampler, settings, seeds, stops)
+                else:
+                    done = _unmask(
+                        model, prompts, sampler, settings, seeds, stops, observer, shared
+                    )
+                return [replace(row, used_seed=True) for row in done] if has_drawn() else done
+        except NetworkNeeded:
+            return decode_batch(model, prompts, sampler, settings, seeds, stops, observer)
+
+
+def _unmask(
+    model: Model,
+    prompts: Sequence[Sequence[int]],
+    sampler: Sampler,
+    settings: Settings,
+    seeds: Sequence[int],
+    stops: Sequence[str],
+    observer: Observer | None,
+    shared: SharedPasses | None,
+) -> list[Generation]:
+    info, limit = model.info, settings.limit_on_passes()
+    clock = BatchClock(model.device, len(prompts))
+    common = model, prompts, settings.gen_length, seeds, stops, observer, limit, shared
+    if kind := _BLOCK_CANVASES.get(info.kind):
+        canvas: Canvas = kind(*common, layout=settings.block_layout(info))
+    else:
+        canvas = Canvas(*common)
+    sampler.decode(canvas, settings)
+    seconds, preempted = clock.read()
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))

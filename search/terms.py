@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 INTERNAL = "run."
 """Starts the name of a working column, which is never exported and which no parameter can have."""
+CUT_OFF = "cut_off"
+"""The column with the share of a setting's answers that filled `gen_length`."""
 UNSEEN = "unseen_"
 """Starts the name of an evaluation's column that leaves out the examples which a choice saw."""
 

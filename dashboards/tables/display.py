@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import count_range, parameter_label, value_label
+from dashboards.labels import count_range, cut_off_note, parameter_label, value_label
 from dashboards.view import TIMED_EXAMPLES, RunView
 from search.terms import SECONDS, UNSEEN, Quantity, Role
 
@@ -138,6 +138,8 @@ def _note(view: RunView, rows: pd.DataFrame, is_compared: bool, has_verdicts: bo
         sentences.append(BOUND_NOTE)
     if view.launch.searchable_in_test:
         sentences.append(view.seen_note)
+    if view.launch.is_evaluation and (note := cut_off_note(rows)):  # A sweep's verdict has it.
+        sentences.append(note)
     if rows["recommended"].any():
         sentences.append(f"{RECOMMENDED} {view.recommended_as}.")
     if (rows["role"].eq(Role.FINALIST) & ~rows["on_frontier"].astype(bool)).any():

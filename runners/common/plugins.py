@@ -4,7 +4,7 @@ import ast
 import importlib.util
 import linecache
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -13,6 +13,7 @@ from types import ModuleType
 
 from runners.common.digests import PLUGIN_STAMP, digest
 from runners.common.errors import InputError, describe_error
+from runners.common.registry import is_builtin_module
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Plugin:
     source: bytes
     neighbours: Mapping[str, bytes] = field(default_factory=dict)
     """By module name, the files beside it that it imports, directly or through one another."""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """By name, a digest of each of the user's own packages that it imports. They do not travel."""
 
     @classmethod
     def find(cls, name: str, folder: Path) -> "Plugin":
@@ -35,14 +38,20 @@ class Plugin:
         path = (installed or path).resolve()
         try:
             source = path.read_bytes()
-            return cls(str(path), source, {} if installed else _neighbours(path, source))
+            neighbours = {} if installed else _neighbours(path, source)
+            imported = [name] if installed and "." in name else []
+            for text in (source, *neighbours.values()):
+                imported += _imported_names(text)
+            packages = _own_packages(set(imported) - {*neighbours, path.stem}, path.parent)
+            return cls(str(path), source, neighbours, packages)
         except OSError as error:
             raise InputError(f"Cannot read plugin {error.filename}: {error.strerror}.") from None
 
     @property
     def version(self) -> str:
-        """A digest that changes with any edit, to the plugin or to a neighbour."""
-        return digest([self.source.hex(), {n: s.hex() for n, s in self.neighbours.items()}])
+        """A digest that changes with any edit, to the plugin or to the code that it imports."""
+        neighbours = {name: source.hex() for name, source in self.neighbours.items()}
+        return digest([self.source.hex(), {**neighbours, **self.packages}])
 
     def load(self) -> None:
         name = f"_dllm_search_plugin_{digest(self.path)}"
@@ -108,6 +117,31 @@ def _neighbours(path: Path, source: bytes) -> dict[str, bytes]:
                 found[name] = file.read_bytes()
                 unread.append(found[name])
     return found
+
+
+def _own_packages(imported: Iterable[str], folder: Path) -> dict[str, str]:
+    """Digest the imported packages that a user can edit, and those that they import in turn."""
+    found: dict[str, str] = {}
+    unread, seen = list(imported), set()
+    while unread:
+        if (name := unread.pop().partition(".")[0]) in seen or is_builtin_module(name):
+            continue
+        seen.add(name)
+        if sources := [file.read_bytes() for file in _editable_files(name, folder)]:
+            found[name] = digest([source.hex() for source in sources])
+            unread += [other for source in sources for other in _imported_names(source)]
+    return found
+
+
+def _editable_files(name: str, folder: Path) -> list[Path]:
+    """List a package's source files, unless it is part of Python or was installed as a copy."""
+    beside = folder / name / "__init__.py"
+    origin = beside if beside.is_file() else _installed(name)
+    if name in sys.stdlib_module_names or origin is None or origin.suffix != ".py":
+        return []
+    if {"site-packages", "dist-packages"} & set(origin.parts):
+        return []
+    return sorted(origin.parent.rglob("*.py")) if origin.name == "__init__.py" else [origin]
 
 
 def _imported_names(source: bytes) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import gzip
+import io
 import json
 import math
 import re
@@ -18,6 +19,7 @@ from runners.common.files import ENCODING_KEY, decode_text
 from runners.common.registry import normalise
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
+_MOST_EXPANDED = 2 << 30
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -52,7 +54,11 @@ class DataRow:
         return not _is_blank(self.cells.get(normalise(column)))
 
     def value(self, column: str) -> Any:
+        """Return a cell or, for a name such as `reward.answer`, a field inside one."""
         if normalise(column) not in self.cells:
+            outer, _, inner = column.partition(".")
+            if inner and self.has(outer) and isinstance(fields := self.nested(outer), dict):
+                return DataRow.of(fields, f"{self.place}, in '{outer}'").value(inner)
             raise self.error(f"There is no '{column}'. The row has: {', '.join(self.cells)}.")
         if not self.has(column):
             raise self.error(f"'{column}' is empty.")
@@ -120,7 +126,7 @@ def read_rows(
     try:
         content = path.read_bytes()
         if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
+            content = _decompressed(content, path)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
     if suffix == ".parquet" or (exported and content.startswith(b"PAR1")):
@@ -136,6 +142,17 @@ def read_rows(
     if not records:
         raise InputError(f"{path} has no rows.")
     return records
+
+
+def _decompressed(content: bytes, path: Path) -> bytes:
+    with gzip.open(io.BytesIO(content)) as file:
+        _check_expanded_size(file.seek(_MOST_EXPANDED + 1), path)  # Seeking keeps nothing.
+    return gzip.decompress(content)
+
+
+def _check_expanded_size(size: int, path: Path) -> None:
+    if size > _MOST_EXPANDED:
+        raise InputError(f"{path} expands to over {_MOST_EXPANDED >> 30} GiB, which is the limit.")
 
 
 def _unfenced(text: str) -> str:
@@ -165,7 +182,10 @@ def _parquet_rows(content: bytes, path: Path) -> Iterator[DataRow]:
     from pyarrow import parquet
 
     try:
-        rows = parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
+        file = parquet.ParquetFile(pyarrow.BufferReader(content))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        _check_expanded_size(sum(group.total_byte_size for group in groups), path)
+        rows = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: Not a readable Parquet file: {error}") from None
     return (DataRow.of(row, f"{path}, row {number}") for number, row in enumerate(rows, 1))

@@ -16,7 +16,7 @@ from runners.decoding.requests import new_rows
 from runners.decoding.runner import ModelRunner
 from runners.decoding.sampling import draw, tempered
 from runners.decoding.sequences import Sequences
-from runners.decoding.sharing import SharedPasses
+from runners.decoding.sharing import SharedPasses, with_guarded_network
 from runners.models.device import widest_float
 from runners.models.kv_cache import ALL, Columns
 from runners.models.model import Model
@@ -49,7 +49,8 @@ class Canvas:
         spare_slots: int = 0,
     ) -> None:
         """Start with every answer masked. The cache gets `spare_slots` beyond the sequences."""
-        self.model, self.gen_length, self.device = model, gen_length, model.device
+        self.model = model if shared is None else with_guarded_network(model)
+        self.gen_length, self.device = gen_length, model.device
         self.mask_id, self.end_ids = model.info.mask_id, model.info.end_ids
         self._mask_index = torch.tensor([self.mask_id], device=self.device)
         self.reported: dict[str, Tensor | Sequence[float] | float] = {}

@@ -10,6 +10,8 @@ A `place` is an index into the rows of one request.
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ from xxhash import xxh3_128
 
 from runners.decoding.requests import DeferredWrite, PassRequest, Row
 from runners.models.kv_cache import ALL, Columns, KVCache, differs_by_row
+from runners.models.model import Model, Network
 
 
 class _TensorLRU:
@@ -168,3 +171,32 @@ def _counted_from(columns: Columns, first: int) -> Columns:
     if isinstance(columns, Tensor):
         return columns - first
     return slice(columns.start - first, columns.stop - first) if first else columns
+
+
+class NetworkNeeded(BaseException):
+    """A sampler has reached for the network, so its batch must be decoded without sharing.
+
+    It is no `Exception`, so that a plugin's own handlers let it through.
+    """
+
+
+def with_guarded_network(model: Model) -> Model:
+    """Return the model that a sampler sees while passes are shared.
+
+    A shared pass is found by its inputs alone, so it is wrong for a sampler that changes the
+    network. Any use of the network but its head and its embedding raises `NetworkNeeded`.
+    """
+
+    class Guarded:
+        def __getattribute__(self, name: str) -> Any:
+            if name not in ("logits", "input_embedding"):
+                raise NetworkNeeded
+            return getattr(model.network, name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            raise NetworkNeeded
+
+        def __call__(self, *inputs: Any, **options: Any) -> None:
+            raise NetworkNeeded
+
+    return replace(model, network=cast(Network, Guarded()))

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import VOCABULARY_FILES, Checkpoint
+from runners.models.thinking import USUAL, ThinkingMarkers, thinking_markers
 
 Messages = Sequence[Mapping[str, str]]
 """The turns of a chat, each with a `role` and `content`."""
+ANSWER_VERSION = 2
+"""Raise it when `Tokenizer.answer` changes. Stored token ids are then read again."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,27 @@ class Tokenizer:
         markers = set(re.findall(r"<\|\w+\|>", self._as_chat("", thinking=False)))
         return all(len(self._ids(marker)) == 1 or self.token_id(marker) for marker in markers)
 
+    @cached_property
+    def markers(self) -> ThinkingMarkers:
+        return thinking_markers(self.backend)
+
+    @cached_property
+    def always_thinks(self) -> bool:
+        """Whether its chat template opens a thought even when it is asked not to."""
+        prompt = self._as_chat("", thinking=False) if self.has_chat_template else ""
+        return self.markers.as_usual(prompt).rstrip().endswith(USUAL.opening)
+
+    @cached_property
+    def _can_think(self) -> bool:
+        signs = "enable_thinking", *self.markers
+        return any(sign in str(self.backend.chat_template) for sign in signs)
+
+    @cached_property
+    def drops_first_space(self) -> bool:
+        """Whether a text that is decoded on its own loses its first space, as in SentencePiece."""
+        ids = self._ids("a a")[len(self._ids("a")) :]
+        return self._continuation(ids) != self.decode(ids)
+
     def token_id(self, token: str) -> int | None:
         found: int | None = self.backend.get_added_vocab().get(token)
         return found
@@ -126,8 +150,11 @@ class Tokenizer:
             )
         if chat and not self.has_chat_template:
             raise InputError("A chat prompt was asked for, but the model has no chat template.")
-        if thinking and not (chat and "enable_thinking" in str(self.backend.chat_template)):
-            raise InputError("thinking needs a chat prompt, and a template with enable_thinking.")
+        if thinking and not (chat and self._can_think):
+            raise InputError(
+                "thinking needs a chat prompt, and a template with enable_thinking or with "
+                "thinking markers."
+            )
         # A template writes its own markers.
         ids = self._ids(self._as_chat(prompt, thinking) if chat else str(prompt))
         if not (self.adds_opening(chat) if add_bos_token is None else add_bos_token):
@@ -152,7 +179,9 @@ class Tokenizer:
         )
         ids = whole["input_ids"]
         start = text[: whole["offset_mapping"][-count - 1][1]]
-        return (start, self.decode(ids[-count:])) if self._ids(start) == ids[:-count] else None
+        return (
+            (start, self._continuation(ids[-count:])) if self._ids(start) == ids[:-count] else None
+        )
 
     def count(self, text: str) -> int:
         return len(self._ids(text))
@@ -184,35 +213,58 @@ class Tokenizer:
     def completes_stop(
         self, earlier: Sequence[int], new: Sequence[int], stops: Sequence[str]
     ) -> bool:
-        """Say whether the tokens `new` complete a stop string.
-
-        It reads only the end of `earlier`.
-        """
+        """Say whether the tokens `new` complete a stop string, outside the model's thinking."""
         # A token is at least a byte. One more is read, since the first may lose its leading space.
         reach = max(len(stop.encode()) for stop in stops) + 1
-        text = self.decode([*earlier[-reach:], *new])
-        return any(stop in text for stop in stops)
+        end = self._continuation([*earlier[-reach:], *new], stops)
+        if not any(stop in end for stop in stops):
+            return False
+        return self._first_stop(self._continuation([*earlier, *new], stops), stops) is not None
 
     def spell(self, token: int) -> str:
         """Return one token's text, with its leading space, and even if it is a special one."""
-        options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
-        # Some tokenizers drop the space that starts a text, so it is spelled after another token.
-        before = self._ids("a")[-1:]
+        return self._spell_after_text([token], skips_special=False)
+
+    def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
+        """Read the tokens that follow a prompt, up to an end token or a stop string."""
+        ids = ids[: answer_length(ids, end_ids)]
+        text = self._continuation(ids, stops)
+        if (cut := self._first_stop(text, stops)) is None:
+            return Answer(self.markers.as_usual(text), len(ids))
+        prefixes = range(1, len(ids) + 1)
+        count = bisect_right(prefixes, cut, key=lambda n: len(self._continuation(ids[:n], stops)))
+        return Answer(self.markers.as_usual(text[:cut]), count)
+
+    def _first_stop(self, text: str, stops: Sequence[str]) -> int | None:
+        start = self.markers.answer_start(text)
+        return min((at for stop in stops if (at := text.find(stop, start)) >= 0), default=None)
+
+    def _continuation(self, ids: Sequence[int], stops: Sequence[str] = ()) -> str:
+        """Spell tokens that follow a prompt. Only special tokens that mark something are kept."""
+        special, sought = self._special_tokens, (*self.markers, *stops)
+        kept = {t for t in special.keys() & ids if any(special[t] in text for text in sought)}
+        if not kept:
+            return self._spell_after_text(ids, skips_special=True)
+        shown = [token for token in ids if token in kept or token not in special]
+        return self._spell_after_text(shown, skips_special=False)
+
+    def _spell_after_text(self, ids: Sequence[int], skips_special: bool) -> str:
+        # Some tokenizers drop the space that starts a text, so these follow another token.
+        options = {"skip_special_tokens": skips_special, "clean_up_tokenization_spaces": False}
         start, both = (
-            str(self.backend.decode(ids, **options)) for ids in (before, [*before, token])
+            str(self.backend.decode(tokens, **options))
+            for tokens in (self._any_word, [*self._any_word, *ids])
         )
         return both.removeprefix(start)
 
-    def answer(self, ids: Sequence[int], end_ids: Collection[int], stops: Sequence[str]) -> Answer:
-        ids = ids[: answer_length(ids, end_ids)]
-        text = self.decode(ids)
-        cut = min((text.index(stop) for stop in stops if stop in text), default=None)
-        if cut is None:
-            return Answer(text, len(ids))
-        prefixes = range(1, len(ids) + 1)
-        return Answer(
-            text[:cut], bisect_right(prefixes, cut, key=lambda n: len(self.decode(ids[:n])))
-        )
+    @cached_property
+    def _any_word(self) -> list[int]:
+        return self._ids("a")[-1:]
+
+    @cached_property
+    def _special_tokens(self) -> dict[int, str]:
+        added = self.backend.added_tokens_decoder.items()
+        return {number: token.content for number, token in added if token.special}
 
 
 def answer_length(ids: Sequence[int], end_ids: Collection[int]) -> int:

@@ -46,7 +46,7 @@ _ARITHMETIC = re.compile(r"\s*(?:[-+x\u00d7\u00f7]|\*(?!\*)|\\times|\\cdot)\s*\$
 
 
 def final_number(text: str) -> Fraction | None:
-    """Return the number that follows `####`; or else the last in the last box; or else the last.
+    """Return the number that follows `####`, or else the last boxed one, or else the last.
 
     None if that is no plain number, as 3:30 is not.
     """
@@ -54,7 +54,8 @@ def final_number(text: str) -> Fraction | None:
     if marked := _marked(text):
         return _value(marked)
     text = from_open_box(text) or text
-    box = last_box(text) or ""
+    boxes = (_held(text[start.end() :]) or "" for start in reversed([*_BOX.finditer(text)]))
+    box = next(filter(_QUANTITY.search, boxes), "")
     for part in (re.sub(r"\\text\w*\{[^{}]*\}", " ", box), box, text):
         if found := list(_QUANTITY.finditer(part)):
             return _value(found[-1])
@@ -150,9 +151,12 @@ def _plain_digits(number: Decimal) -> str:
 def last_box(text: str) -> str | None:
     r"""Return what the last `\boxed` or `\fbox` holds, if it is closed."""
     boxes = list(_BOX.finditer(text))
-    if not boxes:
-        return None
-    rest, depth = text[boxes[-1].end() :], 0
+    return _held(text[boxes[-1].end() :]) if boxes else None
+
+
+def _held(rest: str) -> str | None:
+    """Return the argument of the box command that `rest` follows, if it is closed."""
+    depth = 0
     if not rest.startswith("{"):  # as in `$\boxed 5$`
         return re.split(r"[$\n]", rest)[0].strip() or None
     for token in re.finditer(r"\\.|[{}]", rest):

@@ -10,7 +10,7 @@ from functools import cached_property
 from numbers import Number
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError, describe_error
@@ -18,10 +18,12 @@ from runners.common.options import Options
 from runners.common.records import Extra, NamedScore, Score, by_column
 from runners.common.registry import Registry, is_builtin_module
 from runners.common.versions import code_version
+from runners.models.thinking import USUAL
 from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 
 Verdict = bool | float | Mapping[str, float]
 _LEFT_TO_SEARCH = 256
+_LARGEST_SCORE = 1e30  # Intervals take powers of the scores, which must not overflow.
 
 
 @dataclass(frozen=True)
@@ -100,19 +102,21 @@ class Task(Options):
     """Answer positions, for samplers that do not set their own."""
     chat: bool | None = None
     """Send each prompt as one user turn. Default: if the model has a chat template."""
-    samples: PositiveInt = 1
+    samples: PositiveInt = Field(default=1, le=4096)
     """Decodes per example, for pass@k at a temperature above 0."""
     max_prompt_tokens: PositiveInt | None = None
     """Leave out examples with longer prompts. Default: a prompt that does not fit is an error."""
     add_bos_token: bool | None = None
     """Start each prompt with the tokenizer's BOS. Default: as the tokenizer's own flag says."""
     thinking: bool = False
-    """Let a model such as Qwen3 think first. Only what follows </think> is scored."""
+    """Let a model such as Qwen3 think first. Default: only if its template always does."""
 
     version: ClassVar[int] = 1
     """Raise it when `score` changes; stored outputs are then scored again."""
     scores_slowly: ClassVar[bool] = False
     """Whether `score` can take long enough that it must not hold up the sweep."""
+    scores_thinking: ClassVar[bool] = False
+    """Whether `score` also gets a thought that opens the output, with `thinking` off."""
     outside_protocol: ClassVar[frozenset[str]] = frozenset(
         {"gen_length", "samples", "max_prompt_tokens", "data"}
     )
@@ -201,9 +205,8 @@ def decoding_stops(task: Task) -> tuple[str, ...]:
 def final_answer(task: Task, output: str) -> str:
     """Return the part of an output that is scored. Thinking that never ends gives no answer."""
     if task.thinking:
-        output = output.partition("</think>")[2].lstrip("\n")
-        return task.cut(output)
-    return output
+        return task.cut(output.partition(USUAL.closing)[2].lstrip("\n"))
+    return output if task.scores_thinking else output[USUAL.answer_start(output) :]
 
 
 def grade(task: Task, output: str, example: Example) -> Score:
@@ -231,11 +234,14 @@ def has_accuracy(task: Task) -> bool:
 
 
 def _number(verdict: Any) -> float:
-    """Turn a score into a number. Anything else, such as a regex match, counts as true or false."""
+    """Return a score as a number. Text is refused, since "0" would count as true."""
     is_number = isinstance(verdict, Number) or getattr(verdict, "ndim", None) == 0
-    value = float(verdict if is_number else bool(verdict))
-    if not math.isfinite(value):
+    if not is_number or isinstance(verdict, str):
+        raise RunError(f"A score must be True, False or a number, not {verdict!r:.80}.")
+    if not math.isfinite(value := float(verdict)):
         raise RunError(f"A score must be finite, not {value}.")
+    if abs(value) > _LARGEST_SCORE:
+        raise RunError(f"A score of {value:g} is too large. The limit is {_LARGEST_SCORE:g}.")
     return value
 
 

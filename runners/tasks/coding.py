@@ -21,7 +21,7 @@ class CodeBenchmark(Benchmark):
     allow_code_execution: bool = False
     """Must be true: scoring runs the model's code on this machine, in a limited process."""
 
-    version = 2
+    version = 3
     scores_slowly = True
     outside_protocol = Benchmark.outside_protocol | {"allow_code_execution"}
     cpu_seconds: ClassVar[float]
@@ -98,8 +98,8 @@ class HumanEval(CodeBenchmark):
         if not self.chat:
             text = re.split("|".join(_END_OF_BODY), text)[0]
         body = re.split(r"(?m)^(?=[^\s#])", text)[0]
-        select_active_rows = re.search(r"(?m)^[ \t]+[^\s#]", body)
-        parses = select_active_rows and (is_python(prompt + body) or is_python(prompt + text))
+        has_code = re.search(r"(?m)^[ \t]+[^\s#]", body)
+        parses = has_code and (is_python(prompt + body) or is_python(prompt + text))
         return prompt + text if parses else ""
 
 

@@ -31,7 +31,7 @@ class Math(Benchmark):
     shots: NonNegativeInt = 4
     """Worked examples before each problem: a folder's fewshot file, then the training split."""
 
-    version = 2
+    version = 3
     unseen_on_the_hub = 5000
     id_column = "unique_id"
     scores_slowly = True

@@ -29,8 +29,7 @@ def read_conversation(row: DataRow, column: str) -> Conversation:
     value = row.nested(column)
     turns = value if isinstance(value, list) else []
     is_listed = isinstance(row.value(column), list) or normalise(column) in CHAT_COLUMNS
-    has_roles = all(isinstance(turn, dict) and {"role", "from"} & turn.keys() for turn in turns)
-    if not turns or not (is_listed or has_roles):
+    if not turns or not (is_listed or is_messages(turns)):
         return Conversation([{"role": "user", "content": row.text(column)}])
     if all(isinstance(turn, str) for turn in turns):
         first = {"role": "user", "content": row.as_text(turns[0], column)}
@@ -41,7 +40,21 @@ def read_conversation(row: DataRow, column: str) -> Conversation:
         raise row.error(f"'{column}' should end with a user's message, or with one reply to it.")
     if not messages[-1]["content"].strip():
         raise row.error(f"The last user's message in '{column}' is empty.")
+    if row.has("system") and messages[0]["role"] != "system":  # as in LLaMA-Factory's ShareGPT
+        messages.insert(0, {"role": "system", "content": row.text("system")})
     return Conversation(messages, reply)
+
+
+def is_messages(value: Any) -> bool:
+    turns = value if isinstance(value, list) else []
+    return bool(turns) and all(isinstance(t, dict) and {"role", "from"} & t.keys() for t in turns)
+
+
+def last_reply(row: DataRow, column: str, turns: list[Any]) -> str:
+    message = _message(row, column, turns[-1])
+    if message["role"] != "assistant":
+        raise row.error(f"'{column}' should end with the assistant's message.")
+    return message["content"]
 
 
 def _message(row: DataRow, column: str, turn: Any) -> dict[str, str]:

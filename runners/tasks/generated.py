@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from runners.tasks.base import Example, Splits, Task
 from runners.tasks.chains import Split
 
 
 class GeneratedTask(Task):
-    problems: PositiveInt = 2000
+    problems: PositiveInt = Field(default=2000, le=1_000_000)
     """How many to generate for the search, and how many more for the test set."""
 
     outside_protocol = Task.outside_protocol | {"problems"}

@@ -34,7 +34,7 @@ class Gsm8k(Benchmark):
 
     unseen_on_the_hub = 1319
 
-    version = 2
+    version = 3
 
     @property
     def stops(self) -> tuple[str, ...]:

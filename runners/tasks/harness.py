@@ -14,10 +14,12 @@ from pydantic import NonNegativeInt, model_validator
 from runners.common.errors import InputError, RunError, suggest
 from runners.common.records import NamedScore
 from runners.common.tables import as_json
+from runners.models.tokenizer import Tokenizer
 from runners.tasks import harness_library as library
 from runners.tasks.base import Example, Splits, Task, Verdict, task
 
 log = logging.getLogger(__name__)
+_LENGTH_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 _MOST_TO_SEARCH = 1000  # the library takes milliseconds to build each prompt
 _CORPUS_METRICS = ("bleu", "chrf", "ter", "f1", "mcc")
 _MEANS = ("mean", "nanmean")
@@ -71,7 +73,8 @@ class LmEval(Task):
             raise ValueError(f"'{self.task}' scores several samples at once, which we cannot.")
         if config.get("doc_to_image") or config.get("doc_to_audio"):
             raise ValueError(f"'{self.task}' needs a model that takes images or audio.")
-        length = (config.get("generation_kwargs") or {}).get("max_gen_toks")
+        given = config.get("generation_kwargs") or {}
+        length = next(filter(None, map(given.get, _LENGTH_NAMES)), None)
         if length and "gen_length" not in self.model_fields_set:
             self.__dict__["gen_length"] = int(length)  # the model is frozen
         if any(entry["metric"] == "bypass" for entry in config.get("metric_list") or ()):
@@ -136,11 +139,17 @@ class LmEval(Task):
             ]
         return Splits.of(test, train)
 
+    def load_for_tokenizer(self, tokenizer: Tokenizer) -> Splits:
+        self.__dict__["_drops_first_space"] = tokenizer.drops_first_space  # the model is frozen
+        return self.load()
+
     def score(self, output: str, reference: Any) -> Verdict:
         """Score an output against the task's document, which is the reference."""
         from lm_eval.api.instance import Instance
 
         self.check_can_score()
+        if self.__dict__.get("_drops_first_space"):  # lm-eval decodes an answer on its own.
+            output = output.removeprefix(" ")
         request = Instance("generate_until", reference, (), idx=0, resps=[output])
         found, scores = {}, {}
         for ensemble in self._built._filters:

@@ -13,7 +13,13 @@ from runners.common.tables import DataRow
 from runners.tasks.answers import last_box, read_number, same_number
 from runners.tasks.base import Example, Splits, task
 from runners.tasks.choices import is_right_choice, read_questions, references
-from runners.tasks.conversations import CHAT_COLUMNS, Conversation, read_conversation
+from runners.tasks.conversations import (
+    CHAT_COLUMNS,
+    Conversation,
+    is_messages,
+    last_reply,
+    read_conversation,
+)
 from runners.tasks.maths import same_answer
 from runners.tasks.sources import DataTask, local_rows
 from runners.tasks.texts import chrf, contains, plain, rouge_l, same_text
@@ -46,7 +52,7 @@ class OwnData(DataTask):
     """Ask rows that have choices, in a list or in columns A, B, ..., as multiple choice."""
 
     spellings: ClassVar[Mapping[str, str]] = {"rougel": "rouge_l"}
-    version = 2
+    version = 3
     scores_slowly = True
     # Outputs are stored by their prompt, so with any of these changed they stay valid.
     outside_protocol = DataTask.outside_protocol | {
@@ -137,6 +143,8 @@ class OwnData(DataTask):
         given = row.value(column)
         if isinstance(given, dict):  # as SQuAD and TriviaQA keep their answers
             given = given.get("text") or given.get("aliases") or given
+        elif is_messages(turns := row.nested(column)):  # as TRL keeps a completion
+            given = last_reply(row, column, turns)
         listed = given if isinstance(given, list) else [given]
         answers = [*dict.fromkeys(filter(None, (self._answer(row, column, a) for a in listed)))]
         if not answers:

@@ -10,6 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from runners.tasks.dependencies import DEFINITIONS, IMPORTS, Statement, needed_by_tests
 
 _FENCE = re.compile(r"```+(?:[ \t]*[\w+-]*[ \t]*$|python3?[ \t]+)?", re.MULTILINE)
+_LONG_STRING = re.compile(r"(\"{3}|'{3}).*?\1", re.DOTALL)
+_TAG = re.compile(
+    r"^(?:<(?:answer|code|solution)>|\[BEGIN\])[ \t]*(?=(?:def|class|import|from)\b)"
+    r"|(?<=\S)(?:</(?:answer|code|solution)>| \[(?:END|DONE)\])[ \t]*$",
+    re.MULTILINE,
+)
 # The warning filters are shared by all threads, and so is the parser's state in Python 3.11.
 _parsing = threading.RLock()
 
@@ -17,9 +23,16 @@ _parsing = threading.RLock()
 def sections(reply: str) -> list[str]:
     """Return the text between code fences.
 
-    Any may be the code, since a fence is often left unpaired.
+    Any may be the code, since a fence is often left unpaired. A fence in a docstring is no fence.
     """
-    return _FENCE.split(reply.replace("\r\n", "\n"))
+    text = _TAG.sub("", reply.replace("\r\n", "\n"))
+    # A quote that is left open must not hide the fence at the margin that ends its section.
+    strings = [found.span() for found in _LONG_STRING.finditer(text) if "\n```" not in found[0]]
+    edges = [0]
+    for fence in _FENCE.finditer(text):
+        if not any(start < fence.start() < end for start, end in strings):
+            edges += fence.span()
+    return [text[start:end] for start, end in zip(edges[::2], [*edges[1::2], None], strict=True)]
 
 
 def find_solution(reply: str, names: Collection[str], tests: Sequence[str]) -> str | None:

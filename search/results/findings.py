@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from dashboards.labels import row_name
+from dashboards.labels import cut_off_note, row_name
 from search.stats.pareto import as_gains
 from search.store.reader import Snapshot
 from search.terms import Role
@@ -35,6 +35,8 @@ def findings(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
 
 
 def _of_results(snapshot: Snapshot, results: pd.DataFrame) -> Iterator[str]:
+    if note := cut_off_note(results):
+        yield note
     objectives = snapshot.launch.objectives
     gains = as_gains(results[[m.name for m in objectives]].to_numpy(float), objectives)
     frontier = gains[results["on_frontier"].to_numpy(bool)]

@@ -19,7 +19,7 @@ from search.stats.metrics import Metric, Records, decoded_alike, underlying_metr
 from search.stats.pareto import as_gains, on_frontier
 from search.store.launch import Launch, MeasuredSetting
 from search.store.reader import Snapshot
-from search.terms import Phase, Role
+from search.terms import CUT_OFF, Phase, Role
 
 
 def trials_table(snapshot: Snapshot) -> pd.DataFrame:
@@ -75,6 +75,8 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
         records = measured[setting.config]
         row: Row = {"split": split}
         row |= measured_row(setting.role, records, metrics, reference, launch.speed, seen)
+        if "tokens" not in launch.missing_counts:
+            row[CUT_OFF] = (records["tokens"] >= setting.parameters["gen_length"]).mean()
         if split == "confirm" and len(searched := snapshot.records("search").of(setting.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}

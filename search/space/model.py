@@ -71,7 +71,7 @@ def require_tokenizer(model: ModelInfo) -> Tokenizer:
 
 
 def _with_prompt_format(task: Task, model: ModelInfo | None) -> Task:
-    """Fill in `chat` and `add_bos_token`, on which the stop strings and the protocol depend."""
+    """Fill in `chat`, `add_bos_token` and `thinking`, on which the stop strings depend."""
     if model is None:
         return task
     tokenizer = require_tokenizer(model)
@@ -79,6 +79,8 @@ def _with_prompt_format(task: Task, model: ModelInfo | None) -> Task:
     adds_bos = tokenizer.adds_opening(decided["chat"]) and not tokenizer.opening
     if task.add_bos_token is None and adds_bos:
         decided["add_bos_token"] = True
+    if decided["chat"] and tokenizer.always_thinks and "thinking" not in task.model_fields_set:
+        decided["thinking"] = True
     return task.model_copy(update=decided)
 
 

@@ -106,5 +106,7 @@ class LaunchPlan(BaseModel):
     """The space's file or name, and then the overrides."""
     known_parameters: dict[str, list[str]]
     """See `KnownParameters`."""
+    answer_version: int = 1
+    """The `ANSWER_VERSION` under which all of the folder's outputs have been read."""
     versions: dict[str, str]
     host_cpus: list[str] = []

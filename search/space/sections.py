@@ -111,8 +111,8 @@ class SelectSection(Options):
 class WorkersSection(Options):
     count: Literal["auto"] | PositiveInt = "auto"
     gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=1)] = "auto"
-    threads: PositiveInt = 1
-    batch_size: PositiveInt = 1
+    threads: PositiveInt = Field(default=1, le=1024)
+    batch_size: PositiveInt = Field(default=1, le=4096)
     compile: bool = False
     timeout: PositiveFloat = 1800.0
     ray: bool = True

@@ -307,7 +307,7 @@ RESERVED_COLUMNS = frozenset(
     {
         *_DECODE_COLUMNS,
         *("config", "examples", "timed_examples", "same_as", "error", "role", "feasible"),
-        *("on_frontier", "recommended", "verdict", "aup", "cell", "run", "kind"),
+        *("on_frontier", "recommended", "verdict", "aup", "cut_off", "cell", "run", "kind"),
         *("model", "task", "device", "dtype"),
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
         *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),

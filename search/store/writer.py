@@ -1,5 +1,6 @@
 """The writer's record of one launch: what it set out to do, its trials, and how it ended."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -10,6 +11,8 @@ from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, 
 
 from runners.common.digests import digest
 from runners.common.records import Conditions
+from runners.models.tokenizer import ANSWER_VERSION
+from runners.tasks.base import decoding_stops
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.space.workload import Workload
@@ -18,12 +21,14 @@ from search.store.choices import earlier_choice
 from search.store.decodes import DecodeStore
 from search.store.launch import SearchTiming
 from search.store.migrations import migrate
+from search.store.rereading import reread_outputs
 from search.store.reuse import CostOfPasses, copy_decodes
 from search.store.scope import Scope
 from search.store.sqlite import driver
 from search.strategies.trial import Trial
 from search.terms import Phase, State
 
+log = logging.getLogger(__name__)
 _UPSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
 
 
@@ -152,6 +157,18 @@ class Writer:
 
     def note_chosen(self, numbers: Mapping[str, int]) -> None:
         self._update(chosen=numbers)
+
+    def update_outputs(self, workload: Workload, has_copied: bool) -> None:
+        """Read stored token ids again, unless all were read under today's rules."""
+        version = func.json_extract(schema.launches.c.description, "$.answer_version")
+        model, stops = workload.backend.model, decoding_stops(workload.space.task)
+        with self._engine.begin() as connection:
+            is_current = connection.scalar(select(func.max(version))) == ANSWER_VERSION
+            tokenizer = model.tokenizer if model and (has_copied or not is_current) else None
+            if tokenizer and (changed := reread_outputs(connection, tokenizer, stops)):
+                log.info("Corrected %d stored outputs from their token ids.", changed)
+        self._plan = self._plan.model_copy(update={"answer_version": ANSWER_VERSION})
+        self._update(description=self._plan.model_dump(mode="json"))
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""

@@ -81,8 +81,9 @@ def open_session(
             timing = decide_timing(workload, store, pool) if is_sweep else SearchTiming()
         writer = store.begin_launch(workload, conditions, timing)
         copy_greedy(seeds, workload, writer)
-        writer.note_host_cpus(pool.host_cpus)
         reuse_decodes(job.donors, workload, writer, conditions.dtype)
+        writer.update_outputs(workload, has_copied=bool(job.donors))
+        writer.note_host_cpus(pool.host_cpus)
         scheduler = stack.enter_context(closing(Scheduler(workload, writer, pool)))
         progress = stack.enter_context(
             show_progress(workload.domain, workload.space.objectives, lambda: pool.size)

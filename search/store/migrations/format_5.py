@@ -91,7 +91,7 @@ KNOWN_PARAMETERS = {
 
 _NEWLY_RESERVED = {
     *("prompt", "reference", "passes_run", "timing", "seconds_spent", "timed_examples"),
-    *("verdict", "aup", "cell", "run", "kind", "model", "task", "device", "dtype"),
+    *("verdict", "aup", "cut_off", "cell", "run", "kind", "model", "task", "device", "dtype"),
     *(
         form.format(metric)
         for metric in ("tokens_fed", "latency", "latency_p95")

@@ -159,3 +159,25 @@ def test_recall_composes_accents(llada, tmp_path):
         return task.load_for_tokenizer(llada.info.tokenizer).test
 
     assert examples("cafe\u0301") == examples("caf\u00e9") != []
+
+
+def only_example(tmp_path, row, **options):
+    (path := tmp_path / "rows.jsonl").write_text(json.dumps(row))
+    (example,) = TASKS["file"](data=path, **options).load().test
+    return example
+
+
+def test_a_system_column_beside_a_conversation_is_sent(tmp_path):
+    turns = [{"from": "human", "value": "Sky?"}, {"from": "gpt", "value": "blau"}]
+    example = only_example(tmp_path, {"system": "Use German.", "conversations": turns})
+    assert [(turn["role"], turn["content"]) for turn in example.messages] == [
+        ("system", "Use German."),
+        ("user", "Sky?"),
+    ]
+
+
+@pytest.mark.parametrize("column", ["reward.truth", "completion"])
+def test_an_answer_may_be_a_nested_field_or_a_list_of_messages(tmp_path, column):
+    row = {"prompt": "3 + 4?", "reward": {"truth": 7}}
+    row["completion"] = [{"role": "assistant", "content": "7"}]
+    assert only_example(tmp_path, row, answer_column=column).reference == "7"

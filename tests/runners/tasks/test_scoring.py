@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import runners
 from runners import InputError, score
 from tests.support import DATA
 
@@ -211,3 +212,21 @@ def test_code_is_not_run_without_the_opt_in_or_with_a_malformed_reference():
 )
 def test_the_scorers_for_own_data(scorer, output, reference, correct):
     assert score("file", output, reference, scorer=scorer) is correct
+
+
+def test_a_box_with_no_number_is_no_answer():
+    assert runners.score("gsm8k", r"\boxed{18} Put it in \boxed{...}. Next, 4 cows", "18")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '```python\ndef twice(n):\n    """Use:\n    ```\n    twice(1)\n    ```\n    """\n'
+        "    return 2 * n\n```",
+        "<answer>def twice(n):\n    return 2 * n</answer>",
+        "[BEGIN] def twice(n):\n    return 2 * n [DONE]",
+    ],
+)
+def test_a_fence_in_a_docstring_or_a_tag_beside_the_code_costs_nothing(reply):
+    tests = {"test_list": ["assert twice(2) == 4"]}
+    assert runners.score("mbpp", reply, tests, allow_code_execution=True)

@@ -1,0 +1,29 @@
+"""Reads stored token ids again, when the rules that turn tokens into an answer have changed."""
+
+import json
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, select, update
+
+from runners.models.tokenizer import Tokenizer
+from search.store.schema import decodes, scores
+
+
+def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence[str]) -> int:
+    """Correct the outputs that were spelled apart from their prompts and with no special tokens.
+
+    Their scores are deleted, so that the launch scores them again. Returns how many changed.
+    """
+    query = select(decodes.c.id, decodes.c.token_ids, decodes.c.tokens, decodes.c.output)
+    changed = {}
+    for decode, listed, count, output in connection.execute(query):
+        ids = json.loads(listed or "[]")[:count]
+        plain, answer = tokenizer.decode(ids), tokenizer.answer(ids, (), stops)
+        if answer.text != plain and output.startswith(plain):
+            # A stop string can begin inside the token after the last whole one.
+            rest = output.removeprefix(plain) if answer.tokens == count else ""
+            changed[decode] = {"output": answer.text + rest, "tokens": answer.tokens}
+    for decode, values in changed.items():
+        connection.execute(update(decodes).where(decodes.c.id == decode), values)
+        connection.execute(delete(scores).where(scores.c.decode == decode))
+    return len(changed)
