@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests of one file stay in one process, where they share its fixtures. Three processes keep
-# two cores busy while some wait, and without reordering the slow files with few tests are not last.
-PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# The tests of one file stay in one process, where they share its fixtures.
+PYTEST := $(BIN)/python -m pytest --dist loadfile
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.installed-dev
@@ -25,11 +24,12 @@ $(DEV_INSTALLED): $(INSTALLED)
 demo: install
 	$(BIN)/search launch spaces/prefix_scan.yaml
 
+# Three processes keep two cores busy while some wait. Reordering would put the slowest files last.
 test: install-dev
-	$(PYTEST)
+	$(PYTEST) --numprocesses 3 --no-loadscope-reorder
 
 test-faults: install-dev
-	$(PYTEST) tests/faults
+	$(PYTEST) --numprocesses 2 tests/faults
 
 lint: install-dev
 	$(BIN)/ruff check .

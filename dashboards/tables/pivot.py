@@ -27,7 +27,7 @@ def row_parameters(view: RunView, compared: str) -> list[str]:
 
 
 def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -> Table:
-    """Lay out the results of one or more runs as a table, with a column for a parameter's values.
+    """Lay out runs' results as a table, with one column for each value of the compared parameter.
 
     Each run comes with a record for each setting: the name of its table row (`ROW`), whether it is
     a baseline or a finalist (`role`), its parameters, and its metrics' confidence intervals.

@@ -19,7 +19,8 @@ def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence
     for decode, listed, count, output in connection.execute(query):
         ids = json.loads(listed or "[]")[:count]
         plain, answer = tokenizer.decode(ids), tokenizer.answer(ids, (), stops)
-        if answer.text != plain and output.startswith(plain):
+        is_current = answer.tokens == count and output.startswith(answer.text)
+        if not is_current and output.startswith(plain):
             # A stop string can begin inside the token after the last whole one.
             rest = output.removeprefix(plain) if answer.tokens == count else ""
             changed[decode] = {"output": answer.text + rest, "tokens": answer.tokens}

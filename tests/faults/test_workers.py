@@ -34,7 +34,7 @@ def test_nodes_come_and_go_under_a_live_run(cluster, project):
     assert "The built-in model runs on the CPU" in launch.log
     assert "Another launch is running" in project.launch().ends_with(2)
     unpack(pack(project.run), project.root / "copy")
-    assert view_of(search.load_run(project.root / "copy").folder).phase == "copied unfinished"
+    assert view_of(project.root / "copy").launch.phase == "copied unfinished"
 
     with closing(sqlite3.connect(project.run / "study.db")) as long_reader:
         long_reader.execute("BEGIN")

@@ -99,7 +99,7 @@ class DFlash(nn.Module):
         cache: KVCache | None,
         slots: Columns,
     ) -> Tensor:
-        """Run `forward` with the context tokens fed through the layers before the draft block.
+        """Run the context and the draft block through the layers as one sequence, context first.
 
         Each context token attends to itself and to the earlier cache positions that `mask` allows.
         Padding may therefore lie anywhere, if `mask` hides it and the real tokens are in order.

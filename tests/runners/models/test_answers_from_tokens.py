@@ -85,12 +85,12 @@ def test_stored_token_ids_are_read_again_and_lose_their_scores(tmp_path):
     engine = create_engine(f"sqlite:///{tmp_path}/study.db")
     schema.metadata.create_all(engine)
     with engine.begin() as connection:
-        for number, own in enumerate([ids, ids[3:]]):
+        for number, own in enumerate([ids, ids[3:], ids[:1]]):
             row = {"setup": 1, "seed": 0, "config": "", "prompt": "", "sample": 0, "digest": number}
             row |= {"token_ids": json.dumps(own), "tokens": len(own), "id": number}
             connection.execute(schema.decodes.insert(), row | {"output": tokenizer.decode(own)})
             connection.execute(schema.scores.insert(), {"decode": number, "scorer": "", "value": 0})
-        assert [reread_outputs(connection, tokenizer, ()) for _ in range(2)] == [1, 0]
+        assert [reread_outputs(connection, tokenizer, ()) for _ in range(2)] == [2, 0]
         outputs = connection.scalars(select(schema.decodes.c.output)).all()
-        assert outputs == ["<think></think>Oslo", "Oslo"]
+        assert outputs == ["<think></think>Oslo", "Oslo", "<think>"]
         assert connection.scalars(select(schema.scores.c.decode)).all() == [1]

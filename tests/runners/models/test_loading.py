@@ -34,7 +34,7 @@ def test_a_folder_with_no_tokenizer_works_on_token_ids(folder, llada):
 
 
 def test_stray_weights_and_remote_code_are_ignored(folder, llada):
-    (folder / "model.safetensors").write_text("stale")
+    (folder / "model-00009-of-00009.safetensors").write_text("stale")
     for name in ("modeling_llada.py", "configuration_llada.py"):
         (folder / name).write_text("raise SystemExit('remote code ran')")
     model = runners.load_model(folder, device="cpu")

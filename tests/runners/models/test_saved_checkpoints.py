@@ -94,3 +94,11 @@ def test_angelslims_feature_layers_win_over_those_for_vllm(tmp_path):
 def test_a_key_that_would_change_an_eagle3_drafter_is_refused(tmp_path, config, key):
     with pytest.raises(InputError, match=key):
         read_eagle3_shape(saved(EAGLE3, tmp_path / "drafter", **config))
+
+
+def test_an_eagle3_drafter_of_several_layers_is_refused(tmp_path):
+    def deeper(tensors):
+        return tensors | {"layers.1.hidden_norm.weight": tensors["norm.weight"].clone()}
+
+    with pytest.raises(InputError, match="several layers"):
+        read_eagle3_shape(saved(EAGLE3, tmp_path / "drafter", deeper))

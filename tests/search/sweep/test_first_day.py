@@ -104,7 +104,8 @@ def test_check_refuses_weights_that_do_not_fit_and_a_batch_too_large_for_the_dev
         (tmp_path / name).symlink_to(DATA / "dream" / name)
     save_file({}, tmp_path / "model.safetensors")
     assert "tensors" in run_search("check", "fast_dllm", f"--set=model={tmp_path}", status=2).stderr
-    done = run_search("check", "fast_dllm", f"--set=workers.batch_size={10**8}", status=2)
+    huge = [f"model={DATA / 'dream'}", "workers.batch_size=4096", "task.gen_length=65536"]
+    done = run_search("check", "fast_dllm", *(f"--set={value}" for value in huge), status=2)
     assert "Lower workers.batch_size" in done.stderr
 
 

@@ -18,7 +18,7 @@ from tests.dashboards.support import command, needs
 
 # The task's right answer is any non-empty one, and the sampler's `skill` is its chance of that.
 PLUGIN = """
-import os, random
+import os, time
 from pathlib import Path
 from runners.samplers import Settings, sampler
 from runners.tasks import Example, Splits, Task, task
@@ -34,7 +34,7 @@ def decode(canvas, settings):
     for _ in range(settings.passes):
         canvas.full_pass(slice(0, 1))
     chance = canvas.uniform(1).item() if settings.lucky else 0.5
-    info, mark = canvas.model.info, vars(canvas.model.network).setdefault("mark", random.random())
+    info, mark = canvas.model.info, vars(canvas.model.network).setdefault("mark", time.time_ns())
     canvas.answer[:] = info.eos_id
     for place, token in enumerate(info.encode("a = 4", False, False) * (chance < settings.skill)):
         canvas.answer[:, place] = token

@@ -28,7 +28,7 @@ class Partial(Arithmetic):
 @task("matching")
 class Matching(Arithmetic):
     def score(self, output, reference):
-        return re.search(f"Answer: {reference:02}", output)
+        return bool(re.search(f"Answer: {reference:02}", output))
 
 @task("several", scores={"credit": "higher", "error": "lower"})
 class Several(Arithmetic):
@@ -85,7 +85,7 @@ def test_a_score_outside_0_and_1_is_no_percentage(tmp_path):
     assert plotted(tmp_path, run.folder, "--kind", "progress").hypervolume.iloc[-1] == 1
 
 
-def test_anything_but_a_number_is_still_right_or_wrong(tmp_path):
+def test_a_boolean_score_stays_true_or_false(tmp_path):
     correct = launch(tmp_path, "matching").decodes().correct
     assert correct.dtype == bool and set(correct) == {True, False}
 
