@@ -15,12 +15,12 @@ def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence
     Their scores are deleted, so that the launch scores them again. Returns how many changed.
     """
     query = select(decodes.c.id, decodes.c.token_ids, decodes.c.tokens, decodes.c.output)
-    changed = {}
-    for decode, listed, count, output in connection.execute(query):
-        ids = json.loads(listed or "[]")[:count]
+    changed, has_ids = {}, decodes.c.token_ids.is_not(None)
+    for decode, listed, count, output in connection.execute(query.where(has_ids)):
+        ids = json.loads(listed)[:count]
         plain, answer = tokenizer.decode(ids), tokenizer.answer(ids, (), stops)
         is_current = answer.tokens == count and output.startswith(answer.text)
-        if not is_current and output.startswith(plain):
+        if answer.text != plain and not is_current and output.startswith(plain):
             # A stop string can begin inside the token after the last whole one.
             rest = output.removeprefix(plain) if answer.tokens == count else ""
             changed[decode] = {"output": answer.text + rest, "tokens": answer.tokens}
