@@ -78,7 +78,7 @@ def test_network_file_systems_are_told_by_the_innermost_mount(monkeypatch):
 
 NETWORK_WRITER = """
 import itertools, pathlib, sys
-from search.store import connections, mounts
+from search.store import connections
 from search.store.sqlite import reading, writing
 
 connections.mount_of = lambda folder: connections.Mount("nfs4")
