@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from runners.backends.messages import Chunk, Host, Outcome, Setup
+from runners.common.errors import InputError
+from runners.common.model_options import ModelOptions
 from runners.common.registry import Registry
 from runners.models.artifacts import Artifact
 from runners.models.model import ModelInfo
@@ -57,6 +59,15 @@ class Backend(ABC):
     @abstractmethod
     def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
         """`earlier` is the `identity` that a run folder's results have, and that it should keep."""
+
+    @classmethod
+    def open(
+        cls, source: str, revision: str | None, earlier: str, options: ModelOptions
+    ) -> "Backend":
+        """Construct it from a space's `model`. Only a backend that runs a network has options."""
+        if given := options.given_options():
+            raise InputError(f"model.{min(given)} describes a network, and '{source}' is not one.")
+        return cls(source, revision, earlier)
 
     @staticmethod
     @abstractmethod

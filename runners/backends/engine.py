@@ -13,6 +13,7 @@ from runners.backends.base import Backend, BackendWorker
 from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
 from runners.backends.rollouts import RolloutChunk, roll_out
 from runners.common.errors import describe_error
+from runners.common.model_options import NO_OPTIONS, ModelOptions
 from runners.common.records import Conditions, Generation
 from runners.decoding.sharing import SharedPasses
 from runners.decoding.trajectory import OrderRecorder
@@ -191,10 +192,22 @@ class Engine(Backend):
     has_pass_log, missing_counts, needs_gpu = True, frozenset(), None
     model: ModelInfo
 
-    def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
-        self.model = inspect_model(Checkpoint.find(source, revision, earlier))
+    def __init__(
+        self,
+        source: str,
+        revision: str | None = None,
+        earlier: str = "",
+        options: ModelOptions = NO_OPTIONS,
+    ) -> None:
+        self.model = inspect_model(Checkpoint.find(source, revision, earlier, options))
         if (commit := self.model.checkpoint.commit) and commit in earlier and commit != revision:
             log.info("Keeping commit %s of %s, as in this folder's results.", commit[:8], source)
+
+    @classmethod
+    def open(
+        cls, source: str, revision: str | None, earlier: str, options: ModelOptions
+    ) -> "Engine":
+        return cls(source, revision, earlier, options)
 
     @staticmethod
     def accepts(source: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from runners.common.errors import InputError
+from runners.common.model_options import NO_OPTIONS, ModelOptions
 from runners.models.checkpoint import Checkpoint, commits_in
 
 MAX_SENT_BYTES = 64 * 2**20
@@ -22,6 +23,8 @@ class Artifact:
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     entry: str = ""
     """Its place among `files`: one of them, or empty for their folder."""
+    options: ModelOptions = NO_OPTIONS
+    """For a model, what the user said of it."""
 
     @classmethod
     def of(cls, source: str, identity: str, paths: Sequence[Path], entry: str = "") -> "Artifact":
@@ -52,9 +55,10 @@ def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
         alone = replace(checkpoint, base=None)
         return (*pack_model(base, base.identity()), *pack_model(alone, alone.identity()))
     if checkpoint.commit or checkpoint.is_builtin:
-        return (Artifact(checkpoint.source, identity),)
+        return (Artifact(checkpoint.source, identity, options=checkpoint.options),)
     paths = [path for path in checkpoint.folder.iterdir() if path.is_file()]
-    return (Artifact.of(str(checkpoint.folder.resolve()), identity, paths),)
+    artifact = Artifact.of(str(checkpoint.folder.resolve()), identity, paths)
+    return (replace(artifact, options=checkpoint.options),)
 
 
 def unpack_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
@@ -64,6 +68,10 @@ def unpack_model(artifacts: Sequence[Artifact], stack: ExitStack) -> Checkpoint:
     """
     *bases, artifact = artifacts
     commit = commits_in(artifact.identity or "").get(artifact.source)
-    source = artifact.open(stack, lambda name: Checkpoint.without_base(name, commit).identity())
+
+    def find(source: str) -> Checkpoint:
+        return replace(Checkpoint.without_base(source, commit), options=artifact.options)
+
+    source = artifact.open(stack, lambda name: find(name).identity())
     base = unpack_model(bases, stack) if bases else None
-    return replace(Checkpoint.without_base(source, commit), base=base)
+    return replace(find(source), base=base)

@@ -10,6 +10,7 @@ from typing import Any
 
 from runners.common.digests import digest, file_digest
 from runners.common.errors import InputError, suggest
+from runners.common.model_options import NO_OPTIONS, ModelOptions
 from runners.models.hub import REPOSITORY, download, is_hub_id
 
 log = logging.getLogger(__name__)
@@ -55,14 +56,20 @@ class Checkpoint:
     """Set for a hub model, whose weights are fetched only when they are read."""
     base: "Checkpoint | None" = None
     """The weights of an adapter that comes without any."""
+    options: ModelOptions = NO_OPTIONS
 
     @classmethod
     def find(
-        cls, source: str | Path, revision: str | None = None, pinned: str = ""
+        cls,
+        source: str | Path,
+        revision: str | None = None,
+        pinned: str = "",
+        options: ModelOptions = NO_OPTIONS,
     ) -> "Checkpoint":
         """Fetch its small files. Repositories named in the identity `pinned` keep that commit."""
         commits = commits_in(pinned)
         found = cls.without_base(str(source), commits.get(str(source), revision))
+        found = replace(found, options=options)
         if not found.has_adapter or found.has(_SINGLE_FILE) or found.has(_INDEX):
             return found
         if found.commit and found.has("config.json"):  # its weights are not fetched yet
@@ -151,7 +158,13 @@ class Checkpoint:
         self.adapter_files()
 
     def identity(self) -> str:
-        """Return a name that changes with the weights, config or tokenizer, but not the path."""
+        """Return a name that changes with its files and its options, but not with its path."""
+        given = self.options.given_options()
+        given.pop("trust_remote_code", None)
+        return self.files_identity() + (f"+{digest(given)}" if given else "")
+
+    def files_identity(self) -> str:
+        """Return the part of `identity` that its weights, config and tokenizer decide."""
         if self.commit:
             own = f"{self.source}@{self.commit}" + ("+adapter" if self.has_adapter else "")
         else:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from runners.common.errors import InputError
+from runners.common.model_options import ModelOptions
 from runners.models.checkpoint import Checkpoint
 from runners.models.device import choose_device, choose_dtype, device_name, in_gib, total_memory
 from runners.models.drafters.config import is_speculators_format
@@ -14,7 +16,7 @@ from runners.models.hf.causal_lm import CausalArchitecture
 from runners.models.hf.diffusion_gemma import GemmaArchitecture
 from runners.models.hf.masked_lm import MaskedArchitecture
 from runners.models.lora import check_adapter
-from runners.models.model import Architecture, Model, ModelInfo
+from runners.models.model import KINDS, Architecture, Model, ModelInfo, given_mask_id
 
 ARCHITECTURES: list[Architecture] = [
     *FAMILIES.values(),
@@ -44,23 +46,48 @@ def inspect_model(source: str | Path | Checkpoint, revision: str | None = None) 
             raise InputError("config.json sets quantization_config, which is not implemented.")
         if checkpoint.has_adapter:
             check_adapter(checkpoint)
-        return architecture.inspect(checkpoint, config, tokenizer)
+        info = architecture.inspect(checkpoint, config, tokenizer)
+        _check_options(info)
+        return info
     except KeyError as missing:
         raise InputError(f"Model '{source}': config.json has no {missing}.") from None
     except InputError as error:
         raise InputError(f"Model '{source}': {error}") from None
 
 
+def _check_options(info: ModelInfo) -> None:
+    """Refuse an option that the model's architecture did not take up."""
+    options = info.checkpoint.options
+    if options.attention and KINDS[options.attention] is not info.kind:
+        raise InputError(
+            f"it is {info.kind.value}, so model.attention cannot be {options.attention}."
+        )
+    if options.shifted not in (None, info.shifted):
+        raise InputError(
+            f"its logits are {'shifted' if info.shifted else 'not shifted'}, so model.shifted "
+            f"cannot be {str(options.shifted).lower()}."
+        )
+    if given_mask_id(info.checkpoint, info.tokenizer) not in (None, info.mask_id):
+        own = f"its mask token has id {info.mask_id}" if info.mask_id >= 0 else "it has no mask"
+        raise InputError(f"{own}, so model.mask_token cannot be {options.mask_token!r}.")
+
+
 def load_model(
-    source: str | Path, device: str = "auto", dtype: str = "auto", revision: str | None = None
+    source: str | Path,
+    device: str = "auto",
+    dtype: str = "auto",
+    revision: str | None = None,
+    **options: Any,
 ) -> Model:
     """Load `builtin`, a folder or a hub id. No code from the checkpoint is run.
 
     `device` auto is CUDA where there is one. `dtype` auto is bfloat16 on CUDA, else float32.
+    `options` are the other keys of a space's `model`, such as `attention`.
     """
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
-    return load_weights(inspect_model(source, revision), place, precision)
+    checkpoint = Checkpoint.find(source, revision, options=ModelOptions.parse(options))
+    return load_weights(inspect_model(checkpoint), place, precision)
 
 
 @torch.inference_mode(False)  # The caller's mode would make weights that autograd refuses.

@@ -24,6 +24,14 @@ class ModelKind(Enum):
     CAUSAL = "a causal model"
 
 
+KINDS = {
+    "bidirectional": ModelKind.BIDIRECTIONAL,
+    "block": ModelKind.BLOCK_CAUSAL,
+    "causal": ModelKind.CAUSAL,
+}
+"""The kind that each value of `model.attention` declares."""
+
+
 class NetworkShape(Protocol):
     """The sizes that every network reports before its weights are read."""
 
@@ -179,6 +187,18 @@ class Architecture(ABC):
     @abstractmethod
     def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Network:
         """Build the network with its weights, and with the checkpoint's adapter merged."""
+
+
+def given_mask_id(checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> int | None:
+    """Return the id of `model.mask_token`, if that is set."""
+    token = checkpoint.options.mask_token
+    if not isinstance(token, str):
+        return token
+    if tokenizer is None:
+        raise InputError("it has no tokenizer, so model.mask_token must be a token id.")
+    if (found := tokenizer.backend.get_vocab().get(token)) is None:
+        raise InputError(f"its tokenizer has no token {token!r}, which model.mask_token names.")
+    return int(found)
 
 
 def special_token_ids(

@@ -41,7 +41,9 @@ def probe_influence(
     check_lengths(info, problems, length)
     source, batch_size = space.model, space.workers.batch_size
     torch.set_num_threads(space.workers.threads)
-    loaded = load_model(source.path, source.device, source.dtype, info.checkpoint.commit)
+    loaded = load_model(
+        source.path, source.device, source.dtype, info.checkpoint.commit, **source.given_options()
+    )
 
     rows = []
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:

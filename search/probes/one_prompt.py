@@ -33,7 +33,9 @@ def generate_in(space: Space, prompt: str) -> Generation:
     space, engine = open_engine(space)
     info = engine.model
     ids = info.encode(prompt, *prompt_format(space.task))
-    model = load_model(source.path, source.device, source.dtype, source.revision)
+    model = load_model(
+        source.path, source.device, source.dtype, source.revision, **source.given_options()
+    )
     seed = decode_seed(space.search.seed, digest(prompt), sample=0)
     return decode_batch(model, [ids], entry.sampler, settings, [seed], decoding_stops(space.task))[
         0

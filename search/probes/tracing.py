@@ -138,7 +138,13 @@ def _load_same_model(view: RunView) -> Model:
     source = view.pinned_model
     torch.set_num_threads(view.space.workers.threads)  # other counts round differently
     device = "cpu" if view.conditions.device.startswith("CPU") else "auto"
-    model = load_model(source["path"], device, source["dtype"], source.get("revision"))
+    model = load_model(
+        source["path"],
+        device,
+        source["dtype"],
+        source.get("revision"),
+        **view.space.model.given_options(),
+    )
     if model.info.checkpoint.identity() != view.launch.weights:
         raise InputError(f"Model '{source['path']}' has changed since this run was made.")
     return model

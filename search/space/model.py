@@ -44,7 +44,7 @@ def open_backend(space: Sections, earlier: EarlierRun | None = None) -> tuple[Se
     earlier, source = earlier or EarlierRun(), space.model
     keeps_commit = earlier.setup and source.revision in (None, earlier.revision)
     identity = earlier.setup["model"]["weights"] if keeps_commit else ""
-    backend = backend_for(source.path)(source.path, source.revision, identity)
+    backend = backend_for(source.path).open(source.path, source.revision, identity, source.options)
     if space.workers.compile and not (backend.model and backend.model.can_compile):
         raise InputError(
             f"workers.compile is for our own network, which does not run '{source.path}'."

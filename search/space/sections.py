@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from runners.common.model_options import ModelOptions
 from runners.common.options import Options
 
 _SHORT_NAMES = {"tpe": "TPESampler", "nsga2": "NSGAIISampler", "gp": "GPSampler"}
@@ -58,11 +59,17 @@ DEFAULT_CONFIRM = 128
 """Under `confirm: auto`, the unseen examples that every finalist may get."""
 
 
-class ModelSection(Options):
+class _ModelSource(Options):
     path: str
     revision: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class ModelSection(ModelOptions, _ModelSource):
+    @property
+    def options(self) -> ModelOptions:
+        return ModelOptions(**self.given_options())
 
 
 class SearchSection(Options):
