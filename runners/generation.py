@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from runners.common.errors import InputError, RunError
-from runners.common.records import Generation, by_column
+from runners.common.records import PASS_COUNTS, Generation, by_column
 from runners.decoding.block_canvas import BlockCanvas, NoiseCanvas
 from runners.decoding.canvas import Canvas, Observer
 from runners.decoding.global_random import seeded_globally
@@ -109,8 +109,7 @@ def _unmask(
         canvas: Canvas = kind(*common, layout=settings.block_layout(info))
     else:
         canvas = Canvas(*common)
-    sampler.decode(canvas, settings)
-    seconds, preempted = clock.read()
+    timing = _run_timed(sampler, settings, canvas, clock)
 
     generations, reported = [], _by_row(canvas.reported, len(prompts))
     declared = sampler.extras_for(dict(settings))
@@ -120,10 +119,27 @@ def _unmask(
             raise RunError(f"Sampler '{sampler.name}' left masks in its answer.")
         text, tokens = _answer(model, ids[: settings.gen_length], canvas.end_ids, stops)
         extras = by_column(declared, reported[row.number])
-        done = Generation(ids, text, tokens, row.passes(), seconds, extras, used_seed=used_seed)
+        done = Generation(
+            ids, text, tokens, row.passes(), extras=extras, used_seed=used_seed, **timing
+        )
         spared = max(done.forward_passes - row.passes_computed, 0) if shared else 0
-        generations.append(replace(done, passes_shared=spared, preempted_seconds=preempted))
+        # A sampler that made no pass of this model must have called one of its own.
+        missing = frozenset[str]() if done.passes else PASS_COUNTS
+        generations.append(replace(done, passes_shared=spared, missing_counts=missing))
     return generations
+
+
+def _run_timed(
+    sampler: Sampler, settings: Settings, batch: Canvas | Continuation, clock: BatchClock
+) -> dict[str, Any]:
+    """Run the sampler, and return each row's times as fields of a `Generation`."""
+    in_passes = batch.runner.time_passes() if sampler.plugin_code(dict(settings)) else None
+    sampler.decode(batch, settings)
+    seconds, preempted = clock.read()
+    timing = {"seconds": seconds, "preempted_seconds": preempted}
+    if in_passes:
+        timing["plugin_seconds"] = seconds - in_passes.seconds() / len(batch.rows)
+    return timing
 
 
 def _by_row(reported: Mapping[str, Any], rows: int) -> list[dict[str, float]]:
@@ -149,19 +165,17 @@ def _continue(
 ) -> list[Generation]:
     clock = BatchClock(model.device, len(prompts))
     batch = Continuation(model, prompts, settings.sampling(model.info), seeds, stops)
-    sampler.decode(batch, settings)
-    seconds, preempted = clock.read()
+    timing = _run_timed(sampler, settings, batch, clock)
     ends = model.info.end_ids | settings.stop_ids(model.info)
     return [
         Generation(
             row.tokens,
             *_answer(model, row.tokens, ends, stops),
             row.passes(),
-            seconds,
-            by_column(sampler.extras, extras),
-            row.acceptance_lengths,
+            extras=by_column(sampler.extras, extras),
+            acceptance_lengths=row.acceptance_lengths,
             used_seed=settings.temperature > 0,
-            preempted_seconds=preempted,
+            **timing,
         )
         for row, extras in zip(batch.rows, batch.extras(), strict=True)
     ]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from runners.backends.messages import Chunk, Host, Outcome, Setup
 from runners.common.errors import InputError
 from runners.common.model_options import ModelOptions
+from runners.common.records import COUNTS
 from runners.common.registry import Registry
 from runners.models.artifacts import Artifact
 from runners.models.model import ModelInfo
@@ -49,10 +50,8 @@ class Backend(ABC):
     """Its checkpoint, if it offers one. Prompts are then tokenized and checked by the driver."""
     has_pass_log: ClassVar[bool] = False
     """Whether a reply lists its passes, which modelled time needs."""
-    missing_counts = frozenset(
-        ("tokens", "forward_passes", "global_passes", "tokens_fed", "passes_run", "peak_memory")
-    )
-    """The counts of a `Generation` that it does not report. They are stored as empty."""
+    missing_counts = COUNTS
+    """The counts of a `Generation` that it is known never to report."""
     needs_gpu: ClassVar[bool | None] = False
     """None if its workers use a GPU wherever there is one."""
 

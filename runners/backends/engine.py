@@ -1,16 +1,18 @@
 """Our own backend: it loads a checkpoint once, and runs the registered samplers on it."""
 
 import logging
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from runners.backends.base import Backend, BackendWorker
-from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
+from runners.backends.failures import guarded, is_device_error
+from runners.backends.messages import Chunk, Host, Outcome, Setup
+from runners.backends.repeatability import RepeatCheck
 from runners.backends.rollouts import RolloutChunk, roll_out
 from runners.common.errors import describe_error
 from runners.common.model_options import NO_OPTIONS, ModelOptions
@@ -40,7 +42,6 @@ from runners.samplers.base import Sampler, Settings, check_can_run
 from runners.tasks.prompts import Problem
 
 log = logging.getLogger(__name__)
-_DEVICE_ERROR = re.compile(r"CUDA|cuBLAS|cuDNN|out of memory|can't allocate memory", re.IGNORECASE)
 _MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
 
 
@@ -62,6 +63,7 @@ class EngineWorker(BackendWorker):
         self._scratch = ExitStack()
         self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
         self._warm_methods: set[tuple[object, ...]] = set()
+        self._repeats = RepeatCheck()
         self._shared: SharedPasses | None = None
         self._working_memory = 0
         self._warm_up_passes()
@@ -83,35 +85,38 @@ class EngineWorker(BackendWorker):
 
     def decode(self, chunk: Chunk) -> Outcome:
         if isinstance(chunk, RolloutChunk):
-            return self._guarded(
-                lambda _: roll_out(self._model, chunk, self._setup, self._trained), chunk
-            )
-        if not chunk.is_timed and not self._model.info.causal:
-            outcome = self._guarded(self._decode_shared, chunk)
-            # A larger batch or the shared passes may have filled the device, through no fault of
-            # the setting's.
-            if isinstance(outcome, list) or not outcome.of_the_device or outcome.broke_the_device:
-                return outcome
-        if self._shared:
-            self._shared = None
-            release_memory(self._model.device)
-        return self._guarded(self._decode_timed, chunk)
+            decode = partial(roll_out, self._model, chunk, self._setup, self._trained)
+            return guarded(decode, self._model.device)
+        return guarded(partial(self._decode_checked, chunk), self._model.device)
 
-    def _guarded(self, decode: Callable[[Chunk], list[Generation]], chunk: Chunk) -> Outcome:
+    def _decode_checked(self, chunk: Chunk) -> list[Generation]:
+        sampler, size = SAMPLERS.find(chunk.sampler), self._setup.batch_size
+        method = _method(sampler, chunk)
+
+        def decode() -> list[Generation]:
+            is_unshared = method in self._repeats.unrepeatable or self._model.info.causal
+            if not (chunk.is_timed or is_unshared) and (decoded := self._shared_if_it_fits(chunk)):
+                return decoded
+            if self._shared:
+                self._shared = None
+                release_memory(self._model.device)
+            return self._decode_timed(chunk)
+
+        def repeat_start() -> list[Generation]:
+            (prompts, seeds), settings = _batch(chunk, 0, size), self._settings(sampler, chunk)
+            return decode_batch(self._model, prompts, sampler, settings, seeds, self._stops(chunk))
+
+        code = sampler.plugin_code(chunk.settings)
+        return self._repeats.checked(method, code, decode, repeat_start)
+
+    def _shared_if_it_fits(self, chunk: Chunk) -> list[Generation]:
+        """Decode with shared passes. If those or the larger batch fill the device, return none."""
         try:
-            return decode(chunk)
-        except (Exception, SystemExit) as error:
-            reason = describe_error(error)
-            of_the_device = isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(
-                isinstance(error, RuntimeError) and _DEVICE_ERROR.search(str(error))
-            )
-        if self._model.device.type == "cuda":
-            try:
-                torch.cuda.synchronize()
-                torch.cuda.empty_cache()  # only now is the traceback, with its tensors, let go
-            except RuntimeError:
-                return Failure(reason, of_the_device=True, broke_the_device=True)
-        return Failure(reason, of_the_device)
+            return self._decode_shared(chunk)
+        except Exception as error:
+            if not is_device_error(error):
+                raise
+        return []
 
     def _stops(self, chunk: Chunk) -> tuple[str, ...]:
         return self._setup.stops if chunk.stops is None else chunk.stops
@@ -157,8 +162,7 @@ class EngineWorker(BackendWorker):
             # A new kind of shape was compiled while the clock ran, so that timing is void.
             return done if compiled_graphs() == graphs else run(start)
 
-        method = (sampler.name, *sampler.settings.pieces_for(chunk.settings))
-        if method not in self._warm_methods:
+        if (method := _method(sampler, chunk)) not in self._warm_methods:
             run(0)
             self._warm_methods.add(method)
         with torch.inference_mode():
@@ -227,6 +231,10 @@ class Engine(Backend):
 
     def files(self, identity: str) -> tuple[Artifact, ...]:
         return pack_model(self.model.checkpoint, identity)
+
+
+def _method(sampler: Sampler, chunk: Chunk) -> tuple[object, ...]:
+    return sampler.name, *sampler.settings.pieces_for(chunk.settings)
 
 
 def _batch(chunk: Chunk, start: int, size: int) -> tuple[list[Sequence[int]], list[int]]:

@@ -91,6 +91,11 @@ def by_column(declared: Sequence[Extra], reported: Mapping[str, float]) -> dict[
     return {extra.column: float(reported[extra.name]) for extra in declared}
 
 
+PASS_COUNTS = frozenset({"forward_passes", "global_passes", "tokens_fed", "passes_run"})
+COUNTS = PASS_COUNTS | {"tokens", "peak_memory"}
+"""The attributes of a `Generation` that a backend may be unable to report."""
+
+
 @dataclass(frozen=True)
 class Generation:
     """One decode: what it wrote, the passes that it made, and what it cost."""
@@ -122,6 +127,12 @@ class Generation:
     """The part of `seconds` in which its worker waited for a processor."""
     unlogged_passes: int = 0
     """The forward passes of a backend that counts them, but keeps no log of them."""
+    missing_counts: frozenset[str] = frozenset()
+    """Those of `COUNTS` that were not reported. They are stored as empty."""
+    repeats: bool = True
+    """False if its sampler was seen to depend on the decodes before it."""
+    plugin_seconds: float | None = None
+    """For a plugin, the part of `seconds` that it spent outside the model's passes."""
 
     @property
     def forward_passes(self) -> int:

@@ -4,8 +4,10 @@ Our own code declares its version. Anyone else's is a digest of it, so that no e
 """
 
 import inspect
+import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -15,6 +17,8 @@ from pydantic import BaseModel
 
 from runners.common.digests import PLUGIN_STAMP, digest, file_digest
 from runners.common.registry import is_builtin_module
+
+_FEW_NUMBERS = 10_000
 
 
 def code_version(code: Any, declared: int | str) -> str:
@@ -39,24 +43,33 @@ def sampler_version(decode: Any, settings: type, declared: int | str) -> str:
     return digest([version, sorted(others)]) if others else version
 
 
-def _describe(value: Any, module: str, seen: set[int]) -> Iterator[str]:
-    """Yield text that changes with `value`, or with anything in `module` that it uses."""
+def state_digest(code: Sequence[Any]) -> str:
+    """Digest the variables that these functions and classes use in their own modules."""
+    return digest([list(_describe(part, part.__module__, set(), _FEW_NUMBERS)) for part in code])
+
+
+def _describe(value: Any, module: str, seen: set[int], largest: float = math.inf) -> Iterator[str]:
+    """Yield text that changes with `value`, or with anything in `module` that it uses.
+
+    An array of more than `largest` numbers is known by its shape alone.
+    """
     if value is None or isinstance(value, bool | int | float | complex | str | bytes | Path):
         yield repr(value)
     elif isinstance(value, set | frozenset):
-        yield from sorted(str(list(_describe(member, module, set(seen)))) for member in value)
+        yield from sorted(str(list(_describe(one, module, set(seen), largest))) for one in value)
     elif id(value) in seen:
         return
     elif hasattr(value, "tolist") and not inspect.isclass(value):  # an array or a tensor
-        yield digest(repr(value.tolist()))
+        shape = tuple(getattr(value, "shape", ()))
+        yield digest(repr(value.tolist() if math.prod(shape) <= largest else shape))
     else:
         yield getattr(value, "__qualname__", type(value).__qualname__)
         for part in _parts(value, module):
-            yield from _describe(part, module, seen | {id(value)})
+            yield from _describe(part, module, seen | {id(value)}, largest)
 
 
 def _parts(value: Any, module: str) -> list[Any]:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return list(value)
     if isinstance(value, Mapping):
         return list(value.items())

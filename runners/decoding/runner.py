@@ -4,6 +4,7 @@ Shapes: B rows, R positions read.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from runners.common.errors import RunError
 from runners.common.records import Pass
 from runners.decoding.requests import LoggedPass, PassRequest, Row
 from runners.decoding.sharing import SharedPasses
+from runners.decoding.stopwatch import Stopwatch
 from runners.models.kv_cache import KVCache, count_columns
 from runners.models.model import Model
 
@@ -47,6 +49,12 @@ class ModelRunner:
         # The active rows are kept first in the cache, so that a pass reads a view of it.
         self._cache_order, self._ordered_for = list(rows), self.active
         self._index: Tensor | None = None
+        self._in_passes: AbstractContextManager[None] = nullcontext()
+
+    def time_passes(self) -> Stopwatch:
+        """Return a stopwatch that runs during every pass from now on."""
+        self._in_passes = stopwatch = Stopwatch(self._model.device)
+        return stopwatch
 
     def set_active(self, flags: Sequence[bool]) -> None:
         active = [row for row, is_active in zip(self.rows, flags, strict=True) if is_active]
@@ -93,7 +101,8 @@ class ModelRunner:
         else:
             for row, shape in shapes.items():
                 row.log.append(LoggedPass(shape))
-        return network(*inputs)
+        with self._in_passes:
+            return network(*inputs)
 
     def amend_last_pass(self, **row_sizes: Tensor) -> None:
         """Log each row's own sizes [B] for the last pass, by field of `Pass`."""
@@ -120,9 +129,10 @@ class ModelRunner:
         return hidden.new_zeros(len(self.rows), *hidden.shape[1:]).index_copy_(0, index, hidden)
 
     def _compute(self, request: PassRequest, cache: KVCache | None, rows: Sequence[Row]) -> Tensor:
-        if self._shared is None:
-            return request.call(self._model.network, cache)
-        return self._shared.run(self._model.network, request, cache, rows, self._prompt_slots)
+        with self._in_passes:
+            if self._shared is None:
+                return request.call(self._model.network, cache)
+            return self._shared.run(self._model.network, request, cache, rows, self._prompt_slots)
 
     def _move_active_rows_first(self) -> None:
         order, active, count = self._cache_order, set(self.active), len(self.active)

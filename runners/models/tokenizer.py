@@ -131,6 +131,12 @@ class Tokenizer:
         ids = self._ids("a a")[len(self._ids("a")) :]
         return self._continuation(ids) != self.decode(ids)
 
+    def reads_plainly(self, stops: Sequence[str]) -> bool:
+        """Say whether `answer` spells every text as `decode` does, up to where it ends."""
+        sought = (*self.markers, *stops)
+        has_special = any(t in text for t in self._special_tokens.values() for text in sought)
+        return not (has_special or self.drops_first_space or self.markers != USUAL)
+
     def token_id(self, token: str) -> int | None:
         found: int | None = self.backend.get_added_vocab().get(token)
         return found

@@ -181,10 +181,12 @@ class Sampler:
 
         A plugin may have been written for one row alone, and a causal model's extras are timed.
         """
+        return ModelKind.CAUSAL not in self.settings.model_kinds and not self.plugin_code(values)
+
+    def plugin_code(self, values: Mapping[str, Any]) -> list[Any]:
+        """List the user's own functions and classes that decode with these parameters."""
         parts = [self.decode, self.settings, *self.settings.pieces_for(values)]
-        return ModelKind.CAUSAL not in self.settings.model_kinds and all(
-            is_builtin_module(p.__module__) for p in parts
-        )
+        return [part for part in parts if not is_builtin_module(part.__module__)]
 
     @property
     def summary(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import distributions
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from runners.backends import Backend
@@ -101,6 +101,13 @@ class Workload:
         first = [*space.named_metrics["objectives"], *space.named_metrics["constraints"]]
         reported = reported_metrics(first, space.task.samples, space.extras, self.scored)
         return reported | {name: space.metric(name) for name in first}
+
+    @property
+    def metrics_chosen_by(self) -> list[Metric]:
+        """Those in its objectives, its constraints and its rule."""
+        space = self.space
+        named = map(space.metric, chain.from_iterable(space.named_metrics.values()))
+        return [*named, *(rule.metric for rule in space.rule(self.scored).requirements)]
 
     def worker_setup(self) -> Setup:
         """Describe what its workers load, and refuse a sampler that they could not import."""

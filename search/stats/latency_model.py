@@ -13,9 +13,9 @@ The fit is non-negative least squares on relative errors, with a ridge, since su
 Its error is taken by leaving out one timed decode at a time.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
@@ -26,6 +26,7 @@ from search.stats.metrics import Floats
 
 OWN_SUMS = ("decodes", "passes", "read")
 _TICK = 2**-30  # seconds; whole ticks add up exactly, in any order
+_TOLERATED = 0.25  # of the modelled time
 _NEIGHBOURS = 2  # on each side
 _RIDGE, _FEATURES_RIDGE = 0.3, 0.2
 
@@ -58,11 +59,27 @@ class LatencyModel:
     """The 90th percentile. Both are shares of the measured time."""
     expert_chance: float = 0.0
     """That one position, in some row of a batch, goes through a given routed expert."""
+    plugin_shares: Mapping[str, float] = field(default_factory=dict)
+    """For each method with a plugin's code, the usual share of its time outside passes."""
 
     def seconds(self, features: LatencyFeatures, passes: Sequence[Pass]) -> float:
         terms = _terms((*features.method, *features.values), pass_sums(passes, self.expert_chance))
         modelled_seconds = sum(self.rates.get(name, 0.0) * size for name, size in terms.items())
         return max(round(modelled_seconds / _TICK), 1) * _TICK
+
+    def unmodelled_seconds(self, features: LatencyFeatures, decode: Generation) -> float:
+        """Return the time to add for a plugin that took far longer outside passes than usual.
+
+        Calibration times only a sample of the settings, and no pass log shows such work.
+        """
+        if decode.plugin_seconds is None:
+            return 0.0
+        share = self.plugin_shares.get(str(features.method), 1.0)
+        usual = self.seconds(replace(features, values=()), decode.passes)
+        outside = decode.plugin_seconds - decode.preempted_seconds
+        modelled = self.seconds(features, decode.passes)
+        excess = outside + (1 - share) * usual - modelled
+        return excess if excess > max(_TOLERATED * modelled, share * usual) else 0.0
 
     def scaled(self, factor: float) -> "LatencyModel":
         return replace(self, rates={name: rate * factor for name, rate in self.rates.items()})
@@ -132,9 +149,16 @@ def _fit(batches: Sequence[TimedBatch], expert_chance: float, with_values: bool)
     rates = {n: r for n, r in zip(names, (solve(design) / scales).tolist(), strict=True) if r}
     peaks = sorted((batch.rows[0].peak_memory, batch.features.method[0]) for batch in batches)
     median, high = np.quantile(errors, [0.5, 0.9]).tolist()
-    return LatencyModel(
-        rates, {sampler: peak for peak, sampler in peaks}, median, high, expert_chance
-    )
+    memory = {sampler: peak for peak, sampler in peaks}
+    return LatencyModel(rates, memory, median, high, expert_chance, _plugin_shares(batches))
+
+
+def _plugin_shares(batches: Sequence[TimedBatch]) -> dict[str, float]:
+    shares = defaultdict(list)
+    for batch in batches:
+        if (row := batch.rows[0]).plugin_seconds is not None:
+            shares[str(batch.features.method)].append(row.plugin_seconds / row.seconds)
+    return {method: float(np.median(own)) for method, own in shares.items()}
 
 
 def _terms(features: Sequence[str], sums: Mapping[str, float]) -> dict[str, float]:

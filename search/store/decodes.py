@@ -15,6 +15,8 @@ from search.store.comparable import shared_rounds, use_shared_rounds
 from search.store.schema import NO_ROUND, decodes, output_digest, scores, timings
 from search.store.scope import EXTRAS, FIELDS, Scope
 
+UNMODELLED = "unmodelled_seconds"
+"""The key under which a modelled timing's extras keep that part of it."""
 _LAST_ID = select(func.max(decodes.c.id))
 _ADD_DECODE, _ADD_TIMING = insert(decodes), insert(timings)
 _RETIRE_TIMING = (
@@ -38,6 +40,8 @@ class ModelledCost(NamedTuple):
 
     seconds: float
     peak_memory: int
+    unmodelled_seconds: float = 0.0
+    """The part of `seconds` that was measured in a plugin, and that its pass log cannot give."""
 
 
 @dataclass(frozen=True)
@@ -160,19 +164,22 @@ class DecodeStore:
         results: Sequence[Generation],
         costs: Sequence[ModelledCost] | None = None,
         is_timed: bool = True,
+        copies: int = 0,
     ) -> list[int]:
         """Store one chunk's outputs with their timings, put them in use, and return their ids.
 
         `results` are in the worker's order, so each run of `batch_size` was timed together.
         An output that is already stored only gains the timing. One that differs is stored too.
+        The last `copies` results repeat that of an earlier key with the same prompt, at no cost.
         """
         scope, ids, outputs, times = self.scope, [], [], []
         is_modelled = keys[0].prompt in self._modelled_prompts
         common = {"conditions": scope.conditions, "modelled": is_modelled, "in_use": True}
         common["round"] = self._round if is_timed and not is_modelled else NO_ROUND
         common["is_comparable"] = is_timed or is_modelled
+        first_places = {key.prompt: place for place, key in reversed(list(enumerate(keys)))}
         with self._engine.begin() as connection:
-            wanted = {"config": config, "prompts": [key.prompt for key in keys]}
+            wanted = {"config": config, "prompts": list(first_places)}
             known = {tuple(row[:3]): row.id for row in connection.execute(self._outputs, wanted)}
             # With one writer the ids are known in advance, so the rows go in one statement.
             unused = count((connection.scalar(_LAST_ID) or 0) + 1)
@@ -184,10 +191,15 @@ class DecodeStore:
                     outputs.append(output | {"config": config, **key._asdict()})
                 ids.append(decode)
                 timing |= {"decode": decode, **common}
-                timing["batch"] = ids[place - place % self._batch_size]
+                is_copy = place >= len(keys) - copies
+                source = first_places[key.prompt] if is_copy else place
+                timing["batch"] = ids[source - source % self._batch_size]
+                if is_copy:
+                    timing |= {"seconds_spent": 0, "passes_run": timing["passes_run"] and 0}
                 timing["modelled_seconds"] = costs[place].seconds if costs else None
                 if costs and is_modelled:
-                    timing |= {"batch": decode, **costs[place]._asdict()}
+                    timing |= {"batch": ids[source], "seconds": costs[place].seconds}
+                    timing["peak_memory"] = costs[place].peak_memory
                     timing["extras"] = _as_json(self._modelled_extras(result, costs[place]) or None)
                 times.append(timing | {"latency": timing["seconds"] * self._batch_size})
             repeated = {(key.prompt, key.sample) for key in keys}
@@ -211,7 +223,8 @@ class DecodeStore:
     def _modelled_extras(self, result: Generation, cost: ModelledCost) -> dict[str, float]:
         """Split the modelled time between drafting and verifying as the real time was split."""
         parts = self._timed & {extra.column for extra in SPECULATIVE_EXTRAS} & result.extras.keys()
-        return {name: result.extras[name] * cost.seconds / result.seconds for name in parts}
+        extras = {name: result.extras[name] * cost.seconds / result.seconds for name in parts}
+        return extras | ({UNMODELLED: cost.unmodelled_seconds} if cost.unmodelled_seconds else {})
 
     def _split(self, config: str, result: Generation) -> tuple[dict[str, Any], dict[str, Any]]:
         """Split a decode into its output and its timing, as rows of the two tables."""
@@ -235,7 +248,7 @@ class DecodeStore:
         how = output["passes"] or config
         output["digest"] = output_digest(result.text, output["token_ids"], how, output["extras"])
         timing |= {"seconds_spent": result.seconds_spent, "passes_run": result.passes_run}
-        for name in self._missing_counts:
+        for name in {*self._missing_counts, *result.missing_counts}:
             (output if name in decodes.c else timing)[name] = None
         return output, timing | {"extras": _as_json(timed or None)}
 

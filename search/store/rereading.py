@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, select, update
 
 from runners.models.tokenizer import Tokenizer
-from search.store.schema import decodes, scores
+from search.store.schema import decodes, scores, timings
 
 
 def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence[str]) -> int:
@@ -28,3 +28,15 @@ def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence
         connection.execute(update(decodes).where(decodes.c.id == decode), values)
         connection.execute(delete(scores).where(scores.c.decode == decode))
     return len(changed)
+
+
+def retire_unreadable(connection: Connection) -> int:
+    """Take our engine's decodes that have no token ids out of use, so that they are made again.
+
+    They stay in the file. Returns how many there were.
+    """
+    unreadable = select(decodes.c.id).where(
+        decodes.c.token_ids.is_(None), decodes.c.global_passes.is_not(None)
+    )
+    retire = update(timings).where(timings.c.decode.in_(unreadable), timings.c.in_use)
+    return connection.execute(retire.values(in_use=False)).rowcount

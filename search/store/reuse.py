@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, func, insert, or_, select
 
 from runners.common.records import Pass, PassKind
-from search.store.decodes import ModelledCost
+from search.store.decodes import UNMODELLED, ModelledCost
 from search.store.schema import NO_ROUND, conditions, decodes, timings
 from search.store.scope import Scope
 from search.store.sqlite import reading
@@ -60,14 +60,17 @@ def copy_decodes(
             timing["round"] = rounds.setdefault(timing["round"], lowest - len(rounds))
             if modelled_cost:
                 found = modelled_cost(output["config"], _pass_log(output["passes"]))
+                own = json.loads(timing["extras"] or "{}").get(UNMODELLED, 0.0)
+                seconds = found.seconds + own
                 timing |= {
                     "modelled": True,
                     "round": NO_ROUND,
                     "is_comparable": True,
-                    "latency": found.seconds * here["batch_size"],
-                    "modelled_seconds": found.seconds,
-                    "extras": None,
-                    **found._asdict(),
+                    "latency": seconds * here["batch_size"],
+                    "modelled_seconds": seconds,
+                    "extras": json.dumps({UNMODELLED: own}) if own else None,
+                    "seconds": seconds,
+                    "peak_memory": found.peak_memory,
                 }
             ours.execute(insert(timings), timing)
             copied.add(key)

@@ -21,7 +21,7 @@ from search.store.choices import earlier_choice
 from search.store.decodes import DecodeStore
 from search.store.launch import SearchTiming
 from search.store.migrations import migrate
-from search.store.rereading import reread_outputs
+from search.store.rereading import reread_outputs, retire_unreadable
 from search.store.reuse import CostOfPasses, copy_decodes
 from search.store.scope import Scope
 from search.store.sqlite import driver
@@ -167,6 +167,9 @@ class Writer:
             tokenizer = model.tokenizer if model and (has_copied or not is_current) else None
             if tokenizer and (changed := reread_outputs(connection, tokenizer, stops)):
                 log.info("Corrected %d stored outputs from their token ids.", changed)
+            is_affected = tokenizer and not tokenizer.reads_plainly(stops)
+            if is_affected and (retired := retire_unreadable(connection)):
+                log.info("%d stored outputs cannot be checked, and are decoded again.", retired)
         self._plan = self._plan.model_copy(update={"answer_version": ANSWER_VERSION})
         self._update(description=self._plan.model_dump(mode="json"))
 

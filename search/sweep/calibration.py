@@ -30,6 +30,7 @@ from search.stats.latency_model import (
     fit_latency_model,
 )
 from search.stats.metrics import Floats
+from search.store.decodes import ModelledCost
 from search.strategies.geometry import Geometry
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,19 @@ def latency_features(point: Point) -> LatencyFeatures:
         method.append("sampling")
     values = (f"{point.sampler}.{name}={value}" for name, value in point.parameters.items())
     return LatencyFeatures(tuple(method), tuple(values))
+
+
+def modelled_costs(
+    latency_model: LatencyModel | None, point: Point, decodes: Sequence[Generation]
+) -> list[ModelledCost] | None:
+    if latency_model is None:
+        return None
+    features, costs = latency_features(point), []
+    for decode in decodes:
+        own = latency_model.unmodelled_seconds(features, decode)
+        seconds = latency_model.seconds(features, decode.passes) + own
+        costs.append(ModelledCost(seconds, latency_model.memory(features), own))
+    return costs
 
 
 def method_versions(workload: Workload) -> dict[str, str]:
@@ -141,6 +155,9 @@ class Calibration:
                 break
             if len(self._probes) < _FEWEST_PROBES // 2:
                 self.obstacle = "too few of the calibration's settings could be decoded"
+                break
+            if unlogged := [p.point.label for p in self._probes if not p.rows[0].passes]:
+                self.obstacle = f"'{unlogged[0]}' makes no pass of the space's model"
                 break
             self._rounds += 1
             latency_model = self._fit()

@@ -87,8 +87,11 @@ def run_cells(
 
         def run_cell(cell: RunCell) -> None:
             # A new cell may also copy from later ones, as when a seed is put before the others.
-            others = order[: order.index(cell)] if cell.store.has_decodes else order
-            seeds = [RunStore(c.store.folder) for c in others if cell.differs_only_in_seed(c)]
+            place = order.index(cell)
+            seeds = [
+                [other.store.folder for other in reversed(part) if cell.differs_only_in_seed(other)]
+                for part in (order[:place], [] if cell.store.has_decodes else order[place:])
+            ]
             workload = workloads.pop(cell)
             try:
                 run(cell, Job(workload, cell.store, pool.opener(workload), donors[cell], seeds))

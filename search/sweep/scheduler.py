@@ -1,17 +1,18 @@
 """Gets a configuration's records on some examples, decoding and scoring only what is missing."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import product
+from statistics import fmean
 
 import joblib
 
-from runners.backends.messages import Chunk, Failure
+from runners.backends.messages import Chunk, Failure, Outcome
 from runners.common.digests import decode_seed
-from runners.common.errors import RunError
+from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, Score
 from runners.samplers.base import SAMPLERS
 from runners.tasks.base import decoding_stops, grade
@@ -19,36 +20,20 @@ from runners.tasks.prompts import Problem
 from runners.workers.pool import Pool
 from search.space.domain import Point
 from search.space.workload import Workload
-from search.stats.metrics import Records
-from search.store.decodes import DecodeKey, ModelledCost
+from search.stats.metrics import Records, check_counts_known
+from search.store.decodes import DecodeKey
 from search.store.writer import Writer
-from search.sweep.calibration import latency_features
-from search.sweep.dispatch import Dispatcher, Queue, Queued, confirmation_batch, search_batch
+from search.sweep.calibration import modelled_costs
+from search.sweep.dispatch import Dispatcher, Queued, confirmation_batch, search_batch
 from search.sweep.interrupts import interrupts_held
 from search.sweep.spec import Account, Requester
+from search.sweep.work import PendingOrder, Work
 
+log = logging.getLogger(__name__)
 # Long enough to hide the cost of a message, short enough that a kill loses little.
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
-
-
-@dataclass(eq=False)
-class _PendingOrder:
-    requester: Requester
-    problems: Sequence[Problem]
-    awaited: set[DecodeKey]
-
-
-@dataclass(eq=False)
-class _Work(Queue):
-    """What is outstanding for one configuration, whoever asked for it."""
-
-    point: Point
-    account: Account
-    orders: list[_PendingOrder] = field(default_factory=list)
-    claimed: dict[DecodeKey, Problem] = field(default_factory=dict)
-    """Queued, on a worker, or being scored."""
 
 
 _Output = tuple[int, DecodeKey, str]
@@ -59,7 +44,7 @@ class Scheduler:
     """A sweep's `Decoder`, over a pool of workers and the run's store."""
 
     def __init__(
-        self, workload: Workload, writer: Writer, pool: Pool[tuple[_Work, list[DecodeKey], bool]]
+        self, workload: Workload, writer: Writer, pool: Pool[tuple[Work, list[DecodeKey], bool]]
     ) -> None:
         self._space, self._problems = workload.space, workload.problems
         self._backend, self._stops = workload.backend, decoding_stops(workload.space.task)
@@ -73,12 +58,16 @@ class Scheduler:
             writer.timing.seconds_spent,
         )
         self._dispatcher = Dispatcher(search_batch(pool.size, self._space.workers.batch_size))
-        self._work: dict[str, _Work] = {}
+        self._work: dict[str, Work] = {}
         self._done: deque[tuple[Requester, Records | RunError]] = deque()
-        self._scoring: dict[Future[Score], tuple[_Work, int, DecodeKey]] = {}
+        self._scoring: dict[Future[Score], tuple[Work, int, DecodeKey]] = {}
         self._scorers = ThreadPoolExecutor(joblib.cpu_count())
         self._seconds_per_decode: dict[str, float] = {}
         self._is_confirming = False
+        self._random: set[str] = set()
+        """The configurations that have drawn a random number."""
+        self._notices: set[str] = set()
+        self._chosen_by = workload.metrics_chosen_by
         self.accounts: dict[str, Account] = defaultdict(Account)
         self.decodes, self.seconds = 0, 0.0
 
@@ -146,17 +135,22 @@ class Scheduler:
             )
             return
         needs = repr(point.among(self._backend.restart_parameters(point.sampler)))
-        new = _Work(point, self.accounts[account], restart_key=needs)
+        new = Work(point, self.accounts[account], restart_key=needs)
         work = self._work.setdefault(point.config, new)
-        work.orders.append(_PendingOrder(requester, problems, set(missing)))
+        work.orders.append(PendingOrder(requester, problems, set(missing)))
         times_all, unscored = split == "search" and not self.is_modelled, []
+        may_copy = not (point.parameters.get("temperature") or point.config in self._random)
+        first_samples: dict[str, DecodeKey] = {}
         for key, (place, problem) in missing.items():
             if key in work.claimed:
                 continue
             work.claimed[key] = problem
             if key in to_time or (decode := stored.ids.get((key.prompt, key.sample))) is None:
-                work.account.ordered += 1
-                work.queued.append(Queued(key, place, times_all or key in to_time))
+                queued = Queued(key, place, times_all or key in to_time)
+                if may_copy and (first := first_samples.setdefault(key.prompt, key)) != key:
+                    work.further_samples.setdefault(first, []).append(queued)
+                else:
+                    work.enqueue([queued._replace(place=place // samples) if may_copy else queued])
             else:
                 unscored.append((decode, key, self._store.output(decode)))
         self._score(work, unscored)
@@ -177,10 +171,7 @@ class Scheduler:
     def withdraw(self, is_meant: Callable[[Requester], bool]) -> None:
         for work in list(self._work.values()):
             if all(is_meant(order.requester) for order in work.orders):
-                work.account.ordered -= len(work.queued)
-                keys = {queued.key for queued in work.queued}
-                work.queued.clear()
-                self._release(work, keys)
+                self._release(work, work.cancel())
 
     def close(self) -> None:
         """Store whatever is back, and stop scoring."""
@@ -210,7 +201,7 @@ class Scheduler:
             )
             self._pool.submit((work, keys, is_timed), chunk)
 
-    def _chunk_size(self, work: _Work, is_timed: bool) -> int:
+    def _chunk_size(self, work: Work, is_timed: bool) -> int:
         batch = self._space.workers.batch_size
         if not is_timed and _batches_freely(work.point):
             return self._dispatcher.rows
@@ -233,41 +224,61 @@ class Scheduler:
             wait(self._scoring, _POLL_SECONDS, FIRST_COMPLETED)
         return 0.02 if self._scoring else _POLL_SECONDS
 
-    def _collect(self, timeout: float) -> list[tuple[_Work, list[_Output]]]:
+    def _collect(self, timeout: float) -> list[tuple[Work, list[_Output]]]:
         """Store the chunks that are back, before anything else is done that could fail."""
         stored = []
         with interrupts_held():
             for (work, keys, is_timed), outcome in self._pool.collect(timeout):
+                outcome = self._if_usable(work.point, outcome)
                 if isinstance(outcome, Failure):
                     self._fail(work, outcome, keys)
                 else:
                     stored.append((work, self._add(work, keys, outcome, is_timed)))
         return stored
 
+    def _if_usable(self, point: Point, outcome: Outcome) -> Outcome:
+        """Fail decodes that lack a count which settings are chosen by."""
+        if isinstance(outcome, Failure):
+            return outcome
+        if not all(result.repeats for result in outcome):
+            self._notify(
+                f"'{point.label}' does not repeat: it keeps state between decodes, or has a source "
+                "of randomness that the seed does not reach. None of its passes or outputs are "
+                "reused, and another launch may give other results."
+            )
+        missing = {count for result in outcome for count in result.missing_counts}
+        try:
+            check_counts_known(self._chosen_by, missing, f"'{point.label}'")
+        except InputError as error:
+            return Failure(str(error))
+        return outcome
+
+    def _notify(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.add(notice)
+            log.warning(notice)
+
     def _add(
-        self, work: _Work, keys: list[DecodeKey], results: list[Generation], is_timed: bool
+        self, work: Work, keys: list[DecodeKey], results: list[Generation], is_timed: bool
     ) -> list[_Output]:
-        costs = self._modelled_costs(work.point, results)
-        ids = self._store.add(work.point.config, keys, results, costs, is_timed)
         seconds = sum(result.seconds_spent for result in results)
-        self.decodes, self.seconds = self.decodes + len(ids), self.seconds + seconds
-        work.account.decoded += len(ids)
+        self.decodes, self.seconds = self.decodes + len(keys), self.seconds + seconds
+        work.account.decoded += len(keys)
         work.account.seconds += seconds
-        self._seconds_per_decode[work.point.config] = seconds / len(ids)
+        self._seconds_per_decode[work.point.config] = fmean(result.seconds for result in results)
+        if any(result.used_seed for result in results):
+            self._random.add(work.point.config)
+        if copies := work.copies_of(dict(zip(keys, results, strict=True))):
+            self._notify(
+                f"'{work.point.label}' is greedy, so each example is decoded once and its pass@k "
+                "equals its pass@1. For samples that differ, set a temperature above 0."
+            )
+        keys, results = [*keys, *copies], [*results, *copies.values()]
+        costs = modelled_costs(self._latency_model, work.point, results)
+        ids = self._store.add(work.point.config, keys, results, costs, is_timed, len(copies))
         return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
 
-    def _modelled_costs(
-        self, point: Point, results: Sequence[Generation]
-    ) -> list[ModelledCost] | None:
-        if (latency_model := self._latency_model) is None:
-            return None
-        features = latency_features(point)
-        return [
-            ModelledCost(latency_model.seconds(features, r.passes), latency_model.memory(features))
-            for r in results
-        ]
-
-    def _score(self, work: _Work, outputs: list[_Output]) -> None:
+    def _score(self, work: Work, outputs: list[_Output]) -> None:
         # Threads beside a worker in this process would take the interpreter from its timings.
         if self._space.task.scores_slowly and self._space.workers.ray:
             for decode, key, text in outputs:
@@ -285,12 +296,12 @@ class Scheduler:
             advice = "Its decode is stored, and will be scored when you launch again."
             raise RunError(f"{error}\n{advice}") from error
 
-    def _store_scores(self, work: _Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
+    def _store_scores(self, work: Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
         """Store scores, and complete the orders that were waiting for them."""
         self._store.add_scores(scored)
         self._release(work, {key for _, key, _ in scored})
 
-    def _release(self, work: _Work, keys: set[DecodeKey]) -> None:
+    def _release(self, work: Work, keys: set[DecodeKey]) -> None:
         for key in keys:
             del work.claimed[key]
         for order in list(work.orders):
@@ -302,17 +313,15 @@ class Scheduler:
                 )
         self._forget_if_done(work)
 
-    def _fail(self, work: _Work, failure: Failure, keys: Sequence[DecodeKey]) -> None:
+    def _fail(self, work: Work, failure: Failure, keys: Sequence[DecodeKey]) -> None:
         """Fail a configuration's orders. Chunks that are still out are stored on return."""
-        for key in [*keys, *(queued.key for queued in work.queued)]:
+        for key in work.cancel(keys):
             del work.claimed[key]
-            work.account.ordered -= 1
-        work.queued.clear()
         self._done.extend((order.requester, RunError(failure.reason)) for order in work.orders)
         work.orders.clear()
         self._forget_if_done(work)
 
-    def _forget_if_done(self, work: _Work) -> None:
+    def _forget_if_done(self, work: Work) -> None:
         if not work.claimed:
             del self._work[work.point.config]
 

@@ -1,10 +1,12 @@
 """What a sweep and an evaluation both start: the store, the workers and the progress display."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from search.space.workload import Workload
 from search.stats.metrics import check_counts_known
@@ -31,20 +33,29 @@ class Job:
     workers: OpenPool
     donors: Sequence[RunStore] = ()
     """The runs whose decodes its search may take, for `--reuse`."""
-    other_seeds: Sequence[RunStore] = ()
-    """The runs that differ from it only in their seed, and so have its greedy decodes."""
+    other_seeds: Sequence[Sequence[Path]] = ()
+    """Groups of runs that differ from it only in their seed, and so have its greedy decodes.
+
+    Each run has copied from those after it in its group, so only the first usable one is read.
+    """
 
 
 def check_against_folder(workload: Workload, store: RunStore) -> None:
     """Refuse a launch that its backend or its folder's earlier results rule out."""
     space = workload.space
     store.check_setup(workload.setup, workload.setup_defaults)
-    named = list(map(space.metric, chain.from_iterable(space.named_metrics.values())))
-    named += [requirement.metric for requirement in space.rule(workload.scored).requirements]
+    named = workload.metrics_chosen_by
     check_counts_known(named, workload.backend.missing_counts, f"'{space.model.path}'")
     check_counts_known(named, store.missing_counts, f"{store.folder}. Use another --out")
     if "search" in workload.problems:
         planned_timing(workload, store)
+
+
+def _with_the_setup(
+    folders: Sequence[Path], setup: Mapping[str, Any], defaults: Collection[str]
+) -> Iterator[RunStore]:
+    runs = map(RunStore, folders)
+    return (run for run in runs if run.has_decodes and not run.differences(setup, defaults))
 
 
 @contextmanager
@@ -72,8 +83,8 @@ def open_session(
         setup = {**workload.setup, **asdict(conditions)}
         seeds = [
             other
-            for other in job.other_seeds
-            if other.has_decodes and not other.differences(setup, workload.setup_defaults)
+            for folders in job.other_seeds
+            for other in islice(_with_the_setup(folders, setup, workload.setup_defaults), 1)
         ]
         if seeds:  # Calibrating again would repeat their decodes.
             timing = replace(seeds[0].timing, seconds_spent=0.0)

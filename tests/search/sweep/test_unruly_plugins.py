@@ -1,6 +1,7 @@
 """A plugin that reaches outside its canvas cannot make a run's numbers wrong."""
 
 import random
+import time
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import torch
 
 import runners
 import search
-from runners import RunError
+from runners import Generation, RunError
 from runners.common.plugins import Plugin
+from runners.common.records import Pass, PassKind
 from runners.samplers import SAMPLERS, Rule, rule, rules, sampler
 from runners.tasks import TASKS, task
+from search.stats.latency_model import LatencyFeatures, TimedBatch, fit_latency_model
 
 SPACE = {"model": "builtin", "task": {"name": "arithmetic", "gen_length": 64}}
 SPACE["workers"] = {"ray": False}
@@ -100,3 +103,92 @@ def test_answers_that_fill_the_length_are_counted(tmp_path):
         return search.evaluate(space, examples=2, out=tmp_path / str(length)).results()["cut_off"]
 
     assert (list(cut_off(4)), list(cut_off(128))) == ([1], [0])
+
+
+def test_a_plugin_that_keeps_state_is_named_and_nothing_of_it_is_reused(tmp_path, caplog):
+    seen = []
+
+    @rule("adaptive")
+    class Adaptive(Rule):
+        count: int = 8
+
+        def choose(self, step):
+            seen.append(float(step.confidence.mean()))
+            return rules.top(step.confidence, step.masked, self.count + (sum(seen) < 0))
+
+    space = SPACE | {"samplers": {"unmask": {"rule": "adaptive", "count": [8, 16]}}}
+    space["task"] = space["task"] | {"samples": 2}
+    space["search"] = {"strategy": "grid", "examples": 2, "confirm": 2, "timing": "modelled"}
+    decodes = search.launch(space, out=tmp_path).decodes()
+    assert "'unmask' does not repeat" in caplog.text
+    assert decodes["passes_run"].equals(decodes["forward_passes"])
+
+
+def test_a_plugin_that_only_fills_a_cache_shares_its_passes(tmp_path, caplog):
+    known = {}
+
+    @rule("remembering")
+    class Remembering(Rule):
+        count: int = 8
+
+        def choose(self, step):
+            return rules.top(step.confidence, step.masked, known.setdefault(self.count, self.count))
+
+    space = SPACE | {"samplers": {"unmask": {"rule": "remembering", "count": [8, 16]}}}
+    space["search"] = {"strategy": "grid", "examples": 2, "confirm": 2, "timing": "modelled"}
+    decodes = search.launch(space, out=tmp_path).decodes()
+    assert "does not repeat" not in caplog.text
+    assert decodes["passes_run"].sum() < decodes["forward_passes"].sum()
+
+
+def test_work_outside_passes_that_calibration_missed_is_added_to_the_modelled_time():
+    passes = [Pass(PassKind.FULL, 64, 64, 64, False)] * 10
+    features = LatencyFeatures(("mine",), ())
+
+    def decode(outside):
+        return Generation([], "", 0, passes, 0.8 + outside, plugin_seconds=outside)
+
+    model = fit_latency_model([TimedBatch(features, [decode(0.2)], 1.0)] * 8, 0.1)
+    assert model.unmodelled_seconds(features, decode(0.3)) == 0
+    slow = model.seconds(features, passes) + model.unmodelled_seconds(features, decode(5))
+    assert slow == pytest.approx(5.8, rel=0.01)
+
+
+def test_a_plugins_time_outside_passes_is_measured(builtin):
+    @rule("verified")
+    class Verified(Rule):
+        def choose(self, step):
+            started = time.perf_counter()
+            sorted(range(200_000), key=str)
+            worked.append(time.perf_counter() - started)
+            return step.masked
+
+    worked = []
+    done = runners.generate(builtin, "a = 1", "unmask", rule="verified", gen_length=8)
+    assert sum(worked) <= done.plugin_seconds < done.seconds
+
+
+def test_a_sampler_with_a_model_of_its_own_is_measured_and_has_no_passes(tmp_path):
+    @sampler("own", SAMPLERS["llada"].settings)
+    def decode(canvas, settings):
+        tokens = torch.full((1, settings.gen_length), canvas.model.info.eos_id)
+        canvas.write(slice(0, settings.gen_length), torch.ones_like(tokens, dtype=bool), tokens)
+
+    space = SPACE | {"samplers": {"own": {"steps": [1, 2]}}}
+    space["baselines"] = {"llada": {"steps": 2}}
+    space["search"] = {"strategy": "grid", "examples": 2, "confirm": 2}
+    decodes = search.launch(space, out=tmp_path / "run").decodes()
+    assert set(decodes["timing"]) == {"measured"}
+    assert decodes["forward_passes"].isna().equals(decodes["sampler"].eq("own"))
+    with pytest.raises(RunError, match="forward_passes was not recorded"):
+        search.launch(space | {"objectives": ["forward_passes"]}, out=tmp_path / "by passes")
+
+
+@pytest.mark.parametrize(("settings", "decoded"), [({}, 3), ({"remasking": "random"}, 12)])
+def test_greedy_samples_are_decoded_once(tmp_path, caplog, settings, decoded):
+    space = SPACE | {"samplers": {"llada": {"steps": 4, **settings}}}
+    space["task"] = space["task"] | {"samples": 4}
+    decodes = search.evaluate(space, examples=3, out=tmp_path).decodes()
+    assert len(decodes) == 12
+    assert decodes["seconds_spent"].gt(0).sum() == decoded
+    assert ("is greedy" in caplog.text) == (decoded == 3)
