@@ -7,14 +7,27 @@ from runners.common.errors import InputError, RunError
 from runners.common.records import Extra, Generation
 
 if TYPE_CHECKING:
+    from runners.backends.own_generate import Reply, backend
     from runners.generation import generate
     from runners.models.loading import load_model
     from runners.tasks import score
 
-__all__ = ["Extra", "Generation", "InputError", "RunError", "generate", "load_model", "score"]
+__all__ = [
+    "Extra",
+    "Generation",
+    "InputError",
+    "Reply",
+    "RunError",
+    "backend",
+    "generate",
+    "load_model",
+    "score",
+]
 
 # Imported on first use, so that reading a run never pays for torch.
 _HOMES = {
+    "Reply": "runners.backends.own_generate",
+    "backend": "runners.backends.own_generate",
     "generate": "runners.generation",
     "load_model": "runners.models.loading",
     "score": "runners.tasks",

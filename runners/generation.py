@@ -71,6 +71,10 @@ def decode_batch(
 ) -> list[Generation]:
     """Decode `prompts` together, timing only the sampler. Passes in `shared` are not run again."""
     info = model.info
+    if sampler.backend:
+        raise InputError(
+            f"'{sampler.name}' loads its own model, so only a sweep or an evaluation runs it."
+        )
     check_can_run(settings, info, len(prompts))
     info.check_fits(max(map(len, prompts)), settings.gen_length)
     if (info.shifted or info.causal or info.kind is ModelKind.UNIFORM_NOISE) and not all(prompts):

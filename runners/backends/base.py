@@ -5,7 +5,7 @@ A `BackendWorker` lives in each worker, and turns chunks of prompts into replies
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from runners.backends.messages import Chunk, Host, Outcome, Setup
@@ -33,9 +33,12 @@ class BackendWorker(ABC):
     def decode(self, chunk: Chunk) -> Outcome:
         """Return a reply to each of the chunk's prompts. An exception fails only this chunk."""
 
-    def restart(self, values: Mapping[str, Any]) -> None:
-        """Take up new values of the backend's `restart_parameters`. This is never timed."""
+    def restart(self, chunk: Chunk) -> None:
+        """Take up this chunk's `restart_values`, and warm up. It counts in no speed."""
         raise NotImplementedError
+
+    def pause(self) -> None:  # noqa: B027 (a backend may share the device)
+        """Make way for another backend. A `restart` comes before its next chunk."""
 
     def close(self) -> None:  # noqa: B027 (a backend may hold nothing)
         """Release what it holds."""
@@ -78,9 +81,9 @@ class Backend(ABC):
         """Return a name that changes whenever the same request may get another reply."""
 
     @staticmethod
-    def restart_parameters(sampler: str) -> Sequence[str]:
-        """List the sampler's parameters that a worker cannot change without a slow restart."""
-        return ()
+    def restart_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of a setting's values that a worker cannot change without a slow restart."""
+        return {}
 
     def prompt(self, problem: Problem) -> Any:
         """Return what a worker is sent for one example."""

@@ -23,7 +23,6 @@ from runners.generation import decode_batch
 from runners.models.artifacts import Artifact, pack_model, unpack_model
 from runners.models.checkpoint import BUILTIN, Checkpoint
 from runners.models.device import (
-    choose_device,
     choose_dtype,
     compiled_graphs,
     cuda_problem,
@@ -45,16 +44,10 @@ log = logging.getLogger(__name__)
 _MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
 
 
-def _device(setup: Setup) -> torch.device:
-    if setup.device != "auto":
-        return choose_device(setup.device)
-    return choose_device("cpu" if setup.is_builtin and cuda_problem() else "cuda")
-
-
 class EngineWorker(BackendWorker):
     def __init__(self, setup: Setup) -> None:
         torch.set_num_threads(setup.threads)
-        self._setup, device = setup, _device(setup)
+        self._setup, device = setup, setup.chosen_device()
         with ExitStack() as while_loading:
             info = inspect_model(unpack_model(setup.model, while_loading))
             self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
@@ -71,7 +64,7 @@ class EngineWorker(BackendWorker):
     @staticmethod
     def inspect_host(setup: Setup) -> Host:
         """Describe the device. A GPU that PyTorch cannot use is refused."""
-        device, warning = _device(setup), None
+        device, warning = setup.chosen_device(), None
         dtype = str(choose_dtype(setup.dtype, device)).removeprefix("torch.")
         conditions = Conditions(
             device_name(device), dtype, setup.threads, setup.batch_size, setup.compile
@@ -104,7 +97,9 @@ class EngineWorker(BackendWorker):
 
         def repeat_start() -> list[Generation]:
             (prompts, seeds), settings = _batch(chunk, 0, size), self._settings(sampler, chunk)
-            return decode_batch(self._model, prompts, sampler, settings, seeds, self._stops(chunk))
+            return decode_batch(
+                self._model, prompts, sampler, settings, seeds, self._setup.stops_for(chunk)
+            )
 
         code = sampler.plugin_code(chunk.settings)
         return self._repeats.checked(method, code, decode, repeat_start)
@@ -117,9 +112,6 @@ class EngineWorker(BackendWorker):
             if not is_device_error(error):
                 raise
         return []
-
-    def _stops(self, chunk: Chunk) -> tuple[str, ...]:
-        return self._setup.stops if chunk.stops is None else chunk.stops
 
     def _settings(self, sampler: Sampler, chunk: Chunk) -> Settings:
         trained = trained_parameters(sampler.settings)
@@ -143,7 +135,13 @@ class EngineWorker(BackendWorker):
         for start in range(0, count, size):
             prompts, seeds = _batch(chunk, start, min(size, count - start) if takes_any else size)
             done = decode_batch(
-                model, prompts, sampler, settings, seeds, self._stops(chunk), shared=self._shared
+                model,
+                prompts,
+                sampler,
+                settings,
+                seeds,
+                self._setup.stops_for(chunk),
+                shared=self._shared,
             )
             decoded += _without_filler(done, count - start)
         return decoded
@@ -152,7 +150,10 @@ class EngineWorker(BackendWorker):
         sampler = SAMPLERS.find(chunk.sampler)
         settings = self._settings(sampler, chunk)
         model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
-        stops, recorder = self._stops(chunk), OrderRecorder() if chunk.records_order else None
+        stops, recorder = (
+            self._setup.stops_for(chunk),
+            OrderRecorder() if chunk.records_order else None,
+        )
 
         def run(start: int) -> list[Generation]:
             prompts, seeds = _batch(chunk, start, size)

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import torch
+
 from runners.common.plugins import Plugin
 from runners.common.records import Conditions, Generation
 from runners.models.artifacts import Artifact
 from runners.models.checkpoint import BUILTIN
+from runners.models.device import choose_device, cuda_problem
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,24 @@ class Setup:
     plugins: tuple[Plugin, ...]
     trained: tuple[Artifact, ...] = ()
     compile: bool = False
-    backend: str = "engine"
+    backends: tuple[str, ...] = ("engine",)
+    """The first loads `model`, and runs every sampler that is not itself one of these."""
+    source: str = ""
+    """The space's `model.path`, for a backend that loads it on its own."""
     release: str = field(default_factory=lambda: version("dllm-search"))
     """The driver's. Results are stored under its samplers' versions."""
 
     @property
     def is_builtin(self) -> bool:
         return self.model[-1].source in BUILTIN
+
+    def chosen_device(self) -> torch.device:
+        if self.device != "auto":
+            return choose_device(self.device)
+        return choose_device("cpu" if self.is_builtin and cuda_problem() else "cuda")
+
+    def stops_for(self, chunk: "Chunk") -> tuple[str, ...]:
+        return self.stops if chunk.stops is None else chunk.stops
 
 
 @dataclass(frozen=True)

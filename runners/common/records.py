@@ -131,6 +131,10 @@ class Generation:
     """Those of `COUNTS` that were not reported. They are stored as empty."""
     repeats: bool = True
     """False if its sampler was seen to depend on the decodes before it."""
+    restart_seconds: float = 0.0
+    """The time of the restart that came just before it."""
+    latency: float | None = None
+    """The seconds that its request waited, if that is not the time of its whole batch."""
     plugin_seconds: float | None = None
     """For a plugin, the part of `seconds` that it spent outside the model's passes."""
 
@@ -145,7 +149,7 @@ class Generation:
     @property
     def seconds_spent(self) -> float:
         """The worker time that it took."""
-        return self.seconds + self.filler_seconds
+        return self.seconds + self.filler_seconds + self.restart_seconds
 
     @property
     def global_passes(self) -> int:

@@ -113,7 +113,8 @@ def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None
     if model.kind not in settings.model_kinds:
         names = [f"'{name}'" for name, s in SAMPLERS.items() if s.settings is type(settings)]
         needs = " or ".join(kind.value for kind in ModelKind if kind in settings.model_kinds)
-        others = [name for name, s in SAMPLERS.items() if model.kind in s.settings.model_kinds]
+        ours = {name: s.settings for name, s in SAMPLERS.items() if not s.backend}
+        others = [name for name, own in ours.items() if model.kind in own.model_kinds]
         raise InputError(
             f"Sampler {' or '.join(names) or type(settings).__name__} needs {needs}. Model "
             f"'{model.name}' is {'causal' if model.causal else model.kind.value}, so its samplers "
@@ -148,9 +149,11 @@ def _warn_of_block_size(model: str, trained: int, size: int) -> None:
 class Sampler:
     name: str
     settings: type[Settings]
-    decode: Callable[[Any, Any], None]
+    decode: Callable[[Any, Any], Any]
     declared_version: int
     extras: tuple[Extra, ...] = ()
+    backend: str = ""
+    """The backend of its own that it is, if any. `decode` is then that backend's class."""
 
     @property
     def version(self) -> str:

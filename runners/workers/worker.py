@@ -1,47 +1,76 @@
-"""A worker: it starts its backend once, and then decodes the chunks that it is sent."""
+"""A worker: it starts each backend once, and then decodes the chunks that it is sent."""
 
+import time
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from runners.backends import BACKENDS, Backend
+from runners.backends import BACKENDS, Backend, backend_name
+from runners.backends.base import BackendWorker
 from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
-from runners.common.errors import InputError, describe_error
+from runners.common.errors import InputError, RunError, describe_error
+from runners.samplers import SAMPLERS
 
 
 def inspect_host(setup: Setup) -> Host:
     """Say what this process would be timed on."""
     if (here := version("dllm-search")) != setup.release:
         raise InputError(f"Its node has dllm-search {here}, but the driver has {setup.release}.")
-    return _find_backend(setup).worker.inspect_host(setup)
+    return _find_backend(setup, setup.backends[0]).worker.inspect_host(setup)
 
 
 class Worker:
     def __init__(self, setup: Setup) -> None:
         for plugin in setup.plugins:
             plugin.load()
-        self._backend = _find_backend(setup)
-        self._running = self._backend.worker(setup)
+        self._workers = {name: _started(setup, name) for name in setup.backends}
+        self._last = setup.backends[0]
         self._started_with: dict[str, Any] = {}
 
     def decode(self, chunk: Chunk) -> Outcome:
         """Decode a chunk. An error fails this chunk only, and the worker stays usable."""
-        names = self._backend.restart_parameters(chunk.sampler)
-        values = {name: chunk.settings.get(name) for name in names}
+        name = backend_name(chunk.sampler, list(self._workers))
         try:
-            if values and values != self._started_with:
-                self._started_with = {}  # If the restart fails, the next chunk needs another.
-                self._running.restart(values)
-                self._started_with = values
-            return self._running.decode(chunk)
+            restart_seconds = self._switch_to(name, chunk)
+            outcome = self._workers[name].decode(chunk)
         except (Exception, SystemExit) as error:
-            return Failure(describe_error(error))
+            outcome = Failure(describe_error(error))
+        if isinstance(outcome, Failure):
+            self._started_with = {}  # A server may have crashed or hung.
+            return outcome
+        if restart_seconds:
+            outcome[0] = replace(outcome[0], restart_seconds=restart_seconds)
+        return outcome
 
     def close(self) -> None:
-        self._running.close()
+        for worker in self._workers.values():
+            worker.close()
+
+    def _switch_to(self, name: str, chunk: Chunk) -> float:
+        """Make a backend ready for a chunk, and return the seconds of any restart."""
+        if name != self._last:
+            self._workers[self._last].pause()
+            self._last, self._started_with = name, {}
+        values = BACKENDS[name].restart_values(chunk.settings)
+        if not values or values == self._started_with:
+            return 0.0
+        started = time.perf_counter()
+        self._workers[name].restart(chunk)
+        self._started_with = values
+        return time.perf_counter() - started
 
 
-def _find_backend(setup: Setup) -> type[Backend]:
-    if setup.backend not in BACKENDS:
+def _started(setup: Setup, name: str) -> BackendWorker:
+    try:
+        return _find_backend(setup, name).worker(setup)
+    except (Exception, SystemExit) as error:
+        if name not in SAMPLERS or isinstance(error, InputError):
+            raise
+        raise RunError(f"'{name}' could not start: {describe_error(error)}") from error
+
+
+def _find_backend(setup: Setup, name: str) -> type[Backend]:
+    if name not in BACKENDS:
         for plugin in setup.plugins:
             plugin.load()
-    return BACKENDS.find(setup.backend)
+    return BACKENDS.find(name)

@@ -29,7 +29,8 @@ MAX_LISTED = 100_000
 """The largest grid, and the most trials."""
 _ALWAYS_LISTED = 10_000
 _SAMPLED = 4096
-Check = Callable[[Settings], None]
+Check = Callable[[str, Settings], None]
+"""Refuses a sampler's settings that cannot run."""
 
 
 class _RangeKeys(Options):
@@ -95,7 +96,7 @@ class Entry:
         given = {**self.fixed, **values}
         settings = self.sampler.settings.combine(given)
         if check:
-            check(settings)
+            check(self.sampler.name, settings)
         if (unused := settings.unused_parameters()) & given.keys():
             settings = settings.combine({n: v for n, v in given.items() if n not in unused})
         parameters = settings.model_dump(mode="json", exclude=unused)

@@ -14,6 +14,7 @@ from runners.common.records import Extra
 from runners.common.registry import normalise
 from runners.models.checkpoint import BUILTIN, check_source
 from runners.models.hub import is_hub_id
+from runners.samplers import SAMPLERS
 from runners.tasks import TASKS, Task
 from runners.tasks.base import has_accuracy, task_extras
 from search.space.document import Item
@@ -130,7 +131,7 @@ def _sections(root: Item, required: Sequence[str]) -> dict[str, Item]:
 def _read_common(items: Mapping[str, Item]) -> CommonSections:
     plugins = [_load_plugin(item) for item in _listed(items["plugins"])]
     task_name, task = _read_task(items["task"])
-    model = _read_model(items["model"])
+    model = _read_model(items["model"], _has_only_backends(items))
     workers = read_options(WorkersSection, items["workers"].entries(), items["workers"])
     if (workers.gpus, model.device) in ((0, "cuda"), (1, "cpu")):
         gpus = items["workers"].entries()["gpus"]
@@ -161,18 +162,26 @@ def _read_name(item: Item, default: str) -> str:
     return name
 
 
-def _read_model(item: Item) -> ModelSection:
+def _has_only_backends(items: Mapping[str, Item]) -> bool:
+    """Say whether every entry loads the model on its own, so that any name may stand for it."""
+    entries = [*items["samplers"].entries().items(), *items["baselines"].entries().items()]
+    named = [entry.entries().get("sampler") or label for label, entry in entries]
+    found = [SAMPLERS.get(normalise(n if isinstance(n, str) else n.text())) for n in named]
+    return bool(found) and all(sampler and sampler.backend for sampler in found)
+
+
+def _read_model(item: Item, takes_any_name: bool) -> ModelSection:
     entries = expand(item).entries()
     if "revision" in entries and entries["revision"].value is not None:  # it may be all digits
         entries["revision"] = replace(entries["revision"], value=entries["revision"].text())
     if "path" in entries:
         given = entries["path"]
         source = given.text()
-        is_name = source in BUILTIN or is_hub_id(source) or "/" not in source
+        is_name = takes_any_name or source in BUILTIN or is_hub_id(source) or "/" not in source
         with given.blamed():
             if source not in BUILTIN and (given.path().exists() or not is_name):
                 source = str(given.path())
-            if given.must_be_here and not backend_for(source).accepts(source):
+            if given.must_be_here and not (takes_any_name or backend_for(source).accepts(source)):
                 check_source(source)
         entries["path"] = replace(given, value=source)
     model: ModelSection = read_options(ModelSection, entries, item)

@@ -2,15 +2,16 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from runners.backends import Backend, backend_for
+from runners.backends import BACKENDS, Backend, backend_for
 from runners.backends.engine import Engine
+from runners.backends.external import External
 from runners.backends.messages import Setup
 from runners.common.errors import InputError
 from runners.models.device import choose_dtype, has_gpu, total_memory
@@ -18,7 +19,7 @@ from runners.models.loading import check_weights_fit
 from runners.models.model import ModelInfo
 from runners.models.tokenizer import Tokenizer
 from runners.models.trained import pack_trained
-from runners.samplers.base import KnownParameters
+from runners.samplers.base import KnownParameters, Sampler
 from runners.tasks.base import Task, decoding_stops
 from runners.workers.capacity import Demand
 from search.space.sections import WorkersSection
@@ -39,24 +40,42 @@ class EarlierRun:
     known_parameters: KnownParameters = field(default_factory=dict)
 
 
-def open_backend(space: Sections, earlier: EarlierRun | None = None) -> tuple[Sections, Backend]:
-    """Open the space's backend, and fill in the options of the task that its model decides."""
+def open_backends(
+    space: Sections, samplers: Sequence[Sampler] = (), earlier: EarlierRun | None = None
+) -> tuple[Sections, list[Backend]]:
+    """Open the backends that run these samplers, and fill in the task's options by the model.
+
+    The first gives the model's identity, and is our engine if any sampler needs that.
+    """
     earlier, source = earlier or EarlierRun(), space.model
     keeps_commit = earlier.setup and source.revision in (None, earlier.revision)
     identity = earlier.setup["model"]["weights"] if keeps_commit else ""
-    backend = backend_for(source.path).open(source.path, source.revision, identity, source.options)
+    first, *rest = _kinds_of_backend(source.path, samplers)
+    backend = first.open(source.path, source.revision, identity, source.options)
+    others = [kind(source.path, source.revision, identity) for kind in rest]
+    if isinstance(backend, External) and source.dtype != "auto":
+        raise InputError(
+            f"'{backend.name}' loads the model on its own, so model.dtype has no effect."
+        )
     if space.workers.compile and not (backend.model and backend.model.can_compile):
         raise InputError(
             f"workers.compile is for our own network, which does not run '{source.path}'."
         )
     if backend.model is None and space.task.max_prompt_tokens:
         raise InputError(f"task.max_prompt_tokens needs a tokenizer, and '{source.path}' has none.")
-    return replace(space, task=_with_prompt_format(space.task, backend.model)), backend
+    return replace(space, task=_with_prompt_format(space.task, backend.model)), [backend, *others]
+
+
+def _kinds_of_backend(source: str, samplers: Sequence[Sampler]) -> list[type[Backend]]:
+    if (usual := backend_for(source)) is not Engine:  # A table answers for every sampler.
+        return [usual]
+    names = sorted({sampler.backend for sampler in samplers}) or [""]
+    return [BACKENDS[name] if name else Engine for name in names]
 
 
 def open_engine(space: Sections) -> tuple[Sections, Engine]:
     """Open our own backend, for a command that needs the model's network."""
-    space, backend = open_backend(space)
+    space, (backend,) = open_backends(space)
     if not isinstance(backend, Engine):
         raise InputError(
             f"This command needs a model's weights, and '{space.model.path}' has none."
@@ -108,10 +127,12 @@ def worker_setup(
     backend: Backend,
     identity: str,
     trained: Mapping[str, Path] | None = None,
+    others: Sequence[Backend] = (),
 ) -> Setup:
     """Describe what workers load. `identity` is the backend's, and `trained` locates each file."""
     return Setup(
-        backend=backend.name,
+        backends=tuple(each.name for each in (backend, *others)),
+        source=space.model.path,
         model=backend.files(identity),
         device=space.model.device,
         dtype=space.model.dtype,

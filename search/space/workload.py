@@ -4,21 +4,21 @@ import logging
 import platform
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.metadata import distributions
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import Any
 
-from runners.backends import Backend
-from runners.backends.messages import Setup
-from runners.common.digests import digest
+from runners.backends import Backend, backend_name
+from runners.backends.messages import Chunk, Setup
+from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
 from runners.common.versions import code_version
 from runners.models.model import ModelInfo
 from runners.models.trained import Trained, identity, trained_parameters
 from runners.samplers.base import SAMPLERS, KnownParameters, Settings
 from runners.tasks import Splits
-from runners.tasks.base import Example, has_accuracy
+from runners.tasks.base import Example, decoding_stops, has_accuracy
 from runners.tasks.prompts import Problem, check_lengths, first_problems, report_too_long, tokenized
 from runners.workers.capacity import Demand
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
@@ -27,7 +27,7 @@ from search.space.model import (
     EarlierRun,
     check_fits_this_machine,
     given_task,
-    open_backend,
+    open_backends,
     require_tokenizer,
     stored_protocol,
     worker_demand,
@@ -44,7 +44,8 @@ _LIBRARIES = ("dllm-search", "torch", "transformers", "optuna", "ray")
 @dataclass(frozen=True)
 class Workload:
     space: Space
-    backend: Backend
+    backends: Sequence[Backend]
+    """The first gives the model's identity, and runs the samplers that are no backends."""
     domain: Domain
     baselines: Sequence[Point]
     problems: Mapping[str, Sequence[Problem]]
@@ -60,11 +61,40 @@ class Workload:
     test_size: int = 0
 
     @property
+    def backend(self) -> Backend:
+        return self.backends[0]
+
+    def backend_of(self, sampler: str) -> Backend:
+        return _backend_of(sampler, self.backends)
+
+    def chunk(self, point: Point, problems: Sequence[Problem], samples: Iterable[int]) -> Chunk:
+        """Return the work of decoding one sample of each problem with a setting."""
+        seed, numbered = self.space.search.seed, zip(problems, samples, strict=False)
+        return Chunk(
+            point.sampler,
+            point.parameters,
+            prompts=list(map(self.backend_of(point.sampler).prompt, problems)),
+            seeds=[decode_seed(seed, problem.example.key, n) for problem, n in numbered],
+            stops=decoding_stops(self.space.task),
+        )
+
+    def restart_key(self, point: Point) -> str:
+        """Return a key that settings share if a worker needs no restart between them."""
+        values = self.backend_of(point.sampler).restart_values(point.parameters)
+        return digest([point.sampler, values]) if values else ""
+
+    @property
+    def unreported_counts(self) -> frozenset[str]:
+        """The counts that no decode has. With several models loaded, no peak is a setting's own."""
+        shared = frozenset.intersection(*(backend.missing_counts for backend in self.backends))
+        return shared | {"peak_memory"} if self.backends[1:] else shared
+
+    @property
     def is_causal(self) -> bool:
         return bool(self.backend.model and self.backend.model.causal)
 
-    def check_settings(self, settings: Settings) -> None:
-        self.backend.check_settings(settings, self.space.workers.batch_size)
+    def check_settings(self, sampler: str, settings: Settings) -> None:
+        self.backend_of(sampler).check_settings(settings, self.space.workers.batch_size)
 
     @property
     def known_parameters(self) -> KnownParameters:
@@ -120,7 +150,8 @@ class Workload:
                     "workers cannot see it. Set workers.ray: false, or put it in a plugin's file."
                 )
         trained = {name: kind.locate(name) for name, kind in self.trained if not kind.shipped(name)}
-        return worker_setup(space, self.backend, self.setup["model"]["weights"], trained)
+        weights = self.setup["model"]["weights"]
+        return worker_setup(space, self.backend, weights, trained, self.backends[1:])
 
     def worker_demand(self) -> Demand:
         return worker_demand(self.space.workers, self.backend)
@@ -178,8 +209,8 @@ class Workload:
 def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = False) -> Workload:
     """`here` says that the workers will be on this machine, which must then hold the model."""
     space.task.check_can_score()
-    space, backend, splits = _inspect(space, earlier, here)
-    task, options, model = space.task, space.search, backend.model
+    space, backends, splits = _inspect(space, earlier, here)
+    task, options, model = space.task, space.search, backends[0].model
     searched = first_problems(task, model, splits.search, options.examples, "search.examples")
     unseen = _usable(space, model, splits.confirm) if options.confirm else []
     if options.confirm == "auto" and not unseen:
@@ -202,7 +233,7 @@ def prepare_sweep(space: Space, earlier: EarlierRun | None = None, here: bool = 
     problems["confirm"] = first_problems(task, model, pool, count, "search.confirm")
     if {p.example.key for p in searched} & {p.example.key for p in problems["confirm"]}:
         raise InputError(f"Task '{space.task_name}' has an example in both search and confirm.")
-    return replace(_prepare(space, backend, problems, splits.scored), confirmation=size)
+    return replace(_prepare(space, backends, problems, splits.scored), confirmation=size)
 
 
 def _usable(space: Space, model: ModelInfo | None, examples: Iterable[Example]) -> list[Example]:
@@ -227,8 +258,8 @@ def prepare_evaluation(
     for entry in space.samplers:
         for name in entry.axes:
             raise entry.item.entries()[name].error("An evaluation takes one value, not several.")
-    space, backend, splits = _inspect(space, earlier, here)
-    model = backend.model
+    space, backends, splits = _inspect(space, earlier, here)
+    model = backends[0].model
     test = first_problems(space.task, model, splits.test, limit, "--examples")
     if not test:
         raise InputError(f"Task '{space.task_name}' has no test examples.")
@@ -239,15 +270,18 @@ def prepare_evaluation(
     for examples, count in [] if space.is_matrix_cell else counts:
         seen |= {p.example.key for p in islice(tokenized(space.task, model, examples, []), count)}
     return replace(
-        _prepare(space, backend, {"test": test}, splits.scored),
+        _prepare(space, backends, {"test": test}, splits.scored),
         seen_in_test=[place for place, problem in enumerate(test) if problem.example.key in seen],
         test_size=len(splits.test),
     )
 
 
-def _inspect(space: Space, earlier: EarlierRun | None, here: bool) -> tuple[Space, Backend, Splits]:
-    space, backend = open_backend(space, earlier)
-    if (model := backend.model) and here:
+def _inspect(
+    space: Space, earlier: EarlierRun | None, here: bool
+) -> tuple[Space, list[Backend], Splits]:
+    named = [entry.sampler for entry in [*space.samplers, *space.baselines]]
+    space, backends = open_backends(space, named, earlier)
+    if (model := backends[0].model) and here:
         check_fits_this_machine(space, model)
     if earlier:
         samplers, baselines = (
@@ -259,7 +293,7 @@ def _inspect(space: Space, earlier: EarlierRun | None, here: bool) -> tuple[Spac
     if not (splits.scored and has_accuracy(space.task)):
         _refuse_accuracy(space)
         splits = replace(splits, scored=False)
-    return space, backend, splits
+    return space, backends, splits
 
 
 def _refuse_accuracy(space: Space) -> None:
@@ -283,10 +317,23 @@ def _refuse_accuracy(space: Space) -> None:
         )
 
 
+def _backend_of(sampler: str, backends: Sequence[Backend]) -> Backend:
+    names = [backend.name for backend in backends]
+    return backends[names.index(backend_name(sampler, names))]
+
+
 def _prepare(
-    space: Space, backend: Backend, problems: Mapping[str, Sequence[Problem]], scored: bool
+    space: Space,
+    backends: Sequence[Backend],
+    problems: Mapping[str, Sequence[Problem]],
+    scored: bool,
 ) -> Workload:
-    check = partial(backend.check_settings, batch_size=space.workers.batch_size)
+    def check(sampler: str, settings: Settings) -> None:
+        _backend_of(sampler, backends).check_settings(settings, space.workers.batch_size)
+
+    backend = backends[0]
+    for each, problem in product(backends, chain.from_iterable(problems.values())):
+        each.prompt(problem)  # It refuses a prompt that it cannot send.
     domain, baselines = space.domain(check), space.baseline_points(check)
     for line in domain.why_left_out():
         log.info("Combinations left out: %s", line)
@@ -302,4 +349,4 @@ def _prepare(
         "model": {"weights": backend.identity()},
         "task": stored_protocol(space, backend.model),
     }
-    return Workload(space, backend, domain, baselines, problems, setup, scored)
+    return Workload(space, backends, domain, baselines, problems, setup, scored)

@@ -201,7 +201,8 @@ class DecodeStore:
                     timing |= {"batch": ids[source], "seconds": costs[place].seconds}
                     timing["peak_memory"] = costs[place].peak_memory
                     timing["extras"] = _as_json(self._modelled_extras(result, costs[place]) or None)
-                times.append(timing | {"latency": timing["seconds"] * self._batch_size})
+                latency = result.latency or timing["seconds"] * self._batch_size
+                times.append(timing | {"latency": latency})
             repeated = {(key.prompt, key.sample) for key in keys}
             if replaced := [decode for key, decode in known.items() if key[:2] in repeated]:
                 rows = [{"of_decode": decode, "of_kind": is_modelled} for decode in replaced]

@@ -81,7 +81,7 @@ class Writer:
             conditions.batch_size,
             searched,
             timing.modelled,
-            workload.backend.missing_counts,
+            workload.unreported_counts,
         )
 
     def earlier_points(self) -> list[tuple[Point, bool, str | None]]:

@@ -6,19 +6,18 @@ import random
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 from runners.backends.messages import Chunk, Failure
-from runners.common.digests import decode_seed, digest
+from runners.common.digests import digest
 from runners.common.records import Generation
 from runners.common.versions import code_version
 from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS
-from runners.tasks.base import decoding_stops
 from runners.workers.pool import Pool
 from search.space.domain import ORACLE, Point
 from search.space.workload import Workload
@@ -138,10 +137,7 @@ class Calibration:
         self._probes = []
         for point in points or _spread(workload):
             batch = list(islice(problems, space.workers.batch_size))
-            seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in batch]
-            prompts, stops = list(map(backend.prompt, batch)), decoding_stops(space.task)
-            chunk = Chunk(point.sampler, point.parameters, prompts, seeds, stops=stops)
-            self._probes.append(_Sampled(point, chunk))
+            self._probes.append(_Sampled(point, workload.chunk(point, batch, repeat(0))))
 
     def run(self) -> LatencyModel | None:
         """Time the probes in rounds, until the fit is good or further rounds cost too much."""

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import repeat
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
-from runners.backends.messages import Chunk, Failure
-from runners.common.digests import decode_seed
+from runners.backends.messages import Failure
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation
 from runners.models.device import (
@@ -71,7 +71,10 @@ def _check_sweep(space: Space, store: RunStore) -> Iterator[Finding]:
         f"at least {least:,} and at most {most:,}, with {spec.size.horizon:,} unseen examples",
     )
     setup = workload.worker_setup()
-    device: torch.device | None = torch.device("cpu")
+    uses_gpu = workload.backend.needs_gpu is not False and has_gpu() and not asks_for_cpu(space)
+    device: torch.device | None = torch.device("cuda" if uses_gpu else "cpu")
+    for backend in workload.backends:
+        backend.fetch()
     if model:
         check_weights(model)
         weights, parameters = workload.setup["model"]["weights"], model.shape.parameters
@@ -170,11 +173,7 @@ def _try_samplers(workload: Workload, spec: SweepSpec, pool: Pool[None]) -> Iter
 def _decode(workload: Workload, point: Point, pool: Pool[None]) -> Sequence[Generation]:
     space = workload.space
     problems = workload.problems["search"][: space.workers.batch_size]
-    seeds = [decode_seed(space.search.seed, problem.example.key, 0) for problem in problems]
-    pool.submit(
-        None,
-        Chunk(point.sampler, point.parameters, list(map(workload.backend.prompt, problems)), seeds),
-    )
+    pool.submit(None, workload.chunk(point, problems, repeat(0)))
     pool.poll()
     ((_, outcome),) = pool.collect(timeout=0)
     if isinstance(outcome, Failure):

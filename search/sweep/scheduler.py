@@ -5,17 +5,17 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
 import joblib
 
-from runners.backends.messages import Chunk, Failure, Outcome
-from runners.common.digests import decode_seed
+from runners.backends.messages import Failure, Outcome
 from runners.common.errors import InputError, RunError
 from runners.common.records import Generation, Score
 from runners.samplers.base import SAMPLERS
-from runners.tasks.base import decoding_stops, grade
+from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
 from runners.workers.pool import Pool
 from search.space.domain import Point
@@ -47,7 +47,7 @@ class Scheduler:
         self, workload: Workload, writer: Writer, pool: Pool[tuple[Work, list[DecodeKey], bool]]
     ) -> None:
         self._space, self._problems = workload.space, workload.problems
-        self._backend, self._stops = workload.backend, decoding_stops(workload.space.task)
+        self._workload = workload
         self._store, self._pool, self._latency_model = (
             writer.decodes,
             pool,
@@ -134,8 +134,7 @@ class Scheduler:
                 (requester, stored.records((p.example.key, p.scorer) for p in problems))
             )
             return
-        needs = repr(point.among(self._backend.restart_parameters(point.sampler)))
-        new = Work(point, self.accounts[account], restart_key=needs)
+        new = Work(point, self.accounts[account], restart_key=self._workload.restart_key(point))
         work = self._work.setdefault(point.config, new)
         work.orders.append(PendingOrder(requester, problems, set(missing)))
         times_all, unscored = split == "search" and not self.is_modelled, []
@@ -187,19 +186,12 @@ class Scheduler:
             work = self._dispatcher.next_queue(waiting, self._pool.next_worker)
             is_timed = work.queued[0].is_timed
             keys = self._dispatcher.take(work, self._chunk_size(work, is_timed))
-            chunk = Chunk(
-                work.point.sampler,
-                work.point.parameters,
-                prompts=[self._backend.prompt(work.claimed[key]) for key in keys],
-                stops=self._stops,
-                seeds=[
-                    decode_seed(self._space.search.seed, key.prompt, key.sample) for key in keys
-                ],
-                # A plugin may change the network or keep state, so what is reported of it comes
-                # from decodes that share nothing.
-                is_timed=is_timed or (self._is_confirming and not _batches_freely(work.point)),
-            )
-            self._pool.submit((work, keys, is_timed), chunk)
+            problems = [work.claimed[key] for key in keys]
+            chunk = self._workload.chunk(work.point, problems, (key.sample for key in keys))
+            # A plugin may change the network or keep state, so what is reported of it comes from
+            # decodes that share nothing.
+            is_unshared = is_timed or (self._is_confirming and not _batches_freely(work.point))
+            self._pool.submit((work, keys, is_timed), replace(chunk, is_timed=is_unshared))
 
     def _chunk_size(self, work: Work, is_timed: bool) -> int:
         batch = self._space.workers.batch_size

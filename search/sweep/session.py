@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from runners.samplers import SAMPLERS
 from search.space.workload import Workload
 from search.stats.metrics import check_counts_known
 from search.store.launch import SearchTiming
@@ -45,7 +46,9 @@ def check_against_folder(workload: Workload, store: RunStore) -> None:
     space = workload.space
     store.check_setup(workload.setup, workload.setup_defaults)
     named = workload.metrics_chosen_by
-    check_counts_known(named, workload.backend.missing_counts, f"'{space.model.path}'")
+    for backend in workload.backends:
+        where = backend.name if backend.name in SAMPLERS else space.model.path
+        check_counts_known(named, backend.missing_counts, f"'{where}'")
     check_counts_known(named, store.missing_counts, f"{store.folder}. Use another --out")
     if "search" in workload.problems:
         planned_timing(workload, store)
@@ -73,7 +76,8 @@ def open_session(
             # This creates Optuna's tables, so that a dashboard can open while the workers start.
             with optuna_storage(store.folder):
                 pass
-        workload.backend.fetch()
+        for backend in workload.backends:
+            backend.fetch()
         device = store.earlier.setup.get("device")
         workers = job.workers(workload.worker_setup(), workload.worker_demand(), device)
         pool = stack.enter_context(workers)

@@ -20,7 +20,8 @@ OpenPool = Callable[[Setup, Demand, str | None], AbstractContextManager[Pool[Any
 def workers_key(workload: Workload) -> str:
     """Return a key that workloads share if one loaded model serves them all."""
     space = workload.space
-    return digest([space.model.model_dump(), space.workers.model_dump(), workload.setup["model"]])
+    loaded = [workload.setup["model"], [backend.name for backend in workload.backends]]
+    return digest([space.model.model_dump(), space.workers.model_dump(), loaded])
 
 
 class SharedPool(ExitStack):

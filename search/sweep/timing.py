@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from runners.common.errors import InputError
+from runners.samplers import SAMPLERS
 from runners.workers.pool import Pool
 from search.space.workload import Workload
 from search.store.launch import SearchTiming
@@ -27,8 +28,9 @@ def planned_timing(workload: Workload, store: RunStore) -> SearchTiming:
     wanted, measured_only = space.search.timing, space.measured_only_metrics
     if wanted == "measured":
         return earlier.measured("search.timing says so")
-    if not workload.backend.has_pass_log:
-        reason = f"'{space.model.path}' gives no log of its passes"
+    if unlogged := [backend.name for backend in workload.backends if not backend.has_pass_log]:
+        source = unlogged[0] if unlogged[0] in SAMPLERS else space.model.path
+        reason = f"'{source}' gives no log of its passes"
         if wanted == "modelled":
             raise InputError(f"search.timing cannot be modelled, because {reason}.")
         return earlier.measured(reason)

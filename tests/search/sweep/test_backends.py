@@ -73,8 +73,8 @@ def test_a_worker_is_restarted_once_for_each_value_in_each_stage(tmp_path):
         def inspect_host(setup):
             return Host(Conditions("a server", "its own", 1, 1), "unknown")
 
-        def restart(self, values):
-            self.cache = values["cache"]
+        def restart(self, chunk):
+            self.cache = chunk.settings["cache"]
             restarts.append(self.cache)
 
         def decode(self, chunk):
@@ -94,8 +94,8 @@ def test_a_worker_is_restarted_once_for_each_value_in_each_stage(tmp_path):
             return source == "served"
 
         @staticmethod
-        def restart_parameters(sampler):
-            return ["cache"]
+        def restart_values(parameters):
+            return {"cache": parameters["cache"]}
 
         def identity(self):
             return "served"
