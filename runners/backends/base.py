@@ -15,6 +15,7 @@ from runners.common.records import COUNTS
 from runners.common.registry import Registry
 from runners.models.artifacts import Artifact
 from runners.models.model import ModelInfo
+from runners.models.tokenizer import Tokenizer
 from runners.samplers.base import Settings
 from runners.tasks.prompts import Problem
 
@@ -84,6 +85,10 @@ class Backend(ABC):
     def restart_values(parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of a setting's values that a worker cannot change without a slow restart."""
         return {}
+
+    def tokenizer(self) -> Tokenizer | None:
+        """Return the model's tokenizer if it has one at hand, for a task that is cut by tokens."""
+        return self.model.tokenizer if self.model else None
 
     def prompt(self, problem: Problem) -> Any:
         """Return what a worker is sent for one example."""

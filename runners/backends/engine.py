@@ -14,7 +14,6 @@ from runners.backends.failures import guarded, is_device_error
 from runners.backends.messages import Chunk, Host, Outcome, Setup
 from runners.backends.repeatability import RepeatCheck
 from runners.backends.rollouts import RolloutChunk, roll_out
-from runners.common.errors import describe_error
 from runners.common.model_options import NO_OPTIONS, ModelOptions
 from runners.common.records import Conditions, Generation
 from runners.decoding.sharing import SharedPasses

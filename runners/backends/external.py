@@ -12,10 +12,11 @@ from runners.common.digests import digest, file_digest
 from runners.common.errors import InputError
 from runners.common.records import COUNTS, Conditions
 from runners.models.artifacts import Artifact
-from runners.models.checkpoint import commits_in
+from runners.models.checkpoint import Checkpoint, commits_in
 from runners.models.device import device_name, host_cpu
 from runners.models.hub import download, is_hub_id
 from runners.models.thinking import USUAL
+from runners.models.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 _MODEL_FILES = {
@@ -55,6 +56,12 @@ class External(Backend):
                 commit = download(self.source, self.revision, ["config.json"]).name
                 return f"{self.source}@{commit}"
         return self._earlier if self.source in commits_in(self._earlier) else self.source
+
+    def tokenizer(self) -> Tokenizer | None:
+        with suppress(InputError):
+            checkpoint = Checkpoint.find(self.source, self.revision)
+            return Tokenizer.load(checkpoint, "AutoTokenizer", framed=True)
+        return None
 
     def files(self, identity: str) -> tuple[Artifact, ...]:
         return (Artifact(self.source),)

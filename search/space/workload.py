@@ -289,7 +289,8 @@ def _inspect(
             for entries in (space.samplers, space.baselines)
         )
         space = replace(space, samplers=samplers, baselines=baselines)
-    splits = space.task.load_for_tokenizer(require_tokenizer(model)) if model else space.task.load()
+    tokenizer = require_tokenizer(model) if model else backends[0].tokenizer()
+    splits = space.task.load_for_tokenizer(tokenizer) if tokenizer else space.task.load()
     if not (splits.scored and has_accuracy(space.task)):
         _refuse_accuracy(space)
         splits = replace(splits, scored=False)

@@ -110,7 +110,7 @@ def test_a_sampler_keeps_the_digest_of_its_defaults(name):
     space = load_space(None, ["model=builtin", "task=arithmetic", f"samplers.{name}={{}}"])
     (entry,) = [*space.samplers, *space.baselines]
     assert (
-        replace(entry, known=KNOWN_PARAMETERS).point({}, lambda settings: None).config
+        replace(entry, known=KNOWN_PARAMETERS).point({}, lambda *_: None).config
         == KEYS["configs"][name]
     )
 
@@ -201,7 +201,7 @@ def test_a_later_sampler_keeps_its_keys_in_a_released_folder(name):
     entry, config = KEYS_OF_FORMAT_3[name]
     space = load_space({"model": "builtin", "task": "arithmetic", "samplers": {"entry": entry}})
     entry = replace(space.samplers[0], known=KNOWN_PARAMETERS)
-    assert entry.point({}, lambda settings: None).config == config
+    assert entry.point({}, lambda *_: None).config == config
 
 
 def test_a_parameter_or_option_that_we_add_orphans_no_decode(tmp_path):
