@@ -82,6 +82,8 @@ class ModelInfo:
     can_compile: bool = False
     trained_block: int | None = None
     """The block size that a model which writes block by block was trained with."""
+    answer_opens_block: bool = False
+    """Whether its authors count blocks from the prompt's end, and not from its start."""
     pad_id: int | None = None
     """What its authors' sampler writes after the end of an answer, if anything."""
     most_positions_read: int | None = None
