@@ -97,11 +97,11 @@ class Sequences:
             row_sizes=row_sizes,
         )
 
-    def block(self, block: slice, active: Sequence[Row]) -> PassRequest:
+    def block(self, block: slice, size: int, read: slice, active: Sequence[Row]) -> PassRequest:
         """Feed a block of a block-causal model, and the slots before it that are not yet cached.
 
         So a finished block is cached by the first pass of the next, and the prompt by the first
-        pass of all. The padding must be whole blocks, so that all rows share one grid.
+        pass of all. Earlier blocks have `size` slots, counted back from this one's start.
         """
         start = min((row.final_slots for row in active), default=block.start)
         kind = PassKind.CACHED if all(row.is_cached for row in active) else PassKind.FULL
@@ -111,49 +111,59 @@ class Sequences:
         return PassRequest(
             self.tokens[:, fed],
             self._positions[fed],
-            self._block_mask(fed, block.stop - block.start),
-            slice(block.start - start, block.stop - start),
+            self._block_mask(fed, block.start, size),
+            slice(read.start - start, read.stop - start),
             kind,
             slots=fed,
             attended=block.stop,
             is_provisional=start == block.start and kind is PassKind.CACHED,
         )
 
-    def shadowed_block(
-        self, block: slice, own: Tensor | None, active: Sequence[Row]
-    ) -> PassRequest:
-        """Feed what `block` does, and a shadow for each of the block's slots as in `shadowed`."""
-        plain, size, device = (
-            self.block(block, active),
-            block.stop - block.start,
-            self._model.device,
-        )
-        count, end = plain.tokens.shape[1], block.stop + size
+    def finished_blocks(self, end: int, size: int, active: Sequence[Row]) -> PassRequest:
+        """Cache the blocks before slot `end` in a pass of their own, and read the last slot."""
+        request = self.block(slice(max(end - size, 0), end), size, slice(end - 1, end), active)
+        for row in active:
+            row.final_slots = end
+        return request._replace(is_provisional=False)
+
+    def part_of_block(self, part: slice, end: int) -> PassRequest:
+        """Feed `part` of the block that stops at `end`. The rest is taken from the cache."""
+        mask = None if self.key_mask is None else self.key_mask[..., :end]
+        return self.part(part, ALL, mask)._replace(attended=end, is_provisional=True)
+
+    def with_shadows(self, plain: PassRequest, twins: slice, own: Tensor | None) -> PassRequest:
+        """Add to a request from `block` a shadow for each slot that it reads, as in `shadowed`.
+
+        The pass returns the states from the first slot read on, which end with the shadows'.
+        """
+        assert isinstance(plain.slots, slice) and isinstance(plain.read, slice)
+        fed, size, device = plain.slots, twins.stop - twins.start, self._model.device
+        count, end = plain.tokens.shape[1], fed.stop + size
         sees = torch.ones(len(self.tokens), 1, count + size, end, dtype=torch.bool, device=device)
-        sees[:, :, :count, block.stop :] = False
-        sees[:, :, count:, block] = ~torch.eye(size, dtype=torch.bool, device=device)
+        sees[:, :, :count, fed.stop :] = False
+        sees[:, :, count:, twins] = ~torch.eye(size, dtype=torch.bool, device=device)
         if own is not None:
-            sees[:, :, count:, block.stop :] = own[:, None, None]
+            sees[:, :, count:, fed.stop :] = own[:, None, None]
         mask = self.additive(sees)
         if plain.mask is not None:
-            mask[:, :, :count, : block.stop] += plain.mask
-            mask[:, :, count:, : block.stop] += plain.mask[:, :, -1:]
-        slots = torch.arange(block.stop - count, block.stop, device=device)
+            mask[:, :, :count, : fed.stop] += plain.mask
+            mask[:, :, count:, : fed.stop] += plain.mask[:, :, -1:]
+        slots = torch.arange(fed.start, fed.stop, device=device)
         return plain._replace(
             tokens=F.pad(plain.tokens, (0, size), value=self._model.info.mask_id),
-            positions=self._positions[torch.cat([slots, slots[-size:]])],
+            positions=self._positions[torch.cat([slots, slots[plain.read]])],
             mask=mask,
-            read=slice(count - size, count + size),
-            slots=slice(block.stop - count, end),
+            read=slice(plain.read.start, count + size),
+            slots=slice(fed.start, end),
             attended=end,
         )
 
-    def _block_mask(self, fed: slice, size: int) -> Tensor | None:
+    def _block_mask(self, fed: slice, last_start: int, size: int) -> Tensor | None:
         """Make the mask by which a token sees its own block and those before it."""
         padding = None if self.key_mask is None else self.key_mask[..., : fed.stop]
-        if fed.stop - fed.start == size:
+        if fed.start == last_start:
             return padding
-        blocks = torch.arange(fed.stop, device=self._model.device) // size
+        blocks = (torch.arange(fed.stop, device=self._model.device) - last_start) // size
         mask = self.additive(blocks <= blocks[fed, None])[None, None]
         if padding is None:
             return mask

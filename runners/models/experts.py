@@ -1,4 +1,4 @@
-"""A layer whose MLP is a mixture of routed experts, as in LLaDA2.
+"""A layer whose MLP is a mixture of routed experts, as in LLaDA2 and LLaDA-MoE.
 
 Shapes: N tokens, E experts, k experts for each token.
 """
@@ -21,38 +21,41 @@ _MLP_ROLES = ("gate", "up", "down")
 class ExpertShape:
     count: int
     per_token: int
-    groups: int
-    groups_kept: int
-    scale: float
     width: int
-    shared: int
+    groups: int | None = None
+    """Set for LLaDA2's router, which first chooses among groups. None for a plain softmax."""
+    groups_kept: int = 1
+    scale: float = 1.0
+    shared: int = 0
     """The experts that every token goes through."""
-    dense_layers: int
+    dense_layers: int = 0
     """The first layers, which have a plain MLP."""
 
     def __post_init__(self) -> None:
-        size, rest = divmod(self.count, max(self.groups, 1))
-        if rest or size < 2 or not 0 < self.groups_kept <= self.groups:
+        groups = 1 if self.groups is None else self.groups
+        size, rest = divmod(self.count, max(groups, 1))
+        if rest or size < 2 or not 0 < self.groups_kept <= groups:
             raise InputError(
                 f"config.json has {self.count} experts, of which it cannot keep "
-                f"{self.groups_kept} of {self.groups} equal groups of two or more."
+                f"{self.groups_kept} of {groups} equal groups of two or more."
             )
-        if not 0 < self.per_token <= size * self.groups_kept or self.shared < 1:
+        if not 0 < self.per_token <= size * self.groups_kept or self.shared < 0:
             raise InputError(
                 f"config.json gives a token {self.per_token} routed and {self.shared} shared "
-                f"experts; only 1 to {size * self.groups_kept}, and at least 1, are implemented."
+                f"experts; only 1 to {size * self.groups_kept} can be routed."
             )
 
 
 class RoutedLayer(Layer):
-    """The MLP that it inherits is the shared expert."""
+    """The MLP that it inherits is the shared expert, if there is one."""
 
     def __init__(self, shape: LayerShape, experts: ExpertShape) -> None:
         super().__init__(replace(shape, mlp_width=experts.shared * experts.width))
         self.experts = experts
         count, width = experts.count, experts.width
         self.router = nn.Parameter(torch.empty(count, shape.width))
-        self.router_bias = nn.Parameter(torch.empty(count))
+        if experts.groups:
+            self.router_bias = nn.Parameter(torch.empty(count))
         self.experts_gate_up = nn.Parameter(torch.empty(count, 2 * width, shape.width))
         self.experts_down = nn.Parameter(torch.empty(count, shape.width, width))
 
@@ -69,11 +72,17 @@ class RoutedLayer(Layer):
         # Back in the tokens' order, since index_add would sum in another order on each GPU run.
         outputs = torch.empty_like(outputs).index_copy_(0, order, outputs)
         routed = (outputs.view(*chosen.shape, -1) * weights[..., None]).sum(1)
-        return super().mlp(normed) + routed.to(normed.dtype).view_as(normed)
+        routed = routed.to(normed.dtype).view_as(normed)
+        return super().mlp(normed) + routed if self.experts.shared else routed
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's experts [N, k], and their weights in float32."""
         experts = self.experts
+        if experts.groups is None:
+            # As in LLaDA-MoE, the router runs in the model's dtype, and nothing is renormalised.
+            probabilities = F.linear(tokens, self.router).softmax(-1, dtype=torch.float32)
+            weights, chosen = probabilities.topk(experts.per_token)
+            return chosen, weights
         scores = F.linear(tokens.float(), self.router.float()).sigmoid()
         biased = (scores + self.router_bias).unflatten(1, (experts.groups, -1))
         kept = biased.topk(2).values.sum(-1).topk(experts.groups_kept).indices
@@ -85,10 +94,11 @@ class RoutedLayer(Layer):
         return chosen, weights * experts.scale
 
     def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
-        shared = {role: names[f"shared_{role}"] for role in _MLP_ROLES}
+        shared = {role: names[f"shared_{role}"] for role in _MLP_ROLES if self.experts.shared}
         yield from super().tensors(prefix, {**names, **shared})
         yield f"{prefix}.{names['router']}.weight", self.router
-        yield f"{prefix}.{names['router_bias']}", self.router_bias
+        if self.experts.groups:
+            yield f"{prefix}.{names['router_bias']}", self.router_bias
         stacks = (*self.experts_gate_up.chunk(2, 1), self.experts_down)
         for role, stack in zip(_MLP_ROLES, stacks, strict=True):
             for number, weight in enumerate(stack):

@@ -1,175 +1,9 @@
-"""What differs between the families on our network: config keys, tensor names and attention."""
+"""The table of the families on our network: their config keys, tensor names and attention."""
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, cast
+from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from runners.common.errors import InputError
-from runners.models.checkpoint import Checkpoint
-from runners.models.experts import ExpertShape
-from runners.models.lora import merge_adapter
-from runners.models.model import Architecture, ModelInfo, ModelKind, special_token_ids
-from runners.models.tokenizer import Tokenizer
-from runners.models.transformer import Shape, Transformer, empty_network
-from runners.models.weights import read_tensors, write_tensors
-
-_WIDEST_BLOCK = 64  # A block-causal model's passes read only one block, and seldom a wider one.
-
-
-def with_plain_rope(config: Mapping[str, Any], partial: bool = False) -> dict[str, Any]:
-    """Return the config with `rope_theta` at its top. Any scaling of the positions is refused.
-
-    So is `partial_rotary_factor`, unless `partial`, which brings it to the top too.
-    transformers 4 saves scaling under `rope_scaling`, and 5 all of it under `rope_parameters`.
-    """
-    flat = dict(config)
-    plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1, "factor": 1}
-    for section in ("rope_scaling", "rope_parameters"):
-        given = config.get(section) or {}
-        for key, value in given.items() if isinstance(given, dict) else [("type", given)]:
-            if key == "rope_theta" or (partial and key == "partial_rotary_factor"):
-                flat[key] = value
-            elif value not in (None, plain.get(key)):
-                raise InputError(
-                    f"config.json sets {section} to {given}; only plain rotary positions are "
-                    "implemented."
-                )
-    if not partial and config.get("partial_rotary_factor") not in (None, 1):
-        raise InputError("config.json sets partial_rotary_factor, which is not implemented.")
-    return flat
-
-
-@dataclass(frozen=True)
-class Family(Architecture):
-    name: str
-    """The `model_type` in its configs."""
-    shape_keys: Mapping[str, str]
-    """The config key of each field of `Shape`."""
-    max_length_key: str
-    assumed_flags: Mapping[str, Any]
-    """Config flags that would change the network, with the one value that we implement."""
-    layer_prefix: str
-    tensor_names: Mapping[str, str]
-    tokenizer_class: str
-    mask_token: str
-    end_of_turn: str
-    qkv_bias: bool = False
-    qk_norm: bool = False
-    shifted: bool = False
-    expert_keys: Mapping[str, str] = field(default_factory=dict)
-    """The config key of each field of `ExpertShape`. Empty for a dense network."""
-    other_versions: Mapping[str, str] = field(default_factory=dict)
-    """Config keys that give away another model with the same tensors, and its name."""
-    trained_block: int | None = None
-    """Set if attention is block-causal: the usual block, for a config that gives none."""
-    marks_no_thinking: bool = True
-    """Whether its chat template is told when thinking is off."""
-
-    def matches(self, config: Mapping[str, Any]) -> bool:
-        return config.get("model_type") == self.name
-
-    def load_tokenizer(self, checkpoint: Checkpoint) -> Tokenizer | None:
-        return Tokenizer.load(
-            checkpoint, self.tokenizer_class, marks_no_thinking=self.marks_no_thinking
-        )
-
-    def inspect(
-        self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
-    ) -> ModelInfo:
-        shape, block = self.shape(config), self._trained_block(checkpoint, config)
-        sources = checkpoint, tokenizer, shape.vocabulary
-        masks = special_token_ids("mask_token_id", *sources, self.mask_token)
-        ends = special_token_ids("eos_token_id", *sources, self.end_of_turn)
-        return ModelInfo(
-            architecture=self,
-            checkpoint=checkpoint,
-            shape=shape,
-            tokenizer=tokenizer,
-            mask_id=masks[0],
-            eos_id=ends[0],
-            end_ids=frozenset(ends),
-            max_length=config[self.max_length_key],
-            kind=ModelKind.BLOCK_CAUSAL if block else ModelKind.BIDIRECTIONAL,
-            shifted=self.shifted,
-            can_compile=True,
-            trained_block=block,
-            most_positions_read=block and max(block, _WIDEST_BLOCK),
-            expert_share=shape.experts.per_token / shape.experts.count if shape.experts else 0.0,
-            embedding_tensor=f"{self.tensor_names['embedding']}.weight",
-        )
-
-    def check_weights(self, info: ModelInfo) -> None:
-        self.load(info, torch.device("meta"), torch.bfloat16)
-
-    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Transformer:
-        network = empty_network(cast(Shape, info.shape), device, dtype)
-        weights = dict(self.tensors(network))
-        head = f"{self.tensor_names['head']}.weight"
-        tied = {head: f"{self.tensor_names['embedding']}.weight"} if network.head is None else {}
-        read_tensors(weights, info.checkpoint.weight_files(), tied)
-        if network.head is None:
-            weights[head] = network.embedding
-        merge_adapter(info.checkpoint, weights)
-        return network
-
-    def save(self, network: Transformer, path: Path) -> None:
-        write_tensors(dict(self.tensors(network)), path)
-
-    def _trained_block(self, checkpoint: Checkpoint, config: Mapping[str, Any]) -> int | None:
-        if self.trained_block is None:
-            return None
-        # SDAR's hub files may give it only in their name, as in `SDAR-4B-Chat-b16`.
-        if named := re.search(r"-b(\d+)$", Path(checkpoint.source).name):
-            return int(named[1])
-        given = config.get("block_size")
-        return given if isinstance(given, int) else self.trained_block
-
-    def shape(self, config: Mapping[str, Any]) -> Shape:
-        is_routed = config.get("num_experts") or "moe" in str(config.get("architectures")).lower()
-        if is_routed and not self.expert_keys:
-            raise InputError(
-                "it is a mixture of experts (MoE), as LLaDA-MoE is. Only the dense "
-                f"{self.name} network is implemented."
-            )
-        for key, name in self.other_versions.items():
-            if config.get(key) is not None:
-                raise InputError(
-                    f"config.json sets {key}, so it is {name}, which is not implemented. Its "
-                    "weights would load, and give wrong answers."
-                )
-        config = with_plain_rope(config, partial="rotary_share" in self.shape_keys)
-        for flag, assumed in self.assumed_flags.items():
-            if config.get(flag) not in (None, assumed):
-                raise InputError(
-                    f"config.json sets {flag} to {config[flag]!r}; only {assumed!r} is implemented."
-                )
-        sizes: dict[str, Any] = {name: config.get(key) for name, key in self.shape_keys.items()}
-        routing: dict[str, Any] = {name: config.get(key) for name, key in self.expert_keys.items()}
-        sizes["kv_heads"] = sizes["kv_heads"] or sizes["heads"]
-        sizes["vocabulary"] = sizes["vocabulary"] or config.get("vocab_size")
-        sizes["tied_head"] = bool(sizes["tied_head"])
-        for keys, found in ((self.shape_keys, sizes), (self.expert_keys, routing)):
-            for name, size in found.items():
-                if not isinstance(size, int | float):
-                    raise InputError(f"config.json has no number for {keys[name]}.")
-        experts = ExpertShape(**routing) if routing else None
-        return Shape(**sizes, qkv_bias=self.qkv_bias, qk_norm=self.qk_norm, experts=experts)
-
-    def tensors(self, network: Transformer) -> Iterator[tuple[str, Tensor]]:
-        """Return each tensor's name in a checkpoint, with the view of `network` that holds it."""
-        names = self.tensor_names
-        yield f"{names['embedding']}.weight", network.embedding
-        yield f"{names['final_norm']}.weight", network.final_norm
-        if network.head is not None:
-            yield f"{names['head']}.weight", network.head
-        for depth, layer in enumerate(network.blocks()):
-            yield from layer.tensors(f"{self.layer_prefix}.{depth}", names)
-
+from runners.models.family import Family
+from runners.models.family import with_plain_rope as with_plain_rope
 
 LLADA = Family(
     name="llada",
@@ -282,6 +116,11 @@ SDAR = Family(
     marks_no_thinking=False,  # Qwen3's template would add a block that its authors do not have
 )
 
+_EXPERT_NAMES = {
+    "router": "mlp.gate",
+    **{f"expert_{role}": f"mlp.experts.{{}}.{role}_proj" for role in ("gate", "up", "down")},
+}
+
 LLADA2 = Family(
     name="llada2_moe",
     shape_keys={**SDAR.shape_keys, "rotary_share": "partial_rotary_factor"},
@@ -301,10 +140,9 @@ LLADA2 = Family(
         "q_norm": "attention.query_layernorm",
         "k_norm": "attention.key_layernorm",
         "attention_out": "attention.dense",
-        "router": "mlp.gate",
+        **_EXPERT_NAMES,
         "router_bias": "mlp.gate.expert_bias",
         **{f"shared_{role}": f"mlp.shared_experts.{role}_proj" for role in ("gate", "up", "down")},
-        **{f"expert_{role}": f"mlp.experts.{{}}.{role}_proj" for role in ("gate", "up", "down")},
     },
     tokenizer_class="PreTrainedTokenizerFast",
     mask_token="<|mask|>",
@@ -326,4 +164,71 @@ LLADA2 = Family(
     trained_block=32,
 )
 
-FAMILIES = {family.name: family for family in (LLADA, DREAM, SDAR, LLADA2)}
+LLADA_MOE = Family(
+    name="lladamoe",
+    dense_name=LLADA.name,
+    shape_keys={**DREAM.shape_keys, "mlp_width": "expert_intermediate_size"},
+    max_length_key="max_position_embeddings",
+    # Its code ignores norm_topk_prob, routed_scaling_factor and moe_router_score_function.
+    assumed_flags={
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "qk_layernorm": True,
+        "clip_qkv": None,
+        "moe_layer_freq": 1,
+        "shared_expert_intermediate_size": None,
+        "moe_router_enable_expert_bias": False,
+    },
+    layer_prefix="model.layers",
+    tensor_names={**DREAM.tensor_names, **_EXPERT_NAMES},
+    tokenizer_class="PreTrainedTokenizerFast",
+    mask_token="<|mask|>",
+    end_of_turn="<|role_end|>",
+    qk_norm=True,
+    expert_keys={
+        "count": "num_experts",
+        "per_token": "num_experts_per_tok",
+        "width": "expert_intermediate_size",
+    },
+)
+
+FAST_DLLM_V2 = replace(
+    DREAM,
+    name="Fast_dLLM_Qwen",
+    shape_keys=SDAR.shape_keys,
+    mask_token="|<MASK>|",
+    trained_block=32,
+    block_key="bd_size",
+)
+
+A2D_QWEN3 = replace(
+    SDAR,
+    name="a2d-qwen3",
+    mask_token="<|mask|>",
+    trained_block=32,
+    attention_by_name={"mdlm": "bidirectional", "bd3lm": "block"},
+    answer_opens_block=True,
+    marks_no_thinking=True,
+)
+
+A2D_QWEN2 = replace(
+    A2D_QWEN3, name="a2d-qwen2", assumed_flags=DREAM.assumed_flags, qkv_bias=True, qk_norm=False
+)
+
+A2D_LLAMA = replace(
+    A2D_QWEN3,
+    name="a2d-llama",
+    assumed_flags={"hidden_act": "silu", "attention_bias": False, "mlp_bias": False},
+    tokenizer_class="PreTrainedTokenizerFast",
+    end_of_turn="<|eot_id|>",
+    qk_norm=False,
+    takes_llama3_rope=True,
+)
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        *(LLADA_MOE, LLADA),  # in this order, since LLaDA-MoE's configs have LLaDA's type
+        *(DREAM, SDAR, LLADA2, FAST_DLLM_V2, A2D_QWEN3, A2D_QWEN2, A2D_LLAMA),
+    )
+}

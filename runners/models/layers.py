@@ -3,6 +3,7 @@
 Shapes: B rows, T tokens fed, S cache slots, H query heads, K key/value heads, h a head's size.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +31,22 @@ class LayerShape:
 
 
 @dataclass(frozen=True)
+class Llama3Scaling:
+    """Llama 3's way to a longer context. The fields have the names of its config."""
+
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_max_position_embeddings: int
+
+    def apply(self, frequencies: Tensor) -> Tensor:
+        """Divide the low frequencies by `factor`, keep the high ones, and blend those between."""
+        turns = frequencies * self.original_max_position_embeddings / (2 * math.pi)
+        kept = (turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)
+        return torch.lerp(frequencies / self.factor, frequencies, kept.clamp(0, 1))
+
+
+@dataclass(frozen=True)
 class Rotary:
     """Positions, as the cosines and signed sines that turn queries and keys: [B, T, 1, r].
 
@@ -40,9 +57,14 @@ class Rotary:
     sin: Tensor
 
     @classmethod
-    def of(cls, positions: Tensor, size: int, theta: float) -> "Rotary":
+    def of(
+        cls, positions: Tensor, size: int, theta: float, scaling: Llama3Scaling | None = None
+    ) -> "Rotary":
         exponents = torch.arange(0, size, 2, device=positions.device, dtype=torch.float32) / size
-        angles = positions[:, :, None, None] * (1.0 / theta**exponents)
+        frequencies = 1.0 / theta**exponents
+        if scaling:
+            frequencies = scaling.apply(frequencies)
+        angles = positions[:, :, None, None] * frequencies
         cos, sin = angles.cos(), angles.sin()
         return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
 
@@ -93,8 +115,9 @@ class Layer(nn.Module):
             self.q_norm = nn.Parameter(torch.ones(shape.head_size))
             self.k_norm = nn.Parameter(torch.ones(shape.head_size))
         self.mlp_norm = nn.Parameter(torch.ones(shape.width))
-        self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
-        self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
+        if shape.mlp_width:  # a layer of routed experts may have no MLP that all tokens share
+            self.gate_up = nn.Linear(shape.width, 2 * shape.mlp_width, bias=False)
+            self.down = nn.Linear(shape.mlp_width, shape.width, bias=False)
 
     def forward(
         self,
@@ -173,9 +196,10 @@ class Layer(nn.Module):
             "attention_out": self.attention_out.weight,
             **({"q_norm": self.q_norm, "k_norm": self.k_norm} if shape.qk_norm else {}),
             "mlp_norm": self.mlp_norm,
-            **dict(zip(("gate", "up"), self.gate_up.weight.chunk(2), strict=True)),
-            "down": self.down.weight,
         }
+        if shape.mlp_width:
+            gate, up = self.gate_up.weight.chunk(2)
+            weights |= {"gate": gate, "up": up, "down": self.down.weight}
         for role, weight in weights.items():
             yield f"{prefix}.{names[role]}.weight", weight
         if shape.qkv_bias:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from runners.models.experts import ExpertShape, RoutedLayer
 from runners.models.kv_cache import ALL, Columns, KVCache
-from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
+from runners.models.layers import Layer, LayerShape, Llama3Scaling, Rotary, rms_norm
 from runners.models.model import Network
 
 # Sizes are symbolic, but a size of 1 and each way of slicing still get a graph of their own.
@@ -39,6 +39,7 @@ class Shape:
     rotary_share: float = 1.0
     """The share of a head's components that positions turn."""
     experts: ExpertShape | None = None
+    rope_scaling: Llama3Scaling | None = None
 
     @property
     def head_size(self) -> int:
@@ -113,7 +114,8 @@ class Transformer(Network):
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         shape = self.shape
-        return Rotary.of(positions, int(shape.head_size * shape.rotary_share), shape.rope_theta)
+        size = int(shape.head_size * shape.rotary_share)
+        return Rotary.of(positions, size, shape.rope_theta, shape.rope_scaling)
 
     def new_cache(self, rows: int, slots: int) -> KVCache:
         return self.shape.layer.new_cache(self.shape.layers, rows, slots, self.embedding)
@@ -137,7 +139,8 @@ def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Tra
     with torch.device("meta"):
         network = Transformer(shape).to(dtype)
     for layer in network.blocks():
-        if isinstance(layer, RoutedLayer):  # Rounding this bias would choose other experts.
+        if isinstance(layer, RoutedLayer) and layer.experts.groups:
+            # Rounding this bias would choose other experts.
             layer.router_bias.data = layer.router_bias.float()
     if device.type == "cpu" and dtype == torch.float32:
         for linear in network.modules():

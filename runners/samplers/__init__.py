@@ -7,6 +7,7 @@ from runners.decoding.scan_plan import topology
 from runners.decoding.step import Step
 from runners.models.trained import Trained
 from runners.samplers import (  # noqa: F401
+    a2d,
     block_diffusion,
     causal,
     dflash,
@@ -14,6 +15,7 @@ from runners.samplers import (  # noqa: F401
     dream,
     eagle3,
     fast_dllm,
+    fast_dllm_v2,
     llada,
     ni,
     oracle,

@@ -23,7 +23,7 @@ def _one_for_each_position(values: dict[str, Any]) -> Any:
     return values["block_size"]
 
 
-class _BlockCausalSettings(StoppingSettings):
+class BlockCausalSettings(StoppingSettings):
     block_size: PositiveInt = 32
     """Positions per block, counted from the start of the prompt."""
 
@@ -37,7 +37,7 @@ class _BlockCausalSettings(StoppingSettings):
         return BlockLayout(self.block_size, self.stop_ids(model))
 
 
-class SdarSettings(_BlockCausalSettings):
+class SdarSettings(BlockCausalSettings):
     block_size: PositiveInt = 4
     """Positions per block, counted from the start of the prompt."""
     steps: PositiveInt = Field(default_factory=_one_for_each_position)
@@ -58,7 +58,7 @@ class SdarSettings(_BlockCausalSettings):
         return unused if self.strategy == "low_confidence_dynamic" else unused | {"threshold"}
 
 
-class Llada2Settings(_BlockCausalSettings):
+class Llada2Settings(BlockCausalSettings):
     steps: PositiveInt = Field(default_factory=_one_for_each_position)
     """The most passes for each block. Default: block_size."""
     threshold: Fraction = 0.95
@@ -67,7 +67,7 @@ class Llada2Settings(_BlockCausalSettings):
     """End within a block, on a pass that commits a stop token with no mask before it."""
 
 
-class Llada21Settings(_BlockCausalSettings):
+class Llada21Settings(BlockCausalSettings):
     threshold: Fraction = 0.95
     """A confidence above it commits a token."""
     editing_threshold: Fraction = 0.9
@@ -80,7 +80,7 @@ class Llada21Settings(_BlockCausalSettings):
     """Skip the blocks after the one that completes the answer."""
 
 
-def _dynamic(step: Step, count: int, threshold: float) -> Tensor:
+def top_or_above(step: Step, count: int, threshold: float) -> Tensor:
     """Return the `count` most confident masks, and all that are strictly above `threshold`."""
     passing = step.masked & (step.confidence > threshold)
     return rules.top(step.confidence, step.masked, count) | passing
@@ -100,7 +100,7 @@ class _SdarRule(Rule):
             return step.masked.cumsum(1) <= count
         if settings.strategy == "low_confidence_static":
             return rules.top(step.confidence, step.masked, count)
-        return _dynamic(step, count, settings.threshold)
+        return top_or_above(step, count, settings.threshold)
 
 
 class _Llada2Rule(Rule):
@@ -110,7 +110,7 @@ class _Llada2Rule(Rule):
         settings = self.settings
         steps = min(settings.steps, settings.gen_length)
         count = rules.quota(settings.block_size, steps, step.index)
-        return _dynamic(step, count, settings.threshold)
+        return top_or_above(step, count, settings.threshold)
 
     def apply(self, step: Step) -> None:
         super().apply(step)
@@ -148,7 +148,7 @@ class _EditingRule(Rule):
         differs = step.prediction.tokens != canvas.answer[:, step.columns]
         edits = ~step.masked & differs & (step.confidence > settings.editing_threshold)
         edits &= canvas.active if step.own is None else canvas.active & step.own
-        chosen = edits | _dynamic(step, settings.num_to_transfer, settings.threshold)
+        chosen = edits | top_or_above(step, settings.num_to_transfer, settings.threshold)
         canvas.commit(step.columns, chosen, step.prediction)
         step.tally("edits", edits.sum(1))
         self._changed = chosen.any(1)
@@ -165,7 +165,7 @@ def decode_sdar(canvas: BlockCanvas, settings: SdarSettings) -> None:
 def decode_llada2(canvas: BlockCanvas, settings: Llada2Settings) -> None:
     """LLaDA2.0's sampler: block by block, each pass commits a quota and all that are confident."""
     unmask_blocks(canvas, _Llada2Rule(settings=settings), settings.temperature, early_stop=True)
-    _output_up_to_stop(canvas)
+    output_up_to_stop(canvas)
 
 
 @sampler("llada21", Llada21Settings, extras=_EditingRule.declared_extras)
@@ -173,10 +173,11 @@ def decode_llada21(canvas: BlockCanvas, settings: Llada21Settings) -> None:
     """LLaDA2.1's sampler: each pass commits confident masks, and edits the block's tokens."""
     rule = _EditingRule(settings=settings)
     unmask_blocks(canvas, rule, settings.temperature, settings.eos_early_stop)
-    _output_up_to_stop(canvas)
+    output_up_to_stop(canvas)
 
 
-def _output_up_to_stop(canvas: BlockCanvas) -> None:
+def output_up_to_stop(canvas: BlockCanvas) -> None:
+    """Cut each row's output after its first stop token."""
     for row, ids in zip(canvas.rows, canvas.outputs(), strict=True):
         start = row.output.start
         stop = start + answer_length(ids, canvas.stop_ids) + 1

@@ -79,7 +79,7 @@ class PieceSettings(Settings):
         elif type(order) is not orders.Blocks:
             piece, reason = f"order: {order.registered_as}", "its blocks are on a fixed grid"
         else:
-            return BlockLayout(order.block_size, model.end_ids)
+            return BlockLayout(order.block_size, model.end_ids, model.answer_opens_block)
         raise InputError(f"{piece} cannot run on '{model.name}', {model.kind.value}: {reason}.")
 
     def prepare(self, model: Model) -> None:

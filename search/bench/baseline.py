@@ -13,7 +13,8 @@ from torch import Tensor
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from runners.decoding.rules import quota
-from runners.models.families import DREAM, Family
+from runners.models.families import DREAM
+from runners.models.family import Family
 from runners.models.model import Model
 from runners.models.transformer import Transformer
 
@@ -53,6 +54,7 @@ def on_transformers(model: Model, names: Family, config_class: Any, model_class:
     with torch.device("meta"):
         network = model_class(config).eval()
     weights = {name: view.contiguous() for name, view in names.tensors(model.network)}
+    weights.setdefault("lm_head.weight", model.network.embedding)
     network.load_state_dict(weights, assign=True)
     network.model.rotary_emb = type(network.model.rotary_emb)(config).to(model.device)
     return network

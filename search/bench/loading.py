@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from runners.models.checkpoint import Checkpoint
 from runners.models.device import choose_device, peak_memory, reset_peak_memory
-from runners.models.families import LLADA, Family
+from runners.models.families import LLADA
+from runners.models.family import Family
 from runners.models.loading import load_model
 from runners.models.transformer import Shape, Transformer
-from search.bench.shapes import random_model
+from search.bench.shapes import random_checkpoint, random_model
 
 
 def peak_over_weights(shape: Shape, device: str, family: Family = LLADA) -> float:
@@ -25,12 +27,12 @@ def peak_over_weights(shape: Shape, device: str, family: Family = LLADA) -> floa
         assert isinstance(network, Transformer)
         family.save(network, folder / "model.safetensors")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_load, folder, device).result()
+            return process.submit(_load, random_checkpoint(folder, family), device).result()
 
 
-def _load(folder: Path, device: str) -> float:
+def _load(checkpoint: Checkpoint, device: str) -> float:
     place = choose_device(device)
     reset_peak_memory(place)
     before = peak_memory(place)
-    network = load_model(folder, device).network
+    network = load_model(checkpoint.folder, device, **checkpoint.options.given_options()).network
     return (peak_memory(place) - before) / sum(weight.nbytes for weight in network.parameters())

@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 
+from runners.common.model_options import ModelOptions
+from runners.models.checkpoint import Checkpoint
 from runners.models.experts import ExpertShape
-from runners.models.families import LLADA, Family
+from runners.models.families import LLADA
+from runners.models.family import Family
 from runners.models.loading import inspect_model
 from runners.models.model import Model
 from runners.models.transformer import Shape, empty_network
@@ -33,6 +36,19 @@ SDAR_4B = Shape(
     rope_theta=1e6,
     norm_eps=1e-6,
     qk_norm=True,
+    own_head_size=128,
+)
+A2D_0_6B = replace(SDAR_4B, width=1024, layers=28, heads=16, mlp_width=3072, tied_head=True)
+FAST_DLLM_V2_7B = Shape(
+    width=3584,
+    layers=28,
+    heads=28,
+    kv_heads=4,
+    mlp_width=18_944,
+    vocabulary=152_064,
+    rope_theta=1e6,
+    norm_eps=1e-6,
+    qkv_bias=True,
     own_head_size=128,
 )
 LLADA2_MINI = Shape(
@@ -89,14 +105,25 @@ def random_model(
     }
     (folder / "config.json").write_text(json.dumps(config))
     network, generator = empty_network(shape, device, dtype), torch.Generator(device).manual_seed(0)
-    for weight in network.parameters():
-        if weight.ndim == 1:
+    for name, weight in network.named_parameters():
+        if name.endswith(".bias"):
+            weight.zero_()
+        elif weight.ndim == 1:
             weight.fill_(1)
         else:
             weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
-    assert network.head is not None
-    network.head[-1] = 0  # the baseline, as published, would loop for ever on predicting the mask
-    return Model(inspect_model(folder), network, device, dtype)
+    # The baselines, as published, would loop for ever on predicting the mask.
+    if network.head is not None:
+        network.head[-1] = 0
+    else:  # the mask's logit becomes its input's tiny share of the final state
+        network.embedding[-1] *= 1e-3
+    return Model(inspect_model(random_checkpoint(folder, family)), network, device, dtype)
+
+
+def random_checkpoint(folder: Path, family: Family) -> Checkpoint:
+    """Find a random model's files. A family that has a choice of attention is block-causal."""
+    options = ModelOptions(attention="block" if family.attention_by_name else None)
+    return Checkpoint.find(folder, options=options)
 
 
 def random_prompt(shape: Shape, length: int) -> list[int]:

@@ -10,18 +10,26 @@ import torch
 from dashboards.labels import counted
 from runners.decoding.pieces import RULES
 from runners.models.device import choose_device, choose_dtype, device_name
-from runners.models.families import LLADA2, SDAR
+from runners.models.families import A2D_QWEN3, FAST_DLLM_V2, LLADA2, SDAR
+from runners.models.family import Family
 from runners.models.loading import load_model
 from runners.models.model import Model
-from runners.models.transformer import Transformer
+from runners.models.transformer import Shape, Transformer
 from runners.workers.ray_session import ray_session
 from search.bench import decoding, pieces, sweeping
 from search.bench.baseline import Baseline
-from search.bench.block_baselines import BlockBaseline, Qwen3Baseline
+from search.bench.block_baselines import (
+    Bd3lmBaseline,
+    BlockBaseline,
+    FastDllmV2Baseline,
+    QwenBaseline,
+)
 from search.bench.decoding import Case, Comparison, Prompts, Spread
 from search.bench.loading import peak_over_weights
 from search.bench.shapes import (
+    A2D_0_6B,
     EIGHTH,
+    FAST_DLLM_V2_7B,
     LLADA2_MINI,
     LLADA_8B,
     SDAR_4B,
@@ -35,9 +43,15 @@ _BLOCKS = {"gen_length": 64, "block_size": 32}
 _SCAN = Case("scan", {"gen_length": 64, "block_size": 16, "merge_steps": 0.5})
 _ONE_BLOCK = Case("fast_dllm", {"gen_length": 32, "cache": "dual", "steps": 16})
 _BATCH = 16
-_BLOCK_CAUSAL = {
-    "sdar": (SDAR, SDAR_4B, {"block_size": 4, "steps": 4}),
-    "llada2": (LLADA2, LLADA2_MINI, {"block_size": 32, "steps": 8}),
+_BLOCK_CAUSAL: dict[str, tuple[Family, Shape, dict[str, Any]]] = {
+    "sdar": (SDAR, SDAR_4B, {"block_size": 4, "steps": 4, "threshold": 0.95}),
+    "llada2": (LLADA2, LLADA2_MINI, {"block_size": 32, "steps": 8, "threshold": 0.95}),
+    "bd3lm": (A2D_QWEN3, A2D_0_6B, {"block_size": 32, "steps": 64}),
+    "fast_dllm_v2": (
+        FAST_DLLM_V2,
+        FAST_DLLM_V2_7B,
+        {"block_size": 32, "small_block_size": 8, "threshold": 0.95},
+    ),
 }
 
 
@@ -77,7 +91,7 @@ def block_table(sampler: str, place: torch.device, dtype: torch.dtype) -> None:
     narrow = eighth_of(real)
     shape = real if place.type == "cuda" else narrow
     show(f"\nRANDOM weights for {sampler}, {shape.width:,} wide, with a prompt of 512 tokens")
-    case = Case(sampler, {**blocks, "gen_length": 64, "threshold": 0.95, "stop_token_ids": []})
+    case = Case(sampler, {**blocks, "gen_length": 64, "stop_token_ids": []})
     with TemporaryDirectory() as folder:
         _against_block_baselines(random_model(shape, Path(folder), place, dtype, family), case)
     ratio = peak_over_weights(narrow, place.type, family)
@@ -86,10 +100,16 @@ def block_table(sampler: str, place: torch.device, dtype: torch.dtype) -> None:
 
 def _against_block_baselines(model: Model, case: Case) -> None:
     assert isinstance(model.network, Transformer)
-    if case.sampler == "sdar":
+    if case.sampler in ("sdar", "bd3lm"):
+        loop = QwenBaseline if case.sampler == "sdar" else Bd3lmBaseline
         baselines: dict[str, BlockBaseline] = {
-            "Qwen3 in its authors' loop": Qwen3Baseline(model, folds=False),
-            "Qwen3 making our passes": Qwen3Baseline(model, folds=True),
+            "Qwen3 in its authors' loop": loop(model, folds=False),
+            "Qwen3 making our passes": loop(model, folds=True),
+        }
+    elif case.sampler == "fast_dllm_v2":
+        baselines = {
+            "Qwen2 in its authors' loop": FastDllmV2Baseline(model, reads_block=True),
+            "Qwen2 making our passes": FastDllmV2Baseline(model, reads_block=False),
         }
     else:
         baselines = {"a loop with no cache": BlockBaseline(model)}

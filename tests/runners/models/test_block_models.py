@@ -55,7 +55,6 @@ def test_a_real_config_implies_the_published_tensors(tmp_path, family, sizes, co
         ("llada2", {"n_group": 3}, "equal groups"),
         ("llada2", {"num_experts_per_tok": 9}, "only 1 to 8"),
         ("llada2", {"topk_group": None}, "no number for topk_group"),
-        ("llada", {"architectures": ["LLaDAMoEModel"]}, "LLaDA-MoE"),
         ("sdar", {"model_type": "sdar_moe"}, "sdar_moe"),
         ("sdar", {"num_experts": 128}, "mixture of experts"),
         ("sdar", {"attention_bias": True}, "attention_bias"),

@@ -74,13 +74,6 @@ def test_no_key_that_changes_a_drafter_is_passed_over(tmp_path, changes, message
         read_shape(tmp_path)
 
 
-def test_llada_moe_is_refused_as_what_it_is(tmp_path):
-    config = {"model_type": "llada", "architectures": ["LLaDAMoEModel"], "hidden_size": 2048}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(InputError, match="mixture of experts"):
-        inspect_model(tmp_path)
-
-
 def weights_of(model):
     return dict(model.info.architecture.tensors(model.network))
 

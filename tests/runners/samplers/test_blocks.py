@@ -154,7 +154,7 @@ def test_bfloat16_runs(family):
     ("family", "name", "values", "message"),
     [
         *(
-            ("sdar", name, {}, f"'{name}' needs a bidirectional .* samplers are: credit, .*sdar")
+            ("sdar", name, {}, f"'{name}' needs a bidirectional .* samplers are: bd3lm, .*sdar")
             for name in ("scan", "llada", "dream", "fast_dllm", "ni", "oracle", "prophet", "dpad")
         ),
         ("llada2", "unmask", {"rule": "prophet"}, "rule: prophet cannot run"),

@@ -9,9 +9,15 @@ from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
 from search.bench import decoding, pieces, speculative
 from search.bench.baseline import Baseline
-from search.bench.block_baselines import BlockBaseline, Qwen3Baseline
+from search.bench.block_baselines import (
+    Bd3lmBaseline,
+    BlockBaseline,
+    FastDllmV2Baseline,
+    QwenBaseline,
+)
 from search.bench.decoding import Case
 from search.bench.shapes import LLADA_8B, random_model
+from tests.runners.samplers.test_more_families_golden import load
 from tests.support import run_search
 
 PROMPTS = [[41, 140, 60, 95, 123], [7, 9]]
@@ -41,11 +47,23 @@ def test_the_block_baselines_give_our_tokens(sdar, llada2):
     settings = {"gen_length": 11, "block_size": 4, "steps": 3, "threshold": 0.6}
     case = Case("llada2", settings | {"stop_token_ids": []})
     for model, baseline in [
-        (sdar, Qwen3Baseline(sdar, folds=False)),
-        (sdar, Qwen3Baseline(sdar, folds=True)),
+        (sdar, QwenBaseline(sdar, folds=False)),
+        (sdar, QwenBaseline(sdar, folds=True)),
         (llada2, BlockBaseline(llada2)),
     ]:
         assert decoding.against_baseline(case, model, baseline, PROMPTS, 1).same_tokens == 1
+
+
+@pytest.mark.parametrize("variant", [False, True])
+def test_the_baselines_of_bd3lm_and_fast_dllm_v2_give_our_tokens(variant):
+    a2d, v2, prompts = load("a2d", True), load("fast_dllm_v2", False), [list(range(20, 36))]
+    settings = BLOCKS | {"stop_token_ids": []}
+    small_blocks = settings | {"small_block_size": 4, "threshold": 0.6}
+    for case, model, baseline in [
+        (Case("bd3lm", settings | {"steps": 6}), a2d, Bd3lmBaseline(a2d, folds=variant)),
+        (Case("fast_dllm_v2", small_blocks), v2, FastDllmV2Baseline(v2, reads_block=variant)),
+    ]:
+        assert decoding.against_baseline(case, model, baseline, prompts, 1).same_tokens == 1
 
 
 def test_generate_gives_our_tokens_at_the_same_length(qwen3):
