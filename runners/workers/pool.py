@@ -1,7 +1,7 @@
 """The interface of a pool of workers, the pool of one that needs no Ray, and how to open either."""
 
 import logging
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Generic, Protocol
@@ -38,11 +38,11 @@ class Pool(Protocol[Ticket]):
     def has_capacity(self) -> bool: ...
 
     @property
-    def next_worker(self) -> Hashable:
-        """Names the worker that the next chunk goes to. Read it only while `has_capacity`."""
+    def free_workers(self) -> Sequence[Hashable]:
+        """The workers that can take a chunk, the least busy first."""
 
-    def submit(self, ticket: Ticket, chunk: Chunk) -> None:
-        """Queue a chunk. Call it only while `has_capacity`."""
+    def submit(self, ticket: Ticket, chunk: Chunk, worker: Any = None) -> None:
+        """Queue a chunk on one of the `free_workers`, by default the first."""
 
     def poll(self) -> None:
         """Keep the workers going, between collections. It raises if none is left."""
@@ -54,7 +54,7 @@ class Pool(Protocol[Ticket]):
 class InProcessPool(Generic[Ticket]):
     """One worker in this process. It decodes in `poll`, where Ctrl-C and debuggers reach it."""
 
-    size, next_worker = 1, 0
+    size = 1
 
     def __init__(self, setup: Setup, demand: Demand) -> None:
         uses_gpu = has_gpu() if demand.use_gpus is None else demand.use_gpus
@@ -78,7 +78,11 @@ class InProcessPool(Generic[Ticket]):
     def has_capacity(self) -> bool:
         return not self.busy
 
-    def submit(self, ticket: Ticket, chunk: Chunk) -> None:
+    @property
+    def free_workers(self) -> list[int]:
+        return [] if self.busy else [0]
+
+    def submit(self, ticket: Ticket, chunk: Chunk, worker: Any = None) -> None:
         self._waiting = ticket, chunk
 
     def poll(self) -> None:

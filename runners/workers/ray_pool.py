@@ -89,11 +89,11 @@ class RayPool(Generic[Ticket]):
         return any(map(self._takes_work, self._actors.ready))
 
     @property
-    def next_worker(self) -> Slot:
-        return min(filter(self._takes_work, self._actors.ready), key=self._queue_length)
+    def free_workers(self) -> list[Slot]:
+        return sorted(filter(self._takes_work, self._actors.ready), key=self._queue_length)
 
-    def submit(self, ticket: Ticket, chunk: Chunk) -> None:
-        self._send(_PendingChunk(ticket, chunk), [self.next_worker])
+    def submit(self, ticket: Ticket, chunk: Chunk, worker: Slot | None = None) -> None:
+        self._send(_PendingChunk(ticket, chunk), [worker] if worker else self.free_workers)
 
     def poll(self) -> None:
         self._regain_working_folder()

@@ -1,6 +1,7 @@
 """The tables of `search bench frontier` and `search bench scale`."""
 
 import os
+from itertools import product
 from pathlib import Path
 
 from runners.common.errors import InputError, suggest
@@ -15,6 +16,7 @@ from search.bench.frontier import (
     found_by_workers,
     measure,
 )
+from search.bench.restarts import RESTART_DECODES, pick_with_restarts
 from search.bench.scale import EXAMPLES, Cost, busy_share, long_run, optuna_costs
 from search.bench.simulated_table import simulated_decodes
 from search.console import notice, show
@@ -97,6 +99,16 @@ def _racing_tables(recorded: DecodeTable, seeds: int, span: float) -> None:
             for budget in budgets
         )
         show(f"{accuracy:8.0%}{''.join(cells)}")
+    show(f"\nThe same share, where a change of setting costs {RESTART_DECODES} decodes")
+    show("Accuracy  Examples    auto    grid  Time of auto over the grid's")
+    most = max(map(len, recorded.records.values()))
+    for share, examples in product((0.97, 0.9, 0.75), sorted({min(32, most), min(128, most)})):
+        auto, grid = (
+            pick_with_restarts(recorded, strategy, round(share * best, 2), examples, seeds)
+            for strategy in ("auto", "grid")
+        )
+        shares = f"{auto.share_of_speed:8.3f}{grid.share_of_speed:8.3f}"
+        show(f"{share * best:8.0%}{examples:10}{shares}{auto.seconds / grid.seconds:8.2f}")
     show("\nShare of the hypervolume that the default search finds, by its workers")
     for workers in (1, 256):
         show(f"{workers:8}{found_by_workers(recorded, workers, seeds, span):10.4f}")

@@ -83,9 +83,9 @@ class _WatchedPool(RayPool[Any]):
         self.actors, self.decoding, self.first_sent = actors, 0.0, 0.0
         self.arrivals: list[float] = []
 
-    def submit(self, ticket: Any, chunk: Chunk) -> None:
+    def submit(self, ticket: Any, chunk: Chunk, worker: Any = None) -> None:
         self.first_sent = self.first_sent or time.monotonic()
-        super().submit(ticket, chunk)
+        super().submit(ticket, chunk, worker)
 
     def collect(self, timeout: float) -> list[tuple[Any, Outcome]]:
         ended = super().collect(timeout)

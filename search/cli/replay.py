@@ -42,6 +42,10 @@ def command(
     span: Annotated[
         float, Option(help="Seek the frontier within this much of the best accuracy. 1 is all.")
     ] = 0.1,
+    restart: Annotated[
+        float,
+        Option(min=0, help="Charge the time of this many decodes for each change of server."),
+    ] = 0,
     only: Only = None,
     score: Annotated[
         str | None, Option(help="The column to maximise, as score.f1. Default: correct.")
@@ -64,7 +68,7 @@ def command(
         if value is not None and recorded.accuracy.is_share and not 0 <= value <= 1:
             example = 0.02 if flag == "--max-drop" else 0.8
             raise InputError(f"{flag} takes a share, as in {example}, not {value:g}.")
-    outcome = replay(recorded, options, rule if rule.is_written else None)
+    outcome = replay(recorded, options, rule if rule.is_written else None, restart=restart)
     if form == "text":
         _show_text(recorded, outcome, span if not rule.is_written else None)
         return

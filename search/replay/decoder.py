@@ -9,6 +9,7 @@ from search.replay.table import DecodeTable, has_row
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.stats.metrics import Records
+from search.strategies.restarts import Restarts
 from search.strategies.trial import Trial
 from search.sweep.spec import Account, Requester
 from search.terms import Phase, State
@@ -19,8 +20,15 @@ class RecordedDecoder:
 
     is_modelled, search_batch, calibration_seconds = False, 1, 0.0
 
-    def __init__(self, table: DecodeTable, seed: int, workers: int = 1) -> None:
-        """Serve a table's rows, in an order that `seed` shuffles."""
+    def __init__(self, table: DecodeTable, seed: int, workers: int = 1, restart: float = 0) -> None:
+        """Serve a table's rows, in an order that `seed` shuffles.
+
+        A change of server takes as long as `restart` of the table's decodes do on average.
+        """
+        self.restarts = Restarts(_server_of, workers) if restart else Restarts()
+        mean = np.nanmean([own["seconds"] for own in table.records.values()]) if restart else 0
+        self._restart_seconds = restart * float(mean)
+        self._running: deque[str] = deque(maxlen=workers)
         self._tables, self._workers = {"search": table.records, "confirm": table.confirm}, workers
         self._places = {split: _shuffled(own, seed) for split, own in self._tables.items()}
         self._paid_for: dict[tuple[str, str], Records] = {}
@@ -88,11 +96,22 @@ class RecordedDecoder:
         # A row that was decoded untimed is taken to cost what the setting's search rows did.
         usual = self.records(point, "search")["seconds"].mean() if rows.size else 0.0
         seconds = float(np.nan_to_num(rows["seconds"], nan=usual).sum())
+        is_running = (server := self.restarts.key(point)) in self._running
+        restart_seconds = 0.0 if is_running else self._restart_seconds
+        self._running += [] if is_running else [server]
+        self.restarts.note(len(rows), seconds, restart_seconds)
+        seconds += restart_seconds
         account.ordered, account.decoded = account.ordered + len(rows), account.decoded + len(rows)
         account.seconds += seconds
         self.decodes, self.seconds = self.decodes + len(rows), self.seconds + seconds
         if "forward_passes" in (rows.dtype.names or ()):
             self.passes += float(rows["forward_passes"].sum())
+
+
+def _server_of(point: Point) -> str:
+    """Name a setting's server by its flags. Without any, every setting has one of its own."""
+    flags = point.among(name for name in point.parameters if name.startswith("--"))
+    return repr([point.sampler, flags or point.parameters])
 
 
 def _shuffled(records: Mapping[str, Records], seed: int) -> dict[str, np.ndarray]:

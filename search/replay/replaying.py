@@ -45,13 +45,15 @@ def replay(
     options: SearchSection,
     select: SelectSection | None = None,
     workers: int = 1,
+    restart: float = 0,
 ) -> ReplayResult:
     """Search a table, aiming at `select` if it is given. `max_decodes` bounds the search alone.
 
     Under `max_drop` the slowest setting is the baseline, and the table's `confirm` rows are used.
+    `restart` is the time of a change of server, in decodes.
     """
-    decoder, decisions = RecordedDecoder(table, options.seed, workers), Decisions()
-    spec = _plan(table, decoder, options, select or SelectSection())
+    decoder, decisions = RecordedDecoder(table, options.seed, workers, restart), Decisions()
+    spec = _plan(table, decoder, options, select or SelectSection(), bool(restart))
     trials = Sweep(spec, decisions, decoder).run()
     finalists = [trials[number].point for number in decisions.finalists]
     split = "confirm" if spec.size.most else "search"
@@ -74,7 +76,11 @@ def replay(
 
 
 def _plan(
-    table: DecodeTable, decoder: RecordedDecoder, options: SearchSection, select: SelectSection
+    table: DecodeTable,
+    decoder: RecordedDecoder,
+    options: SearchSection,
+    select: SelectSection,
+    has_restarts: bool,
 ) -> SweepSpec:
     baselines = [table.slowest] if select.max_drop is not None else []
     points = [point for point in table.domain.points if point not in baselines]
@@ -130,7 +136,14 @@ def _plan(
         rule,
         OBJECTIVES[1],
         Allocation(1, len(points), len(points) * examples, finalists=options.finalists),
-        ConfirmationSize.of(options, horizon, has_test=select.is_written, is_rule_written=True),
+        ConfirmationSize.of(
+            options,
+            horizon,
+            has_test=select.is_written,
+            is_rule_written=True,
+            has_restarts=has_restarts,
+        ),
+        times_all_common=has_restarts,
         limits_search_alone=True,
     )
 

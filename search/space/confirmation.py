@@ -9,6 +9,11 @@ from search.stats.sequential import FIRST_LOOK
 
 LONGEST_HORIZON = 10_000
 """A rule is tested on at most so many examples, however large the task is."""
+TURNS_OF_A_SERVER = 4
+"""Settings that need restarts are timed in so many turns each, even if speeds seem known.
+
+With fewer, a slow minute or an unlucky start would pass for a setting's own speed.
+"""
 _FEWEST_TIMED_BATCHES = 8
 
 
@@ -35,6 +40,7 @@ class ConfirmationSize:
         has_test: bool,
         is_rule_written: bool,
         examples_per_batch: int = 1,
+        has_restarts: bool = False,
     ) -> Self:
         """`has_test` says whether the rule has a limit to test, and not only weights."""
         if options.confirm == "auto":
@@ -44,6 +50,9 @@ class ConfirmationSize:
             common = most = options.confirm
         if is_aimed := has_test and options.aim == "select":
             common = min(common, DEFAULT_CONFIRM)
+        if has_restarts:
+            turn = math.ceil(common / TURNS_OF_A_SERVER / examples_per_batch) * examples_per_batch
+            return cls(horizon, most, common, min(turn, common))
         batches = max(math.ceil(FIRST_LOOK / examples_per_batch), _FEWEST_TIMED_BATCHES)
         return cls(horizon, most, common, min(batches * examples_per_batch, common), is_aimed)
 

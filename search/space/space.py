@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from runners.backends import BACKENDS
 from runners.common.plugins import Plugin
 from runners.common.records import Extra
 from runners.tasks import Task
@@ -91,6 +92,16 @@ class Space(CommonSections):
             has_test=bool(self.rule(scored).requirements),
             is_rule_written=self.select.is_written,
             examples_per_batch=rows // math.gcd(rows, self.task.samples),
+            has_restarts=self.has_restarts,
+        )
+
+    @property
+    def has_restarts(self) -> bool:
+        """Whether any of its samplers runs on a server that a worker starts."""
+        return any(
+            BACKENDS[entry.sampler.backend].restart_values({**entry.fixed, **entry.axes})
+            for entry in [*self.samplers, *self.baselines]
+            if entry.sampler.backend
         )
 
     @property

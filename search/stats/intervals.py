@@ -129,7 +129,9 @@ def _around_quantile(value: float, quantile: float, values: Floats, records: Rec
 
     Nothing is assumed about the tail, so the 95th percentile needs 72 batches for an interval.
     """
-    count = int(effective_count(timed_groups(records)))
+    # Rows share a value where they waited for one batch, but each request to a server has its own.
+    pairs = np.column_stack([timed_groups(records), values])
+    count = int(effective_count(np.unique(pairs, axis=0, return_inverse=True)[1].ravel()))
     below = bdtr(np.arange(count), count, quantile)
     low, high = np.searchsorted(below, [0.025, 0.975])
     if high == count:

@@ -165,10 +165,12 @@ class DecodeStore:
         costs: Sequence[ModelledCost] | None = None,
         is_timed: bool = True,
         copies: int = 0,
+        group: int | None = None,
     ) -> list[int]:
         """Store one chunk's outputs with their timings, put them in use, and return their ids.
 
-        `results` are in the worker's order, so each run of `batch_size` was timed together.
+        `results` are in the worker's order, so each run of `batch_size`, or else of `group`, was
+        timed together.
         An output that is already stored only gains the timing. One that differs is stored too.
         The last `copies` results repeat that of an earlier key with the same prompt, at no cost.
         """
@@ -193,7 +195,7 @@ class DecodeStore:
                 timing |= {"decode": decode, **common}
                 is_copy = place >= len(keys) - copies
                 source = first_places[key.prompt] if is_copy else place
-                timing["batch"] = ids[source - source % self._batch_size]
+                timing["batch"] = ids[source - source % (group or self._batch_size)]
                 if is_copy:
                     timing |= {"seconds_spent": 0, "passes_run": timing["passes_run"] and 0}
                 timing["modelled_seconds"] = costs[place].seconds if costs else None

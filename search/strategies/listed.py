@@ -7,9 +7,15 @@ import numpy as np
 
 from search.space.domain import Point
 from search.strategies.base import WholeTrials
-from search.strategies.trial import Trial
+from search.strategies.trial import Goal, Trial
 
 _WAVE = 128
+
+
+def _in_order(goal: Goal, points: list[Point]) -> Iterator[Point]:
+    """Go through the points, but finish with each server, as far as the trials will reach."""
+    reach = goal.trials or len(points)
+    return iter([*goal.restarts.by_server(points[:reach]), *points[reach:]])
 
 
 class Grid(WholeTrials):
@@ -20,7 +26,7 @@ class Grid(WholeTrials):
     @cached_property
     def _queue(self) -> Iterator[Point]:
         restored = {trial.point.key for trial in self.trials}
-        return (point for point in self.domain.points if point.key not in restored)
+        return _in_order(self.goal, [p for p in self.domain.points if p.key not in restored])
 
     def new_point(self) -> Point | None:
         return next(self._queue, None)
@@ -41,7 +47,9 @@ class Random(WholeTrials):
         # From the seed alone, so that a resumed search goes on as an undisturbed one would.
         points = self.domain.distinct
         order = np.random.default_rng(self.goal.seed).permutation(len(points))
-        return (points[i] for i in order if points[i].config not in self.tried)
+        return _in_order(
+            self.goal, [points[i] for i in order if points[i].config not in self.tried]
+        )
 
     def new_point(self) -> Point | None:
         return next(self._queue, None)

@@ -10,6 +10,7 @@ from search.space.domain import Point
 from search.stats.constraints import Constraint
 from search.stats.metrics import Floats, Metric, Records, make_records
 from search.stats.pareto import Span, first_score
+from search.strategies.restarts import Restarts
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Goal:
     """The first baseline's records on the search examples, once it has them."""
     span: float = 1.0
     """The frontier is sought within this much of the best score."""
+    restarts: Restarts = field(default_factory=Restarts)
 
     @cached_property
     def limits(self) -> list[Constraint]:

@@ -68,7 +68,13 @@ class Budget:
         if len(known := known[is_timed(known)]) < 2:
             known = self._decoder.records(point, "search")
         latency = known["seconds"].sum(1).mean() if len(known) else 0.0
-        return np.array([self._allocation.samples, latency])
+        return np.array([self._allocation.samples, latency + self._restarting])
+
+    @property
+    def _restarting(self) -> float:
+        """The seconds of confirmation's restarts, for each example between two of them."""
+        turn = self._size.first_timed or self._options.examples
+        return self._decoder.restarts.seconds / turn
 
     def cost(self, point: Point, split: str, examples: int) -> Floats:
         """Return what is still to pay for a setting's first so many examples."""
@@ -176,7 +182,7 @@ class Budget:
             if frontier.measured
             else self.first_latencies.get(frontier, 0.0)
         )
-        return np.array([self._allocation.samples, latency])
+        return np.array([self._allocation.samples, latency + self._restarting])
 
     def _search_unit(self, frontier: FrontierSearch) -> Floats:
         account, samples = self._account(frontier), self._allocation.samples

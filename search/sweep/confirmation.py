@@ -84,7 +84,8 @@ class Confirmation:
         """Give every setting its examples, and return the finalists that the hours allowed."""
         spec, size, is_timing = self._spec, self._size, True
         counts = {*stages(size.first_timed, size.common)}
-        if spec.options.max_worker_hours:  # Decodes may be slower than the search predicted.
+        # Decodes may be slower than the search predicted, but a server's turns are kept few.
+        if spec.options.max_worker_hours and not self._decoder.restarts.count:
             counts |= {
                 *stages(max(size.common // 8 // spec.batch_size, 1) * spec.batch_size, size.common)
             }

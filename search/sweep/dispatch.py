@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from search.store.decodes import DecodeKey
 
@@ -28,6 +28,8 @@ class Queue:
     sent: int = 0
     restart_key: str = ""
     """Queues with different keys cannot follow one another on a worker without a restart."""
+    is_worth_sharing: bool = False
+    """Whether it is so long that a second worker should restart to help with it."""
 
 
 Q = TypeVar("Q", bound=Queue)
@@ -57,21 +59,35 @@ class Dispatcher:
         self.rows = rows
         self._shuffler = random.Random(0)
         self._workers: dict[int, set[Hashable]] = defaultdict(set)
-        self._restart_keys: dict[Hashable, str] = {}
+        self._running: dict[Hashable, str] = {}
+        """By worker, the restart key of its last chunk."""
 
-    def next_queue(self, waiting: Sequence[Q], worker: Hashable) -> Q:
-        """Choose the queue that a worker decodes from next.
+    def regroup(self, rows: int) -> None:
+        """Start on other examples, in groups of another size."""
+        self.rows = rows
+        self._workers.clear()
 
-        A worker keeps to the queues that need no restart until those are empty. It then prefers
-        the settings that no other worker is running.
+    def next_queue(self, waiting: Sequence[Q], workers: Sequence[Hashable]) -> tuple[Q, Any] | None:
+        """Choose the queue to decode from next, and which of these free workers does so.
+
+        A worker keeps to the queues that need no restart until those are empty. It restarts only
+        for settings that no other worker is running, unless their queue is worth sharing.
         """
-        running = self._restart_keys.pop(worker, None)
-        if not (candidates := [queue for queue in waiting if queue.restart_key == running]):
-            elsewhere = set(self._restart_keys.values())
+        for worker in workers:
+            running = self._running.get(worker)
+            if candidates := [queue for queue in waiting if queue.restart_key == running]:
+                return self._choose(candidates, worker), worker
+            elsewhere = {key for other, key in self._running.items() if other != worker} - {""}
             candidates = [queue for queue in waiting if queue.restart_key not in elsewhere]
-        queue = self._choose(candidates or waiting, worker)
-        self._restart_keys[worker] = queue.restart_key
-        return queue
+            if candidates := candidates or [queue for queue in waiting if queue.is_worth_sharing]:
+                queue = self._choose(candidates, worker)
+                self._running[worker] = queue.restart_key
+                return queue, worker
+        return None
+
+    def forget_workers(self) -> None:
+        """Assume nothing of what the workers run, since one may have left with its server."""
+        self._running.clear()
 
     def _choose(self, waiting: Sequence[Q], worker: Hashable) -> Q:
         """Interleave timed decodes, so that a slow worker or minute favours no setting.
@@ -95,7 +111,9 @@ class Dispatcher:
         first = queue.queued[0]
 
         def fits(one: Queued) -> bool:
-            is_near = one.is_timed or self._group(one) == self._group(first)
+            is_near = (
+                one.is_timed or queue.restart_key != "" or self._group(one) == self._group(first)
+            )
             return is_near and one.is_timed == first.is_timed
 
         count = len(list(takewhile(fits, islice(queue.queued, most))))

@@ -1,6 +1,7 @@
 """Measures fixed settings on a task's test set."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from runners.common.builtin import model_and_task
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from search.space.cells import EVALUATION_FOLDER
+from search.space.confirmation import TURNS_OF_A_SERVER
 from search.space.layers import Source, as_overrides, read_override
 from search.space.load import with_bare_keys
 from search.space.matrix import Matrix
@@ -20,7 +22,7 @@ from search.store.reader import has_launch
 from search.store.run_store import RunStore
 from search.strategies.trial import Trial
 from search.sweep.cells import RunCell, cells_of_plan, run_cells
-from search.sweep.measuring import Measurement
+from search.sweep.measuring import Measurement, stages
 from search.sweep.session import Job, open_session
 from search.sweep.spec import Fixed, Status
 from search.sweep.tune_on import choices_in, prompts_chosen_on, with_chosen_settings
@@ -114,7 +116,11 @@ def _decode_test_set(workload: Workload, measurement: Measurement) -> None:
     if stored and len(measurement.lacking_timings(stored)) == stored:
         step = space.confirmation_size(count).first_timed or count
         measurement.time_until_known(speed_metric(space.named_metrics["objectives"]), step, count)
-    measurement.measure_all(count, timed=range(stored, count))
+    turns = TURNS_OF_A_SERVER if space.has_restarts else 1
+    batch = space.workers.batch_size
+    for added in stages(math.ceil((count - stored) / turns / batch) * batch or 1, count - stored):
+        measurement.measure_all(stored + added, timed=range(stored, stored + added))
+    measurement.measure_all(count)
 
 
 def evaluation_overrides(

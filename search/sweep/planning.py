@@ -40,7 +40,7 @@ def plan_sweep(workload: Workload) -> SweepSpec:
         size,
         space.workers.batch_size,
         # A causal model's decodes gain nothing from going untimed.
-        times_all_common=workload.is_causal or space.needs_every_timing,
+        times_all_common=workload.is_causal or space.has_restarts or space.needs_every_timing,
         examples_key=digest([(p.example.key, p.scorer) for p in first[:1]]),
         space=space.record,
     )

@@ -35,6 +35,7 @@ class Proof:
             config: decoder.records(each.point, "search")
             for config, each in measurement.settings.items()
         }
+        self._restarts = decoder.restarts
         self._exhausted: set[str] = set()
         records = measurement.records()
         reference = self._reference(records)
@@ -169,7 +170,9 @@ class Proof:
                 or self._chance(evidence, head, chain.error, plan.horizon) < HOPELESS
             ):
                 continue
-            following = next(look for look in plan.looks if look > count)
+            # A look that needs restarts decodes for at least twice as long as they take.
+            least = min(count + max(2 * self._restarts.examples, 1), plan.horizon)
+            following = next(look for look in plan.looks if look >= least)
             if count >= self._spec.size.most:
                 plan.obstacle = Obstacle.CONFIRM
             else:

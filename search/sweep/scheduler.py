@@ -23,6 +23,7 @@ from search.space.workload import Workload
 from search.stats.metrics import Records, check_counts_known
 from search.store.decodes import DecodeKey
 from search.store.writer import Writer
+from search.strategies.restarts import Restarts
 from search.sweep.calibration import modelled_costs
 from search.sweep.dispatch import Dispatcher, Queued, confirmation_batch, search_batch
 from search.sweep.interrupts import interrupts_held
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
+_SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
+_RESTARTS_WORTH_SHARING = 4  # the length of a queue, in the time of so many restarts
 
 
 _Output = tuple[int, DecodeKey, str]
@@ -70,6 +73,7 @@ class Scheduler:
         self._chosen_by = workload.metrics_chosen_by
         self.accounts: dict[str, Account] = defaultdict(Account)
         self.decodes, self.seconds = 0, 0.0
+        self.restarts = Restarts(workload.restart_key, pool.size)
 
     @property
     def busy(self) -> bool:
@@ -86,9 +90,8 @@ class Scheduler:
     def begin_confirmation(self) -> None:
         # The batches of a longer turn would share a busy spell, yet count as independent.
         self._is_confirming = True
-        self._dispatcher = Dispatcher(
-            confirmation_batch(self._pool.size, self._space.workers.batch_size)
-        )
+        rows = confirmation_batch(self._pool.size, self._space.workers.batch_size)
+        self._dispatcher.regroup(rows)
 
     def outstanding(self) -> tuple[int, float]:
         usual = self.seconds / self.decodes if self.decodes else 0.0
@@ -183,7 +186,15 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         while self._pool.has_capacity and (waiting := [w for w in self._work.values() if w.queued]):
-            work = self._dispatcher.next_queue(waiting, self._pool.next_worker)
+            for work in waiting if self.restarts.count else ():
+                seconds = len(work.queued) * self._seconds_per_decode.get(work.point.config, 0.0)
+                work.is_worth_sharing = seconds > _RESTARTS_WORTH_SHARING * self.restarts.seconds
+            if not (chosen := self._dispatcher.next_queue(waiting, self._pool.free_workers)):
+                if self._pool.busy:
+                    return
+                self._dispatcher.forget_workers()
+                continue
+            work, worker = chosen
             is_timed = work.queued[0].is_timed
             keys = self._dispatcher.take(work, self._chunk_size(work, is_timed))
             problems = [work.claimed[key] for key in keys]
@@ -191,10 +202,12 @@ class Scheduler:
             # A plugin may change the network or keep state, so what is reported of it comes from
             # decodes that share nothing.
             is_unshared = is_timed or (self._is_confirming and not _batches_freely(work.point))
-            self._pool.submit((work, keys, is_timed), replace(chunk, is_timed=is_unshared))
+            self._pool.submit((work, keys, is_timed), replace(chunk, is_timed=is_unshared), worker)
 
     def _chunk_size(self, work: Work, is_timed: bool) -> int:
         batch = self._space.workers.batch_size
+        if work.restart_key:  # A server is measured under a steady load.
+            return max(_SERVER_CHUNK_BATCHES, _SERVER_CHUNK // batch) * batch
         if not is_timed and _batches_freely(work.point):
             return self._dispatcher.rows
         if is_timed and self._is_confirming:
@@ -255,6 +268,11 @@ class Scheduler:
     ) -> list[_Output]:
         seconds = sum(result.seconds_spent for result in results)
         self.decodes, self.seconds = self.decodes + len(keys), self.seconds + seconds
+        self.restarts.note(
+            len(keys) / self._space.task.samples,
+            sum(result.seconds for result in results),
+            sum(result.restart_seconds for result in results),
+        )
         work.account.decoded += len(keys)
         work.account.seconds += seconds
         self._seconds_per_decode[work.point.config] = fmean(result.seconds for result in results)
@@ -267,7 +285,9 @@ class Scheduler:
             )
         keys, results = [*keys, *copies], [*results, *copies.values()]
         costs = modelled_costs(self._latency_model, work.point, results)
-        ids = self._store.add(work.point.config, keys, results, costs, is_timed, len(copies))
+        # A server's rows are timed under one load, which a new start may change.
+        group = len(keys) if work.restart_key else None
+        ids = self._store.add(work.point.config, keys, results, costs, is_timed, len(copies), group)
         return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
 
     def _score(self, work: Work, outputs: list[_Output]) -> None:

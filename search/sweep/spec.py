@@ -14,6 +14,7 @@ from search.space.selection import SelectRule
 from search.stats.constraints import Constraint
 from search.stats.metrics import Metric, Records
 from search.store.choices import EarlierChoice
+from search.strategies.restarts import Restarts
 from search.strategies.trial import Goal, Trial
 from search.terms import Phase, State
 
@@ -97,6 +98,7 @@ class Decoder(Protocol):
     decodes: int
     seconds: float
     """The decodes that this launch has made, and the worker time that they took."""
+    restarts: Restarts
 
     @property
     def is_modelled(self) -> bool:

@@ -41,7 +41,11 @@ class Sweep:
         self._searcher = searcher = Searcher(
             spec.options.strategy,
             spec.domain.by_frontier(spec.options.frontiers == "each"),
-            replace(spec.goal, batch=rows // math.gcd(rows, spec.allocation.samples)),
+            replace(
+                spec.goal,
+                batch=rows // math.gcd(rows, spec.allocation.samples),
+                restarts=decoder.restarts,
+            ),
             restored,
         )
         self._budget = Budget(spec, decoder, searcher)

@@ -40,6 +40,7 @@ def knowledge_gradients(
     beliefs: Beliefs,
     requested: Floats,
     plans: Sequence[Floats],
+    overheads: Floats,
     is_open: NDArray[np.bool_],
     is_measured: NDArray[np.bool_],
     rng: np.random.Generator,
@@ -47,7 +48,8 @@ def knowledge_gradients(
     """Compute each candidate's largest KG under any of `plans`, as a share of the hypervolume.
 
     A plan is an example count for every candidate. Long plans see gains that short ones miss.
-    `is_measured` marks those that could be returned now. Those off the shortlist get -1.
+    `overheads` are what each costs besides, in examples. `is_measured` marks those that could be
+    returned now. Those off the shortlist get -1.
     """
     posteriors = beliefs.posteriors(requested)
     means = np.stack([posterior.mean for posterior in posteriors])  # [M, C]
@@ -88,7 +90,8 @@ def knowledge_gradients(
         )  # [C, Z, W]
         after = np.maximum(outcomes, rivals[:, None]).mean(1)
         before = np.maximum(outcomes.mean(1) * is_measured[rows, None], rivals)
-        gradient = np.maximum(gradient, (after - before).mean(1) / (plan[rows] - counts))
+        cost = plan[rows] - counts + overheads[rows]
+        gradient = np.maximum(gradient, (after - before).mean(1) / cost)
     gradients = np.full(len(is_open), -1.0)
     gradients[rows] = gradient / max(first.mean(), 1e-12)
     return gradients

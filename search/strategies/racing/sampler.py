@@ -5,6 +5,9 @@ design is a maximin sample of each entry, with a few examples for each point. Af
 paused settings compete for every batch by their knowledge gradient, and a count of examples grows
 from n to max(n + 8, 1.5 n), rounded up to whole batches.
 
+Where a setting needs its server restarted, that time counts among the examples of a request. So a
+visit lasts at least as long as its restart, and a server is kept while that pays better.
+
 Nothing depends on the size of the budget.
 """
 
@@ -32,6 +35,7 @@ from search.strategies.trial import Goal, Trial
 FIRST_EXAMPLES = 8
 _GROWTH = 1.5
 _STARTS_PER_AXIS = 4
+_FRUGALITY = 5  # With restarts, the initial design is so much smaller, and gains so much larger.
 _MOST_CANDIDATES = 2000
 _REQUESTS_PER_ROUND = 3
 _NEAR_COPY = 0.1  # of an axis; one round never asks for two so close
@@ -63,6 +67,11 @@ class RacingSampler(BaseSampler):
         self._labels = self.beliefs.codes[:, 0].astype(int)
         starts = _STARTS_PER_AXIS * (np.array([len(axes) for axes in domain.axes.values()]) + 1)
         self._starts = np.maximum(starts * min((goal.trials or np.inf) / 2 / starts.sum(), 1), 1)
+        keys = np.array([goal.restarts.key(point) for point in self._points])
+        self._needs_server, self._servers = keys != "", np.unique(keys, return_inverse=True)[1]
+        self._running: deque[int] = deque(maxlen=goal.restarts.workers)
+        if self._needs_server.any():
+            self._starts = np.maximum(self._starts / _FRUGALITY, 1)
         self._values: dict[str, Any] = {}
         self.returned: Trial | None = None
         """Whose records the next `tell` is of. Optuna's own values are only their means."""
@@ -76,6 +85,8 @@ class RacingSampler(BaseSampler):
         is_open = (self._requested == counts) & (counts < self._limits)
         is_open &= (may_start | ~self._is_new) & ~self._flat.inside()
         is_open &= ~self._risk.avoided(is_open & self._is_new)
+        if self._needs_server.any() and self._in_flight >= self._goal.restarts.workers:
+            return None  # The next choice waits, since it may be to stay with a running server.
         row = (
             self._choose(is_open, has_budget=bool(np.isfinite(examples_left)))
             if examples_left >= 1
@@ -87,6 +98,9 @@ class RacingSampler(BaseSampler):
             examples_left -= examples_left % batch
         examples = int(min(self._next_counts(counts)[row], counts[row] + examples_left))
         self._claim(row, examples)
+        if self._servers[row] in self._running:
+            self._running.remove(self._servers[row])
+        self._running.append(self._servers[row])
         point = self._points[row]
         self._values = {self._space.name(point.label, n): v for n, v in point.parameters.items()}
         self._values |= {LABEL: point.label} if self._space.is_conditional else {}
@@ -144,16 +158,27 @@ class RacingSampler(BaseSampler):
         if (lagging := np.where(unmeasured, (started / self._starts)[self._labels], 1)).min() < 1:
             return self._furthest(lagging == lagging.min())
         # However many workers there are, only so much is ordered before results can guide it.
-        in_flight = int(((self._requested > counts) & (self._limits > 0)).sum())
-        if in_flight >= max(_LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT * self._results):
+        if (in_flight := self._in_flight) >= max(
+            _LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT * self._results
+        ):
             return None
         while self._queue and not is_open[self._queue[0]]:
             self._queue.popleft()
         if not self._queue and is_open.any() and self.measured and not self._awaits_result:
             wanted = max(_REQUESTS_PER_ROUND, in_flight // 3)  # many workers need many at a time
+            wanted = 1 if self._needs_server.any() else wanted
             self._queue.extend(self._most_valuable(is_open, has_budget, wanted))
             self._awaits_result = not self._queue
         return self._queue.popleft() if self._queue else None
+
+    @property
+    def _in_flight(self) -> int:
+        return int(((self._requested > self.beliefs.counts) & (self._limits > 0)).sum())
+
+    def _restart_costs(self) -> Floats:
+        """Return the examples that each candidate's restart would take the time of."""
+        needs_restart = self._needs_server & ~np.isin(self._servers, self._running)
+        return np.where(needs_restart, self._goal.restarts.examples, 0.0)
 
     def _furthest(self, among: Flags) -> int:
         """Choose the candidate that is furthest from every one started."""
@@ -167,17 +192,26 @@ class RacingSampler(BaseSampler):
         """Choose the next few candidates by their knowledge gradients.
 
         Those with next to nothing to gain are passed over, so that the search ends when nothing is
-        left to learn. One that is limited by its trials alone still starts that many.
+        left to learn. One that is limited by its trials alone still starts that many, unless each
+        costs a restart.
         """
         counts = self.beliefs.counts
         step = self._next_counts(counts)
         plans = [step, np.minimum(counts + 3 * (step - counts), self._limits), self._limits]
         is_measured = (counts > 0) & (self._limits > 0)
         gradients = knowledge_gradients(
-            self.beliefs, self._requested, plans, is_open, is_measured, self._rng
+            self.beliefs,
+            self._requested,
+            plans,
+            self._restart_costs(),
+            is_open,
+            is_measured,
+            self._rng,
         )
         negligible = _NEGLIGIBLE_MERIT if self._goal.weights else _NEGLIGIBLE_GAIN
-        gradients[(gradients < negligible) & (has_budget | ~self._is_new)] = -1
+        negligible *= _FRUGALITY if self._needs_server.any() else 1
+        may_pass_over = has_budget | ~self._is_new | self._needs_server
+        gradients[(gradients < negligible) & may_pass_over] = -1
         chosen: list[int] = []
         while len(chosen) < wanted and gradients.max() >= 0:
             chosen.append(int(gradients.argmax()))
@@ -186,6 +220,7 @@ class RacingSampler(BaseSampler):
 
     def _next_counts(self, counts: Floats) -> Floats:
         wanted = np.maximum(counts + FIRST_EXAMPLES, np.ceil(counts * _GROWTH))
+        wanted = np.maximum(wanted, counts + self._restart_costs())
         batch = self._goal.batch
         return np.asarray(np.minimum(np.ceil(wanted / batch) * batch, self._limits))
 

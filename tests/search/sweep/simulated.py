@@ -31,7 +31,7 @@ class Killed(BaseException):
 class Simulated:
     """A higher threshold is slower and more accurate, as is a smaller block."""
 
-    size, next_worker, host_cpus = 1, 0, frozenset(["SIMULATED"])
+    size, free_workers, host_cpus = 1, (0,), frozenset(["SIMULATED"])
     conditions = Conditions("SIMULATED", "float32", 1, 1)
 
     def __init__(self, root):
@@ -60,7 +60,7 @@ class Simulated:
     def has_capacity(self):
         return not self._ended
 
-    def submit(self, ticket, chunk):
+    def submit(self, ticket, chunk, worker=None):
         self.chunks_left -= 1
         if self.chunks_left < 0:
             self.chunks_left = np.inf
