@@ -206,7 +206,7 @@ class RunView:
 
     @property
     def is_causal(self) -> bool:
-        return _ACCEPTANCE in self.metrics
+        return self.launch.causal
 
     @property
     def trial_split(self) -> str:

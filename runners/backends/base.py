@@ -17,6 +17,7 @@ from runners.models.artifacts import Artifact
 from runners.models.model import ModelInfo
 from runners.models.tokenizer import Tokenizer
 from runners.samplers.base import Settings
+from runners.tasks.base import Task
 from runners.tasks.prompts import Problem
 
 
@@ -58,6 +59,10 @@ class Backend(ABC):
     """The counts of a `Generation` that it is known never to report."""
     needs_gpu: ClassVar[bool | None] = False
     """None if its workers use a GPU wherever there is one."""
+    spans_gpus: ClassVar[bool] = False
+    """Whether one worker can use several GPUs."""
+    is_remote: ClassVar[bool] = False
+    """Whether its model runs outside the workers, where two of them would slow one another."""
 
     @abstractmethod
     def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
@@ -89,6 +94,15 @@ class Backend(ABC):
     def tokenizer(self) -> Tokenizer | None:
         """Return the model's tokenizer if it has one at hand, for a task that is cut by tokens."""
         return self.model.tokenizer if self.model else None
+
+    @classmethod
+    def program_version(cls) -> str:
+        """Return the version of the outside program that it runs on this machine, if any."""
+        return ""
+
+    def take_task(self, task: Task) -> Task:
+        """Note the task that its prompts will be from, and fill in what that leaves open."""
+        return task
 
     def prompt(self, problem: Problem) -> Any:
         """Return what a worker is sent for one example."""

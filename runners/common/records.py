@@ -72,11 +72,16 @@ class _Unprefixed(Extra):
         return self.name
 
 
+ACCEPTANCE = _Unprefixed("acceptance_length", "Acceptance length")
+FIRST_TOKEN = _Unprefixed("first_token", "Time to first token", "s", better="lower", timed=True)
 SPECULATIVE_EXTRAS: tuple[Extra, ...] = (
-    _Unprefixed("acceptance_length", "Acceptance length"),
+    ACCEPTANCE,
     _Unprefixed("draft_seconds", "Draft seconds", better="lower", timed=True),
     _Unprefixed("verify_seconds", "Verify seconds", better="lower", timed=True),
 )
+SERVER_EXTRAS = (FIRST_TOKEN, ACCEPTANCE)
+SERVER_SAMPLERS = ("llama_cpp", "vllm", "sglang", "endpoint")
+"""The samplers that report `SERVER_EXTRAS`."""
 
 
 def by_column(declared: Sequence[Extra], reported: Mapping[str, float]) -> dict[str, float]:

@@ -24,6 +24,8 @@ class Demand:
     """Seconds that a run may be without any worker."""
     ray: bool = True
     """False for one worker in this process."""
+    gpus: int = 1
+    """For each worker, if they use any."""
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ def _read_common(items: Mapping[str, Item]) -> CommonSections:
     task_name, task = _read_task(items["task"])
     model = _read_model(items["model"], _has_only_backends(items))
     workers = read_options(WorkersSection, items["workers"].entries(), items["workers"])
-    if (workers.gpus, model.device) in ((0, "cuda"), (1, "cpu")):
+    if workers.gpus != "auto" and model.device == ("cpu" if workers.gpus else "cuda"):
         gpus = items["workers"].entries()["gpus"]
         raise gpus.error(f"This contradicts model.device: {model.device}.")
     return CommonSections(model, task_name, task, workers, plugins)

@@ -13,6 +13,7 @@ from runners.backends import BACKENDS, Backend, backend_for
 from runners.backends.engine import Engine
 from runners.backends.external import External
 from runners.backends.messages import Setup
+from runners.backends.prompt_format import with_prompt_format
 from runners.common.errors import InputError
 from runners.models.device import choose_dtype, has_gpu, total_memory
 from runners.models.loading import check_weights_fit
@@ -63,14 +64,23 @@ def open_backends(
         )
     if backend.model is None and space.task.max_prompt_tokens:
         raise InputError(f"task.max_prompt_tokens needs a tokenizer, and '{source.path}' has none.")
-    return replace(space, task=_with_prompt_format(space.task, backend.model)), [backend, *others]
+    task = _with_prompt_format(space.task, backend.model)
+    for each in (backend, *others):
+        if space.workers.gpus not in ("auto", 0, 1) and not each.spans_gpus:
+            raise InputError(
+                "workers.gpus may be above 1 only if every entry is llama_cpp, vllm or sglang. "
+                "For one worker on each GPU, leave it out."
+            )
+        task = each.take_task(task)
+    return replace(space, task=task), [backend, *others]
 
 
 def _kinds_of_backend(source: str, samplers: Sequence[Sampler]) -> list[type[Backend]]:
     if (usual := backend_for(source)) is not Engine:  # A table answers for every sampler.
         return [usual]
     names = sorted({sampler.backend for sampler in samplers}) or [""]
-    return [BACKENDS[name] if name else Engine for name in names]
+    kinds = [BACKENDS[name] if name else Engine for name in names]
+    return sorted(kinds, key=lambda kind: kind.is_remote)  # It cannot identify the weights.
 
 
 def open_engine(space: Sections) -> tuple[Sections, Engine]:
@@ -90,17 +100,7 @@ def require_tokenizer(model: ModelInfo) -> Tokenizer:
 
 
 def _with_prompt_format(task: Task, model: ModelInfo | None) -> Task:
-    """Fill in `chat`, `add_bos_token` and `thinking`, on which the stop strings depend."""
-    if model is None:
-        return task
-    tokenizer = require_tokenizer(model)
-    decided = {"chat": tokenizer.chats_by_default if task.chat is None else task.chat}
-    adds_bos = tokenizer.adds_opening(decided["chat"]) and not tokenizer.opening
-    if task.add_bos_token is None and adds_bos:
-        decided["add_bos_token"] = True
-    if decided["chat"] and tokenizer.always_thinks and "thinking" not in task.model_fields_set:
-        decided["thinking"] = True
-    return task.model_copy(update=decided)
+    return with_prompt_format(task, require_tokenizer(model)) if model else task
 
 
 def given_task(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]:
@@ -173,4 +173,5 @@ def worker_demand(workers: WorkersSection, backend: Backend) -> Demand:
         parameters=backend.model.shape.parameters if backend.model else 0,
         timeout=workers.timeout,
         ray=workers.ray,
+        gpus=1 if workers.gpus == "auto" else max(workers.gpus, 1),
     )

@@ -117,7 +117,7 @@ class SelectSection(Options):
 
 class WorkersSection(Options):
     count: Literal["auto"] | PositiveInt = "auto"
-    gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=1)] = "auto"
+    gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=64)] = "auto"
     threads: PositiveInt = Field(default=1, le=1024)
     batch_size: PositiveInt = Field(default=1, le=4096)
     compile: bool = False

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
 from runners.common.errors import InputError, suggest
-from runners.common.records import SPECULATIVE_EXTRAS, Extra, NamedScore
+from runners.common.records import FIRST_TOKEN, SPECULATIVE_EXTRAS, Extra, NamedScore
 from search.terms import COMPARISONS, SECONDS, THROUGHPUT, Quantity, speed_name
 
 Floats = NDArray[np.float64]
@@ -251,17 +251,38 @@ def _mean_of(extra: Extra) -> Metric:
     )
 
 
+_FIRST_TOKEN_P95 = replace(
+    _mean_of(FIRST_TOKEN),
+    name="first_token_p95",
+    label="95th percentile time to first token",
+    short="p95 first token (s)",
+    quantile=0.95,
+    superlative="fastest",
+)
+_SERVED = (FIRST_TOKEN.column, _FIRST_TOKEN_P95.name)
+
+
+def _metrics_of(extras: Iterable[Extra]) -> dict[str, Metric]:
+    metrics = {extra.column: _mean_of(extra) for extra in extras}
+    if mean := metrics.get(FIRST_TOKEN.column):
+        metrics[mean.name] = replace(mean, short="First token (s)", superlative="fastest")
+        metrics[_FIRST_TOKEN_P95.name] = _FIRST_TOKEN_P95
+    return metrics
+
+
 def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] = ()) -> Metric:
     """Return the named metric, for a run with so many `samples` and these `extras`."""
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
         return _pass_at(int(match[1]), is_asked_for=samples is not None)
-    known = METRICS | {extra.column: _mean_of(extra) for extra in extras}
+    known = METRICS | _metrics_of(extras)
     if name in known:
         return known[name]
     if name in _SPECULATIVE:
         raise InputError(f"{name} is measured only on a causal model, by a sampler such as dflash.")
+    if name in _SERVED:
+        raise InputError(f"{name} is measured only by a server, such as llama_cpp or endpoint.")
     if f"score.{name}" in known:
         raise InputError(f"Unknown metric '{name}'. Did you mean 'score.{name}'?")
     raise InputError(f"Unknown metric '{name}'. {suggest(name, [*known, 'pass@k'])}")
@@ -278,7 +299,7 @@ def reported_metrics(
     names = [
         *first,
         *METRICS,
-        *(e.column for e in extras),
+        *_metrics_of(extras),
         *([f"pass@{samples}"] if samples > 1 else []),
     ]
     metrics = {name: find_metric(name, extras=extras) for name in names}
@@ -300,9 +321,9 @@ _SPECULATIVE = [extra.column for extra in SPECULATIVE_EXTRAS]
 _DECODE_COLUMNS = {
     *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
     *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths", "prompt", "reference", "latency"),
-    *("passes_run", "timing", "seconds_spent"),
+    *("passes_run", "timing", "seconds_spent", FIRST_TOKEN.column),
 }
-_ESTIMATES = (*METRICS, *_SPECULATIVE, *COMPARISONS)
+_ESTIMATES = (*METRICS, *_SPECULATIVE, *_SERVED, *COMPARISONS)
 RESERVED_COLUMNS = frozenset(
     {
         *_DECODE_COLUMNS,
@@ -310,7 +331,7 @@ RESERVED_COLUMNS = frozenset(
         *("on_frontier", "recommended", "verdict", "aup", "cut_off", "cell", "run", "kind"),
         *("model", "task", "device", "dtype"),
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
-        *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, "examples")),
+        *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, *_SERVED, "examples")),
     }
 )
 """The names of the columns in exported tables, which no sampler's parameter may have."""

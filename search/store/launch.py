@@ -7,7 +7,13 @@ from typing import Any, Self
 
 from pydantic import InstanceOf
 
-from runners.common.records import SPECULATIVE_EXTRAS, Conditions, Extra
+from runners.common.records import (
+    SERVER_EXTRAS,
+    SERVER_SAMPLERS,
+    SPECULATIVE_EXTRAS,
+    Conditions,
+    Extra,
+)
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
 from search.space.record import LaunchPlan
@@ -81,7 +87,10 @@ class Launch(LaunchPlan):
 
     @property
     def extras(self) -> list[Extra]:
-        built_in = SPECULATIVE_EXTRAS if self.causal else ()
+        entries = [*self.space.samplers.values(), *self.space.baselines.values()]
+        is_served = any(entry["sampler"] in SERVER_SAMPLERS for entry in entries)
+        built_in = list(SPECULATIVE_EXTRAS if self.causal else ())
+        built_in += [extra for extra in SERVER_EXTRAS if is_served and extra not in built_in]
         return [*built_in, *self.named_scores, *self.declared_extras]
 
     @property
