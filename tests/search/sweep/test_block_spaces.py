@@ -39,15 +39,29 @@ def small(tmp_path):
         ("gsm8k_llada2", "llada2", ["task.gen_length=32"]),
         ("gsm8k_llada21", "llada2", []),
         ("gsm8k_diffusion_gemma", "diffusion_gemma", []),
+        ("gsm8k_a2d", "a2d", ["model.attention=block", "task.gen_length=32"]),
+        ("gsm8k_fast_dllm_v2", "fast_dllm_v2", ["task.gen_length=64"]),
     ],
 )
 def test_a_space_runs_and_can_be_traced(space, family, more, small, tmp_path):
-    overrides = [f"model={DATA / family}", *small, *more]
+    overrides = [f"model={{path: {DATA / family}}}", *small, *more]
     run = search.launch(space, overrides=overrides, out=tmp_path / "run")
     decodes = run.decodes()
     assert set(decodes.split) == {"search", "confirm"}
     assert (decodes.global_passes == 1).all() and (decodes.tokens_fed > 60).all()
     assert set(traced_chart(run.folder, None, None).data.state) >= {"masked", "decoded"}
+
+
+@pytest.mark.parametrize(
+    ("space", "family", "length"),
+    [("gsm8k_a2d_mdlm", "a2d", 32), ("gsm8k_llada_moe", "llada_moe", 64)],
+)
+def test_a_space_of_a_bidirectional_model_runs(space, family, length, small, tmp_path):
+    model = f"model={{path: {DATA / family}, attention: bidirectional}}"
+    overrides = [model, *small, f"task.gen_length={length}", "task.shots=0"]
+    decodes = search.launch(space, overrides=overrides, out=tmp_path / "run").decodes()
+    assert set(decodes.split) == {"search", "confirm"}
+    assert decodes.forward_passes.max() == length
 
 
 @pytest.mark.parametrize("family", ["llada2", "diffusion_gemma"])
