@@ -9,6 +9,7 @@ from runners.common.records import Extra, Generation
 if TYPE_CHECKING:
     from runners.backends.own_generate import Reply, backend
     from runners.generation import generate
+    from runners.models.custom.registry import network
     from runners.models.loading import load_model
     from runners.tasks import score
 
@@ -21,6 +22,7 @@ __all__ = [
     "backend",
     "generate",
     "load_model",
+    "network",
     "score",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "backend": "runners.backends.own_generate",
     "generate": "runners.generation",
     "load_model": "runners.models.loading",
+    "network": "runners.models.custom.registry",
     "score": "runners.tasks",
 }
 

@@ -14,6 +14,7 @@ from runners.decoding.global_random import seeded_globally
 from runners.decoding.sharing import NetworkNeeded, SharedPasses
 from runners.decoding.speculative.loop import Continuation
 from runners.decoding.stopwatch import BatchClock
+from runners.decoding.uncached import UncachedBlockCanvas, UncachedContinuation
 from runners.models.model import Model, ModelKind
 from runners.models.tokenizer import Messages, answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run, shipped_for
@@ -110,6 +111,7 @@ def _unmask(
     clock = BatchClock(model.device, len(prompts))
     common = model, prompts, settings.gen_length, seeds, stops, observer, limit, shared
     if kind := _BLOCK_CANVASES.get(info.kind):
+        kind = kind if info.has_cache else UncachedBlockCanvas
         canvas: Canvas = kind(*common, layout=settings.block_layout(info))
     else:
         canvas = Canvas(*common)
@@ -168,7 +170,8 @@ def _continue(
     stops: Sequence[str],
 ) -> list[Generation]:
     clock = BatchClock(model.device, len(prompts))
-    batch = Continuation(model, prompts, settings.sampling(model.info), seeds, stops)
+    kind = Continuation if model.info.has_cache else UncachedContinuation
+    batch = kind(model, prompts, settings.sampling(model.info), seeds, stops)
     timing = _run_timed(sampler, settings, batch, clock)
     ends = model.info.end_ids | settings.stop_ids(model.info)
     return [

@@ -1,6 +1,7 @@
 """The Python interface: `search.launch`, `search.evaluate`, `search.load_run` and `Run`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,7 +98,8 @@ def launch(
     from search.space.plan import load_plan
     from search.sweep.launch import run_launch
 
-    return Run(run_launch(load_plan(space, overrides), out, address, reuse))
+    with _with_loaded_module(space) as source:
+        return Run(run_launch(load_plan(source, overrides), out, address, reuse))
 
 
 def evaluate(
@@ -116,4 +118,25 @@ def evaluate(
 
     if examples is not None and examples < 1:
         raise InputError(f"examples must be at least 1, not {examples}.")
-    return Run(run_evaluation(load_evaluation(space, overrides), examples, out, address))
+    with _with_loaded_module(space) as source:
+        return Run(run_evaluation(load_evaluation(source, overrides), examples, out, address))
+
+
+@contextmanager
+def _with_loaded_module(
+    space: str | Path | Mapping[str, Any],
+) -> Iterator[str | Path | Mapping[str, Any]]:
+    """Let a dict give a module as `model` or `model.path`. It is run in this process."""
+    from torch import nn
+
+    from runners.models.custom.loaded import as_model_section
+
+    model = space.get("model") if isinstance(space, Mapping) else None
+    given = dict(model) if isinstance(model, Mapping) else {"path": model}
+    if not (
+        isinstance(space, Mapping) and isinstance(module := given.pop("path", None), nn.Module)
+    ):
+        yield space
+        return
+    with as_model_section(module, given) as section:
+        yield {**space, "model": section, "workers": {"ray": False, **(space.get("workers") or {})}}

@@ -36,7 +36,7 @@ from runners.models.loading import estimate_memory, inspect_model, load_weights
 from runners.models.model import ModelInfo, ModelKind
 from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
-from runners.samplers.base import Sampler, Settings, check_can_run
+from runners.samplers.base import Sampler, Settings, check_can_run, check_takes_batches
 from runners.tasks.prompts import Problem
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,8 @@ class EngineWorker(BackendWorker):
         with ExitStack() as while_loading:
             info = inspect_model(unpack_model(setup.model, while_loading))
             self._model = load_weights(info, device, choose_dtype(setup.dtype, device))
+        if setup.batch_size > 1:
+            check_takes_batches(self._model.info, "workers.batch_size")
         if setup.compile:
             self._model.network.compile_layers()
         self._scratch = ExitStack()
@@ -126,7 +128,7 @@ class EngineWorker(BackendWorker):
             if model.device.type == "cpu":
                 capacity = min(capacity, _MOST_SHARED_ON_A_CPU)
             self._shared = SharedPasses(capacity, model.info.has_cache)
-        if takes_any := sampler.is_known_to_batch(chunk.settings):
+        if takes_any := model.info.takes_batches and sampler.is_known_to_batch(chunk.settings):
             lengths = max(map(len, chunk.prompts)), settings.gen_length
             for_a_row = estimate_memory(model.info, model.dtype, 1, *lengths).working
             size = max(size, self._working_memory // (2 * for_a_row))

@@ -23,13 +23,25 @@ class Artifact:
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     entry: str = ""
     """Its place among `files`: one of them, or empty for their folder."""
+    pinned: str = ""
+    """For a trained file on the hub, `source` with the driver's commit."""
     options: ModelOptions = NO_OPTIONS
     """For a model, what the user said of it."""
 
     @classmethod
-    def of(cls, source: str, identity: str, paths: Sequence[Path], entry: str = "") -> "Artifact":
+    def of(
+        cls,
+        source: str,
+        identity: str,
+        paths: Sequence[Path],
+        entry: str = "",
+        root: Path | None = None,
+    ) -> "Artifact":
+        """Pack `paths` by their names, or by their places under `root` if that is given."""
         is_small = sum(path.stat().st_size for path in paths) <= MAX_SENT_BYTES
-        files = {path.name: path.read_bytes() for path in paths if is_small}
+        files = {
+            p.relative_to(root or p.parent).as_posix(): p.read_bytes() for p in paths if is_small
+        }
         return cls(source, identity, files, entry)
 
     def open(self, stack: ExitStack, identify: Callable[[str], str]) -> str:
@@ -37,6 +49,7 @@ class Artifact:
         if self.files:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dllm-")))
             for name, content in self.files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 (scratch / name).write_bytes(content)
             return str(scratch / self.entry)
         if Path(self.source).is_absolute() and not Path(self.source).exists():
@@ -56,8 +69,8 @@ def pack_model(checkpoint: Checkpoint, identity: str) -> tuple[Artifact, ...]:
         return (*pack_model(base, base.identity()), *pack_model(alone, alone.identity()))
     if checkpoint.commit or checkpoint.is_builtin:
         return (Artifact(checkpoint.source, identity, options=checkpoint.options),)
-    paths = [path for path in checkpoint.folder.iterdir() if path.is_file()]
-    artifact = Artifact.of(str(checkpoint.folder.resolve()), identity, paths)
+    folder = checkpoint.folder
+    artifact = Artifact.of(str(folder.resolve()), identity, checkpoint.files(), root=folder)
     return (replace(artifact, options=checkpoint.options),)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from typing import Any
 from runners.common.digests import digest, file_digest
 from runners.common.errors import InputError, suggest
 from runners.common.model_options import NO_OPTIONS, ModelOptions
+from runners.common.plugins import Plugin
+from runners.models.custom.registry import find_network
 from runners.models.hub import REPOSITORY, download, is_hub_id
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,12 @@ _SMALL_FILES = [
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
     *("vocab.txt", "added_tokens.json", "generation_config.json", ADAPTER_CONFIG),
 ]
+# A repository often holds its weights again in other formats, which are not worth fetching.
+_ANY_NETWORKS_FILES = [
+    f"*.{ending}"
+    for ending in ("safetensors", "json", "yaml", "yml", "py", "txt", "model", "jinja")
+]
+PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
 
 
 def check_source(source: str) -> None:
@@ -44,6 +53,18 @@ def check_source(source: str) -> None:
 def commits_in(identity: str) -> dict[str, str]:
     """Return the commit of each hub repository that a `Checkpoint.identity` names."""
     return dict(re.findall(rf"({REPOSITORY})@(\w+)", identity))
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """List a folder's files at any depth, but for hidden ones, bytecode and the folders of runs."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if "study.db" in names or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        folders[:] = [n for n in folders if n[0] != "." and n not in ("__pycache__", "runs")]
+        found += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(path for path in found if path.is_file())
 
 
 @dataclass(frozen=True)
@@ -103,7 +124,8 @@ class Checkpoint:
 
     @property
     def has_adapter(self) -> bool:
-        return (self.folder / ADAPTER_CONFIG).is_file()
+        """Whether it has an adapter to merge. A user's own function loads what it wants."""
+        return (self.folder / ADAPTER_CONFIG).is_file() and not self.options.network
 
     @property
     def is_builtin(self) -> bool:
@@ -154,19 +176,64 @@ class Checkpoint:
 
     def fetch(self) -> None:
         """Bring all its weights to this machine."""
+        if self.options.network:
+            if self.commit:
+                download(self.source, self.commit, _ANY_NETWORKS_FILES)
+                if not any(self.folder.rglob("*.safetensors")):
+                    download(self.source, self.commit, [f"*{end}" for end in PICKLE_SUFFIXES])
+            return
         self.weight_files()
         self.adapter_files()
 
+    def files(self) -> list[Path]:
+        """List the files that loading it may read. A user's code may read those of subfolders."""
+        if not (self.options.network or self.options.trust_remote_code):
+            return sorted(path for path in self.folder.iterdir() if path.is_file())
+        found = _files_under(self.folder)
+        return [
+            p for p in found if self.options.network or p.parent == self.folder or p.suffix == ".py"
+        ]
+
+    def locate_code(self, reference: str) -> tuple[Path, str]:
+        """Fetch the code for an entry of `auto_map`, and return its folder and `module.Class`."""
+        repository, _, name = reference.rpartition("--")
+        owner = self.base if self.base and not (self.folder / "config.json").is_file() else self
+        if repository and repository != owner.source:
+            return download(repository, None, ["*.py"]), name
+        if owner.commit:
+            download(owner.source, owner.commit, ["*.py"])
+        return owner.folder, name
+
+    def code_identity(self) -> list[str]:
+        """Digest the user's code that loading it may run, with the packages that this imports."""
+        versions = [find_network(self.options.network).version()] if self.options.network else []
+        if not self.options.trust_remote_code:
+            return versions
+        names = ("config.json", "tokenizer_config.json")
+        maps = [self.read_json(name, optional=True).get("auto_map") for name in names]
+        references = set(re.findall(r'"((?:[^"]+--)?)[\w.]+\.\w+"', json.dumps(maps)))
+        for folder in dict.fromkeys(self.locate_code(own)[0] for own in sorted(references)):
+            files = [path for path in _files_under(folder) if path.suffix == ".py"]
+            versions += [Plugin.find(str(path.absolute()), folder).version for path in files]
+        return versions
+
     def identity(self) -> str:
-        """Return a name that changes with its files and its options, but not with its path."""
+        """Return a name that changes with its files, options and code, but not with its path."""
         given = self.options.given_options()
         given.pop("trust_remote_code", None)
+        if code := self.code_identity():
+            given["code"] = code
         return self.files_identity() + (f"+{digest(given)}" if given else "")
 
     def files_identity(self) -> str:
         """Return the part of `identity` that its weights, config and tokenizer decide."""
         if self.commit:
             own = f"{self.source}@{self.commit}" + ("+adapter" if self.has_adapter else "")
+        elif self.options.network:
+            files = self.files()
+            with ThreadPoolExecutor() as threads:
+                contents = list(threads.map(file_digest, files))
+            own = digest([[path.relative_to(self.folder).as_posix() for path in files], contents])
         else:
             files = [path for name in _SMALL_FILES if (path := self.folder / name).is_file()]
             is_adapter_alone = self.has_adapter and not (

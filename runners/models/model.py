@@ -46,7 +46,7 @@ class NetworkShape(Protocol):
 
     @property
     def width(self) -> int:
-        """The size of the states that `Network.logits` takes."""
+        """The size of the states that `Network.logits` takes. 0 if only loading shows it."""
 
     @property
     def numbers_per_token(self) -> int:
@@ -77,6 +77,9 @@ class ModelInfo:
     takes_masks: bool = True
     """Whether it runs under any attention mask, as WINO and a tree of drafts need."""
     takes_batches: bool = True
+    why_no_batches: str = (
+        "makes its own positions or attention mask, which cannot hold a batch or a tree"
+    )
     can_share_passes: bool = True
     """False where one row's part of the cache cannot be saved and restored."""
     can_compile: bool = False
@@ -189,6 +192,10 @@ class Architecture(ABC):
     @abstractmethod
     def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Network:
         """Build the network with its weights, and with the checkpoint's adapter merged."""
+
+    def verify(self, info: ModelInfo, network: Network) -> ModelInfo:
+        """Refuse a network that contradicts `info`, and add to `info` what only loading shows."""
+        return info
 
 
 def given_mask_id(checkpoint: Checkpoint, tokenizer: Tokenizer | None) -> int | None:

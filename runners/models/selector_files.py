@@ -13,6 +13,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from runners.common.errors import InputError
+from runners.common.options import Fraction
 
 FORMAT_VERSION = 1
 Module = TypeVar("Module", bound=nn.Module)
@@ -25,6 +26,8 @@ class Origin(BaseModel):
     model: str
     fingerprint: list[float]
     training: dict[str, Any]
+    threshold: Fraction | None = None
+    """For an indicator, the default of `indicator_threshold`."""
 
 
 @dataclass(frozen=True)

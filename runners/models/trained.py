@@ -2,7 +2,7 @@
 
 import re
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -48,7 +48,13 @@ class Trained:
             return path
         if not self.is_name(source):
             raise InputError(f"There is no file or folder {source}.")
-        return _download(source)
+        return _download(source)[0]
+
+    def pinned(self, source: str) -> str:
+        """Return a source on the hub with the commit that it now stands for, and others as is."""
+        if self.shipped(source) or Path(source).expanduser().exists() or not self.is_name(source):
+            return source
+        return f"{source.partition('@')[0]}@{_download(source)[1]}"
 
 
 @cache
@@ -66,10 +72,12 @@ def identity(path: Path) -> str:
 def pack_trained(source: str, path: Path) -> Artifact:
     """Make an artifact of a trained file. `path` is where `source` is on this machine."""
     files = _files(path) if path == Path(source) else []
-    return Artifact.of(source, identity(path), files, path.name if path.is_file() else "")
+    packed = Artifact.of(source, identity(path), files, path.name if path.is_file() else "")
+    return replace(packed, pinned=Trained().pinned(source))
 
 
 def unpack_trained(artifact: Artifact, stack: ExitStack) -> str:
+    artifact = replace(artifact, source=artifact.pinned or artifact.source)
     return artifact.open(stack, lambda source: identity(Trained().locate(source)))
 
 
@@ -87,7 +95,8 @@ def _file_digest(path: Path, modified: int, size: int) -> str:
 
 
 @cache
-def _download(source: str) -> Path:
+def _download(source: str) -> tuple[Path, str]:
+    """Return where a source on the hub is on this machine, and its commit."""
     parts = _HUB.fullmatch(source)
     assert parts is not None
     file = parts["file"]
@@ -95,4 +104,4 @@ def _download(source: str) -> Path:
     folder = download(parts["repository"], parts["revision"], wanted)
     if not (path := Path(folder, file or "")).exists():
         raise InputError(f"{parts['repository']} on the hub has no file {file}.")
-    return path
+    return path, folder.name

@@ -127,15 +127,12 @@ def check_can_run(settings: Settings, model: ModelInfo, batch_size: int) -> None
 
 def check_takes_batches(model: ModelInfo, key: str) -> None:
     if not model.takes_batches:
-        raise InputError(
-            f"Model '{model.name}' makes its own positions or attention mask, which cannot hold a "
-            f"batch or a tree. So {key} must be 1."
-        )
+        raise InputError(f"Model '{model.name}' {model.why_no_batches}. So {key} must be 1.")
 
 
 def check_block_size(settings: Settings, size: int, model: ModelInfo) -> None:
     """Warn if a default, and not the user, gave a block-causal model blocks of another size."""
-    if "block_size" not in settings.model_fields_set and size != model.trained_block:
+    if "block_size" not in settings.model_fields_set and model.trained_block not in (None, size):
         _warn_of_block_size(model.name, model.trained_block, size)
 
 

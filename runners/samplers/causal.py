@@ -54,6 +54,11 @@ class CausalSettings(StoppingSettings):
 
     model_kinds = frozenset({ModelKind.CAUSAL})
 
+    def check_model(self, model: ModelInfo) -> None:
+        super().check_model(model)
+        if "drafter" in type(self).model_fields:
+            model.require_cache("A drafter")
+
     def prepare(self, model: Model) -> None:
         _resident.cache_clear()
 

@@ -13,7 +13,7 @@ from runners.decoding.commits.ni import Ni
 from runners.decoding.lengths import blocks_of, check_steps, same_as_gen_length
 from runners.decoding.step import Step
 from runners.decoding.unmask import unmask
-from runners.models.indicator.files import INDICATOR
+from runners.models.indicator.files import INDICATOR, own_threshold
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import BUILTIN
 from runners.samplers.base import BlockSettings, blocks_for, sampler
@@ -40,8 +40,8 @@ class NiSettings(BaseRuleSettings):
     """Confidence that commits a token in the current block, besides each pass's quota."""
     indicator: Annotated[str, INDICATOR] = BUILTIN
     """A file, a folder or owner/repository/file on the hub. It must be this model's own."""
-    indicator_threshold: Fraction | None = 0.89
-    """A score above it commits a token, in any block. With null, no indicator is run."""
+    indicator_threshold: Fraction | Literal["auto"] | None = Field(default_factory=own_threshold)
+    """A score above it commits a token; null runs no indicator. Default: the indicator's own."""
     cache: Literal["none", "prefix", "dual"] = "none"
     """Fast-dLLM's caches. A cached pass scores only the positions that it feeds."""
     early_stop: bool = False

@@ -9,15 +9,15 @@ from search.cli.arguments import Only, Overrides
 from search.cli.output import destination, write_figure
 
 Suite = Literal[
-    "decode", "speculative", "sweep", "timing", "frontier", "verdicts", "scale", "effects"
+    "decode", "speculative", "module", "sweep", "timing", "frontier", "verdicts", "scale", "effects"
 ]
 
 
 def command(
     suite: Annotated[
-        Suite | None, Argument(help="Default: all but effects, or the first two on CUDA.")
+        Suite | None, Argument(help="Default: all but effects, or the first three on CUDA.")
     ] = None,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="For the first four.")] = "cpu",
+    device: Annotated[Literal["cpu", "cuda"], Option(help="For the first five.")] = "cpu",
     table: Annotated[
         Path | None, Option(help="For frontier: a recorded table. Default: a simulated one.")
     ] = None,
@@ -38,6 +38,8 @@ def command(
     decode: our samplers' speed against a plain loop on transformers.
 
     speculative: plain causal decoding against transformers' generate, and the gain of a batch.
+
+    module: a user's module against the same module in a plain loop, on ModernBERT.
 
     sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
 
@@ -64,6 +66,10 @@ def command(
         from search.bench.speculative import speculative_tables
 
         speculative_tables(device)
+    if suite in (None, "module"):
+        from search.bench.user_module import module_table
+
+        module_table(device)
     if suite is None and device == "cuda":  # sweep needs two GPUs, and the others none
         return
     if suite in (None, "sweep"):

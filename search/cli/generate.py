@@ -30,10 +30,13 @@ def command(
     ] = None,
     sampler: Annotated[str | None, Option(help="See `search list`. Default: llada.")] = None,
     parameters: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter of the sampler.")
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="A parameter of the sampler, or a key under model."
+        ),
     ] = None,
     plugins: Annotated[
-        list[str] | None, Option("--plugin", help="A file of your own samplers.")
+        list[str] | None, Option("--plugin", help="A file of your own samplers or networks.")
     ] = None,
     chat: Annotated[
         bool | None, Option(help="Use the chat template. Default: if there is one.")
@@ -67,11 +70,17 @@ def command(
     else:
         name = sampler or "llada"
         settings: dict[str, Any] = read_layers(None, parameters or ()).plain() or {}
+        source = {"path": "builtin", **_model_keys(settings.pop("model", {}))}
+        source |= {k: v for k, v in {"path": model, "device": device, "dtype": dtype}.items() if v}
         SAMPLERS.find(name).settings.parse(settings)  # before a model that takes minutes to load
-        loaded = runners.load_model(model or "builtin", device or "auto", dtype or "auto")
+        loaded = runners.load_model(source.pop("path"), **source)
         result = runners.generate(loaded, text, name, seed=seed or 0, chat=chat, **settings)
     if form == "json":
         show(json.dumps({name: getattr(result, name) for name in _JSON_FIELDS}))
         return
     show(result.text or "")
     notice(f"{result.tokens} tokens, {result.forward_passes} passes, {result.seconds:.3f} s")
+
+
+def _model_keys(given: Any) -> dict[str, Any]:
+    return given if isinstance(given, dict) else {"path": str(given)}

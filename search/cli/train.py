@@ -214,6 +214,8 @@ def indicator(
         with TrainingProgress() as report:
             origin = train_indicator(request, file.expanduser().resolve(), address, report)
     show(json.dumps(origin.training) if form == "json" else _scores(origin.training["held_out"]))
+    if origin.threshold is not None:
+        notice(f"Its default indicator_threshold is {origin.threshold:g}.")
     notice(
         f"Give the ni sampler indicator={out}. The trajectories stay in {work_folder(file)} "
         "for another training, and may be deleted."

@@ -74,7 +74,7 @@ def traced_chart(run: Path, number: int | None, example: str | None) -> Chart:
     )
     ids, settings = (
         model.info.encode(prompt, *form),
-        sampler.settings.parse(trial.parameters),
+        sampler.settings.parse(view.launch.pinned(trial.parameters)),
     )
     result, frames = trace(
         model, ids, sampler, settings, seed, () if form.thinking else task["stops"]

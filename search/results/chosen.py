@@ -77,7 +77,9 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
 
     def at_length(entry: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            name: value for name, value in entry.items() if (name, value) != ("gen_length", length)
+            name: value
+            for name, value in snapshot.launch.pinned(entry).items()
+            if (name, value) != ("gen_length", length)
         }
 
     sections = {

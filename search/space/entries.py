@@ -1,9 +1,11 @@
 """An entry under `samplers` or `baselines`: one sampler, with fixed and searched parameters."""
 
 import itertools
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +19,7 @@ from runners.common.errors import InputError
 from runners.common.options import Options
 from runners.common.records import Extra
 from runners.decoding.pieces import Piece
-from runners.models.trained import trained_parameters
+from runners.models.trained import Trained, trained_parameters
 from runners.samplers.base import SAMPLERS, KnownParameters, Sampler, Settings, shipped_for
 from runners.samplers.unmask import REGISTRIES, PieceSettings
 from search.space.axes import Choices, Dimension, Range
@@ -27,6 +29,7 @@ from search.stats.metrics import RESERVED_COLUMNS
 
 MAX_LISTED = 100_000
 """The largest grid, and the most trials."""
+log = logging.getLogger(__name__)
 _ALWAYS_LISTED = 10_000
 _SAMPLED = 4096
 Check = Callable[[str, Settings], None]
@@ -103,6 +106,24 @@ class Entry:
         # Without a model to check against, points are only counted, and nothing is downloaded.
         config = self._config(settings, may_download=check is not None)
         return Point(self.label, self.sampler.name, parameters, config)
+
+    def at_commits(self, pinned: Mapping[str, str]) -> "Entry":
+        """Keep each trained file that has since changed on the hub at its `pinned` commit."""
+
+        def kept(kind: Trained, source: Any) -> Any:
+            with suppress(InputError):  # The newest commit may not even have the file.
+                if source not in pinned or kind.pinned(source) in (source, pinned[source]):
+                    return source
+            log.info("Keeping %s, as in this folder's results.", pinned[source])
+            return pinned[source]
+
+        fixed, axes = dict(self.fixed), dict(self.axes)
+        for name, kind in trained_parameters(self.sampler.settings).items():
+            if name in axes:
+                axes[name] = Choices(tuple(dict.fromkeys(kept(kind, s) for s in axes[name].values)))
+            elif name in fixed:
+                fixed[name] = kept(kind, fixed[name])
+        return replace(self, fixed=fixed, axes=axes)
 
     def config_of(self, point: Point) -> str:
         """Compute the key that a point has under this entry's `known` parameters."""

@@ -15,6 +15,7 @@ from runners.backends.external import External
 from runners.backends.messages import Setup
 from runners.backends.prompt_format import with_prompt_format
 from runners.common.errors import InputError
+from runners.models.custom.registry import find_network
 from runners.models.device import choose_dtype, has_gpu, total_memory
 from runners.models.loading import check_weights_fit
 from runners.models.model import ModelInfo
@@ -39,6 +40,8 @@ class EarlierRun:
     revision: str | None = None
     """The `model.revision` that its latest launch asked for."""
     known_parameters: KnownParameters = field(default_factory=dict)
+    pinned_files: Mapping[str, str] = field(default_factory=dict)
+    """See `LaunchPlan.pinned_files`."""
 
 
 def open_backends(
@@ -130,6 +133,11 @@ def worker_setup(
     others: Sequence[Backend] = (),
 ) -> Setup:
     """Describe what workers load. `identity` is the backend's, and `trained` locates each file."""
+    if (name := space.model.network) and space.workers.ray and find_network(name).is_local:
+        raise InputError(
+            "The model's network exists only in this program, where Ray's workers cannot see it. "
+            "Set workers.ray: false, or register it with @runners.network in a plugin's file."
+        )
     return Setup(
         backends=tuple(each.name for each in (backend, *others)),
         source=space.model.path,

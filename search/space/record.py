@@ -1,5 +1,6 @@
 """A space and a launch's plan as they are stored. Reading them needs no sampler and no model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -106,7 +107,16 @@ class LaunchPlan(BaseModel):
     """The space's file or name, and then the overrides."""
     known_parameters: dict[str, list[str]]
     """See `KnownParameters`."""
+    pinned_files: dict[str, str] = {}
+    """For each drafter, indicator or policy on the hub, its name with the commit that was used."""
     answer_version: int = 1
     """The `ANSWER_VERSION` under which all of the folder's outputs have been read."""
     versions: dict[str, str]
     host_cpus: list[str] = []
+
+    def pinned(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a setting's parameters with its files on the hub at the measured commits."""
+        return {
+            name: self.pinned_files.get(value, value) if isinstance(value, str) else value
+            for name, value in parameters.items()
+        }

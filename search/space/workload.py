@@ -202,6 +202,9 @@ class Workload:
             horizon=self.confirmation.horizon if self.confirmation else self.test_size,
             launched_as=list(space.launched_as),
             known_parameters={name: list(own) for name, own in self.known_parameters.items()},
+            pinned_files={
+                name: own for name, kind in self.trained if (own := kind.pinned(name)) != name
+            },
             versions=versions | {"python": platform.python_version()},
         )
 
@@ -285,7 +288,10 @@ def _inspect(
         check_fits_this_machine(space, model)
     if earlier:
         samplers, baselines = (
-            [replace(entry, known=earlier.known_parameters) for entry in entries]
+            [
+                replace(entry, known=earlier.known_parameters).at_commits(earlier.pinned_files)
+                for entry in entries
+            ]
             for entries in (space.samplers, space.baselines)
         )
         space = replace(space, samplers=samplers, baselines=baselines)

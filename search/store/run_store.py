@@ -113,7 +113,8 @@ class RunStore:
         )
         plans = [LaunchPlan(**launch.description) for launch in launches]
         revision, known = plans[-1].space.model.revision, plans[-1].known_parameters
-        self.earlier = EarlierRun({**setup, **conditions}, revision, known)
+        pinned = {name: own for plan in plans[::-1] for name, own in plan.pinned_files.items()}
+        self.earlier = EarlierRun({**setup, **conditions}, revision, known, pinned)
         self._were_evaluations = [plan.is_evaluation for plan in plans]
         self.missing_counts = missing_counts(connection)
 

@@ -39,6 +39,7 @@ def train_from_flags(
     info = engine.model
     if not info.causal:
         raise InputError(f"A drafter is for a causal model, and '{info.name}' is not one.")
+    info.require_cache("A drafter")
     task, source = sections.task, sections.model
     prompts = [problem.token_ids for problem in training_problems(task, info, examples)]
     defaults: dict[str, Any] = {
@@ -51,5 +52,12 @@ def train_from_flags(
             round(1 + 3 * given.get("block_size", DFlashRecipe.block_size) / 8)
         )
     recipe = _RECIPES[kind](**defaults | given)
-    load = partial(load_model, source.path, source.device, source.dtype, info.checkpoint.commit)
+    load = partial(
+        load_model,
+        source.path,
+        source.device,
+        source.dtype,
+        info.checkpoint.commit,
+        **source.given_options(),
+    )
     train_drafter(info, load, prompts, recipe, out, responses, report)

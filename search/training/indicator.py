@@ -11,23 +11,26 @@ from typing import Any
 import torch
 
 from runners.common.digests import digest
+from runners.common.errors import InputError
 from runners.common.files import replacing
 from runners.models.device import choose_device, choose_dtype
-from runners.models.indicator.files import indicator_bytes
+from runners.models.indicator.files import PUBLISHED_THRESHOLD, indicator_bytes
 from runners.models.indicator.matching import fingerprint
 from runners.models.loading import load_weights
 from runners.models.model import ModelInfo
 from runners.models.selector_files import Origin, SelectorFile
 from runners.samplers import SAMPLERS
 from runners.samplers.ni import BaseRuleSettings
+from runners.tasks.base import Task, has_accuracy
 from runners.tasks.prompts import Problem
 from runners.training.indicator.fitting import Fit, IndicatorRecipe
 from runners.training.indicator.labelling import Labeller
 from runners.training.indicator.shards import Shard, collect, plan_shards
+from runners.training.indicator.threshold import choose_threshold
 from runners.training.loop import Report, training_lock
 from runners.training.prompts import training_problems
 from runners.workers.pool import Pool, open_pool
-from search.space.model import open_engine, worker_demand, worker_setup
+from search.space.model import open_engine, require_tokenizer, worker_demand, worker_setup
 from search.space.space import CommonSections
 from search.store.migrations.protocols import released_protocol
 from search.training.output import finished_earlier, held_out_count, take_over, work_folder
@@ -109,10 +112,29 @@ def train_indicator(
             "held_out": {"prompts": _trajectories(held_out), **fit.measure(held_out)},
         }
         origin = Origin(model=source.path, fingerprint=fingerprint(model), training=record)
+        origin.threshold = PUBLISHED_THRESHOLD
+        if _can_score(sections.task, info):
+            log.info("Choosing its default threshold on the held-out prompts.")
+            draft, unseen = (
+                checkpoint.with_suffix(".indicator"),
+                problems[: held_out_count(len(problems))],
+            )
+            draft.write_bytes(indicator_bytes(fit.indicator, origin))
+            sizes = request.decoding.block_size, workers.batch_size
+            origin.threshold = choose_threshold(model, sections.task, unseen, draft, *sizes)
+            draft.unlink()
         with replacing(file) as output:
             output.write(indicator_bytes(fit.indicator, origin))
         checkpoint.unlink()
     return origin
+
+
+def _can_score(task: Task, model: ModelInfo) -> bool:
+    try:
+        task.check_can_score()
+    except InputError:  # Training needs no score, so it does not need leave to run code.
+        return False
+    return has_accuracy(task) and task.load_for_tokenizer(require_tokenizer(model)).scored
 
 
 def _count_trajectories(request: IndicatorRequest, prompts: int) -> int:

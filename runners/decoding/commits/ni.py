@@ -1,10 +1,10 @@
 """NI Sampling's rule: a trained indicator commits tokens that a threshold would hold back."""
 
 import copy
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,7 +16,7 @@ from runners.decoding.commits.plain import Quota
 from runners.decoding.pieces import Reads, rule
 from runners.decoding.step import Step
 from runners.models.indicator import matching
-from runners.models.indicator.files import INDICATOR, IndicatorFile, read_indicator
+from runners.models.indicator.files import INDICATOR, IndicatorFile, own_threshold, read_indicator
 from runners.models.indicator.network import Indicator
 from runners.models.model import Model, ModelInfo
 from runners.models.trained import BUILTIN
@@ -30,12 +30,13 @@ class Ni(Quota):
     """Confidence that commits a token in the current block, besides each pass's quota."""
     indicator: Annotated[str, INDICATOR] = BUILTIN
     """A file, a folder or owner/repository/file on the hub. It must be this model's own."""
-    indicator_threshold: Fraction | None = 0.89
-    """A score above it commits a token, in any block. With null, no indicator is run."""
+    indicator_threshold: Fraction | Literal["auto"] | None = Field(default_factory=own_threshold)
+    """A score above it commits a token; null runs no indicator. Default: the indicator's own."""
 
     needs_later_blocks: ClassVar[bool] = True
     # On the model's device. It is freed with its settings, and adds to no other's peak memory.
     _network: Indicator | None = PrivateAttr(None)
+    _bar: float = PrivateAttr(1.0)
 
     def reads(self) -> Reads:
         return "window" if self.indicator_threshold is None else "ahead"
@@ -49,7 +50,7 @@ class Ni(Quota):
         confidence = seen.confidence[:, before : before + step.masked.shape[1]]
         chosen = self.base_choice(step, confidence)
         if self.indicator_threshold is not None:
-            safe = seen.masked & (self._scores(seen) > self.indicator_threshold)
+            safe = seen.masked & (self._scores(seen) > self._bar)
             chosen = F.pad(chosen, (before, after)) | safe
             if (
                 step.temperature
@@ -89,6 +90,8 @@ class Ni(Quota):
             return
         stored, embedding = read_indicator(self.file("indicator")), model.network.input_embedding
         self._check_fit(stored, model.info, matching.fingerprint(model), embedding.shape[1])
+        given = self.indicator_threshold
+        self._bar = stored.threshold if given == "auto" else given
         if model.device.type == "cpu":
             self._network = stored.network
         elif not self._network or self._network.logits_proj.weight.device != embedding.device:
@@ -102,7 +105,7 @@ class Ni(Quota):
         Until the model is loaded, `weights` may be None and the `embedding` size 0.
         """
         sizes, origin = stored.network.sizes, stored.origin
-        if sizes.hidden != (hidden := model.shape.width):
+        if (hidden := model.shape.width) not in (0, sizes.hidden):
             reason = f"it reads hidden states of size {sizes.hidden}, not {hidden}"
         elif embedding not in (0, sizes.embedding):
             reason = f"it reads embeddings of size {sizes.embedding}, not {embedding}"

@@ -72,7 +72,8 @@ class TreeDrafting:
         frontier, reached = torch.full_like(slots.start, -1), torch.zeros_like(slots.start)
         levels, pooled = [], 0
         for level in range(self._depth + 1):
-            best = drafter.logits(states).log_softmax(-1, dtype=torch.float32).topk(k)
+            logits = drafter.logits(states, self._batch.target.head)
+            best = logits.log_softmax(-1, dtype=torch.float32).topk(k)
             scores = (reached[..., None] + best.values).flatten(1)
             tokens = drafter.tokens(best.indices).flatten(1)
             levels.append((scores, tokens, frontier.repeat_interleave(k, 1)))

@@ -76,7 +76,7 @@ class Continuation:
             for number, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))
         ]
         self.runner = ModelRunner(model, self.rows)
-        self._live, self._cache = self.rows, self.target.new_cache()
+        self._live, self._cache = self.rows, self._new_cache()
         self._drafting, self._verifying = Stopwatch(model.device), Stopwatch(model.device)
         if settings.temperature:
             # One number for each position, however often it is drafted. So a seed gives the same
@@ -117,6 +117,9 @@ class Continuation:
         return [
             {"acceptance_length": fmean(r.acceptance_lengths or [1]), **shares} for r in self.rows
         ]
+
+    def _new_cache(self) -> Any:
+        return self.target.new_cache()
 
     def _read_prompts(self, layers: Sequence[int]) -> tuple[Tensor, Tensor]:
         rows, end = self.rows, self._prompt_end

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from runners.common.errors import InputError
-from runners.models.families import with_plain_rope
+from runners.models.family import with_plain_rope
 from runners.models.layers import LayerShape
 
 T = TypeVar("T")

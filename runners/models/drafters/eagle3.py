@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from runners.models.families import HF_LAYER_NAMES
 from runners.models.kv_cache import ALL, Columns, LayerCache
@@ -24,6 +23,8 @@ class Eagle3Shape:
     """The target's three layers whose outputs it reads; None for `default_layers`."""
     has_embedding: bool = False
     """Without one, it uses the target's."""
+    has_head: bool = True
+    """Without one, it uses the target's, and so drafts from the whole vocabulary."""
 
     def layers_read(self, target_layers: int) -> tuple[int, ...]:
         return self.feature_layers or default_layers(target_layers)
@@ -63,7 +64,7 @@ class Eagle3(nn.Module):
         self.fc = nn.Linear(3 * width, width, bias=False)
         self.layer = PairLayer(shape.layer)
         self.norm = nn.Parameter(torch.ones(width))
-        self.head = nn.Linear(width, shape.draft_vocabulary, bias=False)
+        self.head = nn.Linear(width, shape.draft_vocabulary, bias=False) if shape.has_head else None
         self.register_buffer("d2t", torch.zeros(shape.draft_vocabulary, dtype=torch.long))
         self.register_buffer("t2d", torch.ones(shape.vocabulary, dtype=torch.bool))
 
@@ -82,9 +83,12 @@ class Eagle3(nn.Module):
         following: Tensor = self.layer(x, rotary, cache, slots, mask[:, None], read)
         return following
 
-    def logits(self, states: Tensor) -> Tensor:
-        """Apply the head to the layer's output, giving logits [..., D]."""
-        return F.linear(rms_norm(states, self.norm, self.shape.layer.norm_eps), self.head.weight)
+    def logits(self, states: Tensor, target_head: nn.Module | None = None) -> Tensor:
+        """Apply its head, or else the target's, to the layer's output, giving logits [..., D]."""
+        head = self.head or target_head
+        assert head is not None
+        logits: Tensor = head(rms_norm(states, self.norm, self.shape.layer.norm_eps))
+        return logits
 
     def tokens(self, rows: Tensor) -> Tensor:
         """Return the target's tokens for `rows` of the head."""
@@ -101,7 +105,7 @@ class Eagle3(nn.Module):
             "midlayer.hidden_norm.weight": self.layer.hidden_norm,
             **dict(self.layer.tensors("midlayer", HF_LAYER_NAMES)),
             "norm.weight": self.norm,
-            "lm_head.weight": self.head.weight,
+            **({"lm_head.weight": self.head.weight} if self.head else {}),
             "d2t": self.d2t,
             "t2d": self.t2d,
         }

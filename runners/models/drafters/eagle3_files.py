@@ -48,7 +48,7 @@ class _Eagle3Config(DrafterConfig, _LayerIds):
     num_key_value_heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
     rope_theta: PositiveFloat = 10_000
-    draft_vocab_size: PositiveInt
+    draft_vocab_size: PositiveInt | None = None
 
 
 def _shape(given: dict[str, Any]) -> Eagle3Shape:
@@ -74,7 +74,7 @@ def _shape(given: dict[str, Any]) -> Eagle3Shape:
         layer,
         config.rope_theta,
         config.vocab_size,
-        config.draft_vocab_size,
+        config.draft_vocab_size or config.vocab_size,
         config.eagle_aux_hidden_state_layer_ids,
     )
 
@@ -94,6 +94,7 @@ def _read(folder: Path) -> tuple[Eagle3, dict[str, Tensor]]:
     stored = {re.sub(r"^layers\.0\.", "midlayer.", name): t for name, t in stored.items()}
     if shape.draft_vocabulary == shape.vocabulary:
         stored |= {"d2t": torch.zeros(shape.vocabulary), "t2d": torch.ones(shape.vocabulary)}
+        shape = replace(shape, has_head="lm_head.weight" in stored)
     with torch.device("meta"):
         drafter = Eagle3(replace(shape, has_embedding="embed_tokens.weight" in stored))
     check_tensors(drafter.tensors(), {name: t.shape for name, t in stored.items()}, path)

@@ -11,6 +11,7 @@ from torch import Tensor
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.config import drafter_kind
+from runners.models.hf.config_keys import check_config
 from runners.models.hf.pretrained import (
     TransformersArchitecture,
     TransformersNetwork,
@@ -47,16 +48,17 @@ class CausalArchitecture(TransformersArchitecture):
     def inspect(
         self, checkpoint: Checkpoint, config: Mapping[str, Any], tokenizer: Tokenizer | None
     ) -> ModelInfo:
-        from transformers import AutoModelForCausalLM
-
-        saved_as = str((config.get("architectures") or [""])[0])
         if drafter_kind(config):
             raise InputError("it is a drafter. Give it as `drafter`, and its target as the model.")
-        model = build_empty(AutoModelForCausalLM, checkpoint)
-        if saved_as and saved_as.lower() != type(model).__name__.lower():
-            raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
+        model = self.build(checkpoint)
         _check_cache(model)
         text = model.config.get_text_config()
+        for key, value in (("is_causal", False), ("use_bidirectional_attention", True)):
+            if getattr(text, key, None) in (value, "all"):
+                raise InputError(
+                    f"config.json sets {key}, so it is no causal model. To run it as a diffusion "
+                    "model, load it through model.network."
+                )
         ends = special_token_ids("eos_token_id", checkpoint, tokenizer, text.vocab_size)
         takes_masks = (
             model._supports_attention_backend
@@ -81,10 +83,27 @@ class CausalArchitecture(TransformersArchitecture):
             most_positions_read=_POSITIONS_VERIFIED,
         )
 
-    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "CausalLM":
-        from transformers import AutoModelForCausalLM, GenerationConfig
+    def build(self, checkpoint: Checkpoint) -> Any:
+        """Return the model without its weights."""
+        from transformers import AutoModelForCausalLM
 
-        model = load_pretrained(AutoModelForCausalLM, "causal LM", info.checkpoint, device, dtype)
+        config = checkpoint.read_json("config.json")
+        model = build_empty(AutoModelForCausalLM, checkpoint)
+        check_config(config, model)
+        saved_as = str((config.get("architectures") or [""])[0])
+        if saved_as and saved_as.lower() != type(model).__name__.lower():
+            raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
+        return model
+
+    def load_model(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Any:
+        from transformers import AutoModelForCausalLM
+
+        return load_pretrained(AutoModelForCausalLM, "causal LM", info.checkpoint, device, dtype)
+
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "CausalLM":
+        from transformers import GenerationConfig
+
+        model = self.load_model(info, device, dtype)
         model.generation_config = GenerationConfig()  # A checkpoint's own may sample or penalise.
         return CausalLM(model)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
+from runners.models.hf.config_keys import check_config
 from runners.models.hf.pretrained import (
     TransformersArchitecture,
     TransformersNetwork,
@@ -49,6 +50,7 @@ class GemmaArchitecture(TransformersArchitecture):
         saved_as = (model.config.architectures or [type(model).__name__])[0]
         if saved_as != type(model).__name__:
             raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
+        check_config(config, model)
         text, layers = model.config.get_text_config(), model.model.decoder.layers
         pad_id = checkpoint.read_json("generation_config.json", optional=True).get("pad_token_id")
         ends = special_token_ids("eos_token_id", checkpoint, tokenizer, text.vocab_size)

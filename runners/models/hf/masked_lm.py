@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
+from runners.models.hf.config_keys import check_config
 from runners.models.hf.pretrained import (
     TransformersArchitecture,
     TransformersNetwork,
@@ -19,7 +20,7 @@ from runners.models.hf.pretrained import (
 )
 from runners.models.kv_cache import ALL, Columns
 from runners.models.layers import Rotary
-from runners.models.model import ModelInfo, special_token_ids
+from runners.models.model import ModelInfo, given_mask_id, special_token_ids
 from runners.models.tokenizer import Tokenizer
 
 
@@ -62,9 +63,10 @@ class MaskedArchitecture(TransformersArchitecture):
             raise InputError(f"neither a tokenizer nor config.json gives its {keys[0]}.")
 
         model = build_empty(AutoModelForMaskedLM, checkpoint)
-        for flag in ("is_decoder", "is_encoder_decoder", "causal"):
+        for flag in ("is_decoder", "is_encoder_decoder", "causal", "is_causal"):
             if getattr(model.config, flag, False):
                 raise InputError(f"config.json sets {flag}, so it is not a bidirectional encoder.")
+        check_config(config, model)
         length, text = position_limit(model.config), model.config.get_text_config()
         for name, table in model.named_modules():
             padding_row = getattr(table, "padding_idx", None)
@@ -72,7 +74,9 @@ class MaskedArchitecture(TransformersArchitecture):
                 length -= padding_row + 1  # RoBERTa numbers its positions from there.
         layers = getattr(text, "num_hidden_layers", 0)
         shape = MaskedShape(text.vocab_size, model.num_parameters(), layers)
-        mask_id, ends = special("mask")[0], special("eos", "sep", "pad")
+        given, ends = given_mask_id(checkpoint, tokenizer), special("eos", "sep", "pad")
+        if (mask_id := special("mask")[0] if given is None else given) >= shape.vocabulary:
+            raise InputError(f"its mask token's id, {mask_id}, is outside its vocabulary.")
         ends += special_token_ids(
             "eos_token_id", checkpoint, tokenizer, shape.vocabulary, required=False
         )
@@ -119,15 +123,15 @@ class MaskedLM(TransformersNetwork):
         read = torch.arange(tokens.shape[1], device=tokens.device)[rows]
         tokens = torch.cat([tokens, self.closing.expand(len(tokens), -1)], 1)
         if mask is None:
-            return self._run(input_ids=tokens)[:, read]
+            return self.run(tokens)[:, read]
         # These models number their positions from the first slot, so the padding goes last.
         real = F.pad(mask[:, 0, 0] == 0, (0, self.closing.shape[1]), value=True)
         order = real.argsort(dim=1, descending=True, stable=True)
-        logits = self._run(
-            input_ids=tokens.gather(1, order), attention_mask=real.gather(1, order).long()
-        )
+        logits = self.run(tokens.gather(1, order), real.gather(1, order).long())
         return logits.take_along_dim((read - (~real).sum(1, keepdim=True))[..., None], 1)
 
-    def _run(self, **inputs: Tensor) -> Tensor:
+    def run(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Return logits [B, T, V] for rows that are padded on the right."""
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
         logits: Tensor = self.model(**inputs, return_dict=True).logits
         return logits

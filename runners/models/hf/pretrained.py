@@ -1,6 +1,7 @@
 """Builds and loads the models that transformers runs, with none of a checkpoint's own code."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from runners.models.model import Architecture, ModelInfo, Network
 from runners.models.tokenizer import quiet_transformers
 from runners.models.weights import has_wrapped_names, open_weights, read_all
 
-_NO_LIMIT = 10**9
+NO_LIMIT = 10**9
 
 
 class TransformersArchitecture(Architecture):
@@ -54,7 +55,7 @@ def build_empty(auto_class: Any, checkpoint: Checkpoint) -> Any:
 
 
 def position_limit(config: Any) -> int:
-    return getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+    return getattr(config, "max_position_embeddings", None) or NO_LIMIT
 
 
 def load_pretrained(
@@ -64,6 +65,7 @@ def load_pretrained(
     device: torch.device,
     dtype: torch.dtype,
     mapped: bool = True,
+    config: Any = None,
 ) -> Any:
     """Load the model. Unless its files are `mapped`, they are read here, a tensor at a time."""
     from transformers import AutoConfig
@@ -71,12 +73,15 @@ def load_pretrained(
     checkpoint.fetch()
     if mapped and has_wrapped_names(checkpoint.weight_files()):
         # Only a model's own class takes tensors that were read and renamed here.
-        auto_class, mapped = type(build_empty(auto_class, checkpoint)), False
+        auto_class = auto_class if config else type(build_empty(auto_class, checkpoint))
+        mapped = False
     try:
         with quiet_transformers(), _without_adapter(checkpoint) as folder:
-            given: dict[str, Any] = {}
+            given: dict[str, Any] = {"config": config} if config else {}
             if not mapped:
-                given["config"] = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+                given["config"] = config or AutoConfig.from_pretrained(
+                    folder, trust_remote_code=False
+                )
                 given["state_dict"] = read_all(checkpoint.weight_files(), dtype)
             model, report = auto_class.from_pretrained(
                 folder if mapped else None,
@@ -97,9 +102,32 @@ def load_pretrained(
             f"Model '{checkpoint.source}' lacks {len(unfilled)} of the tensors that its config "
             f"implies for a {kind}, or has them in other shapes, among them {unfilled[0]}."
         )
+    try:
+        check_all_used(model, report["unexpected_keys"])
+    except InputError as error:
+        raise InputError(f"Model '{checkpoint.source}': {error}") from None
     model = model.to(device).requires_grad_(False).eval()
     merge_adapter(checkpoint, dict(model.named_parameters(remove_duplicate=False)))
     return model
+
+
+def check_all_used(model: Any, unused: Iterable[str]) -> None:
+    """Refuse stored weights that belong in the model's layers, and that it has no place for.
+
+    Others are harmless, such as the head for another task or an old release's buffers.
+    """
+    parts = dict(model.named_modules())
+    stacks = {name for name, part in parts.items() if isinstance(part, torch.nn.ModuleList)}
+    has_draft_layers = getattr(model.config, "num_nextn_predict_layers", 0)
+    for name in sorted(unused):
+        layer, (owner, _, role) = re.match(r"(.+?)\.\d+(?=\.)", name), name.rpartition(".")
+        if not layer or layer[1] not in stacks or (has_draft_layers and layer[0] not in parts):
+            continue
+        if role == "weight" or (role == "bias" and hasattr(parts.get(owner), "weight")):
+            raise InputError(
+                f"its weights hold {name}, which {type(model).__name__} would leave out under "
+                "this config.json."
+            )
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Reads an indicator, in the released format or in ours, and writes ours."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -18,11 +20,25 @@ INDICATOR = Trained(
     others=(("builtin_worksheet", BUILTIN_INDICATOR.with_stem("builtin_worksheet")),),
 )
 
+PUBLISHED_THRESHOLD = 0.89
+# Stored results are found by an indicator's content, so this shipped file cannot be rewritten.
+_THRESHOLDS_BY_CONTENT = {"b811d4d5b86c5beb5eac": 0.5}  # builtin_worksheet
+
 
 @dataclass(frozen=True)
 class IndicatorFile:
     network: Indicator
     origin: Origin | None
+    threshold: float
+    """The default of `indicator_threshold`: the file's own, or else the paper's."""
+
+
+def own_threshold(settings: dict[str, Any]) -> float | Literal["auto"]:
+    """Return the default threshold of the settings' indicator, or `auto` if it is not at hand."""
+    source = settings["indicator"]
+    with suppress(InputError, OSError):  # Checking it against the model says what is wrong.
+        return read_indicator(INDICATOR.shipped(source) or Path(source).expanduser()).threshold
+    return "auto"
 
 
 def read_indicator(path: Path) -> IndicatorFile:
@@ -52,7 +68,10 @@ def build_indicator(file: SelectorFile, tensors: dict[str, Tensor]) -> Indicator
 @lru_cache(maxsize=8)
 def _read(file: SelectorFile, content: str) -> IndicatorFile:
     tensors, origin = file.read()
-    return IndicatorFile(build_indicator(file, tensors), origin)
+    threshold = origin.threshold if origin else None
+    if threshold is None:
+        threshold = _THRESHOLDS_BY_CONTENT.get(content, PUBLISHED_THRESHOLD)
+    return IndicatorFile(build_indicator(file, tensors), origin, threshold)
 
 
 def _sizes(path: Path, tensors: dict[str, Tensor]) -> Sizes:

@@ -40,6 +40,7 @@ class Eagle3Recipe(DrafterRecipe):
             drafter = Eagle3(shape).to(job.model.device)
         drafter.d2t.copy_(tokens - torch.arange(len(tokens)))
         drafter.t2d.copy_(torch.isin(torch.arange(shape.vocabulary), tokens))
+        assert drafter.head is not None
         drafter.head.weight.data.copy_(job.target.head.weight[drafter.t2d])
 
         # The features have no norm, and a real model's are so large that they would drown what

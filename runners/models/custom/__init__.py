@@ -1,0 +1,1 @@
+"""Networks that a user brings: a registered function, a checkpoint's own code or a module."""
