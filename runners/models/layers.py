@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.models.kv_cache import ALL, Columns, KVCache, LayerCache
+from runners.models.linear import is_plain_inference, linear
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,9 @@ class Layer(nn.Module):
         normed = self.attention_input(x)
         if context is not None:
             normed = torch.cat([context, normed], 1)
-        joined = F.linear(normed, qkv.weight, qkv.bias).view(*normed.shape[:2], -1, shape.head_size)
+        joined = linear(normed, qkv.weight, qkv.bias).view(*normed.shape[:2], -1, shape.head_size)
         unturned, values = joined.split_with_sizes([heads + kv_heads, kv_heads], 2)
-        in_place = _is_plain_inference()
+        in_place = is_plain_inference()
         if shape.qk_norm:
             by_head = torch.cat([self.q_norm.expand(heads, -1), self.k_norm.expand(kv_heads, -1)])
             scaled = rms_norm(unturned, by_head, shape.norm_eps)
@@ -175,12 +176,12 @@ class Layer(nn.Module):
 
     def mix(self, x: Tensor, attended: Tensor) -> Tensor:
         """Apply all that follows attention: its output matrix, then the MLP."""
-        x = _add(F.linear(attended, self.attention_out.weight), x)
+        x = _add(linear(attended, self.attention_out.weight), x)
         return _add(self.mlp(rms_norm(x, self.mlp_norm, self.shape.norm_eps)), x)
 
     def mlp(self, normed: Tensor) -> Tensor:
-        gate, up = F.linear(normed, self.gate_up.weight).chunk(2, -1)
-        return F.linear(F.silu(gate).mul_(up), self.down.weight)
+        gate, up = linear(normed, self.gate_up.weight).chunk(2, -1)
+        return linear(F.silu(gate).mul_(up), self.down.weight)
 
     def tensors(self, prefix: str, names: Mapping[str, str]) -> Iterator[tuple[str, Tensor]]:
         """Return each tensor's name in a checkpoint, with the view that holds it.
@@ -226,17 +227,13 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    if x.is_cpu and x.dtype == torch.float32 and _is_plain_inference():
+    if x.is_cpu and x.dtype == torch.float32 and is_plain_inference():
         # The CPU has no fused kernel, and this takes half the steps of PyTorch's stand-in.
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         scale = torch.addcmul(_constant(eps), length, length, value=1 / x.shape[-1]).rsqrt_()
         return (x * scale).mul_(weight)
     # The weight comes after the cast back to the model's dtype, as in the published networks.
     return F.rms_norm(x, x.shape[-1:], eps=eps) * weight
-
-
-def _is_plain_inference() -> bool:
-    return not (torch.is_grad_enabled() or torch.compiler.is_compiling())
 
 
 @cache

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from runners.models.experts import ExpertShape, RoutedLayer
 from runners.models.kv_cache import ALL, Columns, KVCache
 from runners.models.layers import Layer, LayerShape, Llama3Scaling, Rotary, rms_norm
+from runners.models.linear import linear
 from runners.models.model import Network
 
 # Sizes are symbolic, but a size of 1 and each way of slicing still get a graph of their own.
@@ -110,7 +111,7 @@ class Transformer(Network):
         return self.embedding
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.embedding if self.head is None else self.head)
+        return linear(hidden, self.embedding if self.head is None else self.head)
 
     def encode_positions(self, positions: Tensor) -> Rotary:
         shape = self.shape
@@ -143,7 +144,7 @@ def empty_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Tra
             # Rounding this bias would choose other experts.
             layer.router_bias.data = layer.router_bias.float()
     if device.type == "cpu" and dtype == torch.float32:
-        for linear in network.modules():
-            if isinstance(linear, nn.Linear):  # CPU products are faster in the layout [in, out].
-                linear.weight.data = linear.weight.T.contiguous().T
+        for module in network.modules():
+            if isinstance(module, nn.Linear):  # CPU products are faster in the layout [in, out].
+                module.weight.data = module.weight.T.contiguous().T
     return network.to_empty(device=device).requires_grad_(False).eval()

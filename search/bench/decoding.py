@@ -18,6 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 from runners.common.records import Generation
 from runners.decoding.canvas import Observer
 from runners.generation import decode_batch
+from runners.models import linear
 from runners.models.device import clock
 from runners.models.model import Model
 from runners.samplers import SAMPLERS
@@ -153,8 +154,8 @@ def _call_times() -> Iterator[list[float]]:
         return result
 
     with ExitStack() as patches:
-        for name in _HEAVY:
-            patches.enter_context(patch.object(F, name, partial(timed, getattr(F, name))))
+        for owner, name in [*((F, name) for name in _HEAVY), (linear, "onednn_linear")]:
+            patches.enter_context(patch.object(owner, name, partial(timed, getattr(owner, name))))
         yield seconds
 
 
