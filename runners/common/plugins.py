@@ -15,6 +15,9 @@ from runners.common.digests import PLUGIN_STAMP, digest
 from runners.common.errors import InputError, describe_error
 from runners.common.registry import is_builtin_module
 
+_OUR_LIBRARIES = {"torch", "transformers", "safetensors", "numpy", "scipy", "pandas", "pydantic"}
+"""An upgrade of these repeats no decode of a plugin, as it repeats none of a built-in sampler."""
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -25,7 +28,7 @@ class Plugin:
     neighbours: Mapping[str, bytes] = field(default_factory=dict)
     """By module name, the files beside it that it imports, directly or through one another."""
     packages: Mapping[str, str] = field(default_factory=dict)
-    """By name, a digest of each of the user's own packages that it imports. They do not travel."""
+    """By name, a digest of the other packages that it imports. They do not travel."""
 
     @classmethod
     def find(cls, name: str, folder: Path) -> "Plugin":
@@ -120,26 +123,28 @@ def _neighbours(path: Path, source: bytes) -> dict[str, bytes]:
 
 
 def _own_packages(imported: Iterable[str], folder: Path) -> dict[str, str]:
-    """Digest the imported packages that a user can edit, and those that they import in turn."""
+    """Digest the imported packages, and those that the user's own ones import in turn."""
     found: dict[str, str] = {}
     unread, seen = list(imported), set()
     while unread:
         if (name := unread.pop().partition(".")[0]) in seen or is_builtin_module(name):
             continue
         seen.add(name)
-        if sources := [file.read_bytes() for file in _editable_files(name, folder)]:
+        if files := _source_files(name, folder):
+            sources = [file.read_bytes() for file in files]
             found[name] = digest([source.hex() for source in sources])
-            unread += [other for source in sources for other in _imported_names(source)]
+            if {"site-packages", "dist-packages"}.isdisjoint(files[0].parts):
+                unread += [other for source in sources for other in _imported_names(source)]
     return found
 
 
-def _editable_files(name: str, folder: Path) -> list[Path]:
-    """List a package's source files, unless it is part of Python or was installed as a copy."""
+def _source_files(name: str, folder: Path) -> list[Path]:
+    """List a package's source files, unless it is part of Python or one of our own libraries."""
     beside = folder / name / "__init__.py"
     origin = beside if beside.is_file() else _installed(name)
     if name in sys.stdlib_module_names or origin is None or origin.suffix != ".py":
         return []
-    if {"site-packages", "dist-packages"} & set(origin.parts):
+    if name in _OUR_LIBRARIES and origin != beside:
         return []
     return sorted(origin.parent.rglob("*.py")) if origin.name == "__init__.py" else [origin]
 

@@ -77,7 +77,8 @@ class Settings(Options):
         Results are stored under it, so it must change whenever the results may.
         """
         contents = {name: identity(self.file(name)) for name in trained_parameters(type(self))}
-        return as_json(self) | contents
+        paths = {name: v for name, v in self if isinstance(v, Path) and v.is_file()}
+        return as_json(self) | contents | {name: identity(path) for name, path in paths.items()}
 
 
 class BlockSettings(Settings):

@@ -1,6 +1,8 @@
 """From a model's tokens to the answer that is scored."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 import tokenizers
@@ -8,8 +10,9 @@ from sqlalchemy import create_engine, select
 from tokenizers import AddedToken, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+import search
 from runners.models.tokenizer import Tokenizer
-from runners.tasks import TASKS
+from runners.tasks import TASKS, task
 from runners.tasks.base import decoding_stops, final_answer
 from search.store import schema
 from search.store.rereading import reread_outputs
@@ -94,3 +97,29 @@ def test_stored_token_ids_are_read_again_and_lose_their_scores(tmp_path):
         outputs = connection.scalars(select(schema.decodes.c.output)).all()
         assert outputs == ["<think></think>Oslo", "Oslo", "<think>"]
         assert connection.scalars(select(schema.scores.c.decode)).all() == [1]
+
+
+def test_an_old_folder_without_token_ids_is_decoded_again_if_its_tokenizer_is_affected(
+    tmp_path, builtin
+):
+    special = builtin.info.tokenizer.backend.eos_token
+
+    def outputs_after_resuming(stop, folder):
+        @task("stopping")
+        class Stopping(TASKS["arithmetic"]):
+            @property
+            def stops(self):
+                return (stop,)
+
+        space = {"model": "builtin", "task": "stopping", "workers": {"ray": False}}
+        space["samplers"] = {"llada": {"steps": 1}}
+        search.evaluate(space, examples=1, out=folder)
+        with closing(sqlite3.connect(folder / "study.db")) as database, database:
+            database.execute("UPDATE dllm_decodes SET token_ids = NULL, output = 'old', digest = 0")
+            without = "json_remove(description, '$.answer_version')"
+            database.execute(f"UPDATE dllm_launches SET description = {without}")
+        return list(search.evaluate(space, examples=1, out=folder).decodes()["output"])
+
+    assert outputs_after_resuming("never", tmp_path / "plain") == ["old"]
+    (output,) = outputs_after_resuming(special, tmp_path / "affected")
+    assert output != "old"

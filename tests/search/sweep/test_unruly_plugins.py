@@ -2,6 +2,7 @@
 
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,11 +82,11 @@ def test_a_score_that_is_no_usable_number_is_refused(tmp_path, verdict, cause):
         search.evaluate(space, examples=1, out=tmp_path / "run")
 
 
-@pytest.mark.parametrize("where", ["plugins", "elsewhere"])
+@pytest.mark.parametrize("where", ["plugins", "elsewhere", "site-packages"])
 def test_an_edit_to_an_imported_package_changes_the_plugins_version(tmp_path, monkeypatch, where):
     for folder in ("plugins", f"{where}/lab_code"):
         (tmp_path / folder).mkdir(parents=True)
-    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    monkeypatch.syspath_prepend(tmp_path / where.replace("plugins", "nowhere"))
     (tmp_path / "plugins/mine.py").write_text("import json, torch\nfrom lab_code.limits import LOW")
     (tmp_path / where / "lab_code/__init__.py").write_text("")
 
@@ -192,3 +193,14 @@ def test_greedy_samples_are_decoded_once(tmp_path, caplog, settings, decoded):
     assert len(decodes) == 12
     assert decodes["seconds_spent"].gt(0).sum() == decoded
     assert ("is greedy" in caplog.text) == (decoded == 3)
+
+
+def test_a_setting_is_known_by_the_content_of_the_file_that_it_names(tmp_path):
+    class WithTable(SAMPLERS["llada"].settings):
+        table: Path
+
+    def key(content):
+        (tmp_path / "table.txt").write_text(content)
+        return WithTable(table=tmp_path / "table.txt").canonical()
+
+    assert key("one") == key("one") != key("three")
