@@ -15,6 +15,7 @@ from search.store.launch import Launch
 from search.terms import (
     SECONDS,
     THROUGHPUT,
+    TOY_LABEL,
     UNSEEN,
     Quantity,
     Role,
@@ -97,10 +98,15 @@ class MeasuredOn:
     def caption(self, examples: str) -> str:
         return " · ".join([self.model_name, self.task_name, examples, self.hardware])
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """The columns that stand for a caption in a table for programs."""
+        toy = {TOY_LABEL: self.model_name} if self.is_toy else {}
+        hardware = {"device": self.device, "dtype": self.dtype}
+        return {"model": self.model, **toy, "task": self.task["name"], **hardware}
+
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        labels = {"model": self.model, "task": self.task["name"]}
-        labels |= {"device": self.device, "dtype": self.dtype}
-        return table.assign(**labels)
+        return table.assign(**self.labels)
 
 
 @dataclass(frozen=True)

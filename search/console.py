@@ -1,6 +1,9 @@
 """The terminal: results on standard output, and notices and live displays on standard error."""
 
+import json
 import logging
+import re
+import shlex
 
 from rich.console import Console
 
@@ -21,3 +24,10 @@ class NoticeHandler(logging.Handler):
 
 def show(text: str) -> None:
     print(printable(text.rstrip("\n")), flush=True)
+
+
+def set_flag(key: str, text: str) -> str:
+    """Spell the `--set` that gives a key this text, quoted for YAML and then for the shell."""
+    is_plain = re.fullmatch(r"[\w./-]*/[\w./-]*", text)
+    value = text if is_plain else json.dumps(text, ensure_ascii=False)
+    return f"--set {shlex.quote(f'{key}={value}')}"

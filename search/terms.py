@@ -12,6 +12,10 @@ INTERNAL = "run."
 """Starts the name of a working column, which is never exported and which no parameter can have."""
 CUT_OFF = "cut_off"
 """The column with the share of a setting's answers that filled `gen_length`."""
+TOY_LABEL = "model_note"
+"""The column that says, in an export of a built-in model's run, that the model is a toy."""
+LABELS = ("model", TOY_LABEL, "task", "device", "dtype")
+"""The columns that say what an exported table was measured on."""
 UNSEEN = "unseen_"
 """Starts the name of an evaluation's column that leaves out the examples which a choice saw."""
 

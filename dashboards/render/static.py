@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
@@ -104,9 +104,9 @@ STYLE: Any = {
 _UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
-def save_static(chart: Chart, path: Path, columns: int = 2) -> str:
-    """Write the chart, and return the characters that it shows as boxes for want of a font."""
-    ending = path.suffix.lower()
+def render_static(chart: Chart, ending: str, columns: int = 2) -> tuple[bytes, str]:
+    """Return a file's content, and the characters that it shows as boxes for want of a font."""
+    file = BytesIO()
     families, missing = fonts_for(printable(_words(chart)).replace("\t", " "))
     fonts: Any = {"font.family": [*families, "sans-serif"]}
     if families[1:]:  # an OpenType font, as most for Chinese are, cannot be embedded as TrueType
@@ -115,8 +115,10 @@ def save_static(chart: Chart, path: Path, columns: int = 2) -> str:
         fonts["svg.fonttype"] = "none"  # as text, for the reader's fonts
     with mpl.rc_context(STYLE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"(?s)Glyph \d+ .*missing from")
-        draw(chart, columns).savefig(path, dpi=300, metadata=_UNDATED.get(ending))
-    return "" if ending == ".svg" else missing
+        draw(chart, columns).savefig(
+            file, format=ending[1:], dpi=300, metadata=_UNDATED.get(ending)
+        )
+    return file.getvalue(), "" if ending == ".svg" else missing
 
 
 def _words(chart: Chart) -> str:

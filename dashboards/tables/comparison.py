@@ -1,4 +1,4 @@
-"""Two entries side by side, at a matched score and at a matched speed."""
+"""Two entries side by side, at a matched score and a matched speed, or two runs' scores."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -32,6 +32,51 @@ class EntryComparison:
         return self.view.labelled(rows.assign(note=" ".join(self.caveats) or None))
 
 
+@dataclass(frozen=True)
+class RunComparison:
+    views: tuple[RunView, RunView]
+    rows: pd.DataFrame
+    """One for each pair of settings: its examples, both scores and their difference."""
+    score: Quantity
+    caveats: Sequence[str]
+
+    def for_programs(self) -> pd.DataFrame:
+        labels = {
+            f"{side}_{name}": value
+            for side, view in zip("ab", self.views, strict=True)
+            for name, value in view.conditions.labels.items()
+        }
+        return self.rows.assign(**labels, note=" ".join(self.caveats))
+
+
+def run_comparison_display(comparison: RunComparison) -> Table:
+    rows, score = comparison.rows.to_dict("records"), comparison.score
+    first, second = rows[0]["a"], rows[0]["b"]
+    lines = [
+        [
+            Cell(" against ".join(dict.fromkeys([row["a_setting"], row["b_setting"]]))),
+            Cell(f"{row['examples']:,}"),
+            *(Cell(score.format(row[side])) for side in ("a_value", "b_value")),
+            gap_cell(row | {"form": "difference"}, score),
+            Cell(row["finding"]),
+        ]
+        for row in rows
+    ]
+    examples = counted(comparison.rows["examples"], "shared example")
+    captions = (
+        f"{name}: {view.conditions.caption(examples)}"
+        for name, view in zip((first, second), comparison.views, strict=True)
+    )
+    gap = f"The gap is the {score.noun} of {first} minus that of {second}"
+    return Table(
+        ["Setting", "Examples", first, second, "Gap", "Finding"],
+        lines,
+        "; ".join(captions),
+        " ".join([f"{gap}, with a paired 95% interval.", *comparison.caveats]),
+        labels=1,
+    )
+
+
 def comparison_display(comparison: EntryComparison) -> Table:
     view, table, (first, second) = comparison.view, comparison.rows, comparison.settings
     lines, unmatched = [], []
@@ -44,7 +89,7 @@ def comparison_display(comparison: EntryComparison) -> Table:
                 Cell(read.heading),
                 Cell(_place(row, matched)),
                 *(Cell(read.format(row[side])) for side in ("a_value", "b_value")),
-                _gap(row, read),
+                gap_cell(row, read),
                 Cell("no overlap" if is_missing else row["finding"]),
             ]
         )
@@ -73,7 +118,7 @@ def _place(row: Mapping[Any, Any], matched: Quantity) -> str:
     return name if math.isnan(row["from"]) else f"{name} {' to '.join(dict.fromkeys(ends))}"
 
 
-def _gap(row: Mapping[Any, Any], read: Quantity) -> Cell:
+def gap_cell(row: Mapping[Any, Any], read: Quantity) -> Cell:
     def shown(value: float) -> str:
         if math.isinf(value):
             return "unbounded"

@@ -41,7 +41,9 @@ function compareOutputs(section, data) {
   // The examples of each kind, by the words that offer it.
   function groups(shared) {
     const [first, second] = pair();
-    const gain = (at) => (scoreOf(second, at) - scoreOf(first, at)) * (score().maximise ? 1 : -1);
+    // A row that the score skips is neither better nor worse.
+    const change = (at) => (scoreOf(second, at) ?? NaN) - (scoreOf(first, at) ?? NaN) || 0;
+    const gain = (at) => change(at) * (score().maximise ? 1 : -1);
     const found = { all: [`All ${data.noun}s`, shared] };
     if (second && score()) {
       const [worse, better] = score().isVerdict ? ["broke", "fixed"] : ["scored worse on", "scored better on"];

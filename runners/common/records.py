@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from runners.common.aggregation import Aggregation
 from runners.common.errors import InputError, RunError
 
 
@@ -56,12 +57,20 @@ class Extra:
         return f"extra.{self.name}"
 
 
+@dataclass(frozen=True)
 class NamedScore(Extra):
     """One of a task's several scores. It is stored as an extra is, but may be any number."""
+
+    aggregation: Aggregation = field(default_factory=Aggregation)
 
     @property
     def column(self) -> str:
         return f"score.{self.name}"
+
+    @property
+    def item_column(self) -> str:
+        """The stored field with what a row contributes to a corpus metric."""
+        return f"item.{self.name}"
 
 
 class _Unprefixed(Extra):
@@ -180,9 +189,9 @@ class Score:
     """What a task makes of one output."""
 
     value: float
-    """1 or 0 for right or wrong; of several scores, the first."""
-    extras: dict[str, float]
-    """By `Extra.column`, named scores included."""
+    """1 or 0 for right or wrong; of several scores, the first. NaN if the row is skipped."""
+    extras: Mapping[str, float | str]
+    """By `Extra.column`, named scores included, and then what their aggregations need."""
 
 
 @dataclass(frozen=True)

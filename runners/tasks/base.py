@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +25,14 @@ from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 Verdict = bool | float | Mapping[str, float]
 _LEFT_TO_SEARCH = 256
 _LARGEST_SCORE = 1e30  # Intervals take powers of the scores, which must not overflow.
+
+
+class PooledScores(dict[str, float]):
+    """Named scores, with what their aggregations need to know of the row, by stored field."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pooled: dict[str, float | str] = {}
 
 
 @dataclass(frozen=True)
@@ -72,9 +81,9 @@ class Splits:
         """Search on `train` and confirm on `test`; with no `train`, halve `test` between them.
 
         Order and halves follow from each prompt's hash, so no example depends on the others.
-        A prompt that is repeated counts once.
+        Every row counts, and those that repeat a prompt stay in one half.
         """
-        test = _distinct(test)
+        test = list(test)
         unseen = _shuffled(test)
         reserved = {example.key for example in unseen}
         search = [example for example in _shuffled(train) if example.key not in reserved]
@@ -86,15 +95,16 @@ class Splits:
         return cls(*halves, test)
 
 
-def _distinct(examples: Iterable[Example]) -> list[Example]:
-    first: dict[str, Example] = {}
-    for example in examples:
-        first.setdefault(example.key, example)
-    return list(first.values())
-
-
 def _shuffled(examples: Iterable[Example]) -> list[Example]:
-    return sorted(_distinct(examples), key=lambda example: example.key)
+    """Order by hash. A prompt's repeats are spread out, so that any first rows are a sample."""
+    repeats: Counter[str] = Counter()
+
+    def place(example: Example) -> str:
+        repeats[example.key] += 1
+        count = repeats[example.key]
+        return example.key if count == 1 else digest([example.key, count])
+
+    return sorted(examples, key=place)
 
 
 class Task(Options):
@@ -117,6 +127,8 @@ class Task(Options):
     """Whether `score` can take long enough that it must not hold up the sweep."""
     scores_thinking: ClassVar[bool] = False
     """Whether `score` also gets a thought that opens the output, with `thinking` off."""
+    skips_rows: ClassVar[bool] = False
+    """Whether `score` may give NaN, for a row that the score's mean leaves out."""
     outside_protocol: ClassVar[frozenset[str]] = frozenset(
         {"gen_length", "samples", "max_prompt_tokens", "data"}
     )
@@ -163,7 +175,9 @@ class Task(Options):
         # Prompts with no answers are seldom split, and have no accuracy to flatter.
         reserved = {e.key for e in (*splits.confirm, *(splits.test if splits.scored else ()))}
         spare = [example for example in splits.search if example.key not in reserved]
-        return spare[min(_LEFT_TO_SEARCH, len(spare) // 2) :][::-1][:count]
+        left = min(_LEFT_TO_SEARCH, len(spare) // 2)
+        searched = {example.key for example in spare[:left]}
+        return [example for example in spare[left:] if example.key not in searched][::-1][:count]
 
     def count_unseen_examples(self) -> int | None:
         """Return how many examples confirmation can use, if that is known without loading them."""
@@ -173,8 +187,7 @@ class Task(Options):
         """Raise InputError if `score` would refuse. A run calls this before any other work."""
 
     def cut(self, output: str) -> str:
-        ends = [output.index(stop) for stop in self.stops if stop in output]
-        return output[: min(ends, default=None)]
+        return cut_at(self.stops, output)
 
     def protocol(self) -> dict[str, Any]:
         """Describe how the model is prompted. Results under different protocols are never mixed."""
@@ -188,6 +201,11 @@ class Task(Options):
 
     def scorer_version(self) -> str:
         return code_version(type(self), self.version)
+
+
+def cut_at(stops: Iterable[str], output: str) -> str:
+    ends = [output.index(stop) for stop in stops if stop in output]
+    return output[: min(ends, default=None)]
 
 
 def prompt_format(task: Task) -> PromptFormat:
@@ -216,9 +234,11 @@ def grade(task: Task, output: str, example: Example) -> Score:
         extras = by_column(task.declared_extras, task.score_extras(answer, example.reference))
         verdict, named = task.score(answer, example.reference), task.named_scores()
         if not named and not isinstance(verdict, Mapping):
-            return Score(_number(verdict), extras)
-        scores = _by_name(named, verdict)
-        return Score(scores[named[0].column], extras | scores)
+            return Score(_number(verdict, task.skips_rows), extras)
+        scores = _by_name(named, verdict, task.skips_rows)
+        given = {column: value for column, value in scores.items() if not math.isnan(value)}
+        pooled = verdict.pooled if isinstance(verdict, PooledScores) else {}
+        return Score(scores[named[0].column], {**extras, **given, **pooled})
     except Exception as error:
         raise RunError(f"Scoring example {example.name} failed: {describe_error(error)}") from error
 
@@ -229,30 +249,31 @@ def task_extras(task: Task) -> list[Extra]:
 
 
 def has_accuracy(task: Task) -> bool:
-    """Say whether its only or first score is one where higher is better."""
-    return all(score.better == "higher" for score in task.named_scores()[:1])
+    """Say whether its only or first score is a mean in which higher is better."""
+    first = task.named_scores()[:1]
+    return all(score.better == "higher" and score.aggregation.is_mean for score in first)
 
 
-def _number(verdict: Any) -> float:
+def _number(verdict: Any, may_skip: bool) -> float:
     """Return a score as a number. Text is refused, since "0" would count as true."""
     is_number = isinstance(verdict, Number) or getattr(verdict, "ndim", None) == 0
     if not is_number or isinstance(verdict, str):
         raise RunError(f"A score must be True, False or a number, not {verdict!r:.80}.")
-    if not math.isfinite(value := float(verdict)):
+    if math.isinf(value := float(verdict)) or (math.isnan(value) and not may_skip):
         raise RunError(f"A score must be finite, not {value}.")
     if abs(value) > _LARGEST_SCORE:
         raise RunError(f"A score of {value:g} is too large. The limit is {_LARGEST_SCORE:g}.")
     return value
 
 
-def _by_name(declared: Sequence[NamedScore], verdict: Any) -> dict[str, float]:
+def _by_name(declared: Sequence[NamedScore], verdict: Any, may_skip: bool) -> dict[str, float]:
     names = [score.name for score in declared]
     if not declared:
         example = dict.fromkeys(verdict, "higher")
         raise RunError(f"Several scores need their directions, as in @task(..., scores={example}).")
     if not isinstance(verdict, Mapping) or verdict.keys() != set(names):
         raise RunError(f"score should return a dict of {', '.join(names)}, not {verdict!r:.80}.")
-    return {score.column: _number(verdict[score.name]) for score in declared}
+    return {score.column: _number(verdict[score.name], may_skip) for score in declared}
 
 
 TASKS: Registry[type[Task]] = Registry("task")

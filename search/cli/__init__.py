@@ -10,6 +10,7 @@ from importlib import import_module
 import typer
 
 from runners.common.errors import InputError, RunError
+from runners.common.files import naming_full_disk
 from search.cli import fetch, train
 from search.console import NoticeHandler, notice
 
@@ -39,6 +40,19 @@ def _before_each_command(context: typer.Context) -> None:
         gc.enable()
 
 
+def _flush_output() -> None:
+    """Write what is buffered, while a failure can still be reported."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+        raise
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     """Run the command. Its exit status is 0 done, 1 failed, 2 bad input, 130 interrupted."""
     for package in ("search", "runners"):
@@ -48,12 +62,16 @@ def main() -> None:
         logger.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="search")
+        with naming_full_disk():
+            try:
+                app(prog_name="search")
+            finally:
+                _flush_output()
     except (InputError, RunError) as error:
         notice(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
     except OSError as error:
         notice(f"Error: {error}")
         sys.exit(1)

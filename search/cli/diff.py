@@ -1,8 +1,9 @@
 """`search diff`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from dashboards.labels import printable
 from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
@@ -11,6 +12,9 @@ from search.cli.output import deliver, implied_format
 
 def command(
     run: RunFolder,
+    other: Annotated[
+        Path | None, Argument(metavar="[OTHER]", help="A second run, whose pick is the baseline.")
+    ] = None,
     trial: Annotated[int | None, Option(min=0, help="Default: the leading finalist.")] = None,
     against: Annotated[
         str | None,
@@ -25,14 +29,16 @@ def command(
 ) -> None:
     """List the examples that the baseline gets right and a trial gets wrong, or scores lower on."""
     from dashboards.render.formats import serialise
-    from search.results.diff import diff, diff_text
+    from search.results.diff import diff, diff_runs, diff_text
     from search.results.run import open_run, snapshot_of
 
-    with snapshot_of(open_run(run)) as snapshot:
-        found = diff(snapshot, trial, against, score)
+    if other:
+        found = diff_runs(open_run(run), open_run(other), trial, against, score)
+    else:
+        with snapshot_of(open_run(run)) as snapshot:
+            found = diff(snapshot, trial, against, score)
     chosen = form or implied_format(output, ("text", "csv", "json"))
     if chosen in ("csv", "json"):
-        table = found.broken.assign(trial=found.trial.number, baseline=found.baseline.label)
-        deliver(serialise(found.view.labelled(table), chosen), output)
+        deliver(serialise(found.for_programs(), chosen), output)
     else:
         deliver(printable(diff_text(found, whole)) + "\n", output)

@@ -21,12 +21,16 @@ def command(
     import gzip
 
     from dashboards.render.formats import serialise
-    from search.api import load_run
+    from search.results.run import open_run, read_table
+    from search.results.tables import decodes_table, trials_table
+    from search.results.view import measured_on
 
     is_packed = output is not None and output.suffix.lower() == ".gz"
     inner = output.with_suffix("") if output and is_packed else output
-    chosen, loaded = form or implied_format(inner, ("csv", "json", "parquet")), load_run(run)
-    content = serialise(loaded.decodes() if examples else loaded.trials(), chosen)
+    chosen = form or implied_format(inner, ("csv", "json", "parquet"))
+    rows = decodes_table if examples else trials_table
+    table = read_table(open_run(run), lambda own: measured_on(own.launch).labelled(rows(own)))
+    content = serialise(table, chosen)
     if is_packed:
         content = gzip.compress(content.encode() if isinstance(content, str) else content)
     deliver(content, output)

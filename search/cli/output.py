@@ -10,6 +10,7 @@ import typer
 
 from dashboards.labels import printable
 from runners.common.errors import InputError
+from runners.common.files import naming_full_disk, write_output
 from search.console import notice
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ TABLE_FORMATS = ("text", "markdown", "latex", "csv", "json")
 
 def deliver(content: str | bytes, path: Path | None) -> None:
     if path is not None:
-        prepare(path).write_bytes(content.encode() if isinstance(content, str) else content)
+        write_output(prepare(path), content.encode() if isinstance(content, str) else content)
     elif isinstance(content, str):
         sys.stdout.write(printable(content) if sys.stdout.isatty() else content)
     elif sys.stdout.isatty():
@@ -44,7 +45,8 @@ def prepare(path: Path) -> Path:
     if path.name.startswith("study.db"):
         raise InputError(f"Writing to {path} could destroy a run. Choose another name.")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        with naming_full_disk(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
     return path

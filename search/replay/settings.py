@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from runners.common.errors import InputError
 from runners.common.registry import normalise
 from search.stats.metrics import is_parameter
+from search.terms import LABELS
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,9 @@ def decode_keys(frame: pd.DataFrame) -> list[str]:
 
 def typed_settings(frame: pd.DataFrame) -> pd.DataFrame:
     """`sampler`, its parameters and the `decode_keys`, with one spelling for each value."""
-    names = ["sampler", *filter(is_parameter, frame.columns), *decode_keys(frame)]
+    labels = [name for name in LABELS if name in frame and frame[name].astype(str).nunique() < 2]
+    parameters = [name for name in frame if is_parameter(str(name)) and name not in labels]
+    names = ["sampler", *map(str, parameters), *decode_keys(frame)]
     table = pd.DataFrame({name: _typed_column(frame[name]) for name in names})
     for name in ("sampler", "example"):
         if len(blank := np.flatnonzero(table[name].isna())):

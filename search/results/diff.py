@@ -1,22 +1,28 @@
-"""The examples on which a trial does worse than a baseline."""
+"""The examples on which a trial does worse than a baseline, of its own run or of another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from dashboards.labels import counted
+from dashboards.tables.comparison import gap_cell
 from dashboards.tables.diff import example_text
 from dashboards.tables.display import describe_settings
 from dashboards.view import SPLITS, RunView
 from runners.common.errors import InputError, suggest
 from search.results.examples import with_examples
+from search.results.measures import with_bounds
+from search.results.two_runs import caveats, open_runs, pair_examples, shared_score
 from search.results.view import build_view
 from search.stats.metrics import Metric
 from search.store.launch import MeasuredSetting
 from search.store.reader import POSITION, Snapshot
 from search.terms import Role
 
-_KEYS = ["split", "example", "sample"]
+_KEYS = ["split", POSITION, "sample"]
+_OWN = ["example", "score", "output"]
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,20 @@ class Diff:
     trial: MeasuredSetting
     baseline: MeasuredSetting
     score: Metric
+    pairs: pd.DataFrame
+    """Every output that both have, with its `loss` of score."""
     broken: pd.DataFrame
     """The worst first. `first_difference` counts the characters that the two outputs share."""
-    better: int
-    compared: int
     caption: str
+    names: tuple[str, str]
+    """What the baseline and the trial are called."""
+    note: str = ""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """These two describe a comparison with another run, for people and for programs."""
+
+    def for_programs(self) -> pd.DataFrame:
+        table = self.broken.assign(trial=self.trial.number, baseline=self.baseline.label)
+        return self.view.labelled(table).assign(**self.columns)
 
 
 def diff(snapshot: Snapshot, number: int | None, against: str | None, score: str | None) -> Diff:
@@ -37,49 +52,88 @@ def diff(snapshot: Snapshot, number: int | None, against: str | None, score: str
     view = build_view(snapshot)
     trial, baseline = _trial(snapshot, view, number), _baseline(snapshot, against)
     metric = _score(snapshot, view, score)
-    own, theirs = (snapshot.decodes([setting.config]) for setting in (trial, baseline))
-    keys = [*_KEYS, POSITION]
-    theirs = theirs[[*keys, metric.field, "output"]]
-    theirs.columns = pd.Index([*keys, "baseline_score", "baseline_output"])
-    own = own[[*keys, metric.field, "output"]].rename(columns={metric.field: "score"})
-    pairs = theirs.merge(own, on=keys)
+    pairs = _paired(snapshot.decodes([trial.config]), snapshot.decodes([baseline.config]), metric)
     if pairs.empty:
         failure = f" It failed: {trial.error}" if trial.error else ""
         raise InputError(
             f"Trial {trial.number} and '{baseline.label}' have no example in common yet.{failure}"
         )
-    sign = 1 if metric.maximise else -1
-    loss = sign * (pairs["baseline_score"].astype(float) - pairs["score"].astype(float))
-    broken = pairs.loc[loss[loss > 0].sort_values(ascending=False, kind="stable").index]
-    shared = zip(broken["baseline_output"], broken["output"], strict=True)
-    broken = with_examples(broken, snapshot)
-    broken["baseline_output"] = broken.pop("baseline_output")
-    broken["first_difference"] = [_shared_length(*pair) for pair in shared]
     counts = pairs.drop_duplicates(["split", POSITION])["split"].value_counts(sort=False)
     examples = " and ".join(counted([n], SPLITS[str(split)]) for split, n in counts.items())
-    caption = view.conditions.caption(examples)
-    return Diff(view, trial, baseline, metric, broken, int((loss < 0).sum()), len(pairs), caption)
+    caption, names = view.conditions.caption(examples), (_name(baseline), _name(trial))
+    return Diff(view, trial, baseline, metric, pairs, _broken(pairs, snapshot), caption, names)
+
+
+def diff_runs(
+    run: Path, other: Path, number: int | None, against: str | None, score: str | None
+) -> Diff:
+    """Compare a setting of `run` with one of `other`. Each is by default its run's pick."""
+    with open_runs(run, other) as runs:
+        a, b = runs
+        trial = a.leader if number is None else _trial(a.snapshot, a.view, number)
+        baseline = b.leader if against is None else _baseline(b.snapshot, against)
+        metric = shared_score(runs, _score(a.snapshot, a.view, score).name)
+        pairing = pair_examples(runs, (trial, baseline))
+        theirs = b.snapshot.decodes([baseline.config])
+        theirs = theirs[theirs["split"].eq(pairing.splits[1])]
+        places = theirs[POSITION].map(dict(zip(*pairing.places[::-1], strict=True)))
+        theirs = theirs.assign(split=pairing.splits[0], **{POSITION: places})[places.notna()]
+        theirs = theirs.sort_values(_KEYS)
+        pairs = _paired(a.snapshot.decodes([trial.config]), theirs.astype({POSITION: int}), metric)
+        broken = _broken(pairs, a.snapshot)
+    examples = counted([len(pairing.places[0])], "shared example")
+    caption = "\n".join(f"{own.name}: {own.view.conditions.caption(examples)}" for own in runs)
+    span = pairing.difference(metric)
+    gap = gap_cell({"form": "difference", **vars(span)}, metric)
+    summary = f"The paired difference in {metric.noun} is {gap.text} {gap.detail}".strip()
+    columns = {f"baseline_{name}": value for name, value in b.view.conditions.labels.items()}
+    columns |= {"baseline_run": b.name, **with_bounds(metric.difference.name, span)}
+    names = f"{_name(baseline)} of {b.name}", f"{_name(trial)} of {a.name}"
+    note = " ".join([f"{summary}.", *caveats(runs, pairing)])
+    return Diff(a.view, trial, baseline, metric, pairs, broken, caption, names, note, columns)
 
 
 def diff_text(found: Diff, whole_prompts: bool) -> str:
-    first, second = (
-        f"Baseline '{s.label}'" if s.number is None else f"Trial {s.number} ({s.label})"
-        for s in (found.baseline, found.trial)
-    )
+    first, second = found.names
     settings = describe_settings(found.view, {"label": found.trial.label, **found.trial.parameters})
     worse, better = "newly wrong", "newly right"
     if found.score.is_graded or not found.score.maximise:
         worse, better = f"worse in {found.score.label}", "better"
     summary = (
         f"{second}{f' with {settings}' if settings else ''}\n{found.caption}\n"
-        f"Against {first[0].lower()}{first[1:]}, of {found.compared:,} outputs, "
-        f"{len(found.broken):,} are {worse}, and {found.better:,} {better}."
+        f"Against {first[0].lower()}{first[1:]}, of {len(found.pairs):,} outputs, "
+        f"{len(found.broken):,} are {worse}, and {found.pairs['loss'].lt(0).sum():,} {better}."
     )
     examples = (
-        example_text(row, found.score, (first, second), whole_prompts)
+        example_text(row, found.score, found.names, whole_prompts)
         for row in found.broken.to_dict("records")
     )
-    return "\n\n".join([summary, *examples])
+    return "\n\n".join([f"{summary}\n{found.note}".strip(), *examples])
+
+
+def _name(setting: MeasuredSetting) -> str:
+    if setting.number is None:
+        return f"Baseline '{setting.label}'"
+    return f"Trial {setting.number} ({setting.label})"
+
+
+def _paired(own: pd.DataFrame, theirs: pd.DataFrame, score: Metric) -> pd.DataFrame:
+    """Join a trial's decodes with the baseline's, and say how much score each loses."""
+    theirs = theirs[[*_KEYS, score.field, "output"]]
+    theirs = theirs.rename(columns={score.field: "baseline_score", "output": "baseline_output"})
+    pairs = theirs.merge(own.rename(columns={score.field: "score"})[[*_KEYS, *_OWN]], on=_KEYS)
+    pairs.insert(1, "example", pairs.pop("example"))
+    loss = pairs["baseline_score"].astype(float) - pairs["score"].astype(float)
+    return pairs.assign(loss=loss if score.maximise else -loss)
+
+
+def _broken(pairs: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+    worse = pairs[pairs["loss"] > 0].sort_values("loss", ascending=False, kind="stable")
+    shared = zip(worse["baseline_output"], worse["output"], strict=True)
+    broken = with_examples(worse.drop(columns="loss"), snapshot)
+    broken["baseline_output"] = broken.pop("baseline_output")
+    broken["first_difference"] = [_shared_length(*pair) for pair in shared]
+    return broken
 
 
 def _shared_length(first: str, second: str) -> int:

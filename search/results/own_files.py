@@ -13,6 +13,7 @@ from pathlib import Path
 from dashboards.labels import shortened
 from dashboards.render.chart import Chart
 from dashboards.render.formats import serialise
+from runners.common.files import write_output
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +70,13 @@ def save_chart(chart: Chart, path: Path, columns: int = 2) -> Path:
         from dashboards.render.pages import render_page
 
         page = render_page("figure.html", chart=chart, name=path.stem)
-        path.write_text(page, encoding="utf-8", errors="replace")
+        write_output(path, page.encode(errors="replace"))
     else:
-        from dashboards.render.static import save_static
+        from dashboards.render.static import render_static
 
-        if missing := save_static(chart, path, columns):
+        content, missing = render_static(chart, path.suffix.lower(), columns)
+        write_output(path, content)
+        if missing:
             log.warning(
                 "No font on this machine has %s, which %s shows as boxes. Install one that does, "
                 "such as Noto Sans CJK, or write .svg or .html, which use the reader's fonts.",
@@ -81,7 +84,7 @@ def save_chart(chart: Chart, path: Path, columns: int = 2) -> Path:
                 path.name,
             )
     data = claim(path.with_suffix(".csv"))
-    data.write_text(str(serialise(chart.data, "csv")), encoding="utf-8", newline="")
     remember(path)
+    write_output(data, str(serialise(chart.data, "csv")).encode())
     remember(data)
     return data

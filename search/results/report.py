@@ -12,6 +12,7 @@ from dashboards.report.run import Evidence, report_page
 from dashboards.tables.methods import Methods
 from dashboards.view import RunView
 from runners.common.errors import InputError
+from runners.common.files import write_output
 from search.results.chosen import space_file
 from search.results.methods import methods_table
 from search.results.own_files import claim, own_name, remember, save_chart
@@ -74,6 +75,6 @@ def _methods(run: Path) -> Methods | str:
 
 
 def _write_page(run: Path, path: Path, page: str) -> None:
-    path.write_text(page, encoding="utf-8", errors="replace")
+    write_output(path, page.encode(errors="replace"))
     if path.resolve().parent == run.resolve():  # where we may write again unasked
         remember(path)

@@ -1,8 +1,11 @@
 """Opens a run folder for reading. It may be read while a sweep is writing to it."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import pandas as pd
 
 from runners.common.errors import InputError
 from search.space.cells import INDEX, read_index
@@ -40,6 +43,17 @@ def cells_of(matrix: Path) -> dict[str, Path | None]:
     return {cell.name: begun(cell.name) for cell in index.cells}
 
 
+def read_table(folder: Path, table: Callable[[Snapshot], pd.DataFrame]) -> pd.DataFrame:
+    """Return a run's table. A matrix's is its cells' in turn, with their names in `cell`."""
+    if read_index(folder) is None:
+        with snapshot_of(folder) as snapshot:
+            return table(snapshot)
+    tables = {name: read_table(own, table) for name, own in cells_of(folder).items() if own}
+    if not tables:
+        raise InputError(f"{folder} has no results yet.")
+    return pd.concat(tables, names=["cell"]).reset_index(level="cell").reset_index(drop=True)
+
+
 @contextmanager
 def snapshot_of(folder: Path) -> Iterator[Snapshot]:
     if index := read_index(folder):
@@ -47,7 +61,7 @@ def snapshot_of(folder: Path) -> Iterator[Snapshot]:
             f"{folder} is a matrix of several runs, and this command takes one. "
             "Use `search table`, "
             "`search report` or `search plot --kind concurrency`, or name one of its runs:"
-            + "".join(f"\n  {folder / cell.name}" for cell in index.cells)
+            + "".join(f"\n  {shlex.quote(str(folder / cell.name))}" for cell in index.cells)
         )
     with reading(folder) as connection:
         yield Snapshot(connection, folder)

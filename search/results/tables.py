@@ -265,7 +265,8 @@ def _rivals(trials: pd.DataFrame, launch: Launch) -> list[pd.DataFrame]:
 
 
 def _unbeaten(trials: pd.DataFrame, objectives: Sequence[Metric]) -> list[int]:
-    gains = as_gains(trials[[metric.name for metric in objectives]].to_numpy(float), objectives)
+    values = [metric.or_worst(trials[metric.name].to_numpy(float)) for metric in objectives]
+    gains = as_gains(np.stack(values, 1), objectives)
     return [int(number) for number in trials["trial"][on_frontier(gains)]]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import pandas as pd
 
 from dashboards.report.outputs import Outputs
@@ -13,6 +14,7 @@ from runners.common.errors import InputError, suggest
 from search.results.recommend import Recommendation, recommend
 from search.results.run import snapshot_of
 from search.results.tables import ablation_table, trials_table
+from search.store.launch import Launch
 from search.store.reader import POSITION, Snapshot
 
 
@@ -30,16 +32,7 @@ def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None)
     failed = {f"trial {trial.number}": trial.error for trial in snapshot.trials if trial.error}
     return RunView(
         launch=launch,
-        conditions=MeasuredOn(
-            space.model.path,
-            launch.protocol,
-            conditions.device,
-            conditions.dtype,
-            conditions.batch_size,
-            conditions.compiled,
-            launch.has_short_batches,
-            space.task.option("data"),
-        ),
+        conditions=measured_on(launch),
         unused={
             s.label if s.number is None else s.number: ignored
             for entries, own in (
@@ -71,6 +64,20 @@ def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None)
     )
 
 
+def measured_on(launch: Launch) -> MeasuredOn:
+    conditions = launch.conditions
+    return MeasuredOn(
+        launch.space.model.path,
+        launch.protocol,
+        conditions.device,
+        conditions.dtype,
+        conditions.batch_size,
+        conditions.compiled,
+        launch.has_short_batches,
+        launch.space.task.option("data"),
+    )
+
+
 def _describe_timing(snapshot: Snapshot) -> str:
     """Say whether the search's time was measured or modelled, and with what error."""
     launch, timing = snapshot.launch, snapshot.launch.timing
@@ -94,8 +101,13 @@ def search_history(snapshot: Snapshot) -> pd.DataFrame:
     configs = [config for config, span in found.spans.items() for _ in range(span.start, span.stop)]
     history = pd.DataFrame({"config": configs, "decodes": found.records.shape[1]})
     for metric in snapshot.launch.objectives:
-        history[f"{metric.name}_top"], history[f"{metric.name}_bottom"] = metric.terms(
-            found.records
+        parts = [found.records]
+        if metric.is_pooled(found.records):
+            parts = [found.of(config) for config in found.spans] or parts
+        top, bottom = np.concatenate([metric.terms(part) for part in parts], 1)
+        history[f"{metric.name}_top"], history[f"{metric.name}_bottom"] = (
+            metric.or_worst(top),
+            bottom,
         )
     history = history.take(found.records["id"].max(1).argsort())
     return history[history["config"].isin({t.config for t in snapshot.trials if not t.error})]

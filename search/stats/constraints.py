@@ -71,10 +71,18 @@ class Constraint:
         A score that is no share has no known range, so the range that was seen stands in for it.
         """
         compared = [records, reference] if self.is_relative and reference is not None else [records]
-        scores = [self.sign * self.metric.terms(own)[0] for own in compared]
+        if self.metric.is_pooled(*compared):  # A pseudo-value depends on all the examples.
+            compared = [own[: min(map(len, compared))] for own in compared]
+        scores = [self.sign * self.metric.or_worst(self.metric.terms(own)[0]) for own in compared]
         seen = np.concatenate(scores)
         if self.metric.seen_in(*compared).is_share or not len(seen):
             lowest, highest = sorted([0.0, float(self.sign)])
+            if len(seen) and self.metric.weights and self.metric.is_pooled(*compared):
+                # An example's pseudo-value lies further from the mean by the factor of its weight.
+                excess = max(1.0, *(self.metric.weights(own).max() for own in compared)) - 1
+                means = [float(own.mean()) for own in scores]
+                lowest -= excess * (max(means) - lowest)
+                highest += excess * (highest - min(means))
         elif (lowest := float(seen.min())) == (highest := float(seen.max())):
             lowest, highest = lowest - max(abs(lowest), 1), highest + max(abs(highest), 1)
         if not self.is_relative:

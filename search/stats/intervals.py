@@ -6,7 +6,7 @@ They are over examples or, for a quantity that was timed, over the batches that 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, ndtri, stdtrit
+from scipy.special import bdtr, ndtr, ndtri, stdtrit
 
 from search.stats.batches import Groups, effective_count, timed_groups, variance
 from search.stats.metrics import Floats, Metric, Records, is_timed
@@ -28,16 +28,18 @@ class Interval:
 def interval(metric: Metric, records: Records) -> Interval:
     records = metric.measured(records)
     value = metric.value(records)
-    if metric.is_peak or not len(records):
+    if metric.is_peak or np.isnan(value):
         return Interval(value, value, value)
+    if metric.corpus:
+        return _percentiles(value, metric.corpus.draws(records), len(records))
     if metric.quantile:
         return _around_quantile(value, metric.quantile, metric.terms(records)[0], records)
     if (metric := metric.seen_in(records)).is_graded:
-        scores = metric.terms(records)[0]
+        scores = _weighted_terms(metric, metric.terms(records)[0], records)
         limits = (0.0, 1.0) if metric.is_share else (-np.inf, np.inf)
         return padded_t(scores, (scores.min(), scores.max()), limits)
     if metric.is_share:
-        return wilson(value, len(records))
+        return wilson(value, metric.effective_count(records))
     groups = groups_of(metric, records)
     return _around_ratio(value, log_influence(metric, records), groups, groups)
 
@@ -67,17 +69,43 @@ def paired_difference(metric: Metric, records: Records, baseline: Records) -> In
     """Return a score minus the baseline's, on the examples that both have."""
     shared = min(len(records), len(baseline))
     records, baseline = records[:shared], baseline[:shared]
+    if metric.corpus:
+        draws = metric.corpus.draws(records) - metric.corpus.draws(baseline)
+        return _percentiles(metric.value(records) - metric.value(baseline), draws, shared)
     reference = metric.terms(baseline)[0]
     differences = metric.terms(records)[0] - reference
+    if np.isnan(mean := float(differences.mean())):
+        return Interval(mean, mean, mean)
     if (metric := metric.seen_in(records, baseline)).is_graded:
         # Outputs that happen to agree on every example so far may yet differ on the next.
-        swing = max(np.abs(differences).max(), reference.std())
+        differences = _weighted_terms(metric, differences, records, baseline)
+        swing = max(np.abs(differences).max(), _weighted_terms(metric, reference, baseline).std())
         limit = 1.0 if metric.is_share else np.inf
         return padded_t(differences, (-swing, swing), (-limit, limit))
-    return adjusted_wald(float(differences.mean()), float((differences**2).mean()), len(records))
+    count = min(map(metric.effective_count, (records, baseline)))
+    return adjusted_wald(mean, mean**2 + float(differences.var()) * count / shared, count)
 
 
-def adjusted_wald(difference: float, disagreement: float, count: int) -> Interval:
+def _weighted_terms(metric: Metric, terms: Floats, *compared: Records) -> Floats:
+    """Leave out the pseudo-values of examples that all skipped, and keep the standard error."""
+    counted = np.any([metric.weights(own) for own in compared], 0) if metric.weights else np.True_
+    if counted.all():
+        return terms
+    return np.asarray(terms.mean() + (terms[counted] - terms.mean()) * counted.mean())
+
+
+def _percentiles(value: float, draws: Floats, examples: int) -> Interval:
+    """Return the percentile interval of bootstrap draws, widened to hold the estimate."""
+    draws = draws[~np.isnan(draws)]
+    if examples < 2 or not len(draws) or np.isnan(value):
+        return Interval(value, np.nan, np.nan)
+    # The bootstrap's spread is too small on few examples, as the normal's is beside Student's.
+    tail = float(ndtr(-np.sqrt(examples / (examples - 1)) * stdtrit(examples - 1, 0.975)))
+    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    return Interval(value, min(low, value), max(high, value))
+
+
+def adjusted_wald(difference: float, disagreement: float, count: float) -> Interval:
     """Bonett and Price's interval, from the mean and mean square of paired differences.
 
     It adds one example won and one lost, so that few disagreements do not pass for certainty.
@@ -103,7 +131,7 @@ def padded_t(values: Floats, padding: tuple[float, float], limits: tuple[float, 
     return Interval(mean, min(low, mean), max(high, mean))
 
 
-def wilson(share: float, count: int) -> Interval:
+def wilson(share: float, count: float) -> Interval:
     pull = Z**2 / count
     centre = (share + pull / 2) / (1 + pull)
     margin = Z * float(np.sqrt(share * (1 - share) / count + pull / (4 * count))) / (1 + pull)

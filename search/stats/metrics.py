@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import comb
 
+from runners.common.aggregation import Aggregation
 from runners.common.errors import InputError, suggest
 from runners.common.records import FIRST_TOKEN, SPECULATIVE_EXTRAS, Extra, NamedScore
-from search.terms import COMPARISONS, SECONDS, THROUGHPUT, Quantity, speed_name
+from search.stats.pooling import Corpus, example_means, example_weights, mean_pseudo_values
+from search.terms import COMPARISONS, LABELS, SECONDS, THROUGHPUT, Quantity, speed_name
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
@@ -21,6 +23,7 @@ Records = NDArray[np.void]
 Terms = Callable[[Records], tuple[Floats, Floats]]
 
 _ROUNDING = 1e-6
+_FAR = 1e6
 _FEWEST_ALIKE = 8
 TOKENS_FED = "tokens_fed"
 DECODE_NUMBERS = ("tokens", "seconds", "forward_passes", "global_passes", "peak_memory", TOKENS_FED)
@@ -53,7 +56,12 @@ class Metric(Quantity):
     """What the best setting by this metric is called."""
     field: str = ""
     """For the mean of a score, the records' field that holds it."""
-
+    weights: Callable[[Records], Floats] | None = None
+    """For the mean of a score, each example's weight in it. Its terms are pseudo-values."""
+    is_grouped: bool = False
+    """Whether it is a mean of the means of a group's tasks."""
+    corpus: Corpus | None = None
+    """For a score that is computed from all rows at once, how."""
     needs: tuple[str, ...] = ()
     """The counts of a decode that it is computed from, which not every backend reports."""
 
@@ -81,7 +89,25 @@ class Metric(Quantity):
         """Return the examples that the metric is taken over."""
         return records[is_timed(records)] if self.timed else records
 
+    def is_pooled(self, *records: Records) -> bool:
+        """Say whether, on any of these records, it is a score other than a plain mean."""
+        skips = self.weights is not None and not all(self.weights(own).all() for own in records)
+        return skips or self.is_grouped or self.corpus is not None
+
+    def effective_count(self, records: Records) -> float:
+        """Return the number of equally weighted examples that would be as informative."""
+        weights = self.weights(records) if self.weights else np.ones(len(records))
+        return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+    def or_worst(self, values: ArrayLike) -> Floats:
+        """Replace the score of a setting whose rows were all skipped, which must not look good."""
+        worst = float(not self.maximise) if self.is_share else -_FAR if self.maximise else _FAR
+        values = np.asarray(values, float)
+        return np.where(np.isnan(values), worst, values) if self.is_score else values
+
     def value(self, records: Records) -> float:
+        if self.corpus:
+            return self.corpus.value(records)
         top, bottom = self.terms(self.measured(records))
         if not len(top):
             return np.nan
@@ -91,7 +117,7 @@ class Metric(Quantity):
 
     def values(self, records: Records, starts: Sequence[int]) -> Floats:
         """Return the `value` of each run of examples, from each of `starts` up to the next."""
-        if self.timed and not is_timed(records).all():
+        if self.is_pooled(records) or (self.timed and not is_timed(records).all()):
             return np.array([self.value(own) for own in np.split(records, starts[1:])])
         top, bottom = self.terms(records)
         if self.quantile:
@@ -111,7 +137,12 @@ def _ratio(top: str, bottom: str | None = None) -> Terms:
     return terms
 
 
-def _share(name: str, label: str, terms: Terms) -> Metric:
+def _share(
+    name: str, label: str, scores: Callable[[Records], Floats], aggregation: Aggregation
+) -> Metric:
+    def terms(records: Records) -> tuple[Floats, Floats]:
+        return mean_pseudo_values(scores(records), records, aggregation), np.ones(len(records))
+
     return Metric(
         name,
         label,
@@ -121,18 +152,37 @@ def _share(name: str, label: str, terms: Terms) -> Metric:
         is_share=True,
         is_score=True,
         terms=terms,
+        weights=lambda records: example_weights(scores(records), records, aggregation),
+        is_grouped=aggregation.subtasks is not None,
     )
 
 
-def _mean_score(name: str, label: str, field: str, maximise: bool = True) -> Metric:
-    share = _share(name, label, _ratio(field))
+def _mean_score(
+    name: str, label: str, field: str, aggregation: Aggregation, maximise: bool = True
+) -> Metric:
+    share = _share(name, label, lambda records: example_means(records[field]), aggregation)
     return replace(share, field=field, maximise=maximise, superlative="best-scoring")
+
+
+def _corpus_score(score: NamedScore) -> Metric:
+    corpus = Corpus(score.aggregation, score.item_column)
+    return Metric(
+        score.column,
+        score.label,
+        maximise=score.better == "higher",
+        is_score=True,
+        is_graded=True,
+        terms=lambda records: (corpus.pseudo_values(records), np.ones(len(records))),
+        superlative="best-scoring",
+        field=score.column,
+        corpus=corpus,
+    )
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        _mean_score("accuracy", "Accuracy", "correct"),
+        _mean_score("accuracy", "Accuracy", "correct", Aggregation()),
         Metric(
             THROUGHPUT,
             "Tokens per second",
@@ -224,22 +274,25 @@ def decoded_alike(first: Records, second: Records) -> bool:
     )
 
 
-def _pass_at(k: int, is_asked_for: bool) -> Metric:
-    def terms(records: Records) -> tuple[Floats, Floats]:
-        samples = records.shape[1]
+def _pass_at(k: int, is_asked_for: bool, aggregation: Aggregation) -> Metric:
+    def chances(records: Records) -> Floats:
+        samples, correct = records.shape[1], records["correct"]
         if METRICS["accuracy"].seen_in(records).is_graded:
             if is_asked_for:
                 raise InputError(f"pass@{k} needs a task whose answers are right or wrong.")
-            return np.full(len(records), np.nan), np.ones(len(records))
-        wrong = samples - records["correct"].sum(1)
-        return 1 - comb(wrong, k) / comb(samples, k), np.ones(len(records))
+            return np.full(len(records), np.nan)
+        found = 1 - comb(samples - np.nansum(correct, 1), k) / comb(samples, k)
+        return np.where(np.isnan(correct).all(1), np.nan, found)
 
-    return _share(f"pass@{k}", f"pass@{k}", terms)
+    return _share(f"pass@{k}", f"pass@{k}", chances, aggregation)
 
 
 def _mean_of(extra: Extra) -> Metric:
     if isinstance(extra, NamedScore):
-        return _mean_score(extra.column, extra.label, extra.column, extra.better == "higher")
+        if not extra.aggregation.is_mean:
+            return _corpus_score(extra)
+        is_higher = extra.better == "higher"
+        return _mean_score(extra.column, extra.label, extra.column, extra.aggregation, is_higher)
     return Metric(
         extra.column,
         extra.label,
@@ -270,12 +323,15 @@ def _metrics_of(extras: Iterable[Extra]) -> dict[str, Metric]:
     return metrics
 
 
-def find_metric(name: str, samples: int | None = None, extras: Iterable[Extra] = ()) -> Metric:
+def find_metric(name: str, samples: int | None = None, extras: Sequence[Extra] = ()) -> Metric:
     """Return the named metric, for a run with so many `samples` and these `extras`."""
+    first = next((e.aggregation for e in extras if isinstance(e, NamedScore)), Aggregation())
+    if name == "accuracy" and first.subtasks:
+        return _mean_score(name, METRICS[name].label, METRICS[name].field, first)
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
-        return _pass_at(int(match[1]), is_asked_for=samples is not None)
+        return _pass_at(int(match[1]), samples is not None, first)
     known = METRICS | _metrics_of(extras)
     if name in known:
         return known[name]
@@ -329,7 +385,7 @@ RESERVED_COLUMNS = frozenset(
         *_DECODE_COLUMNS,
         *("config", "examples", "timed_examples", "same_as", "error", "role", "feasible"),
         *("on_frontier", "recommended", "verdict", "aup", "cut_off", "cell", "run", "kind"),
-        *("model", "task", "device", "dtype"),
+        *LABELS,
         *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
         *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, *_SERVED, "examples")),
     }

@@ -63,8 +63,7 @@ class StoredDecodes:
             if None in row:
                 break
             rows.append(row)
-        dtype = [(name, np.float64) for name in self.scope.fields]
-        return np.array(rows, dtype).reshape(-1, len(samples))
+        return np.array(rows, self.scope.fields).reshape(-1, len(samples))
 
 
 class DecodeStore:

@@ -145,7 +145,7 @@ class Snapshot:
         query = (
             select(examples.c.split, examples.c.name.label("example"), examples.c.reference)
             .add_columns(prompts.c.text.label("prompt"), prompts.c.key.label("prompt_key"))
-            .add_columns(examples.c.data, examples.c.position.label(POSITION))
+            .add_columns(examples.c.scorer, examples.c.data, examples.c.position.label(POSITION))
             .join(prompts)
             .where(examples.c.launch == self.launch.id)
             .order_by(examples.c.split.desc(), examples.c.position)
@@ -169,8 +169,10 @@ class Snapshot:
 
     def seconds_spent(self, split: str) -> dict[str, float]:
         """Return the worker time that each configuration's decodes on a split really took."""
-        query = self._scored(decodes.c.config, func.total(timings.c.seconds_spent).label("spent"))
-        query = query.where(examples.c.split == split).group_by(decodes.c.config)
+        each = self._scored(decodes.c.id, decodes.c.config, timings.c.seconds_spent)
+        once = each.where(examples.c.split == split).distinct().subquery()  # Prompts may repeat.
+        query = select(once.c.config, func.total(once.c.seconds_spent).label("spent"))
+        query = query.group_by(once.c.config)
         return {row.config: row.spent for row in self._connection.execute(query)}
 
     def study_started(self) -> datetime:
@@ -243,7 +245,7 @@ class Snapshot:
         query = self._scored(
             *(decodes.c.config, examples.c.split, examples.c.name.label("example")),
             examples.c.position.label(POSITION),
-            *(decodes.c.sample, *NUMBERS, *costs, *extras, *texts),
+            *(decodes.c.id, decodes.c.sample, *NUMBERS, *costs, *extras, *texts),
         ).order_by(examples.c.split.desc(), examples.c.position, decodes.c.sample, decodes.c.config)
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
@@ -254,12 +256,17 @@ class Snapshot:
         )
         accuracy = self.launch.score_metrics.get("accuracy")
         is_graded = accuracy and accuracy.is_graded
-        table["correct"] = table["correct"].astype(float if is_graded else bool)
+        table["correct"] = table["correct"].astype(float)
+        if not is_graded and (accuracy or not self.launch.named_scores):
+            table = table.astype({"correct": "boolean" if table["correct"].hasnans else "bool"})
+        # Rows that repeat a prompt share its decode, whose cost is given once.
+        is_repeat = table.pop("id").duplicated()
+        table.loc[is_repeat, "seconds_spent"] = 0.0
+        table.loc[is_repeat & table["passes_run"].notna(), "passes_run"] = 0
         stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
         if self._scope.extras:
-            values = np.reshape(
-                [self._scope.values((), row) for row in stored], (-1, len(self._scope.extras))
-            )
+            count = len(self._scope.extras)
+            values = np.reshape([self._scope.values((), r)[:count] for r in stored], (-1, count))
             for extra, column in zip(self._scope.extras, values.T, strict=True):
                 table.insert(len(table.columns) - len(texts), extra.column, column)
         return table
@@ -293,7 +300,7 @@ class Snapshot:
         rows: Any = result.cursor
         if scope.extras:
             rows = (scope.values(row[: -len(EXTRAS)], row[-len(EXTRAS) :]) for row in rows)
-        numbers = [(name, np.float64) for name in ("id", *scope.fields)]
+        numbers = [("id", np.float64), *scope.fields]
         found = np.fromiter(rows, [("config", object), ("place", np.int64), *numbers])
         codes, configs = pd.factorize(found["config"])
         order = np.lexsort((found["place"], codes))

@@ -101,7 +101,7 @@ scores = Table(
     Column("decode", ForeignKey(decodes.c.id), primary_key=True),
     Column("scorer", Text, primary_key=True),
     Column("extras", Text),
-    Column("value", Double, nullable=False),
+    Column("value", Double),  # null for a row that the task's score skips
     sqlite_with_rowid=False,
 )
 

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Column, Label, case
 
-from runners.common.records import Extra
+from runners.common.aggregation import SUBTASK
+from runners.common.records import Extra, NamedScore
 from search.stats.metrics import DECODE_NUMBERS
 from search.store.schema import decodes, scores, timings
 
@@ -37,9 +39,25 @@ class Scope:
     samples: int
     extras: Sequence[Extra]
 
+    @cached_property
+    def pooling_fields(self) -> dict[str, type]:
+        """The fields that the aggregations of named scores need, with their types."""
+        scores = [extra for extra in self.extras if isinstance(extra, NamedScore)]
+        items: dict[str, type] = {
+            s.item_column: object for s in scores if not s.aggregation.is_mean
+        }
+        is_group = any(score.aggregation.subtasks for score in scores)
+        return {**items, SUBTASK: np.float64} if is_group else items
+
+    @cached_property
+    def extra_fields(self) -> list[str]:
+        return [*(extra.column for extra in self.extras), *self.pooling_fields]
+
     @property
-    def fields(self) -> list[str]:
-        return [*(column.name for column in FIELDS), *(extra.column for extra in self.extras)]
+    def fields(self) -> list[tuple[str, type]]:
+        """The dtype of its records."""
+        names = [*(column.name for column in FIELDS), *self.extra_fields]
+        return [(name, self.pooling_fields.get(name, np.float64)) for name in names]
 
     def values(self, numbers: Sequence[float], extras: Iterable[str | None]) -> tuple[float, ...]:
         """Return one decode's `fields`, from its `FIELDS` and `EXTRAS`.
@@ -47,4 +65,4 @@ class Scope:
         An unreported extra is NaN.
         """
         found = {k: v for text in extras if text for k, v in json.loads(text).items()}
-        return (*numbers, *(found.get(extra.column, np.nan) for extra in self.extras))
+        return (*numbers, *(found.get(name, np.nan) for name in self.extra_fields))

@@ -90,4 +90,4 @@ class Trial:
         return self.requested > self.examples
 
     def values(self, metrics: Sequence[Metric]) -> list[float]:
-        return [metric.value(self.records) for metric in metrics]
+        return [float(metric.or_worst(metric.value(self.records))) for metric in metrics]

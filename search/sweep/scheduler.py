@@ -124,14 +124,14 @@ class Scheduler:
         timed: Collection[int] = (),
     ) -> None:
         problems, stored = self._problems[split][:examples], self._store.find(point.config)
-        samples, timed = self._space.task.samples, set(timed)
-        missing, to_time = {}, set()
+        samples = self._space.task.samples
+        to_time = {problems[place].example.key for place in timed if place < len(problems)}
+        missing: dict[DecodeKey, tuple[int, Problem]] = {}
+        needs_timing = set(product(to_time, range(samples))).difference(stored.timed_now)
         for place, (problem, sample) in enumerate(product(problems, range(samples))):
             key = DecodeKey(problem.example.key, problem.scorer, sample)
-            if place // samples in timed and (key.prompt, sample) not in stored.timed_now:
-                to_time.add(key)
-            if key in to_time or key not in stored.scored:
-                missing[key] = place, problem
+            if (key.prompt, sample) in needs_timing or key not in stored.scored:
+                missing.setdefault(key, (place, problem))
         if not missing:
             self._done.append(
                 (requester, stored.records((p.example.key, p.scorer) for p in problems))
@@ -147,8 +147,12 @@ class Scheduler:
             if key in work.claimed:
                 continue
             work.claimed[key] = problem
-            if key in to_time or (decode := stored.ids.get((key.prompt, key.sample))) is None:
-                queued = Queued(key, place, times_all or key in to_time)
+            is_timed = (key.prompt, key.sample) in needs_timing
+            if work.joins_decode(key):
+                continue
+            if is_timed or (decode := stored.ids.get((key.prompt, key.sample))) is None:
+                queued = Queued(key, place, times_all or is_timed)
+                work.other_answers[key.prompt, key.sample] = []
                 if may_copy and (first := first_samples.setdefault(key.prompt, key)) != key:
                     work.further_samples.setdefault(first, []).append(queued)
                 else:
@@ -288,7 +292,11 @@ class Scheduler:
         # A server's rows are timed under one load, which a new start may change.
         group = len(keys) if work.restart_key else None
         ids = self._store.add(work.point.config, keys, results, costs, is_timed, len(copies), group)
-        return list(zip(ids, keys, (result.text or "" for result in results), strict=True))
+        return [
+            (decode, own, result.text or "")
+            for decode, key, result in zip(ids, keys, results, strict=True)
+            for own in work.take_answers(key)
+        ]
 
     def _score(self, work: Work, outputs: list[_Output]) -> None:
         # Threads beside a worker in this process would take the interpreter from its timings.

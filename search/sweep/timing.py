@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,8 @@ def planned_timing(workload: Workload, store: RunStore) -> SearchTiming:
         if has_begun and not earlier.latency_model:
             raise InputError(
                 f"{folder} began with measured time, and a run cannot change its timing. For "
-                f"modelled time, launch into a new folder with --out and --reuse {folder}."
+                f"modelled time, launch into a new folder with --out and "
+                f"--reuse {shlex.quote(str(folder))}."
             )
     elif measured_only:
         return earlier.measured(f"{measured_only[0]} cannot be modelled")

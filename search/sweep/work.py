@@ -29,6 +29,18 @@ class Work(Queue):
     """Queued, on a worker, or being scored."""
     further_samples: dict[DecodeKey, list[Queued]] = field(default_factory=dict)
     """By a greedy prompt's first sample, the others. They wait to see if it draws at random."""
+    other_answers: dict[tuple[str, int], list[DecodeKey]] = field(default_factory=dict)
+    """By the prompt and sample of each awaited decode, the further rows that it answers."""
+
+    def joins_decode(self, key: DecodeKey) -> bool:
+        """Let a row wait for the decode of an earlier row with its prompt, if one is under way."""
+        if (waiting := self.other_answers.get((key.prompt, key.sample))) is not None:
+            waiting.append(key)
+        return waiting is not None
+
+    def take_answers(self, key: DecodeKey) -> list[DecodeKey]:
+        """Return every key that waited for a decode, which has now ended."""
+        return [key, *self.other_answers.pop((key.prompt, key.sample), ())]
 
     def enqueue(self, decodes: Sequence[Queued]) -> None:
         self.account.ordered += len(decodes)
@@ -39,7 +51,8 @@ class Work(Queue):
         keys = [*sent, *(queued.key for queued in self.queued)]
         self.account.ordered -= len(keys)
         self.queued.clear()
-        return {*keys, *(one.key for key in keys for one in self.further_samples.pop(key, ()))}
+        keys += [one.key for key in keys for one in self.further_samples.pop(key, ())]
+        return {own for key in keys for own in self.take_answers(key)}
 
     def copies_of(self, decoded: Mapping[DecodeKey, Generation]) -> dict[DecodeKey, Generation]:
         """Repeat each greedy decode for its prompt's other samples, and queue those of the rest."""

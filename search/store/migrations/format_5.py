@@ -38,7 +38,7 @@ ALTER TABLE new_decodes RENAME TO dllm_decodes;
 
 CREATE TABLE new_scores (
     decode INTEGER NOT NULL REFERENCES dllm_decodes (id), scorer TEXT NOT NULL, extras TEXT,
-    value DOUBLE NOT NULL, PRIMARY KEY (decode, scorer)
+    value DOUBLE, PRIMARY KEY (decode, scorer)
 ) WITHOUT ROWID;
 INSERT INTO new_scores SELECT decode, scorer, extras, coalesce(value, correct) FROM dllm_scores;
 DROP TABLE dllm_scores;

@@ -75,6 +75,7 @@ class Observation:
     @classmethod
     def of(cls, metric: Metric, records: Records) -> "Observation":
         top, bottom = metric.terms(records)
+        top = metric.or_worst(top)
         if metric.is_peak:
             return cls(to_latent(metric, top.max()), np.zeros(len(top)))
         if metric.quantile:  # Its noise is taken to be that of the mean.

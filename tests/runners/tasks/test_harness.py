@@ -89,19 +89,6 @@ def test_a_chat_has_the_librarys_turns(tmp_path):
     assert all(e.prompt.count(e.reference["question"]) == 1 for e in splits.search)
 
 
-def test_a_pooled_metric_is_taken_per_example_and_says_so(tmp_path, caplog):
-    path = task_file(
-        tmp_path, SUMS[:1], SUMS[1:], metric_list=[{"metric": "chrf"}], filter_list=None
-    )
-    task = TASKS["lm_eval"].parse({"task": path})
-    (example,) = task.load().test
-    assert (
-        1 < task.score("#### 2", example.reference) == evaluated(path, ["#### 2"])[1]["chrf,none"]
-    )
-    assert task.accuracy_label() == "chrf per example"
-    assert "not its figure" in caplog.text
-
-
 def test_a_sweep_takes_a_task_file_beside_its_space(tmp_path):
     task_file(tmp_path, SUMS[:4], SUMS[4:], num_fewshot=0, generation_kwargs={"max_gen_toks": 16})
     space = {"model": "builtin", "samplers": {"llada": {"steps": 1}}, "workers": {"ray": False}}

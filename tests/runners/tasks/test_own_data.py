@@ -29,7 +29,7 @@ SAVED = {
     "header case.csv": CSV.replace("prompt,answer", " Prompt , ANSWER "),
     "title.csv": "Prompt\nExported Monday; draft,\n\n" + CSV,
     "trailing commas.csv": CSV.replace("answer\n", "answer,,\n").replace("5\n", "5,,,\n"),
-    "joined.csv": CSV + CSV,
+    "joined.csv": CSV.replace("5\n", "5\nprompt,answer\n"),
     "clean.jsonl": JSONL,
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-16"),
     "zipped.jsonl.gz": gzip.compress(JSONL.encode(), mtime=0),

@@ -80,8 +80,8 @@ def test_prompts_are_those_of_lm_eval(name, style, shots, first, size):
 def test_every_point_of_a_shipped_space_can_run_on_its_family(request, name, model, data):
     shipped = load_space(shipped_spaces()[name], [f"task.data={BENCHMARKS / data}"])
     info = request.getfixturevalue(model).info
-    assert not shipped.domain(lambda settings: settings.check_model(info)).left_out
-    assert shipped.baseline_points(lambda settings: settings.check_model(info))
+    assert not shipped.domain(lambda _, settings: settings.check_model(info)).left_out
+    assert shipped.baseline_points(lambda _, settings: settings.check_model(info))
     splits = shipped.task.load()
     assert shipped.search.examples <= len(splits.search)
     assert shipped.search.confirm == "auto" or shipped.search.confirm <= len(splits.confirm)
@@ -120,7 +120,7 @@ def test_math500_takes_its_shots_and_search_examples_from_the_training_split_of_
     folder = publish("EleutherAI/hendrycks_math", _SUBJECTS, train=rows[:7], test=rows[7:])
     publish("HuggingFaceH4/MATH-500", ["default"], test=[rows[8] | {"answer": "8"}])
     whole, subset = load("math", folder), load("math500", None)
-    assert sorted(e.reference for e in subset.search) == ["5", "6"]
+    assert sorted(e.reference for e in subset.search) == sorted(["5", "6"] * len(_SUBJECTS))
     assert subset.search == whole.search
     assert [e.prompt for e in subset.test] == [whole.test[1].prompt]
 
@@ -152,11 +152,11 @@ def test_with_no_training_rows_the_shots_come_out_of_the_test_set(tmp_path, capl
         load("math", tmp_path / "mine.jsonl", shots=6)
 
 
-def test_an_example_keeps_its_side_when_others_are_added_and_counts_once():
+def test_an_example_keeps_its_side_when_others_are_added_and_every_row_counts():
     examples = [Example(str(n), f"prompt {n}", n) for n in range(60)]
     few, many = Splits.of(examples[:30]), Splits.of(examples[::-1] + examples)
     assert set(few.search) < set(many.search) and set(few.confirm) < set(many.confirm)
-    assert len(many.search) + len(many.confirm) == len(many.test) == 60
+    assert len(many.search) + len(many.confirm) == len(many.test) == 120
     assert set(Splits.of(examples[:30], train=examples).search) == set(examples[30:])
 
 
