@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, select, update
 
 from runners.models.tokenizer import Tokenizer
-from search.store.schema import decodes, scores, timings
+from search.store.schema import NO_ROUND, decodes, scores, timings
 
 
 def reread_outputs(connection: Connection, tokenizer: Tokenizer, stops: Sequence[str]) -> int:
@@ -39,4 +39,6 @@ def retire_unreadable(connection: Connection) -> int:
         decodes.c.token_ids.is_(None), decodes.c.global_passes.is_not(None)
     )
     retire = update(timings).where(timings.c.decode.in_(unreadable), timings.c.in_use)
-    return connection.execute(retire.values(in_use=False)).rowcount
+    # A timing that kept its round would be put back in use, as one that was taken side by side.
+    retire = retire.values(in_use=False, round=NO_ROUND).prefix_with("OR REPLACE")
+    return connection.execute(retire).rowcount
