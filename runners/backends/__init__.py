@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from runners.backends.base import BACKENDS, Backend
 from runners.backends.engine import Engine
 from runners.backends.recorded import Recorded
+from runners.backends.servers import backends as _servers
 from runners.samplers import SAMPLERS
 
 __all__ = ["BACKENDS", "Backend", "backend_for", "backend_name"]
 
 for _backend in (Engine, Recorded):
     BACKENDS.add(_backend.name, _backend, __name__)
+_servers.register()
 
 
 def backend_for(source: str) -> type[Backend]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import ClassVar
 
 from runners.backends.base import Backend, BackendWorker
 from runners.backends.messages import Host, Setup
@@ -38,7 +39,7 @@ class External(Backend):
     """It is handed the space's `model` as written, and runs only the sampler of its own name."""
 
     missing_counts = COUNTS - {"tokens", "forward_passes"}
-    needs_gpu = None
+    needs_gpu: ClassVar[bool | None] = None
 
     def __init__(self, source: str, revision: str | None = None, earlier: str = "") -> None:
         self.source, self.revision, self._earlier = source, revision, earlier

@@ -34,6 +34,12 @@ class Setup:
     """The space's `model.path`, for a backend that loads it on its own."""
     release: str = field(default_factory=lambda: version("dllm-search"))
     """The driver's. Results are stored under its samplers' versions."""
+    versions: tuple[tuple[str, str], ...] = ()
+    """By backend, the version of its outside program on the driver's machine."""
+    gpus: int = 1
+    """For each worker, if it uses any."""
+    timeout: float = 1800.0
+    """Seconds that a server may take to start, or to answer one request."""
 
     @property
     def is_builtin(self) -> bool:

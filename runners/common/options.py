@@ -1,8 +1,8 @@
 """The base of every validated group of options, with errors that say how to fix them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
@@ -58,6 +58,16 @@ class Options(BaseModel):
         fields = type(self).model_fields.keys()
         unknown = set() if known is None else fields - known
         return self.model_dump(mode="json", exclude=unknown and unknown & self.names_at_default())
+
+    @classmethod
+    def is_open(cls, name: object) -> bool:
+        """Say whether a name is of a kind that needs no field, as a server's flags are."""
+        return False
+
+    @classmethod
+    def with_paths(cls, name: str, value: Any, change: Callable[[Path], str], folder: Path) -> Any:
+        """Apply `change` to the files that an open name's value names, relative to `folder`."""
+        return value
 
     @classmethod
     def check_name(cls, name: object) -> None:

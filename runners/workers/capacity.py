@@ -44,7 +44,7 @@ class Resources:
             has_gpus = any(node.get("GPU") for node in nodes.values())
             use_gpus = setup.device == "cuda" or (setup.device == "auto" and has_gpus)
         weights = demand.parameters * (4 if setup.dtype in ("auto", "float32") else 2)
-        needs = cls(setup.threads, 1, 0) if use_gpus else cls(setup.threads, 0, weights)
+        needs = cls(setup.threads, demand.gpus, 0) if use_gpus else cls(setup.threads, 0, weights)
         if (count := demand.count or 1) > needs.fits(nodes):
             raise InputError(
                 f"Cannot run {count} worker(s), each with {needs}: {describe_nodes(nodes)}. "
@@ -60,7 +60,8 @@ class Resources:
         )
 
     def __str__(self) -> str:
-        rest = "1 GPU" if self.gpus else f"{self.memory / 2**30:.1f} GiB for the weights"
+        gpus = "1 GPU" if self.gpus == 1 else f"{self.gpus} GPUs"
+        rest = gpus if self.gpus else f"{self.memory / 2**30:.1f} GiB for the weights"
         return f"{self.cpus} CPU(s) and {rest}"
 
 

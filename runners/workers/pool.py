@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol
 
 import torch
 
+from runners.backends import BACKENDS
 from runners.backends.messages import Chunk, Failure, Outcome, Setup, Ticket
 from runners.common.errors import InputError, RunError
 from runners.common.records import Conditions, Generation
@@ -60,6 +61,8 @@ class InProcessPool(Generic[Ticket]):
         uses_gpu = has_gpu() if demand.use_gpus is None else demand.use_gpus
         if setup.device == "auto" and not uses_gpu:
             setup = replace(setup, device="cpu")
+        if demand.gpus > max(found := torch.cuda.device_count(), 1):
+            raise InputError(f"workers.gpus is {demand.gpus}, but this machine has {found}.")
         host = inspect_host(setup)
         if host.warning:
             log.warning(host.warning)
@@ -110,6 +113,16 @@ def open_pool(
     setup: Setup, demand: Demand, device: str | None = None, address: str | None = None
 ) -> Iterator[Pool[Any]]:
     """Start the workers. Of several kinds of device, `device` is preferred."""
+    kinds = [BACKENDS[name] for name in setup.backends if name in BACKENDS]
+    versions = tuple((kind.name, kind.program_version()) for kind in kinds)
+    setup = replace(setup, versions=versions, gpus=demand.gpus, timeout=demand.timeout)
+    if any(kind.is_remote for kind in kinds):
+        if (demand.count or 1) > 1:
+            raise InputError(
+                "Several workers would load one running server together, so workers.count must be "
+                "1. workers.batch_size is the number of requests in flight."
+            )
+        demand = replace(demand, count=1)
     if demand.ray:
         from runners.workers.ray_pool import open_ray_pool
 

@@ -39,6 +39,7 @@ class Worker:
             self._started_with = {}  # A server may have crashed or hung.
             return outcome
         if restart_seconds:
+            restart_seconds += outcome[0].restart_seconds
             outcome[0] = replace(outcome[0], restart_seconds=restart_seconds)
         return outcome
 

@@ -65,6 +65,7 @@ def _describe(catalogue: _Catalogue, wanted: str) -> Iterator[str]:
 
 
 def _catalogue() -> _Catalogue:
+    import runners.backends  # noqa: F401 (it registers the servers as samplers)
     from runners.decoding.pieces import CACHES, ORDERS, RULES, Piece
     from runners.samplers import SAMPLERS
     from runners.tasks import TASKS
@@ -90,6 +91,7 @@ def _catalogue() -> _Catalogue:
         "tasks": {name: [_summary(task), *_parameters(task)] for name, task in TASKS.items()},
         "metrics": {name: [metric.axis_label] for name, metric in METRICS.items()}
         | {"pass@k": ["The chance that one of k samples is right"]}
+        | {"first_token_p95": ["95th percentile time to first token"]}
         | {extra.column: [extra.label] for extra in extras},
         "spaces": {name: _space_lines(path) for name, path in shipped_spaces().items()},
     }

@@ -8,13 +8,20 @@ from dashboards.labels import printable
 from runners.common.errors import RunError
 from search.cli.arguments import FORMAT_HELP, OutputFile, RunFolder
 from search.cli.output import TABLE_FORMATS, as_markup, deliver, implied_format
+from search.console import notice
 
 
 def command(
     run: RunFolder,
     form: Annotated[
-        Literal["text", "markdown", "csv", "json", "latex", "yaml"] | None,
-        Option("--format", help=f"yaml is the recommended setting, as a space file. {FORMAT_HELP}"),
+        Literal["text", "markdown", "csv", "json", "latex", "yaml", "vllm", "sglang", "llama_cpp"]
+        | None,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="text, markdown, csv, json or latex for the table. For the recommended setting, "
+            f"yaml is a space file, and vllm, sglang or llama_cpp a command. {FORMAT_HELP}",
+        ),
     ] = None,
     everything: Annotated[
         bool,
@@ -42,7 +49,9 @@ def command(
     from dashboards.render.formats import serialise
     from dashboards.tables.display import results_display
     from dashboards.tables.text import frontier_text
+    from runners.common.serving_engines import ENGINES
     from search.results.chosen import space_file
+    from search.results.deployment import deployment
     from search.results.recommend import recommend, rule_from_flags
     from search.results.run import open_run, snapshot_of
     from search.results.view import build_view
@@ -52,7 +61,14 @@ def command(
     with snapshot_of(open_run(run)) as snapshot:
         view = build_view(snapshot, recommend(snapshot, rule_from_flags(limits, weights or ())))
         text = space_file(snapshot, view)
-    if chosen == "yaml":
+        setting = snapshot.setting(view.recommended) if view.recommended is not None else None
+    if chosen in ENGINES:
+        if setting is None:
+            raise RunError(view.verdict)
+        served = deployment(view, setting, chosen)
+        notice(printable("\n".join(served.notes)))
+        text = served.script
+    elif chosen == "yaml":
         if text is None:
             raise RunError(view.verdict)
     elif chosen in ("csv", "json"):

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -63,6 +64,14 @@ class _Bundle:
         return self._placed[plugin.path]
 
     def relocate(self, values: dict[str, Any], options: type[Options]) -> None:
+        for name in filter(options.is_open, values):
+            relocated = partial(
+                options.with_paths, name, change=lambda path: self.add(str(path)), folder=Path()
+            )
+            given = values[name]
+            values[name] = (
+                list(map(relocated, given)) if isinstance(given, list) else relocated(given)
+            )
         for name in options.model_fields:
             names_files = Path in options.types(name) or name in trained_parameters(options)
             names_files |= name in options.file_endings

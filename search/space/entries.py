@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -175,7 +176,7 @@ def read_entry(label: str, item: Item, gen_length: int, model: str) -> Entry:
             )
     fixed: dict[str, Any] = {} if "gen_length" in entries else {"gen_length": gen_length}
     axes: dict[str, Dimension] = {}
-    for name, given in entries.items():
+    for name, given in dict(_dotted(sampler.settings, entries)).items():
         with given.blamed():
             sampler.settings.check_name(name)
             if isinstance(given.value, dict):
@@ -187,6 +188,16 @@ def read_entry(label: str, item: Item, gen_length: int, model: str) -> Entry:
         else:
             axes[name] = axis
     return _with_shipped_files(Entry(label, sampler, fixed, axes, item), model)
+
+
+def _dotted(settings: type[Settings], entries: Mapping[str, Item]) -> Iterator[tuple[str, Item]]:
+    """Spell the keys that are nested under a server's flag as `--flag.key`."""
+    for name, item in entries.items():
+        keys = item.value.keys() if isinstance(item.value, dict) else ()
+        if settings.is_open(name) and keys and not keys <= _RangeKeys.model_fields.keys():
+            yield from _dotted(settings, {f"{name}.{k}": v for k, v in item.entries().items()})
+        else:
+            yield name, item
 
 
 def _with_shipped_files(entry: Entry, model: str) -> Entry:
@@ -205,6 +216,9 @@ def _with_shipped_files(entry: Entry, model: str) -> Entry:
 def read_value(options: type[Options], name: str, item: Item) -> Any:
     with item.blamed():
         options.check_name(name)
+        if options.is_open(name):
+            value = options.parse_value(name, item.plain())
+            return options.with_paths(name, value, os.path.abspath, item.folder)
         trained = trained_parameters(options).get(name)
         if trained and trained.is_name(item.text()) and not item.path().exists():
             return item.text()
@@ -240,6 +254,9 @@ def _read_range(settings: type[Settings], name: str, item: Item) -> Dimension:
     keys: _RangeKeys = read_options(_RangeKeys, entries, item)
     low, high = (read_value(settings, name, entries[end]) for end in ("low", "high"))
     integer = float not in types
+    if settings.is_open(name):  # Only the way that its ends are written tells a flag's type.
+        low, high = (end if type(end) is int else float(end) for end in (low, high))
+        integer = isinstance(low, int) and isinstance(high, int) and (keys.step or 1) % 1 == 0
     if low > high:
         raise InputError(f"low ({low}) is above high ({high}).")
     if keys.log and (low <= 0 or keys.step):

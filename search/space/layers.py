@@ -9,6 +9,7 @@ from typing import Any
 
 from runners.common.errors import InputError, suggest
 from runners.common.registry import normalise
+from runners.common.server_flags import is_open_name
 from search.space.document import MAX_DEPTH, Item, read_dict, read_file, read_flag
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,15 @@ def assign(root: Item, keys: Sequence[str], item: Item) -> Item:
                 if given.place == _FLAG or name != BOUND_OPTIONS[keys[0]]
             }
             root = replace(root, value=root.entries() | {keys[0]: replace(section, value=kept)})
-    return _assign(root, list(keys), item, depth=0)
+    return _assign(root, _with_whole_flag(keys), item, depth=0)
+
+
+def _with_whole_flag(keys: Sequence[str]) -> list[str]:
+    """Keep the dots in the name of a server's flag or request field. A range's key stays apart."""
+    if keys[0] not in ("samplers", "baselines") or not (keys[3:] and is_open_name(keys[2])):
+        return list(keys)
+    end = len(keys) - (keys[-1] in ("low", "high", "step", "log"))
+    return [*keys[:2], ".".join(keys[2:end]), *keys[end:]]
 
 
 def as_overrides(values: Mapping[str, Any]) -> list[str]:
