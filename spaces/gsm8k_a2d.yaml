@@ -17,7 +17,7 @@ samplers:
 baselines:
   published: {sampler: bd3lm, block_size: 32}
 
-# 8 cores make 4 workers, so the budget is an hour. A worker holds 2.2 GiB of weights.
+# 8 cores make 4 workers of about 2.5 GiB each, so the budget is an hour. That draws a frontier, but
+# 64 examples cannot prove that a setting is within a few points of the baseline.
 workers: {threads: 2}
-search: {aim: select, trials: 10, examples: 16, finalists: 2, confirm: 48, max_worker_hours: 4}
-select: {max_drop: 0.1}
+search: {trials: 10, examples: 16, finalists: 2, confirm: 64, max_worker_hours: 4}
