@@ -119,7 +119,9 @@ def _decode_test_set(workload: Workload, measurement: Measurement) -> None:
     turns = TURNS_OF_A_SERVER if space.has_restarts else 1
     batch = space.workers.batch_size
     for added in stages(math.ceil((count - stored) / turns / batch) * batch or 1, count - stored):
-        measurement.measure_all(stored + added, timed=range(stored, stored + added))
+        # An output that only lacks its score, or whose prompt is repeated, may be timed already.
+        new = [place for place in measurement.lacking_timings(stored + added) if place >= stored]
+        measurement.measure_all(stored + added, timed=new)
     measurement.measure_all(count)
 
 

@@ -98,7 +98,9 @@ def test_every_row_counts_and_a_repeated_prompt_is_decoded_once(tmp_path):
         run = evaluate(tmp_path, name, "red", [ROWS[-1]] * 16 + ROWS[:4])
         assert (run.results().accuracy[0], run.results().examples[0]) == (pytest.approx(0.2), 20)
         assert run.decodes().seconds_spent.gt(0).sum() == 5
-    assert "Decodes:  5," in command("status", run.folder)
+        assert "Decodes:  5," in command("status", run.folder)
+    rescored = evaluate(tmp_path, "run", "red", ROWS[:4], scorer="contains")
+    assert "Decodes:  5," in command("status", rescored.folder)
 
 
 def test_a_repeated_prompt_stays_in_one_split_and_moves_no_other_row():
