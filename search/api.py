@@ -10,9 +10,8 @@ import pandas as pd
 from runners.common.errors import InputError
 from search.probes.figures import FigureRequest
 from search.results.recommend import recommend
-from search.results.run import cells_of, open_run, snapshot_of
+from search.results.run import open_run, read_table
 from search.results.tables import decodes_table, trials_table
-from search.space.cells import read_index
 from search.store.reader import Snapshot
 
 if TYPE_CHECKING:
@@ -69,13 +68,7 @@ class Run:
         return Figure(plotly_figure(FigureRequest(kind, **options).draw([self.folder])))
 
     def _read(self, table: Callable[[Snapshot], pd.DataFrame]) -> pd.DataFrame:
-        if read_index(self.folder) is None:
-            with snapshot_of(self.folder) as snapshot:
-                return table(snapshot)
-        tables = {name: Run(own)._read(table) for name, own in cells_of(self.folder).items() if own}
-        if not tables:
-            raise InputError(f"{self.folder} has no results yet.")
-        return pd.concat(tables, names=["cell"]).reset_index(level="cell").reset_index(drop=True)
+        return read_table(self.folder, table)
 
 
 def load_run(folder: str | Path) -> Run:

@@ -12,7 +12,7 @@ from runners.common.builtin import model_and_task
 from runners.common.errors import InputError
 from search.cli.arguments import Address, ModelName
 from search.cli.output import resumable
-from search.console import notice, show
+from search.console import notice, set_flag, show
 
 commands = typer.Typer(help="Train a small model.", no_args_is_help=True)
 _KEPT = "The work so far is kept"
@@ -73,7 +73,7 @@ def model(
     torch.set_num_threads(threads)
     with resumable(_KEPT), TrainingProgress() as report:
         train(recipe, out, report)
-    notice(f"Wrote {out}. Use it with --set model={out}.")
+    notice(f"Wrote {out}. Use it with: {set_flag('model', str(out))}")
 
 
 @commands.command()
@@ -158,7 +158,9 @@ def drafter(
         sections = load_sections(flags, overrides or (), ("model", "task", "plugins"))
         with TrainingProgress() as report:
             train_from_flags(sections, kind, examples, options, out, responses, report)
-    notice(f"The drafter is in {out}. Use it with --set samplers.{kind}.drafter={out}.")
+    notice(
+        f"The drafter is in {out}. Use it with: {set_flag(f'samplers.{kind}.drafter', str(out))}"
+    )
 
 
 @commands.command()

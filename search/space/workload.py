@@ -311,9 +311,10 @@ def _refuse_accuracy(space: Space) -> None:
     rules = space.select.model_dump(include={"max_drop", "min_accuracy"}, exclude_none=True)
     if not has_accuracy(space.task):
         if uses := uses + [f"select.{rule}" for rule in rules if rule == "min_accuracy"]:
-            first = space.task.named_scores()[0].column
+            first = space.task.named_scores()[0]
+            why = "Lower is better in" if first.better == "lower" else "No mean of rows gives"
             raise InputError(
-                f"Lower is better in the task's first score, {first}, so it is no accuracy and "
+                f"{why} the task's first score, {first.column}, so it is no accuracy and "
                 f"cannot serve {', '.join(uses)}. Use its own name in objectives or constraints."
             )
     elif uses := uses + [f"select.{rule}" for rule in rules]:
