@@ -41,6 +41,7 @@ from runners.tasks.prompts import Problem
 
 log = logging.getLogger(__name__)
 _MOST_SHARED_ON_A_CPU = 2**30  # bytes; a container may have far less memory than its host shows
+_USABLE_MEMORY = 0.8  # of what is free, for untimed batches and shared passes
 
 
 class EngineWorker(BackendWorker):
@@ -59,7 +60,7 @@ class EngineWorker(BackendWorker):
         self._warm_methods: set[tuple[object, ...]] = set()
         self._repeats = RepeatCheck()
         self._shared: SharedPasses | None = None
-        self._working_memory = 0
+        self._memory, self._usable_share = 0, _USABLE_MEMORY
         self._warm_up_passes()
 
     @staticmethod
@@ -88,7 +89,7 @@ class EngineWorker(BackendWorker):
         method = _method(sampler, chunk)
 
         def decode() -> list[Generation]:
-            is_unshared = method in self._repeats.unrepeatable or self._model.info.causal
+            is_unshared = method in self._repeats.unrepeatable
             if not (chunk.is_timed or is_unshared) and (decoded := self._shared_if_it_fits(chunk)):
                 return decoded
             if self._shared:
@@ -112,6 +113,8 @@ class EngineWorker(BackendWorker):
         except Exception as error:
             if not is_device_error(error):
                 raise
+        self._usable_share /= 2
+        log.warning("A large batch did not fit the device. Later ones get half the memory.")
         return []
 
     def _settings(self, sampler: Sampler, chunk: Chunk) -> Settings:
@@ -124,14 +127,16 @@ class EngineWorker(BackendWorker):
         model, sampler = self._model, SAMPLERS.find(chunk.sampler)
         settings, size = self._settings(sampler, chunk), self._setup.batch_size
         if self._shared is None:
-            self._working_memory = capacity = free_memory(model.device) // 2
-            if model.device.type == "cpu":
-                capacity = min(capacity, _MOST_SHARED_ON_A_CPU)
-            self._shared = SharedPasses(capacity, model.info.has_cache)
+            self._memory = int(free_memory(model.device) * self._usable_share)
+        lengths = max(map(len, chunk.prompts)), settings.gen_length
+        for_a_row = 2 * estimate_memory(model.info, model.dtype, 1, *lengths).working  # and a copy
         if takes_any := model.info.takes_batches and sampler.is_known_to_batch(chunk.settings):
-            lengths = max(map(len, chunk.prompts)), settings.gen_length
-            for_a_row = estimate_memory(model.info, model.dtype, 1, *lengths).working
-            size = max(size, self._working_memory // (2 * for_a_row))
+            size = max(size, min(len(chunk.prompts), self._memory // 2 // for_a_row))
+        capacity = max(self._memory - size * for_a_row, 0)
+        if model.device.type == "cpu":
+            capacity = min(capacity, _MOST_SHARED_ON_A_CPU)
+        self._shared = self._shared or SharedPasses(capacity, model.info.has_cache)
+        self._shared.shrink_to(capacity)
         decoded, count = [], len(chunk.prompts)
         for start in range(0, count, size):
             prompts, seeds = _batch(chunk, start, min(size, count - start) if takes_any else size)

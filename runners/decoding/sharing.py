@@ -4,6 +4,7 @@ Each row of a pass has a key: a hash of what it is fed and, over a cache, of the
 that cache. A row whose key is known takes the stored hidden states. Its keys and values are only
 put in the cache when a later pass of that row has to be computed. They are far larger than the
 states, so if they have been evicted by then, the passes that wrote them are run again.
+Large ones are kept only from their second use, or a few decodes would evict all the rest.
 
 A `place` is an index into the rows of one request.
 """
@@ -11,8 +12,10 @@ A `place` is an index into the rows of one request.
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from xxhash import xxh3_128
@@ -21,12 +24,14 @@ from runners.decoding.requests import DeferredWrite, PassRequest, Row
 from runners.models.kv_cache import ALL, Columns, KVCache, differs_by_row
 from runners.models.model import Model, Network
 
+_FEWEST_WRITES = 256
+
 
 class _TensorLRU:
     """Tensors by key, up to a number of bytes. The least recently used are evicted first."""
 
     def __init__(self, capacity: int) -> None:
-        self._free = capacity
+        self._capacity, self._used = capacity, 0
         self._tensors: OrderedDict[bytes, Tensor] = OrderedDict()
 
     def get(self, key: bytes) -> Tensor | None:
@@ -37,9 +42,13 @@ class _TensorLRU:
     def put(self, key: bytes, tensor: Tensor) -> None:
         if key not in self._tensors:
             self._tensors[key] = tensor.clone(memory_format=torch.contiguous_format)
-            self._free -= tensor.nbytes
-        while self._free < 0:
-            self._free += self._tensors.popitem(last=False)[1].nbytes
+            self._used += tensor.nbytes
+        self.shrink_to(self._capacity)
+
+    def shrink_to(self, capacity: int) -> None:
+        self._capacity = min(self._capacity, capacity)
+        while self._used > self._capacity:
+            self._used -= self._tensors.popitem(last=False)[1].nbytes
 
 
 class SharedPasses:
@@ -48,6 +57,13 @@ class SharedPasses:
     def __init__(self, capacity: int, has_cache: bool) -> None:
         for_cache = capacity // 2 if has_cache else 0
         self._states, self._writes = _TensorLRU(capacity - for_cache), _TensorLRU(for_cache)
+        self._largest_kept_at_once = for_cache // _FEWEST_WRITES
+        self._stores = [self._states, self._writes] if has_cache else [self._states]
+
+    def shrink_to(self, capacity: int) -> None:
+        """Make way for a batch that needs more memory than those before it."""
+        for store in self._stores:
+            store.shrink_to(capacity // len(self._stores))
 
     def run(
         self,
@@ -61,7 +77,7 @@ class SharedPasses:
         is_whole = request.slots is None or request.slots is ALL
         # Settings read different positions of one pass, so all that any could read are kept.
         first, read = max(prompt_slots - 1, 0), request.read
-        if not (is_whole and _first_column(read) >= first):
+        if not (is_whole and isinstance(read, slice) and (read.start or 0) >= first):
             first = 0
         request = request._replace(read=slice(first, None) if first else ALL)
         keys = _keys(request, [b"" if is_whole else row.cache_key for row in rows])
@@ -113,7 +129,8 @@ class SharedPasses:
             self._states.put(keys[place], state)
             if cache is not None and not request.is_provisional:
                 written = _one_row(cache, place).read(_slots_of(request, place))
-                self._writes.put(keys[place], written)
+                if written.nbytes <= self._largest_kept_at_once:
+                    self._writes.put(keys[place], written)
         return hidden
 
 
@@ -137,12 +154,16 @@ def _keys(request: PassRequest, cache_keys: Sequence[bytes]) -> list[bytes]:
     slots = ALL if request.slots is None else request.slots
     common = xxh3_128(repr([request.read, isinstance(slots, slice) and slots]).encode())
     indices = None if isinstance(slots, slice) else torch.atleast_2d(slots)
-    by_row = []
+    parts = []
     # The sine of the highest frequency tells positions apart.
     for part in (request.tokens, request.positions.sin[..., :1], indices, request.mask):
         common.update(b"none" if part is None else repr([part.shape[1:], part.dtype]).encode())
         if part is not None and part.numel():
-            by_row.append(part.flatten(1).contiguous().cpu().view(torch.uint8).numpy())
+            parts.append(part.flatten(1).contiguous().view(torch.uint8))
+    # They come in one copy, since each copy makes the host wait for the device.
+    on_host = torch.cat([part.flatten() for part in parts]).cpu().numpy()
+    pieces = np.split(on_host, list(accumulate(part.numel() for part in parts[:-1])))
+    by_row = [piece.reshape(part.shape) for piece, part in zip(pieces, parts, strict=True)]
     keys = []
     for place, cache_key in enumerate(cache_keys):
         key = common.copy()
@@ -163,14 +184,10 @@ def _slots_of(request: PassRequest, place: int) -> Columns:
     return slots[place] if isinstance(slots, Tensor) and differs_by_row(slots) else slots
 
 
-def _first_column(columns: Columns) -> int:
-    return int(columns.min()) if isinstance(columns, Tensor) else columns.start or 0
-
-
 def _counted_from(columns: Columns, first: int) -> Columns:
-    if isinstance(columns, Tensor):
-        return columns - first
-    return slice(columns.start - first, columns.stop - first) if first else columns
+    if isinstance(columns, Tensor) or not first:
+        return columns
+    return slice(columns.start - first, columns.stop - first)
 
 
 class NetworkNeeded(BaseException):

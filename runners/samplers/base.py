@@ -180,9 +180,9 @@ class Sampler:
     def is_known_to_batch(self, values: Mapping[str, Any]) -> bool:
         """Say whether untimed decodes may run at any batch size.
 
-        A plugin may have been written for one row alone, and a causal model's extras are timed.
+        A plugin may have been written for one row alone.
         """
-        return ModelKind.CAUSAL not in self.settings.model_kinds and not self.plugin_code(values)
+        return not self.plugin_code(values)
 
     def plugin_code(self, values: Mapping[str, Any]) -> list[Any]:
         """List the user's own functions and classes that decode with these parameters."""

@@ -21,6 +21,9 @@ from search.store.launch import Launch, MeasuredSetting
 from search.store.reader import Snapshot
 from search.terms import CUT_OFF, Phase, Role
 
+_UNFINISHED = "extra.unfinished"
+"""Is 1 where a sampler ran out of room short of `gen_length`, as Fast-dLLM v2 can."""
+
 
 def trials_table(snapshot: Snapshot) -> pd.DataFrame:
     """Return every trial, with its metrics on the examples that it has."""
@@ -75,8 +78,11 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
         records = measured[setting.config]
         row: Row = {"split": split}
         row |= measured_row(setting.role, records, metrics, reference, launch.speed, seen)
-        if "tokens" not in launch.missing_counts:
-            row[CUT_OFF] = (records["tokens"] >= setting.parameters["gen_length"]).mean()
+        if not np.isnan(records["tokens"]).any():
+            is_cut_off = records["tokens"] >= setting.parameters["gen_length"]
+            if _UNFINISHED in (records.dtype.names or ()):
+                is_cut_off |= records[_UNFINISHED] == 1
+            row[CUT_OFF] = is_cut_off.mean()
         if split == "confirm" and len(searched := snapshot.records("search").of(setting.config)):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}

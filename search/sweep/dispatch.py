@@ -9,9 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from search.store.decodes import DecodeKey
 
-_ROWS_OVER_ALL_WORKERS, _MOST_ROWS = 16, 8
-_CONFIRMED_OVER_ALL_WORKERS, _MOST_CONFIRMED_ROWS = 128, 32
-
 
 class Queued(NamedTuple):
     key: DecodeKey
@@ -33,24 +30,6 @@ class Queue:
 
 
 Q = TypeVar("Q", bound=Queue)
-
-
-def search_batch(workers: int, batch_size: int) -> int:
-    """Count the rows that a search under modelled time decodes together.
-
-    With many workers they are few, or filling them all would take too many blind requests.
-    """
-    return _in_whole_batches(min(max(_ROWS_OVER_ALL_WORKERS // workers, 1), _MOST_ROWS), batch_size)
-
-
-def confirmation_batch(workers: int, batch_size: int) -> int:
-    """Count the rows that confirmation decodes together when it does not time them."""
-    rows = min(max(_CONFIRMED_OVER_ALL_WORKERS // workers, 1), _MOST_CONFIRMED_ROWS)
-    return _in_whole_batches(rows, batch_size)
-
-
-def _in_whole_batches(rows: int, batch_size: int) -> int:
-    return max(2 ** (rows.bit_length() - 1) // batch_size, 1) * batch_size
 
 
 class Dispatcher:

@@ -39,7 +39,7 @@ def plan_sweep(workload: Workload) -> SweepSpec:
         allocation,
         size,
         space.workers.batch_size,
-        # A causal model's decodes gain nothing from going untimed.
+        # A causal model's times of drafting and verifying exist only for timed examples.
         times_all_common=workload.is_causal or space.has_restarts or space.needs_every_timing,
         examples_key=digest([(p.example.key, p.scorer) for p in first[:1]]),
         space=space.record,

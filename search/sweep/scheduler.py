@@ -24,8 +24,9 @@ from search.stats.metrics import Records, check_counts_known
 from search.store.decodes import DecodeKey
 from search.store.writer import Writer
 from search.strategies.restarts import Restarts
+from search.sweep.batching import search_rows, untimed_rows
 from search.sweep.calibration import modelled_costs
-from search.sweep.dispatch import Dispatcher, Queued, confirmation_batch, search_batch
+from search.sweep.dispatch import Dispatcher, Queued
 from search.sweep.interrupts import interrupts_held
 from search.sweep.spec import Account, Requester
 from search.sweep.work import PendingOrder, Work
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
+_CONFIRMATION_SCALE = 4
 _SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
 _RESTARTS_WORTH_SHARING = 4  # the length of a queue, in the time of so many restarts
 
@@ -60,7 +62,7 @@ class Scheduler:
             writer.timing.modelled,
             writer.timing.seconds_spent,
         )
-        self._dispatcher = Dispatcher(search_batch(pool.size, self._space.workers.batch_size))
+        self._dispatcher = Dispatcher(search_rows(workload, pool.conditions, pool.size))
         self._work: dict[str, Work] = {}
         self._done: deque[tuple[Requester, Records | RunError]] = deque()
         self._scoring: dict[Future[Score], tuple[Work, int, DecodeKey]] = {}
@@ -90,7 +92,7 @@ class Scheduler:
     def begin_confirmation(self) -> None:
         # The batches of a longer turn would share a busy spell, yet count as independent.
         self._is_confirming = True
-        rows = confirmation_batch(self._pool.size, self._space.workers.batch_size)
+        rows = untimed_rows(self._workload, self._pool.conditions, _CONFIRMATION_SCALE)
         self._dispatcher.regroup(rows)
 
     def outstanding(self) -> tuple[int, float]:

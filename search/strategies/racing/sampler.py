@@ -158,9 +158,10 @@ class RacingSampler(BaseSampler):
         if (lagging := np.where(unmeasured, (started / self._starts)[self._labels], 1)).min() < 1:
             return self._furthest(lagging == lagging.min())
         # However many workers there are, only so much is ordered before results can guide it.
-        if (in_flight := self._in_flight) >= max(
-            _LEAST_IN_FLIGHT, _SHARE_IN_FLIGHT * self._results
-        ):
+        least = _LEAST_IN_FLIGHT
+        if self._goal.batch >= FIRST_EXAMPLES:  # A request is then one batch, for one worker.
+            least = max(least, min(self._goal.restarts.workers + 1, 3 * least))
+        if (in_flight := self._in_flight) >= max(least, _SHARE_IN_FLIGHT * self._results):
             return None
         while self._queue and not is_open[self._queue[0]]:
             self._queue.popleft()
