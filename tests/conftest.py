@@ -84,12 +84,14 @@ def hub(tmp_path):
 @pytest.fixture(autouse=True)
 def forget_plugins():
     """Registries last as long as the process, and other tests list them."""
+    from runners.backends import BACKENDS
     from runners.decoding.pieces import CACHES, ORDERS, RULES
     from runners.decoding.scan_plan import TOPOLOGIES
+    from runners.models.custom.registry import NETWORKS
     from runners.samplers import SAMPLERS
     from runners.tasks import TASKS
 
     with ExitStack() as stack:
-        for registry in (SAMPLERS, TOPOLOGIES, TASKS, RULES, CACHES, ORDERS):
+        for registry in (SAMPLERS, TOPOLOGIES, TASKS, RULES, CACHES, ORDERS, BACKENDS, NETWORKS):
             stack.enter_context(registry.restored())
         yield

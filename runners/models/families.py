@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from runners.models.family import Family
-from runners.models.family import with_plain_rope as with_plain_rope
 
 LLADA = Family(
     name="llada",

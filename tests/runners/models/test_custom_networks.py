@@ -16,7 +16,6 @@ from runners.common.model_options import ModelOptions
 from runners.generation import decode_batch
 from runners.models.artifacts import pack_model, unpack_model
 from runners.models.checkpoint import BUILTIN, Checkpoint
-from runners.models.custom.registry import NETWORKS
 from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
 
@@ -70,12 +69,6 @@ PROMPTS = [[9, 10, 11, 12, 13, 14, 15, 16, 17], [20, 21, 22]]
 TOKENIZER = BUILTIN["builtin"]
 CONFIG = json.loads((TOKENIZER / "config.json").read_text())
 VOCABULARY = CONFIG["vocab_size"]
-
-
-@pytest.fixture(autouse=True)
-def forget_networks():
-    with NETWORKS.restored():
-        yield
 
 
 @pytest.fixture

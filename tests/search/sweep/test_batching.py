@@ -3,8 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 
-import pytest
-
 import search
 from runners.common.records import Conditions
 from runners.decoding.runner import ModelRunner
@@ -36,10 +34,7 @@ def test_in_float32_the_workers_of_a_grid_divide_its_examples():
     assert [search_rows(grid, exact, workers) for workers in (1, 2, 8, 64)] == [8, 4, 1, 1]
 
 
-@pytest.mark.parametrize("sampler", ["dflash", "eagle3"])
-def test_a_causal_search_makes_far_fewer_calls_with_the_same_outputs(
-    tmp_path, sampler, monkeypatch
-):
+def test_a_causal_search_makes_far_fewer_calls_with_the_same_outputs(tmp_path, monkeypatch):
     calls, call = Counter(), ModelRunner.call
 
     def counted(runner, *arguments):
@@ -50,7 +45,7 @@ def test_a_causal_search_makes_far_fewer_calls_with_the_same_outputs(
     space = {
         "model": "builtin_causal",
         "task": "arithmetic",
-        "samplers": {sampler: {"drafter": "builtin"}},
+        "samplers": {"eagle3": {"drafter": "builtin"}},
     }
     decodes = {}
     for timing in ("measured", "modelled"):

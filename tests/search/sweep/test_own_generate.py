@@ -8,8 +8,7 @@ from huggingface_hub import snapshot_download
 import runners
 import search
 from runners import InputError, Reply, RunError
-from runners.backends import BACKENDS
-from runners.samplers import SAMPLERS, Settings
+from runners.samplers import Settings
 from tests.support import ROOT, run_search
 
 PLUGIN = """
@@ -33,12 +32,6 @@ class Mine:
             threading.Event().wait()
         return runners.Reply(prompt.upper() if settings.effort > 1 else "no")
 """
-
-
-@pytest.fixture(autouse=True)
-def _own_names():
-    with SAMPLERS.restored(), BACKENDS.restored():
-        yield
 
 
 def space_with(reply, **sections):
