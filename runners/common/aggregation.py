@@ -1,22 +1,29 @@
 """How the scores of a task's rows become one figure, where that is not their plain mean."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.common.digests import file_digest
+from runners.common.digests import digest
 from runners.common.errors import InputError, RunError, describe_error
 
 SUBTASK = "subtask"
 """The stored field that says which task of a group a row is from, by number."""
 _SACREBLEU = ("bleu", "chrf", "chrf++", "ter")
+KNOWN_FIGURES: dict[str, list[float | None]] = {}
+"""What aggregation functions have returned in this process, or in the runs that it has read."""
+_DECLARED: set["Aggregation"] = set()
+"""Those of the tasks that were loaded here. Merely reading a run never runs a user's code."""
+_recordings: list[dict[str, list[float | None]]] = []
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,11 @@ class Aggregation:
         """Whether a row's item is a list of counts, whose sums give the figure quickly."""
         return self.function in _SACREBLEU
 
+    def declared(self) -> Self:
+        """Allow its function to be run, since a task that the user loaded names it."""
+        _DECLARED.add(replace(self, subtasks=None))
+        return self
+
     def item(self, result: Any) -> str:
         """Return what is stored for a corpus metric, from the library's result for one row."""
         if self.is_additive:
@@ -61,7 +73,19 @@ class Aggregation:
             for draw in np.flatnonzero(counts.any(1)):
                 found[draw] = compute(totals[draw].tolist()).score
             return found
+        key = digest([self.function, self.digest, items, counts.tolist()])
+        if key not in KNOWN_FIGURES:
+            is_users = self.folder is not None and not _is_in_catalogue(self.folder, self.function)
+            if is_users and replace(self, subtasks=None) not in _DECLARED:
+                return found
+            KNOWN_FIGURES[key] = self._called(parsed, counts)
+        for recording in _recordings:
+            recording[key] = KNOWN_FIGURES[key]
+        return np.array(KNOWN_FIGURES[key], float)
+
+    def _called(self, parsed: list[Any], counts: NDArray[np.int64]) -> list[float | None]:
         function, places = _function(self), np.arange(len(parsed))
+        found = np.full(len(counts), np.nan)
         for draw in np.flatnonzero(counts.any(1)):
             try:
                 found[draw] = function([parsed[place] for place in places.repeat(counts[draw])])
@@ -69,7 +93,22 @@ class Aggregation:
                 continue  # A few rows may lack a class that the figure needs.
             except Exception as error:
                 raise RunError(f"{self.function} failed: {describe_error(error)}") from error
-        return np.where(np.isfinite(found), found, np.nan)
+        return [figure if math.isfinite(figure) else None for figure in found.tolist()]
+
+
+@contextmanager
+def recorded_figures() -> Iterator[dict[str, list[float | None]]]:
+    """Collect the `KNOWN_FIGURES` that are asked for inside the block."""
+    _recordings.append({})
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def _is_in_catalogue(folder: str, function: str) -> bool:
+    file = function_file(catalogue() / folder, function).resolve()
+    return file.is_file() and file.is_relative_to(catalogue())
 
 
 def catalogue() -> Path:
@@ -102,12 +141,6 @@ def _function(aggregation: Aggregation) -> Callable[[list[Any]], float]:
     from lm_eval.api.registry import get_aggregation
     from lm_eval.tasks._yaml_loader import _import_func_in_yml
 
-    file = function_file(folder, name)
-    if aggregation.digest and not (file.is_file() and file_digest(file) == aggregation.digest):
-        raise InputError(
-            f"This run's scores are aggregated by {name}, and {file} is missing or has changed. "
-            "Restore it, or launch the run again, which scores its stored outputs anew."
-        )
     function: Callable[[list[Any]], float] = (
         get_aggregation(name) if aggregation.folder is None else _import_func_in_yml(name, folder)
     )

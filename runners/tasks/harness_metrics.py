@@ -130,4 +130,6 @@ def _aggregation(given: str) -> Aggregation:
     if folder.is_relative_to(catalogue()):
         return Aggregation(function, str(folder.relative_to(catalogue())))
     file = function_file(folder, function)
-    return Aggregation(function, str(folder), file_digest(file) if file.is_file() else None)
+    return Aggregation(
+        function, str(folder), file_digest(file) if file.is_file() else None
+    ).declared()

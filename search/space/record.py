@@ -111,6 +111,8 @@ class LaunchPlan(BaseModel):
     """For each drafter, indicator or policy on the hub, its name with the commit that was used."""
     answer_version: int = 1
     """The `ANSWER_VERSION` under which all of the folder's outputs have been read."""
+    figures: dict[str, list[float | None]] = {}
+    """What a task's aggregation function returned for the run's tables. See `KNOWN_FIGURES`."""
     versions: dict[str, str]
     host_cpus: list[str] = []
 

@@ -76,8 +76,10 @@ class Corpus:
     def _figures(self, records: Records, resampling: Resampling) -> Floats:
         is_group = self.aggregation.subtasks is not None
         subtasks = tuple(records[SUBTASK][:, 0].tolist()) if is_group else (0.0,) * len(records)
+        # Other aggregations keep their own results, and must see each request for them.
+        resampled = _resampled if self.aggregation.is_additive else _resampled.__wrapped__
         by_sample = [
-            _resampled(self.aggregation, tuple(items), subtasks, resampling)
+            resampled(self.aggregation, tuple(items), subtasks, resampling)
             for items in records[self.field].T
         ]
         return example_means(np.stack(by_sample, 1))

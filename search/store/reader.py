@@ -22,6 +22,7 @@ from sqlalchemy import (
     select,
 )
 
+from runners.common.aggregation import KNOWN_FIGURES
 from runners.common.errors import InputError
 from search.space.domain import ORACLE
 from search.stats.metrics import (
@@ -98,6 +99,7 @@ class Snapshot:
             "confirmed": row.confirmed if is_finished else None,
             "chosen": row.chosen if is_finished else None,
         }
+        KNOWN_FIGURES.update(fields.get("figures", {}))
         self.launch = launch = Launch(**fields, score_metrics=self._score_metrics(Launch(**fields)))
         seed, samples = launch.space.search.seed, launch.space.task.samples
         self._scope = Scope(row.setup, row.conditions, seed, samples, launch.extras)

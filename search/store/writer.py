@@ -170,12 +170,18 @@ class Writer:
             is_affected = tokenizer and not tokenizer.reads_plainly(stops)
             if is_affected and (retired := retire_unreadable(connection)):
                 log.info("%d stored outputs cannot be checked, and are decoded again.", retired)
-        self._plan = self._plan.model_copy(update={"answer_version": ANSWER_VERSION})
-        self._update(description=self._plan.model_dump(mode="json"))
+        self._update_plan(answer_version=ANSWER_VERSION)
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""
-        self._update(description=self._plan.model_dump(mode="json") | {"host_cpus": sorted(names)})
+        self._update_plan(host_cpus=sorted(names))
+
+    def save_figures(self, figures: Mapping[str, list[float | None]]) -> None:
+        self._update_plan(figures=figures)
+
+    def _update_plan(self, **values: Any) -> None:
+        self._plan = self._plan.model_copy(update=values)
+        self._update(description=self._plan.model_dump(mode="json"))
 
     def set_phase(self, phase: Phase) -> None:
         self._update(phase=phase)

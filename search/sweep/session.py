@@ -8,7 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from runners.common.aggregation import recorded_figures
+from runners.common.errors import InputError
 from runners.samplers import SAMPLERS
+from search.results.recommend import recommend
+from search.results.run import snapshot_of
+from search.results.tables import results_table, trials_table
 from search.space.workload import Workload
 from search.stats.metrics import check_counts_known
 from search.store.launch import SearchTiming
@@ -61,6 +66,15 @@ def _with_the_setup(
     return (run for run in runs if run.has_decodes and not run.differences(setup, defaults))
 
 
+def _save_figures(writer: Writer, folder: Path) -> None:
+    """Store what a task's own aggregation gives for the run, so that no reader has to run it."""
+    with suppress(InputError), recorded_figures() as figures, snapshot_of(folder) as snapshot:
+        trials_table(snapshot)
+        results_table(snapshot)
+        recommend(snapshot)
+    writer.save_figures(figures)
+
+
 @contextmanager
 def open_session(
     job: Job, on_end: Callable[[], None] = lambda: None
@@ -104,6 +118,8 @@ def open_session(
             show_progress(workload.domain, workload.space.objectives, lambda: pool.size)
         )
         stack.callback(on_end)
+        if any(score.aggregation.folder for score in workload.space.task.named_scores()):
+            stack.callback(_save_figures, writer, store.folder)
         try:
             yield writer, scheduler, progress
         except KeyboardInterrupt:

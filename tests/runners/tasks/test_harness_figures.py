@@ -10,6 +10,7 @@ from runners.tasks import TASKS
 from runners.tasks.base import grade
 from tests.dashboards.support import command
 from tests.parrot import parrot
+from tests.support import run_search
 
 lm_eval = pytest.importorskip("lm_eval", reason="the lm-eval extra is not installed")
 from lm_eval.tasks import TaskManager  # noqa: E402
@@ -162,11 +163,16 @@ def test_a_first_metric_with_its_own_aggregation_is_used_in_a_group(tmp_path):
     write_task(tmp_path, "large", ROWS, "parts", metrics)
     write_task(tmp_path, "small", [row(21, False), row(22, False)], "parts", metrics)
     write_group(tmp_path, ["large", "small"], "parts")
-    _, ours, theirs = both_figures(tmp_path, "all")
+    run, ours, theirs = both_figures(tmp_path, "all")
     assert ours["score.parts"] == pytest.approx(theirs["parts,none"])
     assert ours["score.parts"] == pytest.approx((7 * 8 / 11 + 2 / 2) / 9)
     task = TASKS["lm_eval"].parse({"task": str(tmp_path / "large.yaml")})
     assert [score.name for score in task.named_scores()] == ["parts", "acc"]
+
+    (tmp_path / "utils.py").write_text("raise SystemExit('A reader ran this.')")
+    (read,) = json.loads(run_search("pareto", run.folder, "--all", "--format=json").stdout)
+    columns = ["score.parts", "score.parts_low"]
+    assert [read[name] for name in columns] == pytest.approx(list(ours[columns]))
 
 
 def test_rows_that_repeat_a_prompt_all_count(tmp_path):
