@@ -2,7 +2,7 @@
 # It needs llama-server and llama-quantize on PATH, and converts the model itself.
 name: llama_cpp_smollm
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-task: {name: recall, gen_length: 32}
+task: {name: recall, gen_length: 24}
 
 samplers:
   llama_cpp:
@@ -12,9 +12,9 @@ samplers:
     --spec-ngram-simple-size-m: 8
 
 baselines:
-  as released: {sampler: llama_cpp}
+  unquantized: {sampler: llama_cpp, quantization: F32} # many CPUs only emulate its bfloat16
 
 matrix:
   workers.batch_size: [1, 4] # requests in flight
 
-search: {strategy: grid, examples: 16, confirm: 32, finalists: 3}
+search: {strategy: grid, examples: 16, confirm: 32, finalists: 2}

@@ -9,8 +9,9 @@ from search.cli.arguments import Only, Overrides
 from search.cli.output import destination, write_figure
 
 Suite = Literal[
-    "decode", "speculative", "module", "sweep", "timing", "frontier", "verdicts", "scale", "effects"
-]
+    "decode", "speculative", "module", "sweep", "servers",
+    "timing", "frontier", "verdicts", "scale", "effects",
+]  # fmt: skip
 
 
 def command(
@@ -42,6 +43,8 @@ def command(
     module: a user's module against the same module in a plain loop, on ModernBERT.
 
     sweep: how busy a sweep keeps two workers, and its time against Ray Tune's.
+
+    servers: our throughput against a plain client's, on one llama-server.
 
     timing: the passes and the worker time that modelled time saves, and its error.
 
@@ -76,6 +79,10 @@ def command(
         from search.bench.speed_tables import sweep_table
 
         sweep_table(device)
+    if suite in (None, "servers"):
+        from search.bench.servers import servers_table
+
+        servers_table()
     if suite in (None, "timing"):
         from search.bench.timing_tables import timing_tables
 

@@ -84,7 +84,8 @@ def describe_cost(space: Space) -> str:
 
     each, count = " for each entry" if allocation.frontiers > 1 else "", len(space.baselines)
     total = f"at least {least.decodes(space):,} and at most {most.decodes(space):,} decodes"
-    if options.timing == "modelled" or (options.timing == "auto" and options.confirm):
+    is_ours = not any(entry.sampler.backend for entry in [*space.samplers, *space.baselines])
+    if is_ours and (options.timing == "modelled" or (options.timing == "auto" and options.confirm)):
         total += ", and a few dozen to calibrate modelled time"
     sections = {
         "Space": [f"{points}; {len(domain.distinct):,} decode differently"],

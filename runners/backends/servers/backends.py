@@ -1,6 +1,7 @@
 """The driver's half of the server backends: they identify the model, and build its prompts."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +25,8 @@ from runners.common.model_options import ModelOptions
 from runners.common.records import SERVER_EXTRAS
 from runners.common.serving_engines import LLAMA_CPP, SGLANG, VLLM, ServingEngine
 from runners.models.checkpoint import BUILTIN, Checkpoint
-from runners.models.model import special_token_ids
+from runners.models.loading import inspect_model
+from runners.models.model import ModelInfo, special_token_ids
 from runners.models.tokenizer import Tokenizer
 from runners.samplers.base import SAMPLERS, Sampler, Settings
 from runners.tasks.base import Task, prompt_format
@@ -131,7 +133,16 @@ class _StartedServer(_Server):
         return checkpoint
 
     @cached_property
+    def _known_model(self) -> ModelInfo | None:
+        """The model as our own engine reads it, if it can. A family may have its own prompts."""
+        with suppress(InputError):
+            return inspect_model(self._checkpoint) if self._checkpoint else None
+        return None
+
+    @cached_property
     def _tokenizer(self) -> Tokenizer | None:
+        if self._known_model:
+            return self._known_model.tokenizer
         if self._checkpoint is None:
             return None
         return Tokenizer.load(self._checkpoint, "AutoTokenizer")
@@ -151,7 +162,7 @@ class _StartedServer(_Server):
         sample = tokenizer.encode(_SAMPLE_TEXT, chat=False, add_bos_token=False)
         return replace(
             served,
-            end_ids=tuple(sorted(set(ends))),
+            end_ids=tuple(sorted(self._known_model.end_ids if self._known_model else set(ends))),
             special_tokens=tuple(token.content for token in added if token.special),
             markers=tokenizer.markers,
             sample=(tuple(sample), _SAMPLE_TEXT),

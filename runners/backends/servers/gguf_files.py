@@ -32,9 +32,9 @@ def served_file(weights: str, commit: str | None, quantization: str | None) -> P
     if (path := Path(weights)).is_file():
         key = local_identity(path)
     else:
-        checkpoint = Checkpoint.find(weights, commit)
-        key = digest([VERSION, checkpoint.commit or local_identity(checkpoint.folder)])
-        path = _cached(f"{path.name}-{key}.gguf", lambda to: Conversion(checkpoint).write(to))
+        find = partial(Checkpoint.find, weights, commit)  # A restart should not ask the hub.
+        key = digest([VERSION, commit or find().commit or local_identity(find().folder)])
+        path = _cached(f"{path.name}-{key}.gguf", lambda to: Conversion(find()).write(to))
     if quantization is None:
         return path
     name = f"{Path(weights).name}-{quantization}-{digest([key, LLAMA_CPP.version()])}.gguf"

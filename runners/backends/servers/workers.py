@@ -26,7 +26,7 @@ from runners.models.device import host_cpu
 from runners.samplers.base import SAMPLERS
 
 log = logging.getLogger(__name__)
-_WARM_UP_TOKENS = 32
+_WARM_UP_TOKENS = 16
 
 
 def _settings(chunk: Chunk) -> Any:

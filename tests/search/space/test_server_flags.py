@@ -19,6 +19,7 @@ from runners.models.thinking import ThinkingMarkers
 from search.results.deployment import deployment
 from search.space.load import load_space
 from search.space.workload import prepare_evaluation
+from tests.support import DATA
 
 
 def space_of(sampler, entry, overrides=(), **sections):
@@ -113,6 +114,18 @@ def test_only_a_server_spans_gpus():
     )
     with pytest.raises(InputError, match="above 1 only"):
         prepare_evaluation(space_of("autoregressive", {}, workers={"gpus": 2}), 1)
+
+
+@pytest.mark.parametrize("family", ["llada2", "sdar"])
+def test_a_server_is_sent_the_tokens_that_our_engine_is_fed(family):
+    own, served = (
+        prepare_evaluation(space_of(sampler, {}, model=str(DATA / family)), 1)
+        for sampler in (family, "sglang")
+    )
+    prompt = served.backend.prompt(served.problems["test"][0])
+    assert prompt.ids == own.problems["test"][0].token_ids
+    assert set(prompt.served.end_ids) == own.backend.model.end_ids
+    assert served.space.task == own.space.task
 
 
 def reply_to(events, served=None, **request):
