@@ -11,7 +11,7 @@ import torch
 
 from runners.backends.base import Backend, BackendWorker
 from runners.backends.failures import guarded, is_device_error
-from runners.backends.messages import Chunk, Host, Outcome, Setup
+from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
 from runners.backends.repeatability import RepeatCheck
 from runners.backends.rollouts import RolloutChunk, roll_out
 from runners.common.model_options import NO_OPTIONS, ModelOptions
@@ -34,6 +34,7 @@ from runners.models.device import (
 )
 from runners.models.loading import estimate_memory, inspect_model, load_weights
 from runners.models.model import ModelInfo, ModelKind
+from runners.models.resident import DRAFTERS
 from runners.models.trained import trained_parameters, unpack_trained
 from runners.samplers import SAMPLERS, Canvas
 from runners.samplers.base import Sampler, Settings, check_can_run, check_takes_batches
@@ -61,6 +62,7 @@ class EngineWorker(BackendWorker):
         self._repeats = RepeatCheck()
         self._shared: SharedPasses | None = None
         self._memory, self._usable_share = 0, _USABLE_MEMORY
+        self._unload_drafters()
         self._warm_up_passes()
 
     @staticmethod
@@ -77,12 +79,22 @@ class EngineWorker(BackendWorker):
 
     def close(self) -> None:
         self._scratch.close()
+        self._unload_drafters()
+
+    def _unload_drafters(self) -> None:
+        DRAFTERS.use_none()
+        DRAFTERS.unload_idle(self._model.device)
 
     def decode(self, chunk: Chunk) -> Outcome:
         if isinstance(chunk, RolloutChunk):
             decode = partial(roll_out, self._model, chunk, self._setup, self._trained)
             return guarded(decode, self._model.device)
-        return guarded(partial(self._decode_checked, chunk), self._model.device)
+        device = self._model.device
+        outcome = guarded(partial(self._decode_checked, chunk), device)
+        if isinstance(outcome, Failure) and outcome.of_the_device and DRAFTERS.idle_bytes(device):
+            DRAFTERS.unload_idle(device)  # The setting may fit without the others' drafters.
+            return self.decode(chunk)
+        return outcome
 
     def _decode_checked(self, chunk: Chunk) -> list[Generation]:
         sampler, size = SAMPLERS.find(chunk.sampler), self._setup.batch_size
@@ -176,7 +188,8 @@ class EngineWorker(BackendWorker):
             settings.prepare(model)  # it may free what the last chunk loaded, before peaks are read
         decoded = []
         for start in range(0, count, size):
-            generations, peak = run(start), peak_memory(model.device)
+            generations = run(start)
+            peak = peak_memory(model.device) - DRAFTERS.idle_bytes(model.device)
             orders = recorder.order.tolist() if recorder else [None] * size
             done = [
                 replace(g, peak_memory=peak, order=o)

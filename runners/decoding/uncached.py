@@ -38,12 +38,9 @@ class UncachedBlockCanvas(BlockCanvas):
 
 
 class UncachedContinuation(Continuation):
-    def _new_cache(self) -> None:
-        return None
-
     def run(self, drafter: Drafting | None = None) -> None:
         if drafter:
-            self.target.new_cache()  # which says that there is none
+            self.target.new_cache(0, 0)  # which says that there is none
         while live := [row for row in self.rows if not row.is_finished]:
             self._live = live
             # The rows advance together, so they stay padded on the left to one length.

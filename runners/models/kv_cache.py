@@ -62,6 +62,10 @@ class KVCache:
         self._tensor[:, :, first] = self._tensor[:, :, second]
         self._tensor[:, :, second] = kept
 
+    def move(self, rows: Tensor, sources: Tensor, slots: Tensor) -> None:
+        """In every layer, copy the entry of each of `rows` from its source to its slot."""
+        self._tensor[:, :, rows, :, slots] = self._tensor[:, :, rows, :, sources]
+
     def read(self, slots: Columns) -> Tensor:
         return self._tensor[..., slots, :]
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from runners.models.attention import Mask, attend, shared_by_layers
 from runners.models.kv_cache import ALL, Columns, KVCache, LayerCache
 from runners.models.linear import is_plain_inference, linear
 
@@ -126,7 +127,7 @@ class Layer(nn.Module):
         positions: Rotary,
         cache: LayerCache | None,
         slots: Columns,
-        mask: Tensor | None,
+        mask: Mask,
         rows: Columns = ALL,
         context: Tensor | None = None,
     ) -> Tensor:
@@ -140,10 +141,9 @@ class Layer(nn.Module):
         keys, values = (pairs if cache is None else cache.update(slots, pairs)).unbind()
         if rows is not ALL:
             x, queries = x[:, rows], queries[:, :, rows]
-            if mask is not None and mask.shape[2] > 1:
-                mask = mask[:, :, rows]
-        attended = attend(queries, keys, values, mask)
-        return self.mix(x, attended.transpose(1, 2).flatten(2))
+            if shared := shared_by_layers(mask):
+                mask = shared.of_queries(rows)
+        return self.mix(x, attend(queries, keys, values, mask))
 
     def attention_input(self, x: Tensor) -> Tensor:
         return rms_norm(x, self.attention_norm, self.shape.norm_eps)
@@ -211,19 +211,6 @@ class Layer(nn.Module):
 def _add(update: Tensor, x: Tensor) -> Tensor:
     """Return the residual sum, in place unless autocast has made the update narrower."""
     return update.add_(x) if update.dtype == x.dtype else update + x
-
-
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Attend from queries [B, H, T, h] over keys and values [B, K, S, h]."""
-    group = queries.shape[1] // keys.shape[1]
-    if group > 1 and mask is not None and not queries.is_cpu:
-        # No fused CUDA kernel takes both a mask and grouped heads, and the fallback is float32.
-        keys, values, group = (
-            keys.repeat_interleave(group, 1),
-            values.repeat_interleave(group, 1),
-            1,
-        )
-    return F.scaled_dot_product_attention(queries, keys, values, mask, enable_gqa=group > 1)
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

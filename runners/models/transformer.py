@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from runners.models.attention import shared_by_layers
 from runners.models.experts import ExpertShape, RoutedLayer
 from runners.models.kv_cache import ALL, Columns, KVCache
 from runners.models.layers import Layer, LayerShape, Llama3Scaling, Rotary, rms_norm
@@ -94,12 +95,12 @@ class Transformer(Network):
         whole cache. `mask` [B or 1, 1, T or 1, S] says which slots each token may see.
         """
         x = F.embedding(tokens, self.embedding)
-        last = len(self.layers) - 1
+        last, shared = len(self.layers) - 1, shared_by_layers(mask)
         for depth, layer in enumerate(self.blocks()):
             layer_cache = None if cache is None else cache.layer(depth)
             # Past the last layer's keys and values, only the rows that are read matter.
             x = layer.forward(
-                x, positions, layer_cache, slots, mask, rows if depth == last else ALL
+                x, positions, layer_cache, slots, shared, rows if depth == last else ALL
             )
         return rms_norm(x, self.final_norm, self.shape.norm_eps)
 

@@ -2,11 +2,8 @@
 
 import json
 from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from runners.common.errors import InputError
@@ -14,7 +11,7 @@ from runners.common.options import Options
 from runners.decoding.speculative.loop import Continuation, Sampling
 from runners.decoding.token_ids import read_ids
 from runners.models.model import Model, ModelInfo, ModelKind
-from runners.models.trained import identity
+from runners.models.resident import DRAFTERS
 from runners.samplers.base import AsJson, Settings, sampler
 
 
@@ -39,13 +36,6 @@ class StoppingSettings(Settings):
             raise InputError(f"Stop token {last} is outside the vocabulary of {vocabulary}.")
 
 
-@lru_cache(maxsize=1)  # or one trial's peak memory would include other trials' drafters
-def _resident(
-    load: Callable[..., Any], folder: Path, content: str, device: torch.device, dtype: torch.dtype
-) -> Any:
-    return load(folder, device, dtype)
-
-
 class CausalSettings(StoppingSettings):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Keep the most likely tokens that reach this mass."""
@@ -60,12 +50,11 @@ class CausalSettings(StoppingSettings):
             model.require_cache("A drafter")
 
     def prepare(self, model: Model) -> None:
-        _resident.cache_clear()
+        DRAFTERS.use_none()
 
     def resident_drafter(self, load: Callable[..., Any], model: Model) -> Any:
-        """Load the drafter that `drafter` names, and unload any other."""
-        folder = self.file("drafter")
-        return _resident(load, folder, identity(folder), model.device, model.dtype)
+        """Return the drafter that `drafter` names, which is loaded only once."""
+        return DRAFTERS.use(load, self.file("drafter"), model.device, model.dtype)
 
     def sampling(self, model: ModelInfo) -> Sampling:
         return Sampling(

@@ -4,10 +4,11 @@ from itertools import islice
 
 import torch
 from torch.nn import functional as F
+from transformers import GenerationConfig
 
 from runners.common.errors import InputError
 from runners.models.device import device_name
-from runners.models.hf.causal_lm import CausalLM
+from runners.models.hf.causal_lm import CausalArchitecture
 from runners.models.loading import load_model
 from runners.models.model import Model
 from runners.models.tokenizer import quiet_transformers
@@ -54,8 +55,8 @@ def speculative_tables(device: str) -> None:
 
 def against_generate(model: Model, prompts: Prompts, gen_length: int, rounds: int) -> Comparison:
     """Time one batch. Neither side stops early, or only ours would drop the rows that end."""
-    target, end = model.network, max(map(len, prompts))
-    assert isinstance(target, CausalLM)
+    stock = CausalArchitecture().load_model(model.info, model.device, model.dtype)
+    stock.generation_config, end = GenerationConfig(), max(map(len, prompts))
     case = Case("autoregressive", {"gen_length": gen_length, "stop_token_ids": []})
     rows = [F.pad(torch.tensor(prompt), (end - len(prompt), 0), value=-1) for prompt in prompts]
     padded = torch.stack(rows).to(model.device)
@@ -63,12 +64,13 @@ def against_generate(model: Model, prompts: Prompts, gen_length: int, rounds: in
     @torch.inference_mode()
     def theirs() -> Tokens:
         with quiet_transformers():
-            tokens = target.model.generate(
+            tokens = stock.generate(
                 padded.clamp(min=0), attention_mask=(padded >= 0).long(), max_new_tokens=gen_length
             )
         answers: Tokens = tokens[:, end:].tolist()
         return answers
 
+    theirs()  # Its weights are mapped, and the first call reads them from the disk.
     return time_interleaved(lambda: case.tokens(model, prompts, len(prompts)), theirs, rounds)
 
 

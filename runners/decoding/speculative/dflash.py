@@ -17,6 +17,7 @@ class BlockDrafting:
     def __init__(self, batch: Continuation, drafter: DFlash, block_size: int) -> None:
         self.feature_layers: Sequence[int] = drafter.shape.feature_layers
         self._batch, self._drafter, self._block_size = batch, drafter, block_size
+        self.most_nodes = block_size
         weight = drafter.fc.weight
         self._cache = drafter.shape.layer.new_cache(
             len(drafter.layers), len(batch.rows), batch.length + block_size, weight

@@ -31,6 +31,7 @@ class TreeDrafting:
         )
         self._batch, self._drafter = batch, drafter
         self._size, self._depth, self._branches = tree_size, depth, branches
+        self.most_nodes = tree_size
         self._embed = drafter.embedding or batch.target.embed
         length = batch.length + depth * branches
         self._cache = drafter.shape.layer.new_cache(1, len(batch.rows), length, drafter.fc.weight)

@@ -19,7 +19,7 @@ from runners.decoding.speculative.rows import AnswerRow, Ending, Slots
 from runners.decoding.speculative.trees import Tree, accepted
 from runners.decoding.stopwatch import Stopwatch
 from runners.models.device import widest_float
-from runners.models.hf.causal_lm import CausalLM
+from runners.models.hf.causal_lm import Target
 from runners.models.model import Model
 
 
@@ -27,6 +27,8 @@ class Drafting(Protocol):
     """A drafter at work on one batch."""
 
     feature_layers: Sequence[int]
+    most_nodes: int
+    """The size of the largest tree that it proposes."""
 
     def propose(self, slots: Slots, features: Tensor, following: Tensor) -> Tree:
         """Draft from the `features` [B, C, F] of the fresh positions, and the token after each.
@@ -59,7 +61,7 @@ class Continuation:
         seeds: Sequence[int],
         stops: Sequence[str] = (),
     ) -> None:
-        self.device, self.target = model.device, cast(CausalLM, model.network)
+        self.device, self.target = model.device, cast(Target, model.network)
         self._prompts, self._temperature = prompts, settings.temperature
         self._prompt_end = max(map(len, prompts))
         self.length = self._prompt_end + settings.gen_length
@@ -76,7 +78,7 @@ class Continuation:
             for number, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))
         ]
         self.runner = ModelRunner(model, self.rows)
-        self._live, self._cache = self.rows, self._new_cache()
+        self._live = self.rows
         self._drafting, self._verifying = Stopwatch(model.device), Stopwatch(model.device)
         if settings.temperature:
             # One number for each position, however often it is drafted. So a seed gives the same
@@ -91,6 +93,8 @@ class Continuation:
 
     def run(self, drafter: Drafting | None = None) -> None:
         layers = drafter.feature_layers if drafter else ()
+        length = self.length + (drafter.most_nodes if drafter else 0)
+        self._cache: Any = self.target.new_cache(len(self.rows), length)
         features, following = self._read_prompts(layers)
         while kept := [place for place, row in enumerate(self._live) if not row.is_finished]:
             if len(kept) < len(self._live):
@@ -117,9 +121,6 @@ class Continuation:
         return [
             {"acceptance_length": fmean(r.acceptance_lengths or [1]), **shares} for r in self.rows
         ]
-
-    def _new_cache(self) -> Any:
-        return self.target.new_cache()
 
     def _read_prompts(self, layers: Sequence[int]) -> tuple[Tensor, Tensor]:
         rows, end = self.rows, self._prompt_end

@@ -215,6 +215,9 @@ class RemoteCausalCode(CausalArchitecture):
     def build(self, checkpoint: Checkpoint) -> Any:
         return remote_code.build(checkpoint, torch.bfloat16)
 
+    def runs_on_own_network(self, model: Any) -> bool:
+        return False
+
     def load_model(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Any:
         network = self._plain.load(info, device, dtype)
         self._plain.verify(info, network)

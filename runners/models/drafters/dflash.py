@@ -11,6 +11,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from runners.models.attention import shared_by_layers
 from runners.models.families import HF_LAYER_NAMES
 from runners.models.kv_cache import ALL, Columns, KVCache
 from runners.models.layers import Layer, LayerShape, Rotary, rms_norm
@@ -86,8 +87,10 @@ class DFlash(nn.Module):
         context, x = self.fuse(features), block
         if self.shape.input_only:
             return self._from_input(context, block, rotary, masks[0], cache, slots)
+        shared = {id(mask): shared_by_layers(mask) for mask in masks}
         for depth, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
-            x = layer(x, rotary, cache and cache.layer(depth), slots, mask, ALL, context)
+            sees = shared[id(mask)]
+            x = layer(x, rotary, cache and cache.layer(depth), slots, sees, ALL, context)
         return rms_norm(x, self.norm, self.shape.norm_eps)
 
     def _from_input(

@@ -1,4 +1,7 @@
-"""Runs a transformers causal language model, as the target that a drafter drafts for."""
+"""Runs a transformers causal language model, as the target that a drafter drafts for.
+
+One that our own network computes exactly is handed over to `runners.models.causal`.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -9,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runners.common.errors import InputError
+from runners.models.causal import CausalTransformer, own_shape, take_weights
 from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.config import drafter_kind
 from runners.models.hf.config_keys import check_config
@@ -80,6 +84,7 @@ class CausalArchitecture(TransformersArchitecture):
             takes_masks=takes_masks,
             takes_batches=takes_masks,
             can_share_passes=False,
+            can_compile=self.runs_on_own_network(model),
             most_positions_read=_POSITIONS_VERIFIED,
         )
 
@@ -95,14 +100,24 @@ class CausalArchitecture(TransformersArchitecture):
             raise InputError(f"it was saved as {saved_as}, not as {type(model).__name__}.")
         return model
 
+    def runs_on_own_network(self, model: Any) -> bool:
+        return own_shape(model) is not None
+
     def load_model(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Any:
         from transformers import AutoModelForCausalLM
 
         return load_pretrained(AutoModelForCausalLM, "causal LM", info.checkpoint, device, dtype)
 
-    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "CausalLM":
+    def load(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> "Target":
         from transformers import GenerationConfig
 
+        if info.can_compile:
+            # It is read on the host, so that a GPU never holds two copies.
+            host = device if device.type == "meta" else torch.device("cpu")
+            model = self.load_model(info, host, dtype)
+            shape = own_shape(model)
+            assert shape is not None
+            return take_weights(model, shape, device)
         model = self.load_model(info, device, dtype)
         model.generation_config = GenerationConfig()  # A checkpoint's own may sample or penalise.
         return CausalLM(model)
@@ -191,3 +206,7 @@ class CausalLM(TransformersNetwork):
         from runners.models.hf.slot_cache import SlotCache
 
         return SlotCache(self.config.num_hidden_layers)
+
+
+Target = CausalLM | CausalTransformer
+"""A causal network, as the speculative loop and the drafters' trainers see it."""

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from runners.common.digests import digest
 from runners.models.drafters.dflash import AttentionSpan, DFlash, DFlashShape
 from runners.models.drafters.dflash_files import save_drafter, spread_layers
-from runners.models.hf.causal_lm import CausalLM
+from runners.models.hf.causal_lm import Target
 from runners.models.model import ModelInfo
 from runners.training.drafter.fitting import DrafterJob, DrafterRecipe, Objective
 from runners.training.loop import seeded
@@ -123,7 +123,7 @@ class TrainingBlocks:
 
 
 def block_loss(
-    drafter: DFlash, target: CausalLM, features: Sequence[Tensor], blocks: Sequence[TrainingBlocks]
+    drafter: DFlash, target: Target, features: Sequence[Tensor], blocks: Sequence[TrainingBlocks]
 ) -> tuple[Tensor, Tensor]:
     """Return the weighted cross-entropy, and whether each counted slot was guessed right."""
     device = drafter.fc.weight.device

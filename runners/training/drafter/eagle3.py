@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from runners.models.drafters.eagle3 import Eagle3, Eagle3Shape, default_layers
 from runners.models.drafters.eagle3_files import save_eagle3
-from runners.models.hf.causal_lm import CausalLM
+from runners.models.hf.causal_lm import Target
 from runners.training.drafter.corpus import Corpus
 from runners.training.drafter.fitting import DrafterJob, DrafterRecipe, Objective
 from runners.training.loop import seeded
@@ -87,7 +87,7 @@ def _layers(depth: int) -> tuple[int, ...]:
     return default_layers(depth) or tuple(max(depth // 2 + i, -1) for i in (-2, -1, 0))
 
 
-def teach(target: CausalLM, drafter: Eagle3, tokens: Tensor, is_response: Tensor) -> list[Tensor]:
+def teach(target: Target, drafter: Eagle3, tokens: Tensor, is_response: Tensor) -> list[Tensor]:
     """Compute the target's part of a `Lesson`. Its logits start at the response."""
     read = len(tokens) - int(is_response.int().argmax())
     layers = drafter.shape.layers_read(target.config.num_hidden_layers)
@@ -110,7 +110,7 @@ class Lesson:
 
 
 def pass_losses(
-    drafter: Eagle3, target: CausalLM, lessons: Sequence[Lesson], passes: int
+    drafter: Eagle3, target: Target, lessons: Sequence[Lesson], passes: int
 ) -> tuple[Tensor, list[Tensor]]:
     """Return each pass's cross-entropy, and whether each counted position was guessed right.
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from runners.common.digests import digest
-from runners.models.hf.causal_lm import CausalLM
+from runners.models.hf.causal_lm import Target
 from runners.models.layers import LayerShape
 from runners.models.model import Model, ModelInfo
 from runners.training.drafter.corpus import Corpus
@@ -53,8 +53,8 @@ class DrafterJob:
     report: Report
 
     @property
-    def target(self) -> CausalLM:
-        return cast(CausalLM, self.model.network)
+    def target(self) -> Target:
+        return cast(Target, self.model.network)
 
     def layer(self) -> LayerShape:
         """Return a layer with the sizes of the target's."""

@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 from torch.profiler import profile
 
 import runners
+from runners.models.attention import attend
 from runners.models.drafters.dflash import DFlash
 from runners.models.drafters.dflash_files import read_shape
-from runners.models.layers import attend
 from runners.models.transformer import Transformer
 from tests.support import DATA
 

@@ -103,9 +103,9 @@ def test_an_adapter_is_merged_and_is_part_of_the_identity(tmp_path, monkeypatch,
     torch.testing.assert_close(weights_of(sent), expected)
 
 
-def test_an_adapter_is_merged_into_a_model_that_transformers_runs(tmp_path, qwen3):
+def test_an_adapter_is_merged_into_a_causal_model(tmp_path, qwen3):
     name, a, b = "model.layers.1.mlp.up_proj", torch.randn(4, 32), torch.randn(64, 4)
-    before = qwen3.network.model.get_parameter(f"{name}.weight")
+    before = qwen3.network.body.layers[1].gate_up.weight.chunk(2)[1]
     b = b[: len(before)]
     factors = {
         f"base_model.model.{name}.lora_{f}.weight": w for f, w in zip("AB", (a, b), strict=True)
@@ -117,7 +117,7 @@ def test_an_adapter_is_merged_into_a_model_that_transformers_runs(tmp_path, qwen
         "base_model_name_or_path": str(DATA / "dflash/target"),
     }
     (tmp_path / "adapter_config.json").write_text(json.dumps(config))
-    after = runners.load_model(tmp_path, "cpu").network.model.get_parameter(f"{name}.weight")
+    after = runners.load_model(tmp_path, "cpu").network.body.layers[1].gate_up.weight.chunk(2)[1]
     torch.testing.assert_close(after, before + 6 / 4**0.5 * b @ a)
 
 
