@@ -55,19 +55,22 @@ class Completion:
 class Client:
     """Its errors are sentences without a subject, since the caller knows the server's name."""
 
-    def __init__(self, url: str, timeout: float, key: str = "", keeps_alive: bool = False) -> None:
+    def __init__(self, url: str, timeout: float, key: str = "") -> None:
         import httpx2
         import openai
 
         self._timeout, self._key = timeout, key
+        # llama-server drops a connection after a stream, unannounced. So only those are used again
+        # whose handshake would add to every latency.
+        self._keeps_alive = url.startswith("https")
         limits = httpx2.Limits(
             max_connections=None,
-            max_keepalive_connections=None if keeps_alive else 0,
+            max_keepalive_connections=None if self._keeps_alive else 0,
             keepalive_expiry=_IDLE_SECONDS,
         )
         is_local = _is_loopback(url)
         transport = httpx2.AsyncClient(
-            limits=limits, trust_env=not is_local, verify=url.startswith("https") or not is_local
+            limits=limits, trust_env=not is_local, verify=self._keeps_alive or not is_local
         )
         # A retry would hide a failure inside a latency.
         self._client = openai.AsyncOpenAI(
@@ -135,6 +138,9 @@ class Client:
 
         try:
             async with asyncio.timeout(self._timeout):
+                if self._keeps_alive:
+                    with suppress(openai.APIConnectionError):  # It was stale, and no reply began.
+                        return await self._stream(request)
                 return await self._stream(request)
         except TimeoutError:
             raise RunError(

@@ -235,7 +235,7 @@ class EndpointWorker(_ServerWorker):
     def _connect(self, url: str, chunk: Chunk) -> None:
         self.close()
         key = os.environ.get(KEY_VARIABLE, "").strip()
-        self._client, self._url = Client(url, self._setup.timeout, key, keeps_alive=True), ""
+        self._client, self._url = Client(url, self._setup.timeout, key), ""
         self._takes_extensions, self._remembers = True, False
         try:
             self._warm_up(chunk)
