@@ -6,15 +6,19 @@ Shapes: N tokens, E experts, k experts for each token.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.common.errors import InputError
+from runners.models.kv_cache import ALL
 from runners.models.layers import Layer, LayerShape
 
 _MLP_ROLES = ("gate", "up", "down")
+PADDED_TOKENS = 128
+"""With this many rows for each expert, reading the weights still takes an A100 longest."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,44 @@ class RoutedLayer(Layer):
         numbers = torch.arange(self.experts.count, device=owners.device)
         ends = torch.searchsorted(owners, numbers, right=True, out_int32=True)
         inputs = tokens[order // self.experts.per_token]
-        gate, up = _grouped_linear(inputs, self.experts_gate_up, ends).chunk(2, -1)
-        outputs = _grouped_linear(F.silu(gate).mul_(up), self.experts_down, ends)
+        if self.has_grouped_kernel():
+            gate, up = F.grouped_mm(inputs, self.experts_gate_up.mT, offs=ends).chunk(2, -1)
+            outputs = F.grouped_mm(F.silu(gate).mul_(up), self.experts_down.mT, offs=ends)
+        else:
+            outputs = self._padded_experts(inputs, owners, ends)
         # Back in the tokens' order, since index_add would sum in another order on each GPU run.
         outputs = torch.empty_like(outputs).index_copy_(0, order, outputs)
         routed = (outputs.view(*chosen.shape, -1) * weights[..., None]).sum(1)
         routed = routed.to(normed.dtype).view_as(normed)
         return super().mlp(normed) + routed if self.experts.shared else routed
+
+    def has_grouped_kernel(self) -> bool:
+        weights = self.experts_down
+        is_aligned = all(size * weights.itemsize % 16 == 0 for size in weights.shape[1:])
+        return is_aligned and has_grouped_kernel(weights.device, weights.dtype)
+
+    def _padded_experts(self, inputs: Tensor, owners: Tensor, ends: Tensor) -> Tensor:
+        """Run each expert on its run of `inputs`, which stops at its one of `ends` [E].
+
+        The runs are cut or padded to one length, for a batched product. Only a pass of more than
+        `PADDED_TOKENS` can have a longer run, and it waits for the device to find those.
+        """
+        experts, pairs = self.experts, len(inputs)
+        tokens = pairs // experts.per_token
+        length = min(tokens, max(PADDED_TOKENS, 2 * pairs // experts.count))
+        starts, every = F.pad(ends[:-1], (1, 0)), torch.arange(pairs, device=inputs.device)
+        padded = self._expert_mlp(inputs[(starts[:, None] + every[:length]).clamp(max=pairs - 1)])
+        outputs = padded[owners, (every - starts[owners]).clamp(max=length - 1)]
+        if tokens > length:
+            for expert, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+                if end - start > length:
+                    rest = slice(start + length, end)
+                    outputs[rest] = self._expert_mlp(inputs[rest], expert)
+        return outputs
+
+    def _expert_mlp(self, x: Tensor, experts: int | slice = ALL) -> Tensor:
+        gate, up = (x @ self.experts_gate_up[experts].mT).chunk(2, -1)
+        return F.silu(gate).mul_(up) @ self.experts_down[experts].mT
 
     def route(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's experts [N, k], and their weights in float32."""
@@ -105,17 +140,9 @@ class RoutedLayer(Layer):
                 yield f"{prefix}.{names[f'expert_{role}'].format(number)}.weight", weight
 
 
-def _grouped_linear(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
-    """Multiply each run of `x`, which stops at its one of `ends` [E], by its own of `weights`."""
-    is_aligned = all(size * x.itemsize % 16 == 0 for size in weights.shape[1:])
-    if is_aligned and _has_grouped_kernel(x.device):
-        return F.grouped_mm(x, weights.mT, offs=ends)
-    runs = zip(x.tensor_split(ends[:-1].tolist()), weights, strict=True)
-    return torch.cat([F.linear(run, weight) for run, weight in runs if len(run)])
-
-
 @cache
-def _has_grouped_kernel(device: torch.device) -> bool:
+def has_grouped_kernel(device: torch.device, dtype: torch.dtype) -> bool:
+    """Elsewhere, `grouped_mm` waits for the device and calls `mm` for each expert."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+        return dtype == torch.bfloat16 and torch.cuda.get_device_capability(device)[0] in (9, 10)
     return device.type in ("cpu", "meta")
