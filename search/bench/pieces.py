@@ -6,9 +6,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from runners.decoding import rules
 from runners.decoding.canvas import Canvas
@@ -18,6 +15,7 @@ from runners.models.model import Model
 from runners.models.transformer import Transformer
 from runners.samplers import SAMPLERS
 from search.bench.decoding import Case, Prompts, Spread
+from search.bench.operators import Operators
 
 
 def loop_cost(case: Case, model: Model, prompts: Prompts, rounds: int) -> Spread:
@@ -80,29 +78,12 @@ def own_work(case: Case, model: Model, prompt: list[int]) -> float:
     return (out.seconds - inside) / out.forward_passes
 
 
-class _Operators(TorchDispatchMode):
-    """Counts the operators that compute or copy. A view launches no kernel."""
-
-    count = 0
-
-    def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = operator(*args, **(kwargs or {}))
-        self.count += operator._schema.is_mutable or bool(_memory(result) - _memory(args))
-        return result
-
-
-def _memory(values: Any) -> set[int]:
-    return {v.untyped_storage().data_ptr() for v in tree_leaves(values) if isinstance(v, Tensor)}
-
-
 @torch.inference_mode()
 def operators_per_layer(network: Transformer) -> int:
     """Count the operators that one layer calls in a cached pass."""
     layer, device = next(iter(network.blocks())), network.embedding.device
     positions = network.encode_positions(torch.arange(4, device=device)[None])
     x, cache = network.embedding[None, :4].clone(), network.new_cache(1, 8).layer(0)
-    with _Operators() as operators:  # type: ignore[no-untyped-call]
+    with Operators() as operators:  # type: ignore[no-untyped-call]
         layer.forward(x, positions, cache, slice(4, 8), None)
     return int(operators.count)

@@ -26,6 +26,7 @@ from search.bench.block_baselines import (
 )
 from search.bench.decoding import Case, Comparison, Prompts, Spread
 from search.bench.loading import peak_over_weights
+from search.bench.operators import host_work_table
 from search.bench.shapes import (
     A2D_0_6B,
     EIGHTH,
@@ -61,6 +62,7 @@ def decode_tables(device: str) -> None:
     dtype = choose_dtype("auto", place)
     show(f"{device_name(place)}, {str(dtype).removeprefix('torch.')}, 1 thread.")
     show("Ratios are medians, with their range.")
+    host_work_table()
     _builtin_tables(load_model("builtin", device), device)
     _rules_table(place, dtype)
     shape = LLADA_8B if place.type == "cuda" else EIGHTH
