@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runners.backends.messages import Chunk, Host, Outcome, Setup
+    from runners.backends.messages import Chunk, GraphUse, Host, Outcome, Setup
 
 
 class _OurPackages:
@@ -43,10 +43,11 @@ class Actor:
 
         return ray.get_runtime_context().get_node_id(), inspect_host(setup)
 
-    def load(self, setup: "Setup") -> None:
+    def load(self, setup: "Setup") -> "GraphUse":
         from runners.workers.worker import Worker
 
         self._worker = Worker(setup)
+        return self._worker.graph_use
 
     def decode(self, chunk: "Chunk") -> "Outcome":
         return self._worker.decode(chunk)

@@ -83,6 +83,8 @@ def decode_batch(
 
     with torch.inference_mode():
         settings.prepare(model)
+        if model.graphs:
+            model.graphs.start_batch()
         shared = shared if info.can_share_passes else None
         try:
             with seeded_globally(seeds, model.device) as has_drawn:
@@ -94,7 +96,8 @@ def decode_batch(
                     )
                 return [replace(row, used_seed=True) for row in done] if has_drawn() else done
         except NetworkNeeded:
-            return decode_batch(model, prompts, sampler, settings, seeds, stops, observer)
+            eager = replace(model, graphs=None)  # A graph would miss a change to the network too.
+            return decode_batch(eager, prompts, sampler, settings, seeds, stops, observer)
 
 
 def _unmask(

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from runners.backends.messages import Chunk, Host, Outcome, Setup
+from runners.backends.messages import Chunk, GraphUse, Host, Outcome, Setup
 from runners.common.errors import InputError
 from runners.common.model_options import ModelOptions
 from runners.common.records import COUNTS
@@ -22,6 +22,8 @@ from runners.tasks.prompts import Problem
 
 
 class BackendWorker(ABC):
+    graph_use = GraphUse()
+
     @abstractmethod
     def __init__(self, setup: Setup) -> None:
         """Load what decoding needs."""

@@ -11,7 +11,7 @@ import torch
 
 from runners.backends.base import Backend, BackendWorker
 from runners.backends.failures import guarded, is_device_error
-from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
+from runners.backends.messages import Chunk, Failure, GraphUse, Host, Outcome, Setup
 from runners.backends.repeatability import RepeatCheck
 from runners.backends.rollouts import RolloutChunk, roll_out
 from runners.common.model_options import NO_OPTIONS, ModelOptions
@@ -32,6 +32,7 @@ from runners.models.device import (
     release_memory,
     reset_peak_memory,
 )
+from runners.models.graph_check import with_checked_graphs
 from runners.models.loading import estimate_memory, inspect_model, load_weights
 from runners.models.model import ModelInfo, ModelKind
 from runners.models.resident import DRAFTERS
@@ -56,6 +57,11 @@ class EngineWorker(BackendWorker):
             check_takes_batches(self._model.info, "workers.batch_size")
         if setup.compile:
             self._model.network.compile_layers()
+        self._timed_model = self._model
+        """Untimed batches are large or shared, so only timed ones run on graphs."""
+        if setup.cuda_graphs:
+            self._timed_model, reason = with_checked_graphs(self._model)
+            self.graph_use = GraphUse(reason is None, reason)
         self._scratch = ExitStack()
         self._trained = {a.source: unpack_trained(a, self._scratch) for a in setup.trained}
         self._warm_methods: set[tuple[object, ...]] = set()
@@ -89,11 +95,14 @@ class EngineWorker(BackendWorker):
         if isinstance(chunk, RolloutChunk):
             decode = partial(roll_out, self._model, chunk, self._setup, self._trained)
             return guarded(decode, self._model.device)
-        device = self._model.device
+        device, held_before = self._model.device, self._idle_bytes()
         outcome = guarded(partial(self._decode_checked, chunk), device)
-        if isinstance(outcome, Failure) and outcome.of_the_device and DRAFTERS.idle_bytes(device):
-            DRAFTERS.unload_idle(device)  # The setting may fit without the others' drafters.
-            return self.decode(chunk)
+        may_fit = isinstance(outcome, Failure) and outcome.of_the_device
+        if may_fit and (held_before or DRAFTERS.idle_bytes(device)):
+            DRAFTERS.unload_idle(device)
+            if graphs := self._timed_model.graphs:
+                graphs.clear()
+            return guarded(partial(self._decode_checked, chunk), device)
         return outcome
 
     def _decode_checked(self, chunk: Chunk) -> list[Generation]:
@@ -112,7 +121,7 @@ class EngineWorker(BackendWorker):
         def repeat_start() -> list[Generation]:
             (prompts, seeds), settings = _batch(chunk, 0, size), self._settings(sampler, chunk)
             return decode_batch(
-                self._model, prompts, sampler, settings, seeds, self._setup.stops_for(chunk)
+                self._timed_model, prompts, sampler, settings, seeds, self._setup.stops_for(chunk)
             )
 
         code = sampler.plugin_code(chunk.settings)
@@ -167,7 +176,7 @@ class EngineWorker(BackendWorker):
     def _decode_timed(self, chunk: Chunk) -> list[Generation]:
         sampler = SAMPLERS.find(chunk.sampler)
         settings = self._settings(sampler, chunk)
-        model, size, count = self._model, self._setup.batch_size, len(chunk.prompts)
+        model, size, count = self._timed_model, self._setup.batch_size, len(chunk.prompts)
         stops, recorder = (
             self._setup.stops_for(chunk),
             OrderRecorder() if chunk.records_order else None,
@@ -175,11 +184,11 @@ class EngineWorker(BackendWorker):
 
         def run(start: int) -> list[Generation]:
             prompts, seeds = _batch(chunk, start, size)
-            graphs = compiled_graphs()
+            graphs = self._graphs_made()
             reset_peak_memory(model.device)
             done = decode_batch(model, prompts, sampler, settings, seeds, stops, recorder)
-            # A new kind of shape was compiled while the clock ran, so that timing is void.
-            return done if compiled_graphs() == graphs else run(start)
+            # A new shape was compiled or captured while the clock ran, so that timing is void.
+            return done if self._graphs_made() == graphs else run(start)
 
         if (method := _method(sampler, chunk)) not in self._warm_methods:
             run(0)
@@ -189,7 +198,7 @@ class EngineWorker(BackendWorker):
         decoded = []
         for start in range(0, count, size):
             generations = run(start)
-            peak = peak_memory(model.device) - DRAFTERS.idle_bytes(model.device)
+            peak = peak_memory(model.device) - self._idle_bytes()
             orders = recorder.order.tolist() if recorder else [None] * size
             done = [
                 replace(g, peak_memory=peak, order=o)
@@ -197,6 +206,15 @@ class EngineWorker(BackendWorker):
             ]
             decoded += _without_filler(done, count - start)
         return decoded
+
+    def _graphs_made(self) -> int:
+        graphs = self._timed_model.graphs
+        return compiled_graphs() + (graphs.captured if graphs else 0)
+
+    def _idle_bytes(self) -> int:
+        """Return the memory that is held for other settings, and is no part of this one's peak."""
+        graphs = self._timed_model.graphs
+        return DRAFTERS.idle_bytes(self._model.device) + (graphs.idle_bytes if graphs else 0)
 
     @torch.inference_mode()
     def _warm_up_passes(self) -> None:

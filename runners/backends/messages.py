@@ -1,7 +1,7 @@
 """What the driver and its workers send one another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ from runners.common.records import Conditions, Generation
 from runners.models.artifacts import Artifact
 from runners.models.checkpoint import BUILTIN
 from runners.models.device import choose_device, cuda_problem
+
+WITH_GRAPHS = " with CUDA graphs"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Setup:
     """For each worker, if it uses any."""
     timeout: float = 1800.0
     """Seconds that a server may take to start, or to answer one request."""
+    cuda_graphs: bool = False
 
     @property
     def is_builtin(self) -> bool:
@@ -61,6 +64,23 @@ class Host:
     conditions: Conditions
     cpu: str
     warning: str | None = None
+
+
+@dataclass(frozen=True)
+class GraphUse:
+    """Whether a worker that has loaded its model decodes on CUDA graphs."""
+
+    is_on: bool = False
+    why_not: str | None = None
+    """Set if `workers.cuda_graphs` asked for them."""
+
+    @property
+    def notice(self) -> str | None:
+        return self.why_not and f"A worker runs without CUDA graphs, because {self.why_not}."
+
+    def applied_to(self, conditions: Conditions) -> Conditions:
+        """Name the graphs with the device, so that their timings are never pooled with others."""
+        return replace(conditions, device=conditions.device + (WITH_GRAPHS if self.is_on else ""))
 
 
 @dataclass(frozen=True)

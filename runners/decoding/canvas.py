@@ -49,7 +49,7 @@ class Canvas:
         spare_slots: int = 0,
     ) -> None:
         """Start with every answer masked. The cache gets `spare_slots` beyond the sequences."""
-        self.model = model if shared is None else with_guarded_network(model)
+        self.model = with_guarded_network(model) if shared or model.graphs else model
         self.gen_length, self.device = gen_length, model.device
         self.mask_id, self.end_ids = model.info.mask_id, model.info.end_ids
         self._mask_index = torch.tensor([self.mask_id], device=self.device)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runners.common.records import Pass, PassKind
+from runners.models.graphs import PassGraphs
 from runners.models.kv_cache import ALL, Columns, KVCache, differs_by_row
 from runners.models.layers import Rotary
 
@@ -54,6 +55,13 @@ class PassRequest(NamedTuple):
         slots = ALL if self.slots is None else self.slots
         hidden: Tensor = network(self.tokens, self.positions, cache, slots, self.mask, self.read)
         return hidden
+
+    def replay(self, network: Any, graphs: PassGraphs, attended: int) -> Tensor:
+        """Do as `call` does, on the cache that `graphs` lent."""
+        assert self.slots is not None
+        inputs = self.tokens, self.positions, self.slots, self.mask, attended
+        (hidden,) = graphs.run(lambda *static: [network(*static)], None, *inputs)
+        return hidden[:, self.read]
 
 
 @dataclass(slots=True)

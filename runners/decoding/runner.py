@@ -5,16 +5,17 @@ Shapes: B rows, R positions read.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from runners.common.errors import RunError
-from runners.common.records import Pass
+from runners.common.records import Pass, PassKind
 from runners.decoding.requests import LoggedPass, PassRequest, Row
 from runners.decoding.sharing import SharedPasses
 from runners.decoding.stopwatch import Stopwatch
+from runners.models.causal import CausalTransformer
 from runners.models.kv_cache import KVCache, count_columns
 from runners.models.model import Model
 
@@ -41,6 +42,7 @@ class ModelRunner:
         self._cache_slots, self._prompt_slots = cache_slots, prompt_slots
         self._pass_limit, self._shared = pass_limit, shared
         self._cache: KVCache | None = None
+        self._graphs = model.graphs if shared is None else None
         self._last_logged: LoggedPass | None = None
         self.active = list(rows)
         """The rows that take part in passes. Only these count a pass or draw random numbers,
@@ -74,7 +76,7 @@ class ModelRunner:
         fed, attended, cache = request.tokens.shape[1], request.attended, None
         if request.slots is not None:
             if self._cache is None:
-                self._cache = self._model.network.new_cache(len(self.rows), self._cache_slots)
+                self._cache = self._new_cache()
             cache = self._cache if attended is None else self._cache.first_slots(attended)
             attended = cache.slots
         writes_cache = cache is not None and not request.is_provisional
@@ -88,6 +90,13 @@ class ModelRunner:
         if request.read_by_row is None:
             return hidden
         return hidden.take_along_dim(request.read_by_row[..., None], 1)
+
+    def new_row_cache(self, slots: int) -> Any:
+        """Return a causal model's cache, for the passes that go through `call`."""
+        network = self._model.network
+        if self._graphs:
+            return cast(CausalTransformer, network).new_cache(len(self.rows), slots, self._graphs)
+        return network.new_cache(len(self.rows), slots)
 
     def call(
         self, network: Callable[..., T], inputs: Sequence[Any], shapes: Pass | Mapping[Any, Pass]
@@ -108,6 +117,14 @@ class ModelRunner:
         """Log each row's own sizes [B] for the last pass, by field of `Pass`."""
         assert self._last_logged is not None
         self._last_logged.row_sizes = {**(self._last_logged.row_sizes or {}), **row_sizes}
+
+    def _new_cache(self) -> KVCache:
+        size = len(self.rows), self._cache_slots
+        if self._graphs and (lent := self._graphs.lend_cache(*size)):
+            return lent
+        self._graphs = None
+        cache: KVCache = self._model.network.new_cache(*size)
+        return cache
 
     def _log(self, rows: Sequence[Row], entry: LoggedPass) -> None:
         self._last_logged, limit = entry, self._pass_limit
@@ -130,6 +147,9 @@ class ModelRunner:
 
     def _compute(self, request: PassRequest, cache: KVCache | None, rows: Sequence[Row]) -> Tensor:
         with self._in_passes:
+            graphs, is_cached = self._graphs, request.kind is PassKind.CACHED
+            if graphs and cache and is_cached and graphs.takes(request.tokens):
+                return request.replay(self._model.network, graphs, cache.slots)
             if self._shared is None:
                 return request.call(self._model.network, cache)
             return self._shared.run(self._model.network, request, cache, rows, self._prompt_slots)

@@ -6,6 +6,7 @@ Shapes: B rows, T tokens fed, S cache slots.
 
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 from runners.models.attention import CAUSAL, Mask, shared_by_layers
 from runners.models.device import release_memory
 from runners.models.families import HF_LAYER_NAMES
+from runners.models.graphs import PassGraphs
 from runners.models.kv_cache import ALL, Columns, KVCache
 from runners.models.layers import Llama3Scaling, Rotary, rms_norm
 from runners.models.model import Network
@@ -89,8 +91,10 @@ def take_weights(model: Any, shape: Shape, device: torch.device) -> "CausalTrans
 class RowCache:
     """A `KVCache` in which each row writes to slots of its own, as in `hf.SlotCache`."""
 
-    def __init__(self, tensors: KVCache, positions: Rotary) -> None:
+    def __init__(self, tensors: KVCache, positions: Rotary, graphs: PassGraphs | None) -> None:
         self.tensors = tensors
+        self.graphs = graphs
+        """Set if `tensors` is the cache that these graphs lent."""
         self.positions = positions
         """Every position that a token in this cache can have."""
         self.slots: Columns = ALL
@@ -148,7 +152,13 @@ class CausalTransformer(Network):
             tensors = cache.tensors.first_slots(cache.width)
             rotary = cache.positions[slots] if positions is None else cache.positions.at(positions)
         sees = self._causal_mask(count, before, mask) if mask is None or mask.ndim == 2 else mask
-        hidden, features = self.states(fed, rotary, tensors, slots, sees, layers)
+        states = partial(self.states, feature_layers=layers)
+        if cache and cache.graphs and before:
+            assert sees is None or isinstance(sees, Tensor)
+            inputs = fed, rotary, slots, sees, cache.width
+            hidden, features = cache.graphs.run(states, layers, *inputs)
+        else:
+            hidden, features = states(fed, rotary, tensors, slots, sees)
         logits = self.logits(hidden[:, -read:])
         return (logits, features) if tokens.ndim > 1 else (logits[0], features[0])
 
@@ -187,9 +197,12 @@ class CausalTransformer(Network):
     def logits(self, hidden: Tensor) -> Tensor:
         return self.body.logits(hidden)
 
-    def new_cache(self, rows: int, slots: int) -> RowCache:
-        positions = torch.arange(slots, device=self.body.embedding.device)[None]
-        return RowCache(self.body.new_cache(rows, slots), self.body.encode_positions(positions))
+    def new_cache(self, rows: int, slots: int, graphs: PassGraphs | None = None) -> RowCache:
+        numbers = torch.arange(slots, device=self.body.embedding.device)[None]
+        positions = self.body.encode_positions(numbers)
+        if graphs and (lent := graphs.lend_cache(rows, slots)):
+            return RowCache(lent, positions, graphs)
+        return RowCache(self.body.new_cache(rows, slots), positions, None)
 
     def compile_layers(self) -> None:
         self.body.compile_layers()

@@ -28,10 +28,10 @@ class KVCache:
     A method that returns part of the cache returns a view, unless it says that it copies.
     """
 
-    __slots__ = ("_tensor",)
+    __slots__ = ("_attended", "_tensor")
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: Tensor, attended: int | None = None) -> None:
+        self._tensor, self._attended = tensor, attended
 
     @classmethod
     def allocate(
@@ -44,8 +44,16 @@ class KVCache:
     def slots(self) -> int:
         return self._tensor.shape[-2]
 
+    @property
+    def nbytes(self) -> int:
+        return self._tensor.nbytes
+
     def layer(self, depth: int) -> "LayerCache":
-        return LayerCache(self._tensor[depth])
+        return LayerCache(self._tensor[depth], self._attended)
+
+    def attending(self, count: int) -> "KVCache":
+        """Return it for a pass that may write to any slot, and attends to the first `count`."""
+        return KVCache(self._tensor, count)
 
     def first_slots(self, count: int) -> "KVCache":
         return KVCache(self._tensor[..., :count, :])
@@ -76,14 +84,15 @@ class KVCache:
 class LayerCache:
     """One layer's part of a `KVCache`: [2, B, K, S, h]."""
 
-    __slots__ = ("_tensor",)
+    __slots__ = ("_attended", "_tensor")
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: Tensor, attended: int | None = None) -> None:
+        self._tensor, self._attended = tensor, attended
 
     def update(self, slots: Columns, new: Tensor) -> Tensor:
-        """Write keys and values [2, B, K, T, h] to `slots`, and return those of all slots."""
+        """Write keys and values [2, B, K, T, h] to `slots`, and return those attended to."""
         if isinstance(slots, Tensor) and slots.ndim == 2:
-            return self._tensor.scatter_(3, slots[:, None, :, None].expand_as(new), new)
-        self._tensor[:, :, :, slots] = new
-        return self._tensor
+            self._tensor.scatter_(3, slots[:, None, :, None].expand_as(new), new)
+        else:
+            self._tensor[:, :, :, slots] = new
+        return self._tensor if self._attended is None else self._tensor[:, :, :, : self._attended]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from runners.common.errors import InputError
 from runners.models.checkpoint import Checkpoint
+from runners.models.graphs import PassGraphs
 from runners.models.layers import Rotary
 from runners.models.tokenizer import Messages, Tokenizer
 
@@ -166,6 +167,8 @@ class Model:
     network: Network
     device: torch.device
     dtype: torch.dtype
+    graphs: PassGraphs | None = None
+    """If it is set, passes over the cache are replays of captured graphs."""
 
 
 class Architecture(ABC):

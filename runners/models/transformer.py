@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from runners.models.attention import shared_by_layers
-from runners.models.experts import ExpertShape, RoutedLayer
+from runners.models.experts import PADDED_TOKENS, ExpertShape, RoutedLayer
 from runners.models.kv_cache import ALL, Columns, KVCache
 from runners.models.layers import Layer, LayerShape, Llama3Scaling, Rotary, rms_norm
 from runners.models.linear import linear
@@ -121,6 +121,11 @@ class Transformer(Network):
 
     def new_cache(self, rows: int, slots: int) -> KVCache:
         return self.shape.layer.new_cache(self.shape.layers, rows, slots, self.embedding)
+
+    def most_tokens_captured(self) -> int | None:
+        """Return any limit on the tokens of a pass that reads nothing on the host."""
+        routed = [layer for layer in self.blocks() if isinstance(layer, RoutedLayer)]
+        return None if all(layer.has_grouped_kernel() for layer in routed) else PADDED_TOKENS
 
     def compile_layers(self) -> None:
         """Fuse each layer's small steps with torch.compile. All layers share the graphs.

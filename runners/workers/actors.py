@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
-from runners.backends.messages import Host, Setup
+from runners.backends.messages import WITH_GRAPHS, GraphUse, Host, Setup
 from runners.common.errors import InputError, RunError
 from runners.common.records import Conditions
 from runners.models.hub import hub_settings
@@ -47,7 +47,11 @@ class Actors:
         """Start the workers. `device` is the one that the run's earlier results were timed on."""
         import ray
 
-        self._ray, self._demand, self._wanted = ray, demand, device
+        self._ray, self._demand, self._wanted = (
+            ray,
+            demand,
+            device and device.removesuffix(WITH_GRAPHS),
+        )
         self._nodes = self._live_nodes()
         self._resources = Resources.plan(setup, demand, self._nodes)
         if setup.device == "auto" and not self._resources.gpus:
@@ -56,6 +60,8 @@ class Actors:
         self._hub_settings = hub_settings()
         self.slots: list[Slot] = []
         self.conditions: Conditions | None = None
+        self.graph_use: GraphUse | None = None
+        """That of the first worker to be ready, which all others must share."""
         self.host_cpus: set[str] = set()
         self._retired: list[Slot] = []
         """Their actors stay, idle, so that no replacement is put on the same device."""
@@ -123,6 +129,17 @@ class Actors:
             self._note_host(slot, *result)
         else:
             slot.stage, slot.failed_starts = Stage.READY, 0
+            if isinstance(result, GraphUse):  # A ping's is not.
+                self._note_graph_use(slot, result)
+
+    def _note_graph_use(self, slot: Slot, use: GraphUse) -> None:
+        if use.notice and use.notice not in self._warned:
+            self._warned.add(use.notice)
+            log.warning(use.notice)
+        self.graph_use = self.graph_use or use
+        if use.is_on != self.graph_use.is_on:
+            how = "with" if self.graph_use.is_on else "without"
+            self._give_up(slot, RunError(f"This run is timed {how} CUDA graphs, unlike a worker."))
 
     def _note_host(self, slot: Slot, node: str, host: Host) -> None:
         slot.stage, slot.node, slot.conditions = Stage.INSPECTED, node, host.conditions

@@ -69,6 +69,9 @@ class InProcessPool(Generic[Ticket]):
         self.conditions, self.host_cpus = host.conditions, {host.cpu}
         self._threads_before = torch.get_num_threads()
         self._worker = Worker(setup)
+        if notice := self._worker.graph_use.notice:
+            log.warning(notice)
+        self.conditions = self._worker.graph_use.applied_to(self.conditions)
         self._broken: Failure | None = None
         self._waiting: tuple[Ticket, Chunk] | None = None
         self._ended: list[tuple[Ticket, Outcome]] = []

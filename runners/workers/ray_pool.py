@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
-from runners.backends.messages import Chunk, Failure, Outcome, Setup, Ticket
+from runners.backends.messages import Chunk, Failure, GraphUse, Outcome, Setup, Ticket
 from runners.common.records import Conditions
 from runners.workers.actors import Actors, Slot, Stage
 from runners.workers.capacity import Demand
@@ -74,7 +74,7 @@ class RayPool(Generic[Ticket]):
         while not (self._actors.ready and self._actors.conditions):
             self.poll()
             self.collect(timeout=0.25)
-        return self._actors.conditions
+        return (self._actors.graph_use or GraphUse()).applied_to(self._actors.conditions)
 
     @property
     def host_cpus(self) -> set[str]:

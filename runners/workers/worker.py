@@ -25,6 +25,7 @@ class Worker:
             plugin.load()
         self._workers = {name: _started(setup, name) for name in setup.backends}
         self._last = setup.backends[0]
+        self.graph_use = self._workers[self._last].graph_use
         self._started_with: dict[str, Any] = {}
 
     def decode(self, chunk: Chunk) -> Outcome:

@@ -61,10 +61,12 @@ def open_backends(
         raise InputError(
             f"'{backend.name}' loads the model on its own, so model.dtype has no effect."
         )
-    if space.workers.compile and not (backend.model and backend.model.can_compile):
-        raise InputError(
-            f"workers.compile is for our own network, which does not run '{source.path}'."
-        )
+    is_ours = backend.model and backend.model.can_compile
+    for key in ("compile", "cuda_graphs"):
+        if getattr(space.workers, key) and not is_ours:
+            raise InputError(
+                f"workers.{key} is for our own network, which does not run '{source.path}'."
+            )
     if backend.model is None and space.task.max_prompt_tokens:
         raise InputError(f"task.max_prompt_tokens needs a tokenizer, and '{source.path}' has none.")
     task = _with_prompt_format(space.task, backend.model)
@@ -147,6 +149,7 @@ def worker_setup(
         threads=space.workers.threads,
         batch_size=space.workers.batch_size,
         compile=space.workers.compile,
+        cuda_graphs=space.workers.cuda_graphs,
         stops=decoding_stops(space.task),
         plugins=tuple(space.plugins),
         trained=tuple(pack_trained(*found) for found in (trained or {}).items()),

@@ -121,6 +121,7 @@ class WorkersSection(Options):
     threads: PositiveInt = Field(default=1, le=1024)
     batch_size: PositiveInt = Field(default=1, le=4096)
     compile: bool = False
+    cuda_graphs: bool = False
     timeout: PositiveFloat = 1800.0
     ray: bool = True
 

@@ -94,7 +94,7 @@ class Continuation:
     def run(self, drafter: Drafting | None = None) -> None:
         layers = drafter.feature_layers if drafter else ()
         length = self.length + (drafter.most_nodes if drafter else 0)
-        self._cache: Any = self.target.new_cache(len(self.rows), length)
+        self._cache: Any = self.runner.new_row_cache(length)
         features, following = self._read_prompts(layers)
         while kept := [place for place, row in enumerate(self._live) if not row.is_finished]:
             if len(kept) < len(self._live):
