@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE := cuda
 # The tests of one file stay in one process, where they share its fixtures.
 PYTEST := $(BIN)/python -m pytest --dist loadfile
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.installed-dev
 
-.PHONY: install install-dev demo test test-faults lint
+.PHONY: install install-dev demo test test-faults test-gpu lint
 
 install: $(INSTALLED)
 
@@ -30,6 +31,10 @@ test: install-dev
 
 test-faults: install-dev
 	$(PYTEST) --numprocesses 2 tests/faults
+
+# It installs nothing, since a GPU machine may have no network. DEVICE=cpu rehearses it.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu --device $(DEVICE)
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ SDAR_4B = Shape(
     qk_norm=True,
     own_head_size=128,
 )
+QWEN3_8B = replace(SDAR_4B, width=4096, mlp_width=12_288)
 A2D_0_6B = replace(SDAR_4B, width=1024, layers=28, heads=16, mlp_width=3072, tied_head=True)
 FAST_DLLM_V2_7B = Shape(
     width=3584,

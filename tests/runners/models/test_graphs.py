@@ -117,7 +117,9 @@ def test_a_sampler_that_changes_the_network_runs_eagerly(llada):
             SAMPLERS["fast_dllm"].decode(canvas, settings)
 
     def tokens(model, name):
-        return runners.generate(model, [5, 6], name, gen_length=8, block_size=8, cache="dual").token_ids
+        return runners.generate(
+            model, [5, 6], name, gen_length=8, block_size=8, cache="dual"
+        ).token_ids
 
     model = with_graphs(llada)
     assert tokens(model, "fast_dllm") != tokens(model, "negated") == tokens(llada, "negated")
