@@ -6,6 +6,7 @@ One that our own network computes exactly is handed over to `runners.models.caus
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ class CausalArchitecture(TransformersArchitecture):
     ) -> ModelInfo:
         if drafter_kind(config):
             raise InputError("it is a drafter. Give it as `drafter`, and its target as the model.")
+        _check_transformers()
         model = self.build(checkpoint)
         _check_cache(model)
         text = model.config.get_text_config()
@@ -131,6 +133,13 @@ def _windows(config: Any) -> dict[str, int | None] | None:
     found = {(kind, own.get("sliding_window")) for kind, own in zip(types, options, strict=True)}
     is_known = set(types) <= {"full_attention", "sliding_attention"}
     return dict(found) if is_known and len(found) == len(set(types)) else None
+
+
+def _check_transformers() -> None:
+    """An offline machine may have an older release, whose models all seem to lack a cache."""
+    found = version("transformers")
+    if tuple(map(int, found.split(".")[:2])) < (5, 27):
+        raise InputError(f"causal models need transformers 5.27 or later, and this is {found}.")
 
 
 def _check_cache(model: Any) -> None:
