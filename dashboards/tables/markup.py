@@ -138,7 +138,8 @@ def _stacked(parts: Iterable[str], anchor: str) -> str:
 
 def _latex(text: str) -> str:
     quoted = re.sub(r"(?<!\S)'", "`", _one_line(text))
-    return re.sub(r"(\\(?:ast|dagger)\$) ", r"\1~", "".join(map(_latex_character, quoted)))
+    escaped = re.sub("-(?=-)", "-{}", "".join(map(_latex_character, quoted)))  # "--" is a dash.
+    return re.sub(r"(\\(?:ast|dagger)\$) ", r"\1~", escaped)
 
 
 def _latex_character(character: str) -> str:

@@ -1,5 +1,6 @@
 """Chooses how many examples are decoded together when they are not being timed."""
 
+import math
 from statistics import fmean
 
 from runners.common.records import Conditions
@@ -25,9 +26,8 @@ def untimed_rows(workload: Workload, conditions: Conditions, scale: int = 1) -> 
         return conditions.batch_size
     tokens = _TOKENS_ON_A_GPU
     if conditions.device.startswith("CPU"):
-        tokens = min(
-            max(_OVERHEAD_OF_A_PASS // model.shape.parameters, _FEWEST_TOKENS_ON_A_CPU), tokens
-        )
+        size = model.shape.parameters or math.inf  # A registered network's is not known here.
+        tokens = min(max(int(_OVERHEAD_OF_A_PASS / size), _FEWEST_TOKENS_ON_A_CPU), tokens)
     rows = min(int(scale * tokens / _tokens_fed(workload, model)), _MOST_ROWS)
     return _in_whole_batches(rows, conditions.batch_size)
 

@@ -13,7 +13,7 @@ import joblib
 
 from runners.backends.messages import Failure, Outcome
 from runners.common.errors import InputError, RunError
-from runners.common.records import Generation, Score
+from runners.common.records import SERVER_SAMPLERS, Generation, Score
 from runners.samplers.base import SAMPLERS
 from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
@@ -38,6 +38,7 @@ _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
 _CONFIRMATION_SCALE = 4
 _SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
+_ENDPOINT_CHUNK_BATCHES = 4
 _RESTARTS_WORTH_SHARING = 4  # the length of a queue, in the time of so many restarts
 
 
@@ -214,6 +215,8 @@ class Scheduler:
         batch = self._space.workers.batch_size
         if work.restart_key:  # A server is measured under a steady load.
             return max(_SERVER_CHUNK_BATCHES, _SERVER_CHUNK // batch) * batch
+        if work.point.sampler in SERVER_SAMPLERS and batch > 1:  # Each chunk has to fill it anew.
+            return _ENDPOINT_CHUNK_BATCHES * batch
         if not is_timed and _batches_freely(work.point):
             return self._dispatcher.rows
         if is_timed and self._is_confirming:
@@ -292,7 +295,7 @@ class Scheduler:
         keys, results = [*keys, *copies], [*results, *copies.values()]
         costs = modelled_costs(self._latency_model, work.point, results)
         # A server's rows are timed under one load, which a new start may change.
-        group = len(keys) if work.restart_key else None
+        group = len(keys) if results[0].latency or work.restart_key else None
         ids = self._store.add(work.point.config, keys, results, costs, is_timed, len(copies), group)
         return [
             (decode, own, result.text or "")
