@@ -37,29 +37,32 @@ class Dispatcher:
         """Send untimed decodes in groups of `rows` examples, the same for every setting."""
         self.rows = rows
         self._shuffler = random.Random(0)
-        self._workers: dict[int, set[Hashable]] = defaultdict(set)
+        self._seen_by: dict[int, list[Hashable]] = defaultdict(list)
+        """By group of examples, the workers that have decoded it. The first is its owner."""
         self._running: dict[Hashable, str] = {}
         """By worker, the restart key of its last chunk."""
 
     def regroup(self, rows: int) -> None:
         """Start on other examples, in groups of another size."""
         self.rows = rows
-        self._workers.clear()
+        self._seen_by.clear()
 
-    def next_queue(self, waiting: Sequence[Q], workers: Sequence[Hashable]) -> tuple[Q, Any] | None:
+    def next_queue(
+        self, waiting: Sequence[Q], workers: Sequence[Hashable], may_help: bool = True
+    ) -> tuple[Q, Any] | None:
         """Choose the queue to decode from next, and which of these free workers does so.
 
         A worker keeps to the queues that need no restart until those are empty. It restarts only
         for settings that no other worker is running, unless their queue is worth sharing.
+        Without `may_help`, it also leaves alone the examples whose passes another worker holds.
         """
         for worker in workers:
             running = self._running.get(worker)
-            if candidates := [queue for queue in waiting if queue.restart_key == running]:
-                return self._choose(candidates, worker), worker
-            elsewhere = {key for other, key in self._running.items() if other != worker} - {""}
-            candidates = [queue for queue in waiting if queue.restart_key not in elsewhere]
-            if candidates := candidates or [queue for queue in waiting if queue.is_worth_sharing]:
-                queue = self._choose(candidates, worker)
+            if not (candidates := [queue for queue in waiting if queue.restart_key == running]):
+                elsewhere = {key for other, key in self._running.items() if other != worker} - {""}
+                candidates = [queue for queue in waiting if queue.restart_key not in elsewhere]
+            candidates = candidates or [queue for queue in waiting if queue.is_worth_sharing]
+            if candidates and (queue := self._choose(candidates, worker, may_help)):
                 self._running[worker] = queue.restart_key
                 return queue, worker
         return None
@@ -68,21 +71,33 @@ class Dispatcher:
         """Assume nothing of what the workers run, since one may have left with its server."""
         self._running.clear()
 
-    def _choose(self, waiting: Sequence[Q], worker: Hashable) -> Q:
+    def _choose(self, waiting: Sequence[Q], worker: Hashable, may_help: bool) -> Q | None:
         """Interleave timed decodes, so that a slow worker or minute favours no setting.
 
-        The others go example by example to a worker that has seen the example, to share passes.
+        The others go to the worker that owns their examples, since it has the passes to share.
+        They are moved to the front of their queue.
         """
         if timed := [queue for queue in waiting if queue.queued[0].is_timed]:
             return min(timed, key=lambda queue: (queue.sent, self._shuffler.random()))
+        if waiting[0].restart_key:
+            return waiting[0]
+        first_with: dict[int, Q] = {}
+        for queue in waiting:
+            for one in takewhile(lambda one: not one.is_timed, queue.queued):
+                first_with.setdefault(self._group(one), queue)
 
-        def rank(queue: Q) -> tuple[bool, int, int]:
-            seen_by = self._workers[self._group(queue.queued[0])]
-            is_cache_miss = worker not in seen_by
-            return is_cache_miss, len(seen_by) if is_cache_miss else 0, queue.queued[0].place
+        def rank(group: int) -> tuple[bool, bool, int, int]:
+            seen_by = self._seen_by[group]
+            is_anothers = seen_by[:1] not in ([], [worker])
+            return is_anothers, worker not in seen_by, len(seen_by) if is_anothers else 0, group
 
-        queue = min(waiting, key=rank)
-        self._workers[self._group(queue.queued[0])].add(worker)
+        group = min(first_with, key=rank)
+        if rank(group)[0] and not may_help:
+            return None
+        if worker not in self._seen_by[group]:
+            self._seen_by[group].append(worker)
+        queue = first_with[group]
+        queue.queued = deque(sorted(queue.queued, key=lambda one: self._group(one) != group))
         return queue
 
     def take(self, queue: Queue, most: int) -> list[DecodeKey]:

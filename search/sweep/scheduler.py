@@ -87,7 +87,7 @@ class Scheduler:
         return self._dispatcher.rows if self.is_modelled else self._space.workers.batch_size
 
     def wants_work(self) -> bool:
-        self._dispatch()
+        self._dispatch(may_help=False)  # New work may be better than repeating another's passes.
         return self._pool.has_capacity and not self._done
 
     def begin_confirmation(self) -> None:
@@ -165,10 +165,10 @@ class Scheduler:
         self._score(work, unscored)
 
     def step(self) -> Iterator[tuple[Requester, Records | RunError]]:
-        self._dispatch()
+        self._dispatch(may_help=True)
         self._pool.poll()
         stored = self._collect(self._patience())
-        self._dispatch()
+        self._dispatch(may_help=False)
         for work, outputs in stored:
             self._score(work, outputs)
         for future in [future for future in self._scoring if future.done()]:
@@ -191,13 +191,14 @@ class Scheduler:
     def _stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
         return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, may_help: bool) -> None:
         while self._pool.has_capacity and (waiting := [w for w in self._work.values() if w.queued]):
             for work in waiting if self.restarts.count else ():
                 seconds = len(work.queued) * self._seconds_per_decode.get(work.point.config, 0.0)
                 work.is_worth_sharing = seconds > _RESTARTS_WORTH_SHARING * self.restarts.seconds
-            if not (chosen := self._dispatcher.next_queue(waiting, self._pool.free_workers)):
-                if self._pool.busy:
+            free = self._pool.free_workers
+            if not (chosen := self._dispatcher.next_queue(waiting, free, may_help)):
+                if self._pool.busy or not may_help:
                     return
                 self._dispatcher.forget_workers()
                 continue

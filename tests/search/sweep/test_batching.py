@@ -1,6 +1,6 @@
 """An untimed search fills the device, and its workers repeat few of one another's passes."""
 
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
 
 import search
@@ -8,7 +8,9 @@ from runners.common.records import Conditions
 from runners.decoding.runner import ModelRunner
 from search.space.load import load_space
 from search.space.workload import prepare_sweep
+from search.store.decodes import DecodeKey
 from search.sweep.batching import search_rows
+from search.sweep.dispatch import Dispatcher, Queue, Queued
 
 GPU = Conditions("NVIDIA H100", "bfloat16", 1, 1)
 
@@ -54,3 +56,21 @@ def test_a_causal_search_makes_far_fewer_calls_with_the_same_outputs(tmp_path, m
         decodes[timing] = run.decodes()[["example", "output", "forward_passes", "tokens_fed"]]
     assert decodes["modelled"].equals(decodes["measured"])
     assert 0 < 8 * calls["modelled", True] <= calls["measured", False]
+
+
+def test_each_worker_keeps_to_its_own_examples_wherever_they_are_in_a_queue():
+    dispatcher = Dispatcher(rows=2)
+    decodes = [Queued(DecodeKey(str(place), "", 0), place, False) for place in range(4)]
+    queues = [Queue(queued=deque(decodes)) for _ in range(2)]
+
+    def taken(worker, may_help=False):
+        chosen = dispatcher.next_queue([q for q in queues if q.queued], [worker], may_help)
+        return chosen and "".join(key.prompt for key in dispatcher.take(chosen[0], 2))
+
+    assert [taken(worker) for worker in ("slow", "fast", "fast", "fast")] == [
+        "01",
+        "23",
+        "23",
+        None,
+    ]
+    assert taken("fast", may_help=True) == "01"
