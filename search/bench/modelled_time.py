@@ -73,7 +73,7 @@ class _CountingPool(InProcessPool[Any]):
 
 def saving(source: Source, overrides: Sequence[str]) -> Saving:
     """Search under modelled time, then time a sample of its decodes and scale that to all."""
-    workload = modelled_workload(source, overrides)
+    workload = search_workload(source, [*overrides, "search.timing=modelled"])
     with _searched(workload) as (run, pool), snapshot_of(run.folder) as snapshot:
         seconds, passes_run = pool.seconds, pool.passes_run
         found = snapshot.records("search")
@@ -107,7 +107,7 @@ def saving(source: Source, overrides: Sequence[str]) -> Saving:
 
 def ranking_under_load(source: Source, overrides: Sequence[str], timing: str) -> float:
     """Return the rank correlation of the trials' speeds on an idle and a loaded machine."""
-    workload = modelled_workload(source, [*overrides, f"search.timing={timing}"])
+    workload = search_workload(source, [*overrides, f"search.timing={timing}"])
     with _searched(workload) as (run, _):
         idle = run.trials()["tokens_per_second"]
     with _competing_load(), _searched(workload) as (run, _):
@@ -127,10 +127,8 @@ def eighth_of_llada() -> Iterator[str]:
         yield name
 
 
-def modelled_workload(source: Source, overrides: Sequence[str]) -> Workload:
-    space = load_plan(
-        source, ["search.timing=modelled", *overrides, "search.confirm=0", "workers={ray: false}"]
-    )
+def search_workload(source: Source, overrides: Sequence[str]) -> Workload:
+    space = load_plan(source, [*overrides, "search.confirm=0", "workers={ray: false}"])
     assert isinstance(space, Space)
     return prepare_sweep(space)
 

@@ -6,9 +6,9 @@ from search.bench.modelled_time import (
     Saving,
     Source,
     eighth_of_llada,
-    modelled_workload,
     ranking_under_load,
     saving,
+    search_workload,
 )
 from search.bench.sharing import passes_saved
 from search.console import show
@@ -41,7 +41,8 @@ def timing_tables(device: str, space: str | None, overrides: Sequence[str]) -> N
         wide = {"model": model, "task": task, "samplers": _FIXED_SCHEDULES}
         found = saving(wide, [*_GRID, "search.examples=2", *given])
     show(f"{'An eighth of LLaDA, random':<28}{found.decodes:8,}{_errors(found):>72}")
-    grid = modelled_workload("prefix_scan_arithmetic", [*_GRID, "search.examples=8", *given])
+    modelled = ["search.examples=8", "search.timing=modelled"]
+    grid = search_workload("prefix_scan_arithmetic", [*_GRID, *modelled, *given])
     saved = (f"{passes_saved(grid, count):.2f}x on {count}" for count in (1, 2, 8))
     show(f"Fewer passes run in the whole grid, by workers: {', '.join(saved)}")
     show("Rank correlation of 40 settings' speeds, idle and under a load that comes and goes:")

@@ -82,9 +82,11 @@ class Dispatcher:
         if waiting[0].restart_key:
             return waiting[0]
         first_with: dict[int, Q] = {}
+        last_with: dict[int, Q] = {}
         for queue in waiting:
             for one in takewhile(lambda one: not one.is_timed, queue.queued):
                 first_with.setdefault(self._group(one), queue)
+                last_with[self._group(one)] = queue
 
         def rank(group: int) -> tuple[bool, bool, int, int]:
             seen_by = self._seen_by[group]
@@ -92,11 +94,12 @@ class Dispatcher:
             return is_anothers, worker not in seen_by, len(seen_by) if is_anothers else 0, group
 
         group = min(first_with, key=rank)
-        if rank(group)[0] and not may_help:
+        if (is_helping := rank(group)[0]) and not may_help:
             return None
         if worker not in self._seen_by[group]:
             self._seen_by[group].append(worker)
-        queue = first_with[group]
+        # Neighbouring settings share the most, so a helper starts from the far end.
+        queue = (last_with if is_helping else first_with)[group]
         queue.queued = deque(sorted(queue.queued, key=lambda one: self._group(one) != group))
         return queue
 
