@@ -14,7 +14,7 @@ from scipy.special import comb
 from runners.common.aggregation import Aggregation
 from runners.common.errors import InputError, suggest
 from runners.common.records import FIRST_TOKEN, SPECULATIVE_EXTRAS, Extra, NamedScore
-from search.stats.pooling import Corpus, example_means, example_weights, mean_pseudo_values
+from search.stats.pooling import CorpusMetric, example_means, example_weights, mean_pseudo_values
 from search.terms import COMPARISONS, LABELS, SECONDS, THROUGHPUT, Quantity, speed_name
 
 Floats = NDArray[np.float64]
@@ -60,7 +60,7 @@ class Metric(Quantity):
     """For the mean of a score, each example's weight in it. Its terms are pseudo-values."""
     is_grouped: bool = False
     """Whether it is a mean of the means of a group's tasks."""
-    corpus: Corpus | None = None
+    corpus: CorpusMetric | None = None
     """For a score that is computed from all rows at once, how."""
     needs: tuple[str, ...] = ()
     """The counts of a decode that it is computed from, which not every backend reports."""
@@ -165,7 +165,7 @@ def _mean_score(
 
 
 def _corpus_score(score: NamedScore) -> Metric:
-    corpus = Corpus(score.aggregation, score.item_column)
+    corpus = CorpusMetric(score.aggregation, score.item_column)
     return Metric(
         score.column,
         score.label,
@@ -274,12 +274,10 @@ def decoded_alike(first: Records, second: Records) -> bool:
     )
 
 
-def _pass_at(k: int, is_asked_for: bool, aggregation: Aggregation) -> Metric:
+def _pass_at(k: int, aggregation: Aggregation) -> Metric:
     def chances(records: Records) -> Floats:
         samples, correct = records.shape[1], records["correct"]
         if METRICS["accuracy"].seen_in(records).is_graded:
-            if is_asked_for:
-                raise InputError(f"pass@{k} needs a task whose answers are right or wrong.")
             return np.full(len(records), np.nan)
         found = 1 - comb(samples - np.nansum(correct, 1), k) / comb(samples, k)
         return np.where(np.isnan(correct).all(1), np.nan, found)
@@ -331,7 +329,7 @@ def find_metric(name: str, samples: int | None = None, extras: Sequence[Extra] =
     if match := re.fullmatch(r"pass@([1-9]\d*)", name):
         if samples is not None and int(match[1]) > samples:
             raise InputError(f"{name} needs task.samples of at least {match[1]}, not {samples}.")
-        return _pass_at(int(match[1]), samples is not None, first)
+        return _pass_at(int(match[1]), first)
     known = METRICS | _metrics_of(extras)
     if name in known:
         return known[name]
@@ -406,3 +404,10 @@ def check_counts_known(metrics: Iterable[Metric], missing: Container[str], where
                 f"{metric.name} cannot be used, because {lacking[0]} was not recorded for the "
                 f"decodes of {where}."
             )
+
+
+def check_right_or_wrong(metrics: Iterable[Metric], scores: Sequence[float]) -> None:
+    """Refuse pass@k once a task has given a score that is neither 0 nor 1."""
+    for metric in metrics:
+        if metric.name.startswith("pass@") and METRICS["accuracy"].suited_to(scores).is_graded:
+            raise InputError(f"{metric.name} needs a task whose answers are right or wrong.")

@@ -49,7 +49,7 @@ def mean_pseudo_values(scores: Floats, records: Records, aggregation: Aggregatio
 
 
 @dataclass(frozen=True)
-class Corpus:
+class CorpusMetric:
     """A metric that is computed from all rows at once. Several samples' figures are averaged."""
 
     aggregation: Aggregation

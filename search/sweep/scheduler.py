@@ -20,7 +20,7 @@ from runners.tasks.prompts import Problem
 from runners.workers.pool import Pool
 from search.space.domain import Point
 from search.space.workload import Workload
-from search.stats.metrics import Records, check_counts_known
+from search.stats.metrics import Records, check_counts_known, check_right_or_wrong
 from search.store.decodes import DecodeKey
 from search.store.writer import Writer
 from search.strategies.restarts import Restarts
@@ -325,6 +325,7 @@ class Scheduler:
     def _store_scores(self, work: Work, scored: list[tuple[int, DecodeKey, Score]]) -> None:
         """Store scores, and complete the orders that were waiting for them."""
         self._store.add_scores(scored)
+        check_right_or_wrong(self._chosen_by, [score.value for _, _, score in scored])
         self._release(work, {key for _, key, _ in scored})
 
     def _release(self, work: Work, keys: set[DecodeKey]) -> None:

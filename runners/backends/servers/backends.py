@@ -36,7 +36,7 @@ _TEMPLATE_TOKENS = 512  # An allowance for a chat template that we cannot see.
 _SAMPLE_TEXT = "Is 42 the answer to everything"
 
 
-class _Server(External):
+class _ServerBackend(External):
     settings: ClassVar[type[ServerSettings]]
     missing_counts = MISSING_COUNTS
 
@@ -97,7 +97,7 @@ class _Server(External):
         return True
 
 
-class _StartedServer(_Server):
+class _StartedServer(_ServerBackend):
     engine: ClassVar[ServingEngine]
     spans_gpus = True
 
@@ -241,7 +241,7 @@ class Sglang(_StartedServer):
     worker, settings = workers.SglangWorker, SglangSettings
 
 
-class Endpoint(_Server):
+class Endpoint(_ServerBackend):
     """An OpenAI-compatible server that is already running, with request fields as parameters."""
 
     name, worker, settings = "endpoint", workers.EndpointWorker, EndpointSettings

@@ -52,7 +52,7 @@ class Completion:
                 self.first_token = waited
 
 
-class Client:
+class CompletionClient:
     """Its errors are sentences without a subject, since the caller knows the server's name."""
 
     def __init__(self, url: str, timeout: float, key: str = "") -> None:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from runners.backends.external import ExternalWorker, local_identity
 from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
-from runners.backends.servers.client import Client, Refused, Request
+from runners.backends.servers.client import CompletionClient, Refused, Request
 from runners.backends.servers.gguf_files import served_file
 from runners.backends.servers.process import ServerProcess
 from runners.backends.servers.protocol import Prompt, Served, build_request, read_reply
@@ -36,7 +36,7 @@ def _settings(chunk: Chunk) -> Any:
 class _ServerWorker(ExternalWorker):
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._client: Client | None = None
+        self._client: CompletionClient | None = None
         self._remembers = False
         """Whether a request may be faster because the server has seen its prompt before."""
 
@@ -82,7 +82,7 @@ class _ServerWorker(ExternalWorker):
         return [replace(row, filler_seconds=unused) for row in rows]
 
 
-class EngineWorker(_ServerWorker):
+class LocalServerWorker(_ServerWorker):
     """Runs one server at a time, on the worker's own devices."""
 
     engine: ClassVar[ServingEngine]
@@ -116,7 +116,7 @@ class EngineWorker(_ServerWorker):
         flags = self.engine.with_defaults(flags, sizing | self.engine.measuring(flags))
         variables = {"CUDA_VISIBLE_DEVICES": _own_gpus(gpus)}
         self.server = ServerProcess.started(self.engine, model, flags, variables, setup.timeout)
-        self._client = Client(self.server.url, setup.timeout)
+        self._client = CompletionClient(self.server.url, setup.timeout)
         self._remembers, self._seen, self._served = self.engine.remembers(flags), set(), served
         try:
             self._check_server(self.server, served)
@@ -184,7 +184,7 @@ class EngineWorker(_ServerWorker):
         return failure
 
 
-class LlamaCppWorker(EngineWorker):
+class LlamaCppWorker(LocalServerWorker):
     engine = LLAMA_CPP
 
     def _model_and_flags(self, settings: Any, served: Served) -> tuple[str, Flags]:
@@ -198,11 +198,11 @@ class LlamaCppWorker(EngineWorker):
             raise RunError(f"has another vocabulary than the tokenizer of {self._setup.source}.")
 
 
-class VllmWorker(EngineWorker):
+class VllmWorker(LocalServerWorker):
     engine = VLLM
 
 
-class SglangWorker(EngineWorker):
+class SglangWorker(LocalServerWorker):
     engine = SGLANG
 
     def _completed(self, row: Generation, settings: ServerSettings) -> Generation:
@@ -235,7 +235,7 @@ class EndpointWorker(_ServerWorker):
     def _connect(self, url: str, chunk: Chunk) -> None:
         self.close()
         key = os.environ.get(KEY_VARIABLE, "").strip()
-        self._client, self._url = Client(url, self._setup.timeout, key), ""
+        self._client, self._url = CompletionClient(url, self._setup.timeout, key), ""
         self._takes_extensions, self._remembers = True, False
         try:
             self._warm_up(chunk)
