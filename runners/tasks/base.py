@@ -127,6 +127,8 @@ class Task(Options):
     """Whether `score` can take long enough that it must not hold up the sweep."""
     scores_thinking: ClassVar[bool] = False
     """Whether `score` also gets a thought that opens the output, with `thinking` off."""
+    fills_length: ClassVar[bool] = False
+    """Whether a right answer takes all of `gen_length`, so that none counts as cut off."""
     skips_rows: ClassVar[bool] = False
     """Whether `score` may give NaN, for a row that the score's mean leaves out."""
     outside_protocol: ClassVar[frozenset[str]] = frozenset(

@@ -30,6 +30,7 @@ class Recall(DataTask):
     """The tokens that are left off."""
     chat: bool | None = False
     """Send each prompt as one user turn."""
+    fills_length = True
 
     def load(self) -> Splits:
         raise InputError("Task 'recall' is cut by a model's tokens, so it has no prompts alone.")

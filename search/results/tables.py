@@ -78,7 +78,7 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
         records = measured[setting.config]
         row: Row = {"split": split}
         row |= measured_row(setting.role, records, metrics, reference, launch.speed, seen)
-        if not np.isnan(records["tokens"]).any():
+        if not (launch.fills_length or np.isnan(records["tokens"]).any()):
             is_cut_off = records["tokens"] >= setting.parameters["gen_length"]
             if _UNFINISHED in (records.dtype.names or ()):
                 is_cut_off |= records[_UNFINISHED] == 1

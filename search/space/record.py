@@ -107,6 +107,8 @@ class LaunchPlan(BaseModel):
     """The space's file or name, and then the overrides."""
     known_parameters: dict[str, list[str]]
     """See `KnownParameters`."""
+    fills_length: bool = False
+    """See `Task.fills_length`."""
     pinned_files: dict[str, str] = {}
     """For each drafter, indicator or policy on the hub, its name with the commit that was used."""
     answer_version: int = 1

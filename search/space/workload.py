@@ -193,6 +193,7 @@ class Workload:
             baselines=[asdict(point) for point in self.baselines],
             evaluation="test" in self.problems,
             scored=self.scored,
+            fills_length=space.task.fills_length,
             causal=self.is_causal,
             extras=[extra for extra in space.extras if extra.column.startswith("extra.")],
             scores=list(space.task.named_scores()),

@@ -66,7 +66,7 @@ def decide_timing(workload: Workload, store: RunStore, pool: Pool[Any]) -> Searc
         error = timing.latency_model.median_error
         log.info("The search uses modelled time, with a median error of %.1f%%.", error * 100)
         if (model := workload.backend.model) and not model.can_share_passes:
-            log.info("No passes are shared between settings: this model's cache is transformers'.")
+            log.info("No passes are shared between settings on this kind of model.")
     else:
         log.info("The search uses measured time: %s.", timing.reason)
     if has_begun and earlier.modelled != timing.modelled:

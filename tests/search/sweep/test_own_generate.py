@@ -128,3 +128,4 @@ def test_the_documented_example_writes_what_our_sampler_does_on_modernbert(tmp_p
         tmp_path / "ours.yaml", overrides=[*small, "workers.ray=false"], out=tmp_path / "o"
     )
     assert list(run.decodes()["output"]) == [" noon."] * 2
+    assert "cut_off" not in run.results()  # A right answer to `recall` fills the length.
