@@ -115,7 +115,7 @@ def test_prompts_and_special_tokens(family, chat, mask, ends, request):
 @pytest.mark.parametrize("has_kernel", [True, False])
 @torch.inference_mode()
 def test_grouped_experts_equal_a_loop_over_tokens(llada2, has_kernel, monkeypatch):
-    monkeypatch.setattr("runners.models.experts._has_grouped_kernel", lambda device: has_kernel)
+    monkeypatch.setattr("runners.models.experts.has_grouped_kernel", lambda *_: has_kernel)
     layer = llada2.network.layers[1]
     tokens = torch.randn(3, 64, generator=torch.Generator().manual_seed(0))
 
