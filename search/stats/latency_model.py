@@ -28,7 +28,7 @@ OWN_SUMS = ("decodes", "passes", "cached passes", "read")
 _TICK = 2**-30  # seconds; whole ticks add up exactly, in any order
 _TOLERATED = 0.25  # of the modelled time
 _NEIGHBOURS = 2  # on each side
-_RIDGE, _FEATURES_RIDGE = 0.09, 0.2
+_RIDGE, _FEATURES_RIDGE = 0.3, 0.2
 
 
 @dataclass(frozen=True)
