@@ -99,5 +99,6 @@ def test_a_full_disk_or_a_read_only_one_gets_a_clear_error_and_loses_nothing(clu
     made = len(project.diary())
     project.launch("--address", cluster.address).ends_with(0)
     assert kept < project.stored()
-    assert len(project.diary()) - made == 1 + 60 * 4 - len(kept)
+    # A worker decodes once to warm up, and once to check that the plugin repeats.
+    assert len(project.diary()) - made == 2 + 60 * 4 - len(kept)
     assert project.states() == {"COMPLETE"}
