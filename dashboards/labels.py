@@ -6,12 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from search.terms import CUT_OFF, Role, State
+from search.terms import CUT_OFF, Quantity, Role, State
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MANY_CUT_OFF = 0.1
+GLUE = "\x01"
 STATES = {
     State.COMPLETE: "complete",
     State.PRUNED: "stopped early",
@@ -24,14 +25,6 @@ _WORDS = {
     "sklansky": "Sklansky",
     "dfs": "DFS",
     "bfs": "BFS",
-    "fast_dllm": "Fast-dLLM",
-    "dflash": "DFlash",
-    "eagle3": "EAGLE-3",
-    "klass": "KLASS",
-    "wino": "WINO",
-    "adablock": "AdaBlock",
-    "dkv_cache": "dKV-Cache",
-    "dpad": "DPad",
     "gsm8k": "GSM8K",
     "math": "MATH",
     "math500": "MATH-500",
@@ -43,10 +36,13 @@ _PARAMETERS = {"gen_length": "Length", "label": "Sampler", "cfg_scale": "CFG sca
 
 
 def parameter_label(name: str) -> str:
+    if name.startswith("--"):  # a server's own flag
+        return name
     return _PARAMETERS.get(name, name.replace("_", " ").capitalize())
 
 
 def value_label(value: Any) -> str:
+    """Put a parameter's value in words. A method is not one: it keeps the space's spelling."""
     if value is None:
         return "not set"
     if isinstance(value, float):
@@ -64,6 +60,10 @@ def counted(counts: Iterable[int], noun: str) -> str:
     return f"{number} {noun}{'' if number == '1' else 's'}"
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def shortened(text: str, most: int = 44) -> str:
     """Put the text on one line, and cut out its middle if it is too long for a legend."""
     text = " ".join(printable(text).split())
@@ -71,7 +71,12 @@ def shortened(text: str, most: int = 44) -> str:
 
 
 def wrapped(text: str, width: int) -> str:
-    return textwrap.fill(shortened(text, 3 * width), width, break_long_words=False)
+    return "\n".join(lines_of(shortened(text, 3 * width), width))
+
+
+def axis_label(metric: Quantity) -> str:
+    """Name a metric with its unit, in its short form if the whole is too long for a small panel."""
+    return metric.short if metric.short and len(metric.axis_label) > 24 else metric.axis_label
 
 
 def text_width(text: str) -> int:
@@ -83,8 +88,22 @@ def lines_of(text: str, width: int) -> list[str]:
     """Break each of the text's paragraphs into lines of at most `width` letters."""
     # A filler after each wide character makes it count twice.
     padded = "".join(sign + "\0" * (text_width(sign) - 1) for sign in printable(text))
-    lines = (line for part in padded.splitlines() for line in textwrap.wrap(part, width))
-    return [line.replace("\0", "") for line in lines]
+    paragraphs = (glued(part, caption_parts(part, width)) for part in padded.splitlines())
+    lines = (line for part in paragraphs for line in textwrap.wrap(part, width))
+    return [line.replace("\0", "").replace(GLUE, " ") for line in lines]
+
+
+def caption_parts(text: str, width: int) -> list[str]:
+    """List the parts of a caption, such as its task or its hardware, that fit on one line."""
+    parts = text.split(" \u00b7 ")
+    return [part for part in parts if len(part) < width] if parts[1:] else []
+
+
+def glued(text: str, parts: Iterable[str]) -> str:
+    """Replace the spaces in these parts of a text by `GLUE`, at which no line is broken."""
+    for part in parts:
+        text = text.replace(part, part.replace(" ", GLUE))
+    return text
 
 
 def row_name(row: Mapping[Any, Any]) -> str:

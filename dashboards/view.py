@@ -1,27 +1,25 @@
 """A run, as plain values and DataFrames."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import counted, value_label
+from dashboards.answer import Statement, Topic, constraints_in_words
+from dashboards.labels import counted
+from dashboards.measured_on import MeasuredOn
 from search.space.record import SpaceRecord
 from search.stats.metrics import Metric
 from search.store.launch import Launch
 from search.terms import (
     SECONDS,
     THROUGHPUT,
-    TOY_LABEL,
     UNSEEN,
     Quantity,
     Role,
     State,
     Verdict,
-    data_name,
     judged_score,
     speedup_quantity,
 )
@@ -35,105 +33,21 @@ SPLITS = {
 }
 _ACCEPTANCE = "acceptance_length"
 _MODELLED = (SECONDS, THROUGHPUT, "latency", "latency_p95")
-_DIALS = ("depth", "wordings", "cities")
 
 
 @dataclass(frozen=True)
-class MeasuredOn:
-    """What a number was measured on."""
-
-    model: str
-    task: Mapping[str, Any]
-    """Its name and protocol."""
-    device: str
-    dtype: str
-    batch_size: int
-    compiled: bool = False
-    short_batches: bool = False
-    """Whether some decodes were timed in a smaller batch than `batch_size`."""
-    data: str | None = None
-    """The task's own file or folder."""
-
-    @property
-    def is_toy(self) -> bool:
-        return bool(re.fullmatch(r"builtin(_\w+)?", self.model))
-
-    @property
-    def model_name(self) -> str:
-        path = PurePath(self.model)
-        if self.is_toy:
-            return " ".join(["Built-in", *self.model.split("_")[1:], "toy model"])
-        # With its parent, or a folder called llada would pass for the model of that name.
-        return f"Local model {path.parent.name}/{path.name}" if path.is_absolute() else self.model
-
-    @property
-    def task_name(self) -> str:
-        shots = f" {self.task['shots']}-shot" if self.task.get("shots") else ""
-        return f"{self._data_set}{shots}"
-
-    @property
-    def _data_set(self) -> str:
-        if self.task["name"] == "file" and self.data:
-            return data_name(self.data)
-        if self.task["name"] == "lm_eval":
-            return f"{data_name(str(self.task['task']).removesuffix('.yaml'))} (lm-eval)"
-        if self.task["name"] == "worksheet" and self.task.keys() >= set(_DIALS):
-            dials = (f"{d} {'mixed' if self.task[d] is None else self.task[d]}" for d in _DIALS)
-            return f"worksheet ({', '.join(dials)})"
-        return value_label(self.task["name"])
-
-    @property
-    def machine(self) -> str:
-        return f"{self.device}, {self.dtype}"
-
-    @property
-    def batch(self) -> str:
-        size = f"up to {self.batch_size}" if self.short_batches else str(self.batch_size)
-        return f"{size}, compiled" if self.compiled else size
-
-    @property
-    def hardware(self) -> str:
-        return f"{self.machine}, batch {self.batch}"
-
-    def caption(self, examples: str) -> str:
-        return " · ".join([self.model_name, self.task_name, examples, self.hardware])
-
-    @property
-    def labels(self) -> dict[str, str]:
-        """The columns that stand for a caption in a table for programs."""
-        toy = {TOY_LABEL: self.model_name} if self.is_toy else {}
-        hardware = {"device": self.device, "dtype": self.dtype}
-        return {"model": self.model, **toy, "task": self.task["name"], **hardware}
-
-    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(**self.labels)
-
-
-@dataclass(frozen=True)
-class RunView:
-    """A launch's record, with the tables that were derived from its decodes."""
+class RunStatus:
+    """How far a run has come. It needs no scores, and so is quick to read."""
 
     launch: Launch
     conditions: MeasuredOn
-    unused: Mapping[int | str, Collection[str]]
-    """By trial number or baseline's label: the parameters of its entry that it ignores."""
-    parameters: Sequence[str]
-    """Those of trials and baselines alike, searched or not."""
-    trials: pd.DataFrame
-    results: pd.DataFrame
-    verdict: str
-    command: str
-    """The command that goes on testing an unproven setting, if there is one."""
-    ranking: Sequence[str]
-    """Where each entry has its own frontier, a heading and then a line for each."""
-    has_mixed_timings: bool
-    """Whether some confirmed or tested settings were timed in the run of another seed."""
+    states: Mapping[State, int]
+    """How many trials are in each."""
     timing: str
     """How the search was timed, with the latency model's error or the reason for measuring."""
     decodes: int
     worker_seconds: float
     failures: Mapping[str, str]
-    provenance: Mapping[str, Any]
 
     @property
     def space(self) -> SpaceRecord:
@@ -142,6 +56,46 @@ class RunView:
     @property
     def name(self) -> str:
         return self.space.name
+
+    @property
+    def failures_by_reason(self) -> dict[str, str]:
+        """What failed, in a few words, for each reason."""
+        subjects: dict[str, list[str]] = {}
+        for subject, reason in self.failures.items():
+            subjects.setdefault(reason, []).append(subject)
+        return {
+            reason: ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+            for reason, names in subjects.items()
+        }
+
+
+@dataclass(frozen=True)
+class RunResults(RunStatus):
+    """A run's finalists and baselines, and the answer that they give."""
+
+    unused: Mapping[int | str, Collection[str]]
+    """By trial number or baseline's label: the parameters of its entry that it ignores."""
+    results: pd.DataFrame
+    answer: Sequence[Statement]
+    command: str
+    """The command that goes on testing an unproven setting, if there is one."""
+    ranking: Sequence[str]
+    """Where each entry has its own frontier, a heading and then a line for each."""
+    has_mixed_timings: bool
+    """Whether some confirmed or tested settings were timed in the run of another seed."""
+
+    @property
+    def verdict(self) -> str:
+        """The statements of the answer, as one paragraph."""
+        return " ".join(map(str, self.answer))
+
+    def phrase(self, topic: Topic) -> str:
+        """Return the few words in which the answer speaks of a topic, if it does."""
+        return next((each.phrase for each in self.answer if each.topic is topic), "")
+
+    @property
+    def constraints(self) -> list[str]:
+        return constraints_in_words(self.launch)
 
     @property
     def objectives(self) -> Sequence[str]:
@@ -182,10 +136,6 @@ class RunView:
         return list(dict.fromkeys(name for names in self.searched.values() for name in names))
 
     @property
-    def measured_trials(self) -> pd.DataFrame:
-        return self.trials[self.trials["examples"].gt(0) & self.trials["state"].ne(State.FAIL)]
-
-    @property
     def frontier_and_baselines(self) -> pd.DataFrame:
         """The frontier, the baselines, and any setting off it that is recommended or proven."""
         results = self.results
@@ -224,17 +174,6 @@ class RunView:
         return bool(self.results["split"].eq("search").any())
 
     @property
-    def failures_by_reason(self) -> dict[str, str]:
-        """What failed, in a few words, for each reason."""
-        subjects: dict[str, list[str]] = {}
-        for subject, reason in self.failures.items():
-            subjects.setdefault(reason, []).append(subject)
-        return {
-            reason: ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
-            for reason, names in subjects.items()
-        }
-
-    @property
     def recommended(self) -> dict[Any, Any] | None:
         return next(iter(self.results[self.results["recommended"]].to_dict("records")), None)
 
@@ -251,12 +190,6 @@ class RunView:
     def recommended_as(self) -> str:
         """What the recommended setting is called, wherever it is marked."""
         return "Recommended but unproven" if self.is_unproven else "Recommended"
-
-    @property
-    def whole_verdict(self) -> str:
-        """The verdict, the ranking and the command, as one paragraph."""
-        command = [f"To continue: {self.command}"] if self.command else []
-        return " ".join([self.verdict, *self.ranking, *command])
 
     @property
     def quality(self) -> str:
@@ -306,19 +239,20 @@ class RunView:
     def caption(self) -> str:
         """The model, task, examples and device, so that no number can pass for another model's."""
         if self.results.empty:
-            return self.search_caption
+            return self.conditions.caption("no results")
         counts, split = self.results["examples"], self.results["split"].iloc[0]
         return self.conditions.caption(counted(counts, SPLITS[split]) + self.caveats(split))
 
     @property
     def seen_note(self) -> str:
         """Say how many of an evaluation's examples its settings were chosen on."""
-        note = (
-            f"The choice of these settings saw {self.launch.searchable_in_test:,} of these examples"
-        )
+        launch, measured = self.launch, max(self.results["examples"], default=0)
+        # An unfinished evaluation has not reached them all.
+        seen = launch.searchable_in_test - sum(place >= measured for place in launch.seen_in_test)
+        note = f"The choice of these settings saw {seen:,} of these examples"
         if UNSEEN + "examples" in self.results:
-            return f"{note}. The columns marked unseen leave those out."
-        return f"{note}, which flatters them." if self.launch.searchable_in_test else f"{note}."
+            return f"{note}. The rule's test and the columns marked unseen leave those out."
+        return f"{note}, which flatters them." if seen else f"{note}."
 
     def timing_of(self, split: str) -> str:
         return "modelled" if self.is_modelled and split == "search" else "measured"
@@ -328,6 +262,32 @@ class RunView:
         if split == "search":
             return f", unconfirmed{self._modelled}"
         return ", greedy settings timed with another seed" if self.has_mixed_timings else ""
+
+    def has_modelled_values(self, metric: str) -> bool:
+        """Say whether the metric's values on search examples are modelled."""
+        return self.is_modelled and metric in _MODELLED
+
+    @property
+    def _modelled(self) -> str:
+        return ", modelled speeds" if self.is_modelled else ""
+
+
+@dataclass(frozen=True)
+class RunView(RunResults):
+    """A run's results with all of its trials, for which every decode has to be read."""
+
+    parameters: Sequence[str]
+    """Those of trials and baselines alike, searched or not."""
+    trials: pd.DataFrame
+    provenance: Mapping[str, Any]
+
+    @property
+    def caption(self) -> str:
+        return self.search_caption if self.results.empty else super().caption
+
+    @property
+    def measured_trials(self) -> pd.DataFrame:
+        return self.trials[self.trials["examples"].gt(0) & self.trials["state"].ne(State.FAIL)]
 
     @property
     def search_caption(self) -> str:
@@ -345,14 +305,6 @@ class RunView:
         own = finalist if len(finalist) else self.trials[self.trials["trial"] == number]
         examples = counted(own["examples"], SPLITS[split])
         return self.conditions.caption(examples + (", unconfirmed" if split == "search" else ""))
-
-    def has_modelled_values(self, metric: str) -> bool:
-        """Say whether the metric's values on search examples are modelled."""
-        return self.is_modelled and metric in _MODELLED
-
-    @property
-    def _modelled(self) -> str:
-        return ", modelled speeds" if self.is_modelled else ""
 
 
 def enough_to_lead(examples: Sequence[int], finalists: int) -> int:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from runners.generation import generate
     from runners.models.custom.registry import network
     from runners.models.loading import load_model
+    from runners.setting.loaded import load_setting
     from runners.tasks import score
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "backend",
     "generate",
     "load_model",
+    "load_setting",
     "network",
     "score",
 ]
@@ -32,6 +34,7 @@ _HOMES = {
     "backend": "runners.backends.own_generate",
     "generate": "runners.generation",
     "load_model": "runners.models.loading",
+    "load_setting": "runners.setting.loaded",
     "network": "runners.models.custom.registry",
     "score": "runners.tasks",
 }

@@ -16,7 +16,7 @@ from runners.decoding.speculative.loop import Continuation
 from runners.decoding.stopwatch import BatchClock
 from runners.decoding.uncached import UncachedBlockCanvas, UncachedContinuation
 from runners.models.model import Model, ModelKind
-from runners.models.tokenizer import Messages, answer_length
+from runners.models.tokenizer import Messages, PromptFormat, answer_length
 from runners.samplers.base import SAMPLERS, Sampler, Settings, check_can_run, shipped_for
 from runners.samplers.causal import CausalSettings
 
@@ -39,19 +39,20 @@ def generate(
     """
     method = SAMPLERS.find(sampler)
     settings |= shipped_for(method.settings, settings, model.info.name)
-    ids = _token_ids(model, prompt, chat)
+    ids = token_ids(model, prompt, PromptFormat(chat, None, False))
     return decode_batch(model, [ids], method, method.settings.parse(settings), [seed])[0]
 
 
-def _token_ids(model: Model, prompt: str | Sequence[Any], chat: bool | None) -> list[int]:
+def token_ids(model: Model, prompt: str | Sequence[Any], form: PromptFormat) -> list[int]:
+    """Encode text or a list of messages. Token ids are only checked."""
     if isinstance(prompt, str):
-        return model.info.encode(prompt, chat)
+        return model.info.encode(prompt, *form)
     if any(isinstance(turn, Mapping | str) for turn in prompt):
         for turn in prompt:
             parts = turn if isinstance(turn, Mapping) else {}
             if not all(isinstance(parts.get(key), str) for key in ("role", "content")):
                 raise InputError(f"A message needs a role and content, both text, unlike {turn!r}.")
-        return model.info.encode(prompt, chat)
+        return model.info.encode(prompt, *form)
     ids = [int(token) for token in prompt]
     vocabulary = model.info.shape.vocabulary
     for token in ids:

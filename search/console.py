@@ -8,13 +8,18 @@ import shlex
 from rich.console import Console
 
 from dashboards.labels import printable
+from dashboards.render.wrapping import wrap
 
 # Notices and the live display share it, so that neither garbles the other.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def notice(text: str) -> None:
-    console.print(printable(text), soft_wrap=True)
+    """Print a message. A log keeps its lines whole, and a terminal breaks them between words."""
+    lines = printable(text).split("\n")
+    if console.is_terminal:  # An indented line is a command, which may be copied.
+        lines = [line if line.startswith(" ") else wrap(line) for line in lines]
+    console.print("\n".join(lines), soft_wrap=True)
 
 
 class NoticeHandler(logging.Handler):

@@ -88,8 +88,8 @@ class Quantity:
 
     @property
     def noun(self) -> str:
-        """A score's name within a sentence."""
-        return "accuracy" if self.label == "Accuracy" else self.label
+        """Its name within a sentence. A named score, such as BLEU, keeps its capitals."""
+        return self.label if self.is_score and self.label != "Accuracy" else self.label.lower()
 
     @property
     def difference(self) -> "Quantity":
@@ -129,6 +129,15 @@ class Quantity:
         if self.pattern:
             return self.pattern.format(value * self.scale)
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}".rstrip(".")
+
+    def with_unit(self, value: float) -> str:
+        """Spell a value with its unit, as in "0.25 s". A pattern prints its own."""
+        has_unit = self.unit and not self.pattern
+        return f"{self.format(value)} {self.unit}" if has_unit else self.format(value)
+
+    def in_words(self, value: float) -> str:
+        """Spell a value with its unit and name, as in "0.25 s latency"."""
+        return f"{self.with_unit(value)} {self.noun}"
 
 
 Q = TypeVar("Q", bound=Quantity)

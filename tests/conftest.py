@@ -1,3 +1,4 @@
+import os
 from collections import namedtuple
 from contextlib import ExitStack, closing
 
@@ -20,6 +21,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+os.environ["COLUMNS"] = "100"  # so that text is broken alike in every terminal
 torch.set_num_threads(1)  # the test models are too small to gain from more
 
 
@@ -79,6 +81,13 @@ def hub(tmp_path):
     (tmp_path / "hub_home").mkdir()
     with closing(Hub(tmp_path / "hub_home")) as running:
         yield running
+
+
+@pytest.fixture
+def no_reports(monkeypatch):
+    """Drawing takes most of a tiny run's time."""
+    monkeypatch.setattr("search.sweep.launch.write_outputs", lambda run: None)
+    monkeypatch.setattr("search.sweep.launch.write_matrix_report", lambda run, path: None)
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dashboards.labels import printable
 from dashboards.render.chart import (
+    ACCENT,
     INK,
     PALE,
     Axis,
@@ -20,10 +21,8 @@ from dashboards.render.chart import (
     index_axis,
 )
 
-_END = Style("#D55E00", dashed=True)
+_END = Style(ACCENT, dashed=True)
 _MASKED, _PINK = "Not yet decoded", "#fbd9e8"
-_MOST_TICKS = 32
-_LONGEST_NAME = 22
 
 
 def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> Chart:
@@ -49,39 +48,46 @@ def confidence_chart(trace: pd.DataFrame, answer_length: int, caption: str) -> C
     if answer_length < positions:
         legend["End of answer"] = _END
         marks.append(Line([answer_length - 0.5] * 2, [-0.5, rows - 0.5], _END, "End of answer"))
-    x, y = _token_axis(texts[-1], answer_length), index_axis("Pass", rows - 1, downwards=True)
+    across, y = (-0.5, positions - 0.5), index_axis("Pass", rows - 1, downwards=True)
     if (trace["kind"] == "local").any():
         passes, margin = trace.loc[trace["kind"] == "global", "pass"].unique(), positions / 30
         legend["Global pass"] = Style(INK, "triangle-right", min(4, max(2, 150 / rows)))
         places = [-0.5 - margin / 2] * len(passes)
         marks.append(Points(places, passes, legend["Global pass"], "Global pass"))
-        x = replace(x, limits=(-0.5 - margin, positions - 0.5))
+        across = (-0.5 - margin, positions - 0.5)
     ticks = {at: name for at, name in (y.ticks or {}).items() if at < 0.93 * (rows - 1)}
     y = Axis(y.label, (rows - 0.5, -0.5), ticks | {rows - 1: "Result"})
-    return Chart(
+    wide, narrow = (
+        Axis("Final token [answer position]", across, names, upright=True)
+        for names in (
+            _token_ticks(texts[-1], answer_length, most=32, letters=22),
+            _token_ticks(texts[-1], answer_length, most=12, letters=14),
+        )
+    )
+    chart = Chart(
         title="Confidence by position and pass",
-        rows=[[Panel(x, y, marks, frame="box")]],
+        rows=[[Panel(wide, y, marks, frame="box")]],
         height=3.5,
-        narrow_height=2.6,
         data=trace,
         caption=caption,
         note="Each row is what a pass was given.",
         legend=legend,
     )
+    narrow_rows = [[Panel(narrow, y, marks, frame="box")]]
+    return replace(chart, narrow=replace(chart, rows=narrow_rows, height=3.0))
 
 
-def _token_axis(tokens: list[str], answer_length: int) -> Axis:
-    """Label each position with its final token.
-
-    In a long answer, several positions share a tick.
-    """
-    step = -(-len(tokens) // _MOST_TICKS)
+def _token_ticks(
+    tokens: list[str], answer_length: int, most: int, letters: int
+) -> dict[float, str]:
+    """Label each position with its final token. Where there are over `most`, they share ticks."""
+    step = -(-len(tokens) // most)
     ticks: dict[float, str] = {}
     for start in range(0, len(tokens), step):
         text = "".join(tokens[start : min(start + step, answer_length + 1)])
-        text = text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "\u2026"
-        ticks[start] = f"{text} [{start}]" if start % (8 * step) == 0 else text
-    return Axis("Final token [answer position]", (-0.5, len(tokens) - 0.5), ticks, upright=True)
+        text = text if len(text) <= letters else text[: letters - 1] + "\u2026"
+        ticks[start] = f"{text} [{start}]" if start % (most // 4 * step) == 0 else text
+    return ticks
 
 
 def _visible(token: str) -> str:

@@ -1,4 +1,4 @@
-"""How much of the spread between trials each parameter explains."""
+"""How much of the variance between trials each parameter accounts for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,30 +7,41 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from dashboards.figures.levels import Factor, factors, sampling_caveat
-from dashboards.labels import shortened, wrapped
+from dashboards.figures.levels import (
+    Factor,
+    factors,
+    methods_note,
+    sampling_caveat,
+    spaced_places,
+    strongest,
+)
+from dashboards.labels import axis_label, counted, shortened, wrapped
 from dashboards.render.chart import (
     COLOURS,
     Axis,
     Bars,
     CannotShow,
     Chart,
+    Mark,
     Numbers,
     Panel,
     Texts,
-    category_axis,
+    named_axis,
 )
 from dashboards.view import RunView
 from search.terms import Quantity
 
 _REST = "Interactions and noise"
-_ORDERS = 100
+_IS_CONSTANT = "is_constant_"
+_ORDERS, _MOST_BARS = 100, 48
 _ENOUGH_SPARE_TRIALS = 20
 
 
-def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
+def importance_chart(view: RunView, metrics: Sequence[str], method: str | None = None) -> Chart:
+    """Draw each parameter's share of the variance among its method's trials."""
+    varied = factors(view, method)
     by_label: dict[str, list[Factor]] = {}
-    for factor in factors(view):
+    for factor in varied:
         by_label.setdefault(factor.label, []).append(factor)
     usable = [
         own
@@ -40,27 +51,37 @@ def importance_chart(view: RunView, metrics: Sequence[str]) -> Chart:
     ]
     if not usable:
         raise CannotShow("There are too few trials to tell an effect from noise.")
-    tables = [_table(view, own, metrics) for own in usable]
-    is_rough = any(_spare_trials(own) < _ENOUGH_SPARE_TRIALS for own in usable)
-    caveats = (
-        "Rough: there are few trials for so many parameters. " if is_rough else ""
-    ) + sampling_caveat(view)
-    if few := by_label.keys() - {own[0].label for own in usable}:
-        caveats = f"Too few trials of {', '.join(map(repr, sorted(few)))} to tell. {caveats}"
-    rows = [
-        [_panel(table, view.metrics[name], metrics, table is tables[-1]) for name in metrics]
-        for table in tables
+    table = pd.concat([_table(view, own, metrics) for own in usable], ignore_index=True)
+    notes = [
+        "How much of the differences between all trials, good and bad, does each parameter "
+        "account for? Bars are Shapley shares of the variance, in an additive fit.",
+        methods_note(view, method, varied),
     ]
-    data = pd.concat(tables).melt(["label", "parameter", "trials"], metrics, "metric", "share")
-    return Chart(
-        title="Importance of each parameter",
-        rows=rows,
-        height=0.3 + sum(0.3 + 0.2 * len(table) for table in tables),
-        row_weights=[len(table) for table in tables],
+    shown = table
+    if usable[1:]:
+        shown = table[table["parameter"] != _REST]
+        notes.append("What a method's bars leave of 100% is interactions and noise.")
+    if table[[_IS_CONSTANT + name for name in metrics]].any(axis=None):
+        notes.append("A dash means that the metric does not vary.")
+    if left_out := max(len(shown) - _MOST_BARS, 0):
+        effects = shown[list(metrics)].max(axis=1).tolist()
+        shown = shown.iloc[strongest(shown["label"].tolist(), effects, _MOST_BARS)]
+        notes.append(f"Left out: the {counted([left_out], 'parameter')} of least share.")
+    if few := by_label.keys() - {own[0].label for own in usable}:
+        notes.append(f"Too few trials of {', '.join(map(repr, sorted(few)))} to tell.")
+    if any(_spare_trials(own) < _ENOUGH_SPARE_TRIALS for own in usable):
+        notes.append("Rough: there are few trials for so many parameters.")
+    data = table.melt(["label", "parameter", "trials"], metrics, "metric", "share")
+    chart = Chart(
+        title="Share of variance by parameter",
+        rows=[[_panel(shown, view.metrics[name], metrics, 72) for name in metrics]],
+        height=0.7 + (0.2 if len(shown) < 12 else 0.125) * (len(shown) + 0.4 * len(usable)),
         data=view.labelled(data),
         caption=view.search_caption,
-        note=f"Shares of the variance between trials, in an additive fit. {caveats}".strip(),
+        note=" ".join(filter(None, [*notes, sampling_caveat(view)])),
     )
+    narrow = [_panel(shown, view.metrics[name], metrics, 28) for name in metrics]
+    return replace(chart, narrow=replace(chart, rows=[narrow]))
 
 
 def variance_shares(levels: Sequence["pd.Series"], values: Numbers) -> Numbers:
@@ -119,17 +140,27 @@ def _table(view: RunView, varied: Sequence[Factor], metrics: Sequence[str]) -> p
     table = table.assign(parameter=[f.parameter for f in varied], title=[f.title for f in varied])
     table = table.sort_values(list(metrics), ascending=False)
     table = pd.concat([table, pd.DataFrame([rest | {"parameter": _REST, "title": _REST}])])
-    return table.assign(label=varied[0].label, trials=len(trials))
+    constant = {_IS_CONSTANT + name: trials[name].nunique() == 1 for name in metrics}
+    return table.assign(label=varied[0].label, trials=len(trials), **constant)
 
 
-def _panel(table: pd.DataFrame, metric: Quantity, among: Sequence[str], is_last: bool) -> Panel:
-    is_slim, named = len(among) > 2, metric.name == among[0]
-    percent = table[metric.name] * 100
-    y = category_axis("", [shortened(title, 28) for title in table["title"]], downwards=True)
-    ticks: dict[float, str] = {tick: str(tick) for tick in (0, 50, 100)}
-    x = Axis(("%" if is_slim else "Variance (%)") * is_last, (0, 125), ticks, numbered=is_last)
-    bars = Bars(percent, [COLOURS[0]] * (len(table) - 1) + ["#bbbbbb"])
-    texts = Texts(percent, range(len(table)), [f"{value:.0f}" for value in percent])
+def _panel(table: pd.DataFrame, metric: Quantity, among: Sequence[str], letters: int) -> Panel:
+    """`letters` is the width that the panels of the metrics `among` have together."""
+    room, named = letters // len(among), metric.name == among[0]
+    is_slim = room < 12
+    percent, places = table[metric.name] * 100, spaced_places(table["label"].tolist())
+    y = named_axis(places, [shortened(title, 28) for title in table["title"]])
+    ticks: dict[float, str] = {tick: str(tick) for tick in ((0, 100) if is_slim else (0, 50, 100))}
+    x = Axis("%" if is_slim else "Variance (%)", (0, 100 * (1 + 7 / room)), ticks)
+    colours = ["#bbbbbb" if name == _REST else COLOURS[0] for name in table["parameter"]]
+    numbers = [f"{value:.0f}" for value in percent]
+    marks: list[Mark] = [
+        Bars(percent, places, colours),
+        Texts(percent, places, np.where(table[_IS_CONSTANT + metric.name], "-", numbers).tolist()),
+    ]
     return Panel(
-        x, replace(y, numbered=named), [bars, texts], wrapped(metric.label, 11 if is_slim else 18)
+        x,
+        replace(y, numbered=named),
+        marks,
+        wrapped(axis_label(metric).removesuffix(f" ({metric.unit})"), room),
     )

@@ -1,19 +1,25 @@
 """The parameters that vary, each as a few named, ordered levels."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dashboards.labels import parameter_label, value_label
+from dashboards.labels import parameter_label, shortened, value_label
 from dashboards.render.chart import COLOURS, MARKERS, CannotShow, Line, Mark, Numbers, Points, Style
 from dashboards.view import RunView
+from search.terms import Quantity
 
+OTHER = Style("#555555", MARKERS[-1], 5)
+"""The style of all that has no colour of its own."""
 _MOST_LEVELS, _BANDS = 7, 5
+_LOG_ABOVE, _COST_LOG_ABOVE = 30, 4
+"""A slow baseline would crowd the frontier into a corner of a linear axis of cost."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,16 @@ class Factor:
         return list(self.levels.cat.categories)
 
 
-def factors(view: RunView) -> list[Factor]:
-    """Find the parameters that vary among each entry's measured trials.
+def factors(view: RunView, method: str | None = None) -> list[Factor]:
+    """Find the parameters that vary among each entry's measured trials, or among one entry's.
 
     Trials that decode alike all count: without them a grid would not be balanced.
     """
-    found = []
-    for label, trials in view.measured_trials.groupby("label", sort=False):
+    found, has_several = [], len(view.searched) > 1 and method is None
+    for label, trials in trials_of(view, method).groupby("label", sort=False):
         for name in view.searched[str(label)]:
             title = parameter_label(name)
-            title = f"{value_label(label)}: {title.lower()}" if len(view.searched) > 1 else title
+            title = f"{shortened(str(label), 20)}: {title.lower()}" if has_several else title
             used = [name not in view.unused.get(number, ()) for number in trials["trial"]]
             if any(used):
                 levels = as_levels(trials.loc[used, name])
@@ -50,6 +56,38 @@ def factors(view: RunView) -> list[Factor]:
     if varied := [factor for factor in found if len(factor.names) > 1]:
         return varied
     raise CannotShow("No parameter varies among the measured trials.")
+
+
+def trials_of(view: RunView, method: str | None) -> pd.DataFrame:
+    """Return the measured trials of one entry, or with None of all."""
+    trials = view.measured_trials
+    return trials if method is None else trials[trials["label"] == method]
+
+
+def methods_note(view: RunView, method: str | None, varied: Sequence[Factor]) -> str:
+    """Name the one method that a figure of parameters is about, or those that it cannot show."""
+    if method is not None:
+        return f"The trials of '{method}'."
+    labels = {factor.label for factor in varied}
+    absent = ", ".join(f"'{label}'" for label in view.searched if label not in labels)
+    return f"No parameter varies among the measured trials of {absent}." if absent else ""
+
+
+def spaced_places(labels: Sequence[str]) -> Numbers:
+    """Place rows at 0, 1 and so on, with a gap wherever the method changes."""
+    return np.arange(len(labels)) + 0.4 * pd.factorize(np.asarray(labels))[0]
+
+
+def strongest(labels: Sequence[str], effects: Sequence[float], most: int) -> list[int]:
+    """Choose the `most` rows of largest effect, but first the largest of every method."""
+    rows = pd.DataFrame({"label": labels, "effect": effects}).sort_values("effect", ascending=False)
+    order = rows["label"].duplicated().sort_values(kind="stable")
+    return sorted(order.index[: max(most, len(set(labels)))])
+
+
+def wants_log(metric: Quantity, values: "pd.Series[float]") -> bool:
+    ratio = _LOG_ABOVE if metric.maximise else _COST_LOG_ABOVE
+    return not metric.is_score and bool(0 < ratio * values.min() < values.max())
 
 
 def sampling_caveat(view: RunView) -> str:
@@ -65,30 +103,40 @@ def sampling_caveat(view: RunView) -> str:
     return ""
 
 
-def as_levels(values: "pd.Series") -> "pd.Series":
+def as_levels(values: "pd.Series", most: int = _MOST_LEVELS, verbatim: bool = False) -> "pd.Series":
     """Return a categorical Series, in a fixed order.
 
-    Many numbers are cut into bands of equal count.
+    More than `most` numbers are cut into bands of equal count. `verbatim` is for the names that a
+    user gave, which are not put in words.
     """
     present = values.dropna()
     if pd.api.types.infer_dtype(present) in ("integer", "floating", "mixed-integer-float"):
         present = present.astype(float)
-        if present.nunique() > _MOST_LEVELS:
+        if present.nunique() > most:
             bands = present.groupby(pd.qcut(present, _BANDS, duplicates="drop"), observed=True)
             names = {v: _band_name(band) for _, band in bands for v in band.unique()}
         else:
             names = {value: value_label(value) for value in sorted(present.unique())}
     else:
-        names = {value: value_label(value) for value in sorted(present.unique(), key=str)}
+        spell = str if verbatim else value_label
+        names = {value: spell(value) for value in sorted(present.unique(), key=str)}
     labelled = present.map(names).astype(object).reindex(values.index).fillna(value_label(None))
     order = dict.fromkeys([*names.values(), *labelled.unique()])
     return labelled.astype(pd.CategoricalDtype(list(order)))
 
 
+def short_level(name: str) -> str:
+    """Shorten a level's name for a label among the data."""
+    return shortened(re.sub(r"(?<=\d) to (?=\d)", "\u2013", name), 13)
+
+
 def level_styles(names: Sequence[str]) -> dict[str, Style]:
-    """Return a colour and a marker for each level. The markers keep them apart in grey print."""
-    looks = zip(names, cycle(COLOURS), cycle(MARKERS), strict=False)
-    return {name: Style(colour, marker, 5) for name, colour, marker in looks}
+    """Return a colour and a marker for each level. The markers keep them apart in grey print.
+
+    No colour is used twice, so a figure of more levels than colours needs small panels.
+    """
+    looks = (Style(colour, marker, 5) for colour, marker in zip(COLOURS, MARKERS, strict=True))
+    return dict(zip(names, chain(looks, repeat(OTHER)), strict=False))
 
 
 def curve(x: Numbers, y: Numbers, style: Style, key: str, **options: Any) -> list[Mark]:

@@ -21,7 +21,6 @@ from dashboards.render.chart import (
 )
 from dashboards.view import RunView, enough_to_lead
 
-_CHECKPOINTS = 100
 _LABELS = ("Decodes spent on the search", "Hypervolume (% of final)")
 _CURVES = {
     "hypervolume_then": ("As it looked at the time", Style(GREY, dashed=True)),
@@ -36,15 +35,15 @@ def progress_chart(
 ) -> Chart:
     """Draw how the frontier improved as the search went on.
 
-    `history` has a row for each example that a setting got, in the order of decoding.
-    Its columns are `config`, `decodes`, and each objective's `_top` and `_bottom`.
+    `history` has the `examples`, objectives and `feasible` of a `config` after so many `decodes`.
+    A row stands until the next of its configuration.
     """
     if history.empty:
         raise CannotShow("The search has not measured anything yet.")
     data = pd.DataFrame(_checkpoints(view, history))
     final = data["hypervolume"].iloc[-1]
     if not final:
-        raise CannotShow("The frontier has no volume: an objective is 0 all along it.")
+        raise CannotShow("The frontier is empty, or an objective is 0 all along it.")
     data[list(_CURVES)] /= final
     hover = [
         f"{row['decodes']:,} decodes, {row['settings']:,} settings: {row['hypervolume']:.1%}"
@@ -62,6 +61,7 @@ def progress_chart(
     heights = (data["hypervolume"] * 100).where(lambda up: x.holds(spent) & y.holds(up))
     key = _CURVES["hypervolume"][0]
     marks.append(Points(spent, heights, Style(COLOURS[0], "circle", 1.5), key, hover))
+    within = " within the constraints" if view.constraints else ""
     return Chart(
         title="Progress of the search",
         rows=[[Panel(x, y, marks)]],
@@ -69,55 +69,43 @@ def progress_chart(
         narrow_height=2.0,
         data=view.labelled(data),
         caption=view.search_caption,
-        note="The frontier that the search led with at each moment. 100% is where it ended, "
-        "not the best that the space holds.",
+        note=f"The frontier of the trials{within} at each moment. 100% is where it ended, not the "
+        "best that the space holds.",
         legend=dict(reversed(_CURVES.values())),
     )
 
 
 def _checkpoints(view: RunView, history: pd.DataFrame) -> Iterator[dict[str, float]]:
-    ends = np.unique(np.linspace(0, len(history), _CHECKPOINTS + 1).round().astype(int))[1:]
-    *_, (_, final) = _estimates(view, history, ends[-1:])
-    spent = history["decodes"].cumsum().to_numpy()
-    for end, (counts, gains) in zip(ends, _estimates(view, history, ends), strict=True):
-        least = enough_to_lead(counts.tolist(), view.space.search.finalists)
-        solid = np.flatnonzero(counts >= least)
+    configs, names = pd.factorize(history["config"])
+    examples, feasible = history["examples"].to_numpy(), history["feasible"].to_numpy(bool)
+    gains = np.stack(
+        [view.metrics[name].gain(history[name].to_numpy(float)) for name in view.objectives], -1
+    )
+    # These hold a row of `history` for each configuration: its last of all, and its last so far.
+    final, latest = np.full((2, len(names)), -1)
+    np.maximum.at(final, configs, np.arange(len(history)))
+    for rows in history.groupby("decodes").indices.values():
+        latest[configs[rows]] = rows
+        known = latest[latest >= 0]
+        least = enough_to_lead(examples[known].tolist(), view.space.search.finalists)
+        solid = known[(examples[known] >= least) & feasible[known]]
         leaders = solid[_unbeaten(gains[solid])]
+        in_the_end = final[configs[leaders]]
         yield {
-            "decodes": int(spent[end - 1]),
-            "settings": int((counts > 0).sum()),
-            "hypervolume": _volume(final[leaders]),
+            "decodes": int(history["decodes"].iloc[rows[0]]),
+            "settings": len(known),
+            "hypervolume": _volume(gains[in_the_end[feasible[in_the_end]]]),
             "hypervolume_then": _volume(gains[leaders]),
         }
 
 
-def _estimates(
-    view: RunView, history: pd.DataFrame, ends: Numbers
-) -> Iterator[tuple[Numbers, Numbers]]:
-    """Estimate every setting's objectives as gains, and count its examples, at each end."""
-    configs, names = pd.factorize(history["config"])
-    tops, bottoms = (
-        history[[f"{name}_{part}" for name in view.objectives]].to_numpy(float)
-        for part in ("top", "bottom")
-    )
-    metrics = [view.metrics[name] for name in view.objectives]
-    counts = np.zeros(len(names), dtype=int)
-    top, bottom = np.zeros((2, len(names), len(view.objectives)))
-    for part in map(slice, [0, *ends], ends):
-        np.add.at(counts, configs[part], 1)
-        np.add.at(top, configs[part], tops[part])
-        np.add.at(bottom, configs[part], bottoms[part])
-        values = top / np.maximum(bottom, 1e-12)
-        yield counts, np.stack([m.gain(own) for m, own in zip(metrics, values.T, strict=True)], -1)
-
-
 def _unbeaten(gains: Numbers) -> Numbers:
-    if gains.shape[1] == 1:
-        return [gains.argmax()]
+    if gains.shape[1] == 1 or not len(gains):
+        return np.argsort(-gains[:, 0], kind="stable")[:1]
     return moocore.is_nondominated(gains, maximise=True)
 
 
 def _volume(gains: Numbers) -> float:
-    if gains.shape[1] == 1:
-        return float(gains.max())
+    if gains.shape[1] == 1 or not len(gains):
+        return float(gains.max(initial=0))
     return float(moocore.hypervolume(gains, ref=np.zeros(gains.shape[1]), maximise=True))

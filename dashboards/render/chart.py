@@ -7,12 +7,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from dashboards.labels import text_width
+
 Numbers = Any
 """A list, array or Series. NaN is a gap."""
 
 INK, GREY, PALE = "#222222", "#8a8a8a", "#e4e4e4"
-# Okabe and Ito's, which people with colour blindness can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933")
+# People with colour blindness can tell these apart. The accent is never a method's colour.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#999933")
+ACCENT = "#D55E00"
 # Viridis, from light to dark, so that order survives grey print. It never comes near white.
 RAMP = ("#d2e21b", "#54c568", "#21918c", "#39568c", "#440154")
 MARKERS = ("circle", "triangle-up", "square", "diamond", "triangle-down", "pentagon")
@@ -47,6 +50,8 @@ class Points:
     y_span: tuple[Numbers, Numbers] | None = None
     also: Sequence[str] = ()
     """Further entries that hide it, as a point has both a colour and a kind."""
+    is_foremost: bool = False
+    """Whether the pointer shows its `hover` even where other marks lie at the same place."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,10 @@ class Line:
 
 @dataclass(frozen=True)
 class Bars:
-    """Horizontal bars, at y = 0, 1, ..."""
+    """Horizontal bars."""
 
     lengths: Numbers
+    y: Numbers
     colours: Sequence[str]
 
 
@@ -85,6 +91,8 @@ class Texts:
     y: Numbers
     texts: Sequence[str]
     side: Literal["left", "right", "above", "below"] = "right"
+    upright: bool = False
+    """Whether they read upwards."""
 
 
 Mark = Points | Line | Bars | Cells | Texts
@@ -106,6 +114,40 @@ class Axis:
     def holds(self, values: Numbers) -> Numbers:
         return (values >= min(self.limits)) & (values <= max(self.limits))
 
+    def shares(self, values: Numbers) -> Numbers:
+        """Say how far along the axis each value lies, from 0 to 1."""
+        places = np.array([*self.limits, *values], dtype=float)
+        low, high, *rest = np.log(places) if self.log else places
+        return (np.array(rest) - low) / (high - low)
+
+    def stretched(self, start: float, end: float) -> "Axis":
+        """Move the limits to these `shares`."""
+        low, high = np.log(self.limits) if self.log else self.limits
+        ends = low + np.array([start, end]) * (high - low)
+        first, last = np.exp(ends) if self.log else ends
+        return replace(self, limits=(float(first), float(last)))
+
+    def with_ticks(self) -> "Axis":
+        """Fix a few round ticks within the limits, so that none is added if the limits widen."""
+        if self.ticks is not None:
+            return self
+        low, high = sorted(self.limits)
+        power = 10 ** np.floor(np.log10((high - low) / 4))
+        step = next(n * power for n in (1, 2, 5, 10) if (high - low) / (n * power) <= 4)
+        places = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step
+        return replace(self, ticks={float(at): f"{round(at, 9) + 0:,.10g}" for at in places})
+
+    def fitted(self, letters: float) -> "Axis":
+        """Drop ticks of a log axis until their numbers fit side by side in so many letters."""
+        if not (self.log and self.ticks):
+            return self
+        ticks, longest = list(self.ticks), max(map(text_width, self.ticks.values()))
+        powers = [at for at in ticks if np.isclose(np.log10(at), np.log10(at).round())]
+        room = letters / (longest + 1) / abs(np.log(self.limits[1] / self.limits[0]))
+        choices = [ticks, powers, *(ticks[::step] for step in range(2, len(ticks)))]
+        fitting = (own for own in choices if own[1:] and room * np.diff(np.log(own)).min() >= 1)
+        return replace(self, ticks={at: self.ticks[at] for at in next(fitting, ticks[:1])})
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -115,6 +157,8 @@ class Panel:
     title: str = ""
     frame: Literal["axes", "box", "none"] = "axes"
     square: bool = False
+    fills_row: bool = False
+    """Whether it is alone in its row, and as wide as all the chart's columns."""
 
 
 @dataclass(frozen=True)
@@ -134,16 +178,30 @@ class Chart:
     row_weights: Sequence[float] | None = None
     narrow_height: float | None = None
     """At one column's width, if different."""
-    turned: Panel | None = None
-    """Takes the place of its one panel on a phone, where a page has height to spare."""
+    narrow: "Chart | None" = None
+    """Takes its place on a phone and in one column of a paper, if its panels differ there."""
+
+    @property
+    def narrowed(self) -> "Chart":
+        return self.narrow or replace(self, height=self.narrow_height or self.height)
 
     @property
     def columns(self) -> int:
         return max(map(len, self.rows))
 
     @property
+    def row_shares(self) -> list[float]:
+        """Each row's share of the height."""
+        weights = self.row_weights or [1] * len(self.rows)
+        return [weight / sum(weights) for weight in weights]
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [panel for row in self.rows for panel in row]
+
+    @property
     def marks(self) -> list[Mark]:
-        return [mark for row in self.rows for panel in row for mark in panel.marks]
+        return [mark for panel in self.panels for mark in panel.marks]
 
 
 @dataclass(frozen=True)
@@ -167,6 +225,11 @@ class AxisChoice:
         return replace(axis, limits=self.limits or axis.limits)
 
 
+def shares_title(row: Sequence[Panel]) -> bool:
+    """Say whether a row's panels have one title, which is then written once."""
+    return len(row) > 1 and len({panel.title for panel in row}) == 1
+
+
 def number_axis(label: str, values: Numbers, *, share: bool = False, log: bool = False) -> Axis:
     """Return an axis with a margin around `values`. A share is in percent."""
     values = np.asarray(values, dtype=float)
@@ -178,15 +241,15 @@ def number_axis(label: str, values: Numbers, *, share: bool = False, log: bool =
             label, (low / factor, high * factor), _log_ticks(low, high), log=True, grid=True
         )
     if high == low:
-        low, high = (0, 100) if share else (0, 2 * high or 1)
+        low, high = (0, 100) if share else sorted([0, 2 * high or 1])
     margin = 0.05 * (high - low)
     return Axis(label, (float(low - margin), float(high + margin)), grid=True)
 
 
-def category_axis(label: str, names: Iterable[str], *, downwards: bool = False) -> Axis:
-    ticks: dict[float, str] = dict(enumerate(names))
-    ends = (-0.5, len(ticks) - 0.5)
-    return Axis(label, ends[::-1] if downwards else ends, ticks)
+def named_axis(places: Iterable[float], names: Iterable[str], *, grid: bool = False) -> Axis:
+    """Return an axis that runs downwards, with a name at each place."""
+    ticks = dict(zip(places, names, strict=True))
+    return Axis("", (max(ticks) + 0.6, min(ticks) - 0.6), ticks, grid=grid)
 
 
 def index_axis(label: str, count: int, *, downwards: bool = False, most: int = 8) -> Axis:

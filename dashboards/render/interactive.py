@@ -1,6 +1,5 @@
 """Charts as plotly figures. They are built as plain JSON, which spares plotly's slow checks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -8,14 +7,31 @@ from itertools import pairwise
 import numpy as np
 
 from dashboards.labels import lines_of, shortened, text_width
-from dashboards.render.chart import INK, SIDES, Axis, Chart, Panel, Texts
-from dashboards.render.traces import Json, escaped, legend_traces, listed, mark_traces
+from dashboards.render.chart import (
+    INK,
+    SIDES,
+    Axis,
+    Chart,
+    Numbers,
+    Panel,
+    Points,
+    Texts,
+    shares_title,
+)
+from dashboards.render.traces import (
+    PIXELS_PER_POINT,
+    Json,
+    escaped,
+    legend_traces,
+    listed,
+    mark_traces,
+)
 
 _PIXELS_PER_INCH = 135
-_USUAL_WIDTH, _NARROW_BELOW = 900, 560
-_CARD_WIDTH, _NOTEBOOK_WIDTH = 474, 700
-_PAGE_WIDTHS = (_USUAL_WIDTH, _NARROW_BELOW, 350, 280)
-_LETTER, _LINE, _LEGEND_ROW, _BUTTONS = 6.5, 16, 19, 30  # in pixels
+_USUAL_WIDTH, _NARROW_BELOW = 900, 700
+_CARD_WIDTH, _NOTEBOOK_WIDTH, _CARD_INCHES = 474, 700, 2.3
+_PAGE_WIDTHS = (1100, _USUAL_WIDTH, _NARROW_BELOW, 500, 350, 280)
+_LETTER, _LINE, _LEGEND_ROW, _BUTTONS, _BOTTOM = 6.5, 16, 19, 30, 50  # in pixels
 
 
 def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
@@ -24,6 +40,8 @@ def plotly_figure(chart: Chart, in_card: bool = False) -> Json:
     `in_card` is for a narrow box that sets its own height, as Optuna Dashboard's does.
     """
     marks, entries = mark_traces(chart), legend_traces(chart)
+    if in_card:  # so that the gaps between its rows suit the card
+        chart = replace(chart, height=_CARD_INCHES)
     # Plotly names a download after the first words.
     layout = _layout(chart, _CARD_WIDTH if in_card else _NOTEBOOK_WIDTH, chart.title)
     if in_card:
@@ -45,17 +63,14 @@ def page_figure(chart: Chart) -> list[Json]:
 
     One without `data` has that of the one before.
     """
-    forms, shown = [], None
+    forms: list[Json] = []
+    shown = None
     for width in _PAGE_WIDTHS:
-        own = chart
-        if chart.turned and width < _NARROW_BELOW:
-            height = 0.4 + 0.42 * len(chart.turned.y.ticks or ())
-            own = replace(chart, rows=[[chart.turned]], narrow_height=height)
-        forms.append(
-            {"from": width, "isNarrow": width < _NARROW_BELOW, "layout": _layout(own, width)}
-        )
-        if own.rows[0][0] is not shown:
-            forms[-1]["data"], shown = [*mark_traces(own), *legend_traces(own)], own.rows[0][0]
+        is_narrow = width < _NARROW_BELOW
+        own = chart.narrowed if is_narrow else chart
+        forms.append({"from": width, "isNarrow": is_narrow, "layout": _layout(own, width)})
+        if (drawn := [id(panel.marks) for panel in own.panels]) != shown:
+            forms[-1]["data"], shown = [*mark_traces(own), *legend_traces(own)], drawn
     return forms
 
 
@@ -68,16 +83,17 @@ def _layout(chart: Chart, width: int, title: str = "") -> Json:
     """
     is_narrow = width < _NARROW_BELOW and not title
     lines = lines_of("\n".join([title, chart.caption, chart.note]), int((width - 8) / _LETTER))
-    top = _BUTTONS + 10 + _LINE * len(lines) + _title_height(chart.rows[0])
-    height = ((is_narrow and chart.narrow_height) or chart.height) * _PIXELS_PER_INCH
+    above = _BUTTONS + 10 + _LINE * len(lines)
+    top, height = above + _title_height(chart.rows[0]), chart.height * _PIXELS_PER_INCH
     legend: Json = {"traceorder": "normal", "font": {"size": 12}, "maxheight": 1}
-    below = 0
     if chart.legend_beside and (width >= _USUAL_WIDTH or title):
         height = max(height, 22 * len(chart.legend) + 70)
     elif chart.legend:
-        below = 12 + _LEGEND_ROW * _legend_rows(chart, width)
-        legend |= {"orientation": "h", "x": 0, "y": 0, "yanchor": "bottom"}
-        legend |= {"xref": "container", "yref": "container"}
+        top += 16 + _LEGEND_ROW * _legend_rows(chart, width)
+        legend |= {"orientation": "h", "x": 0, "y": 1 - above / (height + top), "yanchor": "top"}
+        # As groups, the entries follow one another, and are not set in columns of equal width.
+        legend |= {"xref": "container", "yref": "container", "traceorder": "grouped"}
+        legend |= {"tracegroupgap": 0}
     layout: Json = {
         "title": {
             "text": escaped("\n".join(lines)),
@@ -89,8 +105,8 @@ def _layout(chart: Chart, width: int, title: str = "") -> Json:
             "yanchor": "top",
             "pad": {"t": _BUTTONS + 8, "l": 2},
         },
-        "height": round(height) + top + below,
-        "margin": {"t": top, "r": 12, "b": 50 + below, "l": 12 if is_narrow else 60},
+        "height": round(height) + top,
+        "margin": {"t": top, "r": 12, "b": _BOTTOM, "l": 12 if is_narrow else 60},
         "font": {"family": "system-ui, sans-serif", "size": 11 if is_narrow else 13, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
@@ -103,34 +119,33 @@ def _layout(chart: Chart, width: int, title: str = "") -> Json:
     for number, (panel, across, up) in enumerate(_placed(chart, width, height), 1):
         suffix = str(number) if number > 1 else ""
         x, y, size = f"x{suffix}", f"y{suffix}", layout["font"]["size"]
-        layout[f"xaxis{suffix}"] = _axis(panel.x, panel, size) | {"domain": across, "anchor": y}
+        fitted = panel.x.fitted(0.7 * width * (across[1] - across[0]) / _LETTER)
+        layout[f"xaxis{suffix}"] = _axis(fitted, panel, size) | {"domain": across, "anchor": y}
         layout[f"yaxis{suffix}"] = _axis(panel.y, panel, size) | {"domain": up, "anchor": x}
-        if is_narrow and chart.columns > 1 and panel.x.ticks is None:
+        if is_narrow and across != [0, 1] and panel.x.ticks is None:
             layout[f"xaxis{suffix}"] |= {"nticks": 3, "tickangle": 0}
-        if is_narrow and panel.x.upright:  # which are too many for a phone
-            for names in ("tickvals", "ticktext"):
-                layout[f"xaxis{suffix}"][names] = layout[f"xaxis{suffix}"][names][::4]
         if panel.square:
             layout[f"yaxis{suffix}"]["scaleanchor"] = x
-        # On a phone, a title that a row's panels share is written once, across them all.
         row = next(row for row in chart.rows if any(other is panel for other in row))
-        is_shared = is_narrow and len(row) > 1 and len({other.title for other in row}) == 1
-        if panel.title and (panel is row[0] or not is_shared):
-            span = "paper" if is_shared else f"{x} domain"
-            place = {"xref": span, "yref": f"{y} domain", "x": 0.5, "y": 1}
+        if panel.title and (panel is row[0] or not shares_title(row)):
+            place: Json = {"xref": f"{x} domain", "yref": f"{y} domain", "x": 0.5, "y": 1}
+            place |= {"x": 0, "xanchor": "left"} if shares_title(row) else {"xanchor": "center"}
             heading = {"text": escaped(panel.title), "showarrow": False, "yanchor": "bottom"}
             layout["annotations"].append(place | heading)
         for mark in panel.marks:
             if isinstance(mark, Texts):
-                layout["annotations"] += _labels(mark, x, y)
+                layout["annotations"] += _labels(mark, panel, x, y)
+            elif isinstance(mark, Points) and mark.is_foremost:
+                layout["annotations"] += _hover_targets(mark, panel, x, y)
     return layout
 
 
 def _legend_rows(chart: Chart, width: int) -> int:
-    """Count the legend's rows. Plotly breaks one that is too wide into columns of equal width."""
-    sizes = [45 + _LETTER * text_width(shortened(label)) for label in chart.legend]
-    room = width - 100
-    return 1 if sum(sizes) <= room else math.ceil(len(sizes) / max(room // max(sizes), 1))
+    rows, used = 1, 0.0
+    for label in chart.legend:
+        size = 45 + _LETTER * text_width(shortened(label))
+        rows, used = (rows + 1, size) if used and used + size > width - 60 else (rows, used + size)
+    return rows
 
 
 def _placed(
@@ -138,18 +153,19 @@ def _placed(
 ) -> list[tuple[Panel, list[float], list[float]]]:
     """Give each panel its share of the width and of the height, with gaps for labels."""
     later = [panel for row in chart.rows for panel in row[1:]]
-    gap_x = 70 / pixels if any(_has_numbers(panel.y) for panel in later) else 20 / pixels
+    # Even with no numbers up its side, the numbers at the ends of two panels must not meet.
+    gap_x = (70 if any(_has_numbers(panel.y) for panel in later) else 36) / pixels
     width = (1 + gap_x) / chart.columns
     gaps = []
     for above, below in pairwise(chart.rows):
-        labels = max(26 * _has_numbers(panel.x) + 28 * bool(panel.x.label) for panel in above)
-        gaps.append((12 + labels + _title_height(below)) / height)
-    weights = np.array(chart.row_weights or [1.0] * len(chart.rows))
-    heights = weights / weights.sum() * (1 - sum(gaps))
+        labels = max(22 * _has_numbers(panel.x) + _label_height(panel.x) for panel in above)
+        gaps.append((8 + labels + _title_height(below)) / (height - _BOTTOM))
+    heights = np.array(chart.row_shares) * (1 - sum(gaps))
     placed, top = [], 1.0
     for row, own, gap in zip(chart.rows, heights.tolist(), [*gaps, 0], strict=True):
         for column, panel in enumerate(row):
-            across = [column * width, min((column + 1) * width - gap_x, 1)]
+            end = chart.columns if panel.fills_row else column + 1
+            across = [column * width, min(round(end * width - gap_x, 6), 1)]
             placed.append((panel, across, [max(top - own, 0), top]))
         top -= own + gap
     return placed
@@ -157,6 +173,10 @@ def _placed(
 
 def _has_numbers(axis: Axis) -> bool:
     return axis.numbered and axis.ticks != {}
+
+
+def _label_height(axis: Axis) -> int:
+    return 8 + _LINE * len(axis.label.splitlines()) if axis.label else 0
 
 
 def _title_height(panels: Sequence[Panel]) -> int:
@@ -168,7 +188,7 @@ def _axis(axis: Axis, panel: Panel, size: int) -> Json:
     described = {
         "title": {"text": escaped(axis.label), "standoff": 8, "font": {"size": size + 1}},
         "type": "log" if axis.log else "linear",
-        "range": listed(np.log10(axis.limits) if axis.log else axis.limits),
+        "range": _along(axis, axis.limits),
         "constrain": "domain",
         "automargin": True,
         "showticklabels": axis.numbered,
@@ -181,16 +201,40 @@ def _axis(axis: Axis, panel: Panel, size: int) -> Json:
         "mirror": panel.frame == "box",
     }
     if axis.ticks is None:
-        return described | {"exponentformat": "none", "separatethousands": True}
+        return described | {
+            "exponentformat": "none",
+            "separatethousands": True,
+            "minorloglabels": "complete",
+        }
     names = [escaped(name) for name in axis.ticks.values()]
     described |= {"tickangle": -90, "tickfont": {"size": 10}} if axis.upright else {}
     return described | {"tickvals": listed(list(axis.ticks)), "ticktext": names}
 
 
-def _labels(mark: Texts, x: str, y: str) -> list[Json]:
-    look = {"xref": x, "yref": y, "showarrow": False, "bgcolor": "rgba(255,255,255,0.85)"}
+def _along(axis: Axis, values: Numbers) -> Numbers:
+    """Return places on an axis as a layout gives them: on a log axis, by their logarithms."""
+    return listed(np.log10(np.asarray(values, dtype=float)) if axis.log else values)
+
+
+def _annotations(mark: Texts | Points, panel: Panel, x: str, y: str) -> list[Json]:
+    places = zip(_along(panel.x, mark.x), _along(panel.y, mark.y), strict=True)
+    return [{"xref": x, "yref": y, "x": at, "y": up, "showarrow": False} for at, up in places]
+
+
+def _labels(mark: Texts, panel: Panel, x: str, y: str) -> list[Json]:
     across, up = SIDES[mark.side]
-    side = {"xanchor": ("center", "left", "right")[across], "xshift": 3 * across}
-    side |= {"yanchor": ("middle", "bottom", "top")[up], "yshift": 3 * up}
-    places = zip(listed(mark.x), listed(mark.y), mark.texts, strict=True)
-    return [look | side | {"x": at, "y": up, "text": escaped(text)} for at, up, text in places]
+    look: Json = {"bgcolor": "rgba(255,255,255,0.85)", "borderpad": 0, "borderwidth": 0}
+    look |= {"xanchor": ("center", "left", "right")[across], "xshift": 6 * across}
+    look |= {"yanchor": ("middle", "bottom", "top")[up], "yshift": 3 * up}
+    look |= {"textangle": -90} if mark.upright else {}
+    places = _annotations(mark, panel, x, y)
+    return [at | look | {"text": escaped(t)} for at, t in zip(places, mark.texts, strict=True)]
+
+
+def _hover_targets(mark: Points, panel: Panel, x: str, y: str) -> list[Json]:
+    """Lay a blank annotation over each point. Among markers, plotly would pick the smallest."""
+    side = 0.7 * mark.style.size * PIXELS_PER_POINT
+    look = {"text": " ", "width": side, "height": side, "name": escaped(mark.key)}
+    look |= {"xanchor": "center", "yanchor": "middle"}
+    places = _annotations(mark, panel, x, y)
+    return [at | look | {"hovertext": escaped(t)} for at, t in zip(places, mark.hover, strict=True)]

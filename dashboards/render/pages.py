@@ -1,5 +1,6 @@
 """HTML pages that need no network: every script and style is inside them."""
 
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -16,6 +17,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"plotly": page_figure, "printable": printable}
+_templates.filters["split_at_code"] = re.compile("`([^`]+)`").split
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 

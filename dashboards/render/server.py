@@ -1,19 +1,25 @@
 """Serves Optuna Dashboard to this machine only, with a study's facts at the top of its pages."""
 
-import html
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
+from io import BytesIO
 from socketserver import ThreadingMixIn
 from threading import Thread
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from pydantic import BaseModel
+
+from runners.common.errors import InputError, RunError
+
 _SCRIPT = "/dllm/banner.js"
+_BANNER = re.compile(r"/api/studies/(\d+)/banner")
+_NOTE = re.compile(r"/api/studies/(?P<study_id>\d+)(?:/(?P<trial_id>\d+))?/note")
 
 
 @dataclass(frozen=True)
@@ -21,29 +27,40 @@ class Page:
     """What we add to the pages of one study."""
 
     facts: Mapping[str, str]
-    links: Mapping[int, str]
-    """The names of the run's other studies, by id."""
-    importance: Sequence[Mapping[str, float]]
-    """Each parameter's share, by objective. It takes the place of Optuna's estimate."""
-    is_results: bool
-    """Whether it has no importance or timeline, so that their cards are hidden."""
+    links: Sequence[tuple[int, str]]
+    """The ids and names of the run's other studies."""
     revision: int
-    """A tab reloads when it changes."""
+    """It changes when an open tab has to reload to be right."""
+    age: float
+    """The seconds since the run was last read."""
+
+
+class NoteEdit(BaseModel):
+    """The dashboard's request to save the note of a study, or of one of its trials."""
+
+    study_id: int
+    trial_id: int | None
+    version: int
+    body: str
 
 
 @dataclass(frozen=True)
 class Site:
-    """A WSGI application around the dashboard's, which refuses every change."""
+    """A WSGI application around the dashboard's, which refuses every change but to a note."""
 
     dashboard: WSGIApplication
-    pages: Mapping[int, Page]
-    """By their studies' ids."""
     home: str
+    page: Callable[[int], Page | None]
+    """Takes a study's id."""
+    saving: Callable[[NoteEdit], AbstractContextManager[None]]
+    """Surrounds the dashboard's handling of a note, and raises if the note cannot be kept."""
 
     def __call__(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        path = request["PATH_INFO"]
-        if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            return _json(start, {"reason": "This dashboard is read-only."}, "403 Forbidden")
+        method, path = request["REQUEST_METHOD"], request["PATH_INFO"]
+        if method == "PUT" and (place := _NOTE.fullmatch(path)):
+            return self._save_note(place.groupdict(), request, start)
+        if method not in ("GET", "HEAD"):
+            return _json(start, {"reason": "Only notes can be changed here."}, "403 Forbidden")
         if path == "/":
             start("302 Found", [("Location", self.home)])
             return []
@@ -52,16 +69,32 @@ class Site:
             return [(files("dashboards") / "templates" / "banner.js").read_bytes()]
         if path.startswith("/dashboard"):
             return self._with_script(request, start)
-        asked = re.fullmatch(r"/api/studies/(\d+)/(banner|param_importances)", path)
-        if not (asked and (page := self.pages.get(int(asked[1])))):
-            return self.dashboard(request, start)
-        if asked[2] == "banner":
+        if (asked := _BANNER.fullmatch(path)) and (page := self.page(int(asked[1]))):
             return _json(start, vars(page))
-        shares = [
-            [{"name": html.escape(name, False), "importance": share} for name, share in own.items()]
-            for own in page.importance
-        ]
-        return _json(start, {"param_importances": shares})
+        return self.dashboard(request, start)
+
+    def _save_note(
+        self, place: dict[str, Any], request: WSGIEnvironment, start: StartResponse
+    ) -> Iterable[bytes]:
+        try:
+            sent = request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            edit = NoteEdit.model_validate(json.loads(sent) | place)
+        except (ValueError, TypeError):
+            return _json(start, {"reason": "A note needs a version and a body."}, "400 Bad Request")
+        statuses: list[str] = []
+
+        def keep_status(status: str, *_: Any) -> Any:
+            statuses.append(status)
+
+        try:
+            with self.saving(edit):
+                again = request | {"wsgi.input": BytesIO(sent)}
+                answer = b"".join(self.dashboard(again, keep_status))
+        except (InputError, RunError) as error:
+            reason = f"The note was not saved. {error}"
+            return _json(start, {"reason": reason}, "503 Service Unavailable")
+        # The dashboard answers a saved note with no body, which its own page takes for an error.
+        return _json(start, json.loads(answer), statuses[0]) if answer else _json(start, {})
 
     def _with_script(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         """Add our script to the dashboard's page.

@@ -14,6 +14,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from dashboards.labels import lines_of, printable, shortened, text_width
@@ -30,6 +31,7 @@ from dashboards.render.chart import (
     Points,
     Style,
     Texts,
+    shares_title,
 )
 
 _USUAL = "DejaVu Sans"
@@ -66,6 +68,8 @@ def _signs(path: str) -> set[str]:
 
 WIDTHS = {1: 3.25, 2: 6.75}
 """In inches, by the columns spanned: ICML's, and within a few percent of other venues'."""
+MOST_HEIGHT = 8.0
+"""In inches. It leaves an inch of those venues' pages for the author's caption."""
 _SMALL = 6.5
 _CHARACTER, _LINE = 0.056, 0.125  # of small text, in inches
 _MOST_VECTOR_CELLS = 20_000
@@ -77,6 +81,7 @@ _MARKERS = {
     "triangle-down": "v",
     "pentagon": "p",
     "x": "X",
+    "x-thin": "x",
     "cross": "P",
     "hexagon": "h",
     "triangle-left": "<",
@@ -85,6 +90,7 @@ _MARKERS = {
 }
 # The two libraries size these differently; this evens out their weight on the page.
 _ENLARGED = {"diamond": 0.85, "square": 0.9, "star": 1.3, "x": 1.15, "cross": 1.15}
+_BOLD = ("star", "x-thin")
 STYLE: Any = {
     "pdf.fonttype": 42,  # TrueType: many venues refuse the default, Type 3
     "svg.hashsalt": "dllm-search",  # the same data gives the same file
@@ -106,8 +112,8 @@ _UNDATED: Any = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 def render_static(chart: Chart, ending: str, columns: int = 2) -> tuple[bytes, str]:
     """Return a file's content, and the characters that it shows as boxes for want of a font."""
-    file = BytesIO()
-    families, missing = fonts_for(printable(_words(chart)).replace("\t", " "))
+    file, words = BytesIO(), _words(chart.narrowed if columns == 1 else chart)
+    families, missing = fonts_for(printable(words).replace("\t", " "))
     fonts: Any = {"font.family": [*families, "sans-serif"]}
     if families[1:]:  # an OpenType font, as most for Chinese are, cannot be embedded as TrueType
         fonts["pdf.fonttype"] = 3
@@ -124,7 +130,7 @@ def render_static(chart: Chart, ending: str, columns: int = 2) -> tuple[bytes, s
 def _words(chart: Chart) -> str:
     """Return all the text that is drawn."""
     words = [chart.caption, chart.note, *map(shortened, chart.legend)]
-    for panel in (panel for row in chart.rows for panel in row):
+    for panel in chart.panels:
         words += [panel.title, panel.x.label, panel.y.label]
         words += [name for axis in (panel.x, panel.y) for name in (axis.ticks or {}).values()]
     words += [text for mark in chart.marks if isinstance(mark, Texts) for text in mark.texts]
@@ -132,17 +138,22 @@ def _words(chart: Chart) -> str:
 
 
 def draw(chart: Chart, columns: int) -> Figure:
-    width = WIDTHS[columns]
+    chart, width = chart.narrowed if columns == 1 else chart, WIDTHS[columns]
     footer = lines_of(f"{chart.caption}\n{chart.note}", int(width / _CHARACTER * 1.15))
     figure = Figure(layout="constrained")
-    height = (chart.narrow_height or chart.height) if columns == 1 else chart.height
-    height = _add_legend(figure, chart, width, height)
-    figure.set_size_inches(width, height + len(footer) * _LINE)
+    height = _add_legend(figure, chart, width, chart.height) + len(footer) * _LINE
+    figure.set_size_inches(width, min(height, MOST_HEIGHT))
     figure.supxlabel("\n".join(footer), x=0.03 / width, ha="left", fontsize=6, color="0.3")
-    grid = figure.add_gridspec(len(chart.rows), chart.columns, height_ratios=chart.row_weights)
-    for row, panels in enumerate(chart.rows):
+    grid = figure.add_gridspec(len(chart.rows), chart.columns, height_ratios=chart.row_shares)
+    for row, (panels, share) in enumerate(zip(chart.rows, chart.row_shares, strict=True)):
         for column, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(grid[row, column]), panel, width / chart.columns)
+            axes = figure.add_subplot(grid[row, :] if panel.fills_row else grid[row, column])
+            own_width = width if panel.fills_row else width / chart.columns
+            _draw_panel(axes, panel, own_width, share * chart.height)
+            if not shares_title(panels):
+                axes.set_title(printable(panel.title), pad=3)
+            elif column == 0:
+                axes.set_title(printable(panel.title), loc="left", pad=3)
     figure.align_ylabels()
     return figure
 
@@ -154,18 +165,20 @@ def _add_legend(figure: Figure, chart: Chart, width: float, height: float) -> fl
     labels = [shortened(label) for label in chart.legend]
     handles = [Line2D([], [], **_look(style, in_legend=True)) for style in chart.legend.values()]
     options: Any = {"frameon": False, "handlelength": 1.5, "columnspacing": 1, "borderpad": 0}
-    if chart.legend_beside and width > WIDTHS[1]:
+    if chart.legend_beside and width > WIDTHS[1] and chart.columns == 1:
         figure.legend(handles, labels, loc="outside right upper", labelspacing=0.8, **options)
         return max(height, len(labels) * 0.18)
+    font = font_manager.FontProperties(size=_SMALL)
+    points = [text_to_path.get_text_width_height_descent(text, font, False)[0] for text in labels]
     for count in range(len(labels), 0, -1):
-        stacks = np.array_split([text_width(label) for label in labels], count)
-        if sum(stack.max() * _CHARACTER + 0.28 for stack in stacks) <= width:
+        stacks = np.array_split(points, count)
+        if sum(1.06 * stack.max() / 72 + 0.3 for stack in stacks) <= width:
             break
     figure.legend(handles, labels, loc="outside upper center", ncols=count, **options)
     return height + len(stacks[0]) * 0.14
 
 
-def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
+def _draw_panel(axes: Axes, panel: Panel, width: float, height: float) -> None:
     for layer, mark in enumerate(panel.marks):
         if isinstance(mark, Points):  # Markers are not clipped, so that one on an edge stays whole.
             is_inside = panel.x.holds(np.asarray(mark.x)) & panel.y.holds(np.asarray(mark.y))
@@ -173,13 +186,13 @@ def _draw_panel(axes: Axes, panel: Panel, width: float) -> None:
         _draw_mark(axes, mark, 2 + layer / len(panel.marks), width)
     axes.set(xscale="log" if panel.x.log else "linear", yscale="log" if panel.y.log else "linear")
     axes.set(xlim=panel.x.limits, ylim=panel.y.limits)
-    _set_axis(axes.xaxis, panel.x, min(8, 1 + int(width * 1.7)))
-    _set_axis(axes.yaxis, panel.y, 6)
-    if names := list((panel.x.ticks or {}).values()):
+    across = panel.x.fitted(0.7 * width / _CHARACTER)
+    _set_axis(axes.xaxis, across, min(8, 1 + int(width * 1.7)))
+    _set_axis(axes.yaxis, panel.y, min(6, 1 + int(height * 2.5)))
+    if names := list((across.ticks or {}).values()):
         longest = max(text_width(line) for name in names for line in name.split("\n"))
         if longest > 5 and longest * _CHARACTER * len(names) > width:
             axes.tick_params("x", labelrotation=90)
-    axes.set_title(printable(panel.title), pad=3)
     for side, spine in axes.spines.items():
         is_axis = side in ("left", "bottom")
         spine.set_visible(panel.frame == "box" or (panel.frame == "axes" and is_axis))
@@ -201,9 +214,7 @@ def _set_axis(drawn: Any, axis: Axis, most_ticks: int) -> None:
         drawn.set_ticks(list(ticks), [printable(name) for name in ticks.values()])
     drawn.set_ticks([], minor=True)
     if axis.upright:
-        inches = drawn.figure.get_figwidth() - 1.4  # less the other axis and a colour bar
-        size = min(_SMALL, 72 * inches / len(axis.ticks or [0]) / 1.4)
-        drawn.set_tick_params(labelrotation=90, labelsize=size, length=1.5, pad=1)
+        drawn.set_tick_params(labelrotation=90, labelsize=_SMALL, length=1.5, pad=1)
     if not axis.numbered:
         drawn.set_tick_params(label1On=False, length=0)
     if axis.grid:
@@ -224,7 +235,7 @@ def _draw_mark(axes: Axes, mark: Mark, layer: float, width: float) -> None:
         case Line():
             axes.plot(mark.x, mark.y, zorder=layer, **_look(mark.style))
         case Bars():
-            axes.barh(range(len(mark.colours)), mark.lengths, 0.65, color=mark.colours)
+            axes.barh(mark.y, mark.lengths, 0.65, color=mark.colours)
         case Cells():
             _draw_cells(axes, mark, layer, 0.12 / width)
         case Texts():
@@ -233,17 +244,19 @@ def _draw_mark(axes: Axes, mark: Mark, layer: float, width: float) -> None:
                 axes.annotate(
                     printable(text),
                     (x, y),
-                    (3 * across, 3 * up),
+                    (3.5 * across, 3 * up),
                     textcoords="offset points",
                     ha=("center", "left", "right")[across],
                     va=("center", "bottom", "top")[up],
                     fontsize=_SMALL,
+                    rotation=90 if mark.upright else 0,
                     bbox={"fc": "white", "ec": "none", "alpha": 0.85, "pad": 0.8},
                 )
 
 
 def _draw_cells(axes: Axes, cells: Cells, layer: float, bar_width: float) -> None:
     height, width = np.shape(cells.values)
+    is_rasterized = height * width > _MOST_VECTOR_CELLS
     mesh = axes.pcolormesh(
         np.arange(width + 1) - 0.5,
         np.arange(height + 1) - 0.5,
@@ -252,7 +265,9 @@ def _draw_cells(axes: Axes, cells: Cells, layer: float, bar_width: float) -> Non
         vmin=0,
         vmax=1,
         zorder=layer,
-        rasterized=height * width > _MOST_VECTOR_CELLS,
+        edgecolors="face",  # or a PDF viewer shows a pale seam between cells
+        linewidth=0 if is_rasterized else 0.2,
+        rasterized=is_rasterized,
     )
     if cells.scale:
         bar = axes.figure.colorbar(
@@ -273,6 +288,6 @@ def _look(style: Style, in_legend: bool = False) -> dict[str, Any]:
         "ms": style.size * _ENLARGED.get(style.marker, 1),
         "mfc": "none" if style.fill == "hollow" else style.colour,
         "mec": INK if style.fill == "outlined" else style.colour,
-        "mew": 0 if style.fill == "solid" else 0.9 if style.marker == "star" else 0.6,
+        "mew": 0 if style.fill == "solid" else 0.9 if style.marker in _BOLD else 0.6,
         "alpha": opacity,
     }

@@ -4,6 +4,7 @@ None needs WebGL, which remote desktops and headless browsers often lack.
 """
 
 import html
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,14 @@ from dashboards.labels import printable, shortened
 from dashboards.render.chart import INK, Bars, Cells, Chart, Line, Numbers, Points, Style, Texts
 
 Json = dict[str, Any]
-_PIXELS_PER_POINT = 1.8
+PIXELS_PER_POINT = 1.8
 
 
 def mark_traces(chart: Chart) -> list[Json]:
     """Return a trace for each mark. Its `meta` lists the legend's entries that hide it."""
-    panels = [panel for row in chart.rows for panel in row]
     return [
         _trace(mark) | {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
-        for number, panel in enumerate(panels, 1)
+        for number, panel in enumerate(chart.panels, 1)
         for suffix in [str(number) if number > 1 else ""]
         for mark in panel.marks
         if not isinstance(mark, Texts)
@@ -29,7 +29,7 @@ def mark_traces(chart: Chart) -> list[Json]:
 
 def legend_traces(chart: Chart) -> list[Json]:
     return [
-        _scatter([None], [None], style, label)
+        _scatter([None], [None], replace(style, opacity=max(style.opacity, 0.6)), label)
         | {"name": escaped(shortened(label)), "showlegend": True}
         for label, style in chart.legend.items()
     ]
@@ -54,7 +54,7 @@ def _trace(mark: Points | Line | Bars | Cells) -> Json:
                 "width": 0.65,
                 "showlegend": False,
                 "x": listed(mark.lengths),
-                "y": list(range(len(mark.colours))),
+                "y": listed(mark.y),
                 "marker": {"color": list(mark.colours)},
                 "hoverinfo": "skip",
             }
@@ -76,7 +76,7 @@ def _scatter(x: Numbers, y: Numbers, style: Style, *keys: str) -> Json:
         "hoverinfo": "skip",
         **_keyed(*keys),
     }
-    size = style.size * _PIXELS_PER_POINT
+    size = style.size * PIXELS_PER_POINT
     if style.marker is None:
         line = {"color": style.colour, "width": size, "dash": "dash" if style.dashed else "solid"}
         return trace | {"mode": "lines", "line": line}
@@ -86,7 +86,7 @@ def _scatter(x: Numbers, y: Numbers, style: Style, *keys: str) -> Json:
         "color": style.colour,
         "line": {"width": 0 if style.fill == "solid" else 1.2, "color": INK},
     }
-    return trace | {"mode": "markers", "marker": marker}
+    return trace | {"mode": "markers", "marker": marker, "cliponaxis": False}
 
 
 def _error_bars(at: Numbers, span: tuple[Numbers, Numbers], style: Style) -> Json:

@@ -1,18 +1,20 @@
 """A report's figures and tables, each with the command that makes it."""
 
+import os
 import re
 import shlex
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
+from urllib.parse import quote
 
 import pandas as pd
 
 from dashboards.render.chart import CannotShow, Chart
 from dashboards.render.formats import serialise
 from dashboards.tables.display import Table
-from dashboards.tables.markup import latex_table
+from dashboards.tables.latex import latex_table
 from dashboards.tables.methods import Methods, methods_display
 
 
@@ -23,12 +25,31 @@ class Source:
     folder: PurePath
     name: str
     """It starts the name of each file, so that two runs' downloads differ."""
+    moves_with: PurePath | None = None
+    """For a report that lies in `folder`, the run's or its matrix's folder, with which it moves."""
 
     def stem(self, what: str) -> str:
         return re.sub(r"[^\w=+,-]+|^-", "_", f"{self.name[:60]}-{what}")
 
     def command(self, verb: str, *options: str) -> str:
         return shlex.join(["search", verb, str(self.folder), *options])
+
+    def words(self, command: str) -> list[tuple[str, str]]:
+        """Split a command into its quoted words.
+
+        A path that moves with the report comes with the link to it from there.
+        """
+        top = self.moves_with
+        return [
+            (shlex.quote(word), link(path, self.folder) if top and path.is_relative_to(top) else "")
+            for word in shlex.split(command)
+            for path in [PurePath(word)]
+        ]
+
+
+def link(path: PurePath, start: PurePath) -> str:
+    """Return the URL of `path` in a page that lies in the folder `start`."""
+    return quote(os.fsencode(os.path.relpath(path, start)))
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from dashboards.labels import printable, row_name
-from dashboards.report.exhibits import Source
+from dashboards.labels import capitalised, printable, row_name
 from dashboards.tables.display import describe_settings
 from dashboards.view import RunView
 from search.terms import Quantity, Role
@@ -28,7 +27,7 @@ class Outputs:
     scores: Sequence[Quantity]
 
 
-def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, Any]:
+def output_data(view: RunView, outputs: Outputs) -> dict[str, Any]:
     """Collect the outputs for the page.
 
     Each text is stored once, less the prompts' common start.
@@ -51,8 +50,10 @@ def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, An
             {
                 "name": printable(name),
                 "detail": printable(describe_settings(view, row)),
+                "isRecommended": bool(row["recommended"]),
                 "trial": int(row["trial"]) if is_trial else None,
                 "against": shlex.quote(f"--against={row['trial'] if is_trial else row['label']}"),
+                "has": _listed(whole["output"].notna().astype(int)),
                 "texts": placed(table["output"]),
                 "tokens": _listed(whole["tokens"].astype("Int64")),
                 "passes": _listed(whole["forward_passes"].astype("Int64")),
@@ -63,9 +64,11 @@ def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, An
     names = examples["example"].astype(str)
     if is_sampled:
         names += examples["sample"].map(", sample {}".format)
-    roles = [row["role"] for row in rows]
-    against = roles.index(Role.BASELINE) if Role.BASELINE in roles else None
-    leaders = [*view.ranked_finalists.index, *range(len(rows))]
+    results = view.results
+    finalists = list(view.ranked_finalists.index)
+    chosen = next(iter([*results.index[results["recommended"]], *finalists]), 0)
+    baselines = results.index[results["role"].eq(Role.BASELINE)]
+    rivals = [*baselines, *([] if chosen in finalists else finalists)]
     return {
         "names": list(names.map(printable)),
         "noun": "output" if is_sampled else "example",
@@ -73,10 +76,9 @@ def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, An
         "prompts": placed(examples["prompt"].str[len(start) :]),
         "references": placed(examples["reference"].map(lambda given: str(given)[:300])),
         "settings": settings,
-        "chosen": int(leaders[0]),
-        "against": against,
+        "chosen": int(chosen),
+        "against": next((int(number) for number in rivals if number != chosen), None),
         "scores": [_described(score) for score in outputs.scores],
-        "diff": source.command("diff"),
         "texts": list(places),
     }
 
@@ -84,8 +86,7 @@ def output_data(view: RunView, outputs: Outputs, source: Source) -> dict[str, An
 def _name(row: dict[Any, Any]) -> str:
     if row["role"] == Role.BOUND:
         return f"Bound '{row['label']}'"
-    name = row_name(row).removeprefix("the ")
-    return name[0].upper() + name[1:]
+    return capitalised(row_name(row).removeprefix("the "))
 
 
 def _described(score: Quantity) -> dict[str, Any]:

@@ -18,12 +18,12 @@ from dashboards.render.chart import Chart
 from dashboards.render.pages import render_page
 from dashboards.report.exhibits import ShownTable, Source, downloads, figures, methods_exhibit
 from dashboards.report.outputs import Outputs, output_data
-from dashboards.report.trials import trial_columns
-from dashboards.tables.display import Cell, describe_settings, interval_cell, results_display
+from dashboards.report.trials import has_search_scores, trial_columns
+from dashboards.tables.display import Cell, constrained, interval_cell, results_display
 from dashboards.tables.methods import Methods
 from dashboards.tables.text import status_facts
 from dashboards.view import RunView
-from search.terms import SECONDS, THROUGHPUT
+from search.terms import SECONDS, THROUGHPUT, Quantity, Role
 
 _FAILURES_SHOWN = 50
 
@@ -42,6 +42,8 @@ class Evidence:
     """On a causal model, as `acceptance_chart` takes them."""
     methods: Methods | None = None
     """Where each entry has its own frontier."""
+    matrix_link: str = ""
+    """For a cell of a matrix, the link to the matrix's report."""
 
 
 def report_page(view: RunView, evidence: Evidence) -> str:
@@ -51,14 +53,16 @@ def report_page(view: RunView, evidence: Evidence) -> str:
         "report.html",
         view=view,
         gains=_gains(view, chosen) if chosen else {},
-        settings=describe_settings(view, chosen) if chosen else "",
+        source=source,
+        matrix_link=evidence.matrix_link,
         space_file=evidence.space_file,
         figures=shown,
         left_out=left_out,
         results=_results(view, source) if len(view.results) else None,
         methods=evidence.methods and methods_exhibit(source, evidence.methods),
         trials=trial_columns(view),
-        outputs=evidence.outputs and output_data(view, evidence.outputs, source),
+        has_search_scores=has_search_scores(view),
+        outputs=evidence.outputs and output_data(view, evidence.outputs),
         failures=list(view.failures_by_reason.items())[:_FAILURES_SHOWN],
         facts=status_facts(view),
         space=yaml.safe_dump(
@@ -88,6 +92,11 @@ def _results(view: RunView, source: Source) -> ShownTable:
     return ShownTable(results_display(view, view.results), files)
 
 
+def _titled(quantity: Quantity) -> str:
+    """Name a quantity, with its unit unless its values are printed with it."""
+    return quantity.label if quantity.pattern else quantity.axis_label
+
+
 def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
     titles = {}
     if score := view.score:
@@ -97,13 +106,15 @@ def _gains(view: RunView, row: Mapping[Any, Any]) -> dict[str, Cell]:
         "speedup": view.quantity("speedup").label,
         **{name: view.metrics[name].label for name in (SECONDS, THROUGHPUT)},
     }
-    titles |= {name: view.metrics[name].label for name in view.objectives}
+    titles |= {name: _titled(view.metrics[name]) for name in [*view.objectives, *constrained(view)]}
     if view.is_unconfirmed and view.is_modelled:
         modelled = [name for name in titles if name == "speedup" or view.has_modelled_values(name)]
         titles |= {name: f"{titles[name]} (modelled)" for name in modelled}
-    # The first baseline's comparisons with itself are exact, and say nothing.
+    if row["role"] == Role.BASELINE and row["label"] == view.space.first_baseline:
+        compared = ["speedup", *([score.difference.name] if score else [])]  # with itself
+        titles = {name: title for name, title in titles.items() if name not in compared}
     return {
         title: interval_cell(row, view.quantity(name))
         for name, title in titles.items()
-        if pd.notna(row.get(name)) and row[f"{name}_low"] != row[f"{name}_high"]
+        if pd.notna(row.get(name))
     }

@@ -69,6 +69,7 @@ def run_comparison_display(comparison: RunComparison) -> Table:
     )
     gap = f"The gap is the {score.noun} of {first} minus that of {second}"
     return Table(
+        f"{first} against {second}",
         ["Setting", "Examples", first, second, "Gap", "Finding"],
         lines,
         "; ".join(captions),
@@ -103,6 +104,7 @@ def comparison_display(comparison: EntryComparison) -> Table:
     ]
     examples = counted(table["examples"], SPLITS[table["split"].iloc[0]])
     return Table(
+        f"{first} against {second}",
         ["Quantity", "Matched on", first, second, "Gap", "Finding"],
         lines,
         view.conditions.caption(examples + view.caveats(table["split"].iloc[0])),

@@ -1,5 +1,6 @@
 """A paper's main table: a row for each method, and a group of columns for each task."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,16 +9,30 @@ import pandas as pd
 
 from dashboards.labels import count_range, counted, parameter_label
 from dashboards.render.chart import CannotShow
-from dashboards.tables.display import BOUND_NOTE, OFF_FRONTIER, Cell, Table, interval_cell
+from dashboards.tables.display import (
+    BOUND_NOTE,
+    BREAKS_CONSTRAINT,
+    MISSES_RULE,
+    RECOMMENDED,
+    REMARKS,
+    UNPROVEN,
+    Cell,
+    Table,
+    constraint_note,
+    interval_cell,
+    rule_note,
+)
 from dashboards.view import SPLITS, RunView
-from search.terms import Quantity, Role, Verdict
+from search.terms import INTERNAL, Quantity, Role, Verdict
 
 MODEL, TASK, LENGTH = "model", "task", "gen_length"
+BEST_IN = INTERNAL + "best_in"
+"""The column that names the quantities in which a method is its cell's best, or ties with it."""
 NO_COLUMNS = "none"
-_UNPROVEN, _IS_UNPROVEN_PICK = "?", "is_unproven_pick"
 _MOST_COLUMNS = 8
 _PAIRED = ("speedup", "_difference")
 _PLAIN = ("forward_passes", "tokens_per_second", "seconds_per_example")
+MethodRow = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +50,7 @@ class Methods:
     notes: Sequence[str]
 
     def for_programs(self) -> pd.DataFrame:
-        rows = self.rows.drop(columns="place")
+        rows = self.rows.drop(columns=["place", BEST_IN])
         return rows.astype({LENGTH: int}) if rows[LENGTH].str.isdigit().all() else rows
 
 
@@ -44,47 +59,44 @@ def methods_display(methods: Methods, across: str | None = None) -> Table:
 
     By default that is the task, if the page has room.
     """
-    rows = methods.rows.assign(**{_IS_UNPROVEN_PICK: _unproven_picks(methods)})
+    rows = methods.rows
     varied = [key for key in methods.keys if rows[key].nunique() > 1]
     across = _across(methods, across)
     down = [key for key in varied if key != across]
-    groups = list(dict.fromkeys(rows[across])) if across else [""]
-    rows = rows.assign(group=rows[across] if across else "")
+    prefix = "" if across in (MODEL, TASK) else f"{_title(across or '')} "
+    rows = rows.assign(group=prefix + rows[across] if across else "")
+    groups = list(dict.fromkeys(rows["group"]))
     columns = [(g, q) for g in groups for q in _quantities(methods, rows[rows["group"] == g])]
     lines, has_gaps = [], False
     for _, block in rows.groupby(down or (lambda _: 0), sort=False):
-        listed, cells = _listed(methods, block), []
-        for group, quantity in columns:
-            found = {
-                (row["label"], row["role"]): row
-                for row in block[block["group"] == group].to_dict("records")
-                if _kind(quantity) in map(_kind, methods.shown[row["place"]])
-            }
-            cells.append(_column([found.get(method) for method in listed], quantity))
+        listed = _listed(methods, block)
         has_gaps |= len(block) < len(listed) * len(groups)
-        for (label, role), *numbers in zip(listed, *cells, strict=True):
+        found = {(row["label"], row["role"], row["group"]): row for row in block.to_dict("records")}
+        for label, role in listed:
+            own = {g: found[label, role, g] for g in groups if (label, role, g) in found}
             name = f"Bound: {label}" if role == Role.BOUND else label
-            lines.append([*(Cell(block[key].iloc[0]) for key in down), Cell(name), *numbers])
+            named = Cell(name, _settings(own), name)
+            numbers = [_number(methods, own.get(group), quantity) for group, quantity in columns]
+            if across:  # Each group has its own verdicts.
+                for group, row in own.items():
+                    first = [column[0] for column in columns].index(group)
+                    numbers[first] = _marked(numbers[first], row)
+            elif own:
+                named = _marked(named, own[""])
+            keys = [Cell(value := block[key].iloc[0], order=value) for key in down]
+            lines.append([*keys, named, *numbers])
     titles = [_title(key) for key in down]
-    headings = [g if across in (MODEL, TASK) else f"{_title(across or '')} {g}" for g, _ in columns]
     return Table(
+        title="Each method's chosen setting",
         titles=[*titles, "Method", *(quantity.heading for _, quantity in columns)],
-        groups=[*[""] * (len(down) + 1), *headings] if across else (),
+        groups=[*[""] * (len(down) + 1), *(group for group, _ in columns)] if across else (),
         rows=lines,
         caption=methods_caption(methods),
-        note=" ".join([*_note(methods, has_gaps), *methods.notes]),
+        note=" ".join(filter(None, [*_note(methods, has_gaps), *methods.notes])),
         labels=len(down) + 1,
+        bold_means="the best of the methods that meet the rule, and any that it is not shown to "
+        "lead (paired, at 95% over all pairs).",
     )
-
-
-def _unproven_picks(methods: Methods) -> list[bool]:
-    """Mark the rows whose setting a search picked without showing that it meets the rule."""
-    return [
-        row["verdict"] == Verdict.UNPROVEN
-        and row["meets_rule"]
-        and bool(methods.views[row["place"]].searched.get(row["label"]))
-        for row in methods.rows.to_dict("records")
-    ]
 
 
 def _title(key: str) -> str:
@@ -136,35 +148,42 @@ def _listed(methods: Methods, block: pd.DataFrame) -> list[tuple[str, str]]:
     return sorted(dict.fromkeys([*fixed, *entries]), key=lambda method: order.index(method[1]))
 
 
-def _column(rows: Sequence[Mapping[Any, Any] | None], quantity: Quantity) -> list[Cell]:
-    """Return a block's cells in one column.
-
-    The best is bold, as is any that is printed the same.
-    """
-    cells = [interval_cell(row or {}, quantity) for row in rows]
-    rivals = [
-        (float(cell.order), cell.text)
-        for cell, row in zip(cells, rows, strict=True)
-        if row and row["role"] != Role.BOUND and cell.order is not None
-    ]
-    best = (max if quantity.maximise else min)(rivals)[1] if rivals[1:] else None
-    return [
-        replace(
-            cell,
-            text=cell.text if cell.order is None else cell.text + _mark(row, quantity),
-            detail="" if quantity.name in _PLAIN else cell.detail,
-            bold=cell.text == best and row["role"] != Role.BOUND,
-        )
-        if row
-        else cell
-        for cell, row in zip(cells, rows, strict=True)
-    ]
+def _settings(by_group: Mapping[str, MethodRow]) -> str:
+    """Spell a method's settings, with the group of columns that each is in if they differ."""
+    spelled = {}
+    for group, row in by_group.items():
+        sampler = "" if row["sampler"] == row["label"] else f"sampler={row['sampler']}"
+        spelled[group] = ", ".join(filter(None, [sampler, row["settings"]]))
+    if len(set(spelled.values())) < 2:
+        return next(iter(spelled.values()), "")
+    return "; ".join(f"{group}: {settings}" for group, settings in spelled.items())
 
 
-def _mark(row: Mapping[Any, Any], quantity: Quantity) -> str:
+def _number(methods: Methods, row: MethodRow | None, quantity: Quantity) -> Cell:
+    if row is None or _kind(quantity) not in map(_kind, methods.shown[row["place"]]):
+        return Cell("-")
+    cell = interval_cell(row, quantity)
+    detail = "" if quantity.name in _PLAIN else cell.detail
+    return replace(cell, detail=detail, bold=quantity.name in row[BEST_IN])
+
+
+def _mark(row: MethodRow) -> str:
+    """Return the sign of what keeps a setting from being proven, if anything does."""
+    if not row["feasible"]:
+        return BREAKS_CONSTRAINT
     if not row["meets_rule"]:
-        return f" {OFF_FRONTIER}"
-    return f" {_UNPROVEN}" if quantity.is_score and row[_IS_UNPROVEN_PICK] else ""
+        return MISSES_RULE
+    return UNPROVEN if row["verdict"] == Verdict.UNPROVEN else ""
+
+
+def _marked(cell: Cell, row: MethodRow) -> Cell:
+    before, after = RECOMMENDED if row["recommended"] else "", _mark(row)
+    return replace(
+        cell,
+        text=f"{before} {cell.text} {after}".strip(),
+        standing="recommended" if before else "" if row["meets_rule"] else "ruled-out",
+        remark=", ".join(REMARKS[mark] for mark in (before, after) if mark),
+    )
 
 
 def methods_caption(methods: Methods) -> str:
@@ -189,24 +208,47 @@ def methods_caption(methods: Methods) -> str:
     return " \u00b7 ".join(["; ".join(models), *tasks, *length, "; ".join(devices)])
 
 
+def _outside_here(methods: Methods) -> list[str]:
+    """Name the methods that met the constraints, but whose figures in this table do not."""
+    labels = [
+        f"'{row['label']}'"
+        for row in methods.rows.to_dict("records")
+        for name, bounds in methods.views[row["place"]].space.constraints.items()
+        for sign, limit in ((1, bounds.min), (-1, bounds.max))
+        if row["feasible"] and row["role"] != Role.BOUND and limit is not None
+        if sign * (limit - row.get(name, math.nan)) > 1e-9
+    ]
+    return list(dict.fromkeys(labels))
+
+
 def _note(methods: Methods, has_gaps: bool) -> Iterator[str]:
     rows = methods.rows
-    yield "Brackets are 95% intervals. The best estimate among a cell's methods is marked."
+    marks, has_seeds = set(map(_mark, rows.to_dict("records"))), rows["seeds"].max() > 1
+    if rows["recommended"].any():
+        yield f"{RECOMMENDED} Recommended{' under every seed' if has_seeds else ''}."
+    if UNPROVEN in marks:
+        yield f"{UNPROVEN} Unproven: it seems to meet the rule, but no test has shown it."
+    if MISSES_RULE in marks:
+        seed = " under some seed" if has_seeds else ""
+        yield f"{MISSES_RULE} Its estimate misses the rule{seed}."
+    stated = (constraint for view in methods.views for constraint in view.constraints)
+    yield constraint_note(stated, BREAKS_CONSTRAINT in marks)
+    if outside := _outside_here(methods):
+        yield f"Within them where tested, but not on these examples: {', '.join(outside)}."
+    yield rule_note(methods.views)
+    yield "Brackets are 95% intervals."
     if compared := dict.fromkeys(
         q.label for own in methods.shown for q in own if q.name.endswith(_PAIRED)
     ):
         firsts = dict.fromkeys(name for v in methods.views for name in [*v.space.baselines][:1])
         names = " or ".join(f"'{name}'" for name in firsts)
-        yield f"{' and '.join(compared)}: paired, against {names} in the same cell."
-    if rows["seeds"].max() > 1:
+        where = " in the same cell" if methods.views[1:] else ""
+        yield f"{' and '.join(compared)}: paired, against {names}{where}."
+    if has_seeds:
         yield f"Each example is averaged over {count_range(rows['seeds'])} seeds."
     if rows["role"].eq(Role.BOUND).any():
         yield BOUND_NOTE
-    if not rows["meets_rule"].all():
-        yield f"{OFF_FRONTIER} The entry's nearest: none of its finalists meets the rule."
-    if any(_unproven_picks(methods)):
-        yield f"{_UNPROVEN} Unproven: the setting seems to meet the rule, but no test has shown it."
     if has_gaps:
-        yield "An empty row of a cell failed there, or has no chosen setting that runs there."
+        yield "A method with dashes failed, broke the constraints, or has no setting chosen there."
     if len({view.conditions.hardware for view in methods.views}) > 1:
         yield "The cells were timed under different conditions."

@@ -1,13 +1,21 @@
 """An ablation as papers print it: a row for each task and length, a column for each choice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from dashboards.labels import counted, parameter_label, value_label
 from dashboards.render.chart import CannotShow
-from dashboards.tables.display import Cell, Table, difference_words, interval_cell
+from dashboards.tables.display import (
+    BREAKS_CONSTRAINT,
+    Cell,
+    Table,
+    constraint_note,
+    difference_words,
+    interval_cell,
+)
 from dashboards.view import SPLITS, RunView
 from search.terms import INTERNAL, SECONDS, THROUGHPUT, Quantity, Role, speed_name
 
@@ -54,6 +62,7 @@ def pivot_display(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str) -
         columns = [*(("score", choice) for choice in shown), *differences, *columns]
     labels = [*(["Model"] if has_models else []), "Task", *map(parameter_label, keys)]
     return Table(
+        title=f"Ablation of {parameter_label(compared).lower()}",
         titles=[*labels, *("baseline" if choice is None else choice for _, choice in columns)],
         groups=[*[""] * len(labels), *(_heading(views, kind) for kind, _ in columns)],
         rows=[
@@ -83,14 +92,17 @@ def _heading(views: Sequence[RunView], kind: str) -> str:
 
 
 def _named(row: PivotRow, parameter: str) -> str:
-    return value_label(None if pd.isna(row.get(parameter)) else row[parameter])
+    value = None if pd.isna(row.get(parameter)) else row[parameter]
+    return str(value) if parameter == "label" else value_label(value)
 
 
 def _cell(row: PivotRow | None, metric: Quantity) -> Cell:
     if row is None:
         return Cell("-")
     cell = interval_cell(row, metric)
-    return Cell(cell.text) if metric.name in (SECONDS, THROUGHPUT) else cell
+    if not row["feasible"]:
+        cell = replace(cell, text=f"{cell.text} {BREAKS_CONSTRAINT}", standing="ruled-out")
+    return replace(cell, detail="") if metric.name in (SECONDS, THROUGHPUT) else cell
 
 
 def _lacks_a_control(view: RunView, cells: pd.DataFrame) -> bool:
@@ -124,4 +136,6 @@ def _note(runs: Sequence[tuple[RunView, pd.DataFrame]], compared: str, choices: 
     ]
     if names:
         sentences.append(f"Baseline: {'; '.join(dict.fromkeys(names))}.")
-    return " ".join(sentences)
+    stated = (constraint for view, _ in runs for constraint in view.constraints)
+    sentences.append(constraint_note(stated, not all(own["feasible"].all() for _, own in runs)))
+    return " ".join(filter(None, sentences))

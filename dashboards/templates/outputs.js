@@ -1,6 +1,15 @@
+// Splits a text into what comes before its first difference from another, that word, and the rest.
+function splitAtDifference(text, other) {
+  const [own, theirs] = [text, other].map((whole) => whole.match(/[\p{Script=Latin}\p{N}]+|[^]/gu) ?? []);
+  let at = 0;
+  while (at < own.length && own[at] === theirs[at]) at += 1;
+  return [own.slice(0, at).join(""), own[at] ?? "", own.slice(at + 1).join("")];
+}
+
 // Any setting's outputs beside any other's. The data is from dashboards/report/outputs.py.
 function compareOutputs(section, data) {
   const choices = Object.fromEntries([...section.querySelectorAll("select")].map((s) => [s.name, s]));
+  const other = section.querySelector("[name=other]");
   const fill = (select, entries) => select.replaceChildren(...entries.map(([value, text]) => new Option(text, value)));
   const text = (place) => (place === null ? "(Left out, to keep this page small.)" : data.texts[place]);
   const pair = () => [...new Set([choices.against.value, choices.setting.value])].filter(Boolean).map((n) => data.settings[n]);
@@ -15,23 +24,38 @@ function compareOutputs(section, data) {
     return element("span", {}, score().isShare ? `${rounded(100 * value, true)}%` : rounded(value));
   }
 
+  const differs = (at) => new Set(pair().map((setting) => setting.texts[at])).size > 1;
+
+  function written(setting, at) {
+    if (!differs(at)) return [text(setting.texts[at])];
+    const other = pair().find((each) => each !== setting);
+    const [before, word, after] = splitAtDifference(text(setting.texts[at]), text(other.texts[at]));
+    const className = word === "" ? "at-end" : word === "\n" ? "at-break" : "";
+    return [before, element("mark", { title: "The first difference", className }, word), after];
+  }
+
   function answer(setting, at) {
+    // A server reports no passes, and a user's own code may report no tokens.
+    const counts = [["tokens", setting.tokens[at]], ["passes", setting.passes[at]]].filter(([, count]) => count !== null);
+    const cost = counts.map(([noun, count]) => `${count} ${noun}`).join(" in ");
     return element(
       "div",
       {},
       element("h3", {}, setting.name),
-      element("p", { className: "muted" }, `${setting.tokens[at]} tokens in ${setting.passes[at]} passes `, mark(scoreOf(setting, at))),
-      element("pre", {}, text(setting.texts[at])),
+      element("p", { className: "muted" }, `${cost} `, mark(scoreOf(setting, at))),
+      element("pre", {}, ...written(setting, at)),
     );
   }
 
   function example(at, place) {
     const prompt = data.prompts[at] === null ? text(null) : data.start + text(data.prompts[at]);
     const reference = element("p", { className: "muted" }, "Reference: ", element("code", {}, text(data.references[at])));
+    const isAlike = pair().length > 1 && data.prompts[at] !== null && !differs(at);
+    const alike = isAlike ? element("span", { className: "muted" }, "the same text") : "";
     return element(
       "details",
       { className: "example", open: place < 2 },
-      element("summary", {}, data.names[at], ...pair().map((setting) => mark(scoreOf(setting, at)))),
+      element("summary", {}, data.names[at], ...pair().map((setting) => mark(scoreOf(setting, at))), alike),
       element("div", { className: "prompt" }, element("pre", {}, prompt)),
       score() ? reference : "",
       element("div", { className: "answers" }, ...pair().map((setting) => answer(setting, at))),
@@ -48,10 +72,11 @@ function compareOutputs(section, data) {
     if (second && score()) {
       const [worse, better] = score().isVerdict ? ["broke", "fixed"] : ["scored worse on", "scored better on"];
       const moved = (sign) => shared.filter((at) => sign * gain(at) > 0).sort((a, b) => sign * (gain(b) - gain(a)));
-      found.all[1] = shared.toSorted((a, b) => !gain(a) - !gain(b));
+      found.all[1] = shared.toSorted((a, b) => !gain(a) - !gain(b) || differs(b) - differs(a));
       found.broke = [`Those that it ${worse}`, moved(-1)];
       found.fixed = [`Those that it ${better}`, moved(1)];
     }
+    if (second) found.differ = ["Those whose text differs", shared.filter(differs)];
     if (score()?.isVerdict) found.wrong = ["Those that it got wrong", shared.filter((at) => scoreOf(second ?? first, at) === 0)];
     return found;
   }
@@ -67,34 +92,53 @@ function compareOutputs(section, data) {
     table.tBodies[0].replaceChildren(...rows.map(([key, own]) => line("td", [...JSON.parse(key).map(mark), own.length])));
   }
 
+  // Completes the commands for the pair that is shown, and for any other trial.
   function suggest() {
     const [first, second] = pair();
-    const command = section.querySelector(".command");
-    command.hidden = !score() || (second?.trial ?? null) === null;
     const named = data.scores.length > 1 ? ` ${score().flag}` : "";
-    command.textContent = command.hidden ? "" : `${data.diff} --trial=${second.trial} ${first.against}${named}`;
+    const compared = section.querySelector(".compared");
+    compared.hidden = !score() || (second?.trial ?? null) === null;
+    compared.querySelector(".options").textContent = ` --trial=${second?.trial} ${first.against}${named}`;
+    if (other) section.querySelector(".any-trial .options").textContent = ` --trial=${other.valueAsNumber || 0} ${first.against}${named}`;
   }
 
-  const show = pager(section, 10, "None", (page) => section.querySelector(".examples").replaceChildren(...page.map(example)));
-  function refresh() {
-    const shared = [...data.names.keys()].filter((at) => pair().every((setting) => setting.tokens[at] !== null));
+  const show = pager(section, 10, (page) => section.querySelector(".examples").replaceChildren(...page.map(example)));
+  function refresh(wish = choices.show.value) {
+    const shared = [...data.names.keys()].filter((at) => pair().every((setting) => setting.has[at]));
     const found = groups(shared);
-    const wanted = choices.show.value in found ? choices.show.value : "all";
+    const wanted = wish in found ? wish : "all";
     fill(choices.show, Object.entries(found).map(([key, [words, own]]) => [key, `${words} (${own.length})`]));
     choices.show.value = wanted;
     section.querySelector(".chosen").textContent = `${pair().at(-1).name}: ${pair().at(-1).detail}`;
     tabulate(shared);
     suggest();
-    show(found[wanted][1]);
+    show(found[wanted][1], "None");
   }
 
-  const settings = data.settings.map((setting, n) => [n, setting.name]);
+  const settings = data.settings.map((setting, n) => [n, setting.name + (setting.isRecommended ? ", recommended" : "")]);
   fill(choices.setting, settings);
   fill(choices.against, [...settings, ["", "Nothing"]]);
   fill(choices.score, data.scores.map(({ label }, n) => [n, label]));
   [choices.setting.value, choices.against.value] = [data.chosen, data.against ?? ""];
-  section.addEventListener("change", refresh);
-  refresh();
+  const controls = [...section.querySelectorAll("select, input")];
+  for (const control of controls) {
+    const isOffered = !control.options || [...control.options].some(({ value }) => value === kept[control.name]);
+    if (control.name in kept && isOffered) control.value = kept[control.name];
+  }
+  refresh(kept.show);
+
+  function update() {
+    refresh();
+    keep(...controls);
+  }
+  section.addEventListener("input", update);
+  addEventListener("show-trial", ({ detail: trial }) => {
+    const place = data.settings.findIndex((setting) => setting.trial === trial);
+    if (place >= 0) choices.setting.value = place;
+    else if (other) other.value = trial;
+    update();
+    (place >= 0 ? section : section.querySelector("#other-outputs")).scrollIntoView();
+  });
 }
 
 for (const script of document.querySelectorAll("#outputs script")) {

@@ -7,7 +7,7 @@ function compare(a, b, sign) {
 }
 
 function onSort(section, sort) {
-  const headings = [...section.querySelectorAll("th")];
+  const headings = [...section.querySelectorAll("th:has(button)")];
   headings.forEach((heading, column) =>
     heading.addEventListener("click", () => {
       const descending = heading.getAttribute("aria-sort") !== "descending";
@@ -18,9 +18,9 @@ function onSort(section, sort) {
   );
 }
 
-function sortResults(section) {
-  onSort(section, (column, sign) => {
-    const body = section.querySelector("tbody");
+function sortRows(table) {
+  onSort(table, (column, sign) => {
+    const [body] = table.tBodies;
     const value = (row) => JSON.parse(row.cells[column].dataset.value);
     body.append(...[...body.rows].sort((a, b) => compare(value(a), value(b), sign)));
   });
@@ -33,10 +33,19 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// Returns a function that takes items, and has `draw` show them a page at a time.
-function pager(section, size, nothing, draw) {
+// A browser would refill the controls after Back without telling our scripts, so they have
+// autocomplete off. Their values are kept in the page's history instead, and read from there.
+const kept = history.state ?? {};
+function keep(...controls) {
+  for (const control of controls) kept[control.name] = control.value;
+  history.replaceState(kept, "");
+}
+addEventListener("hashchange", () => keep());
+
+// Returns a function that takes items and the words for none, and has `draw` show them a page at a time.
+function pager(section, size, draw) {
   const [previous, next] = section.querySelectorAll("[data-turn]");
-  let items, page;
+  let items, page, nothing;
   function show(wanted) {
     page = wanted;
     const [first, end] = [page * size, Math.min((page + 1) * size, items.length)];
@@ -50,8 +59,8 @@ function pager(section, size, nothing, draw) {
   for (const button of [previous, next]) {
     button.addEventListener("click", () => show(page + Number(button.dataset.turn)));
   }
-  return (given) => {
-    items = given;
+  return (given, ifEmpty) => {
+    [items, nothing] = [given, ifEmpty];
     show(0);
   };
 }
@@ -66,4 +75,4 @@ function rounded(value, isShare) {
   return new Intl.NumberFormat("en", { ...digits, roundingMode: "halfEven" }).format(exact);
 }
 
-sortResults(document.getElementById("results"));
+document.querySelectorAll("table.laid-out").forEach(sortRows);

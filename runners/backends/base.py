@@ -93,6 +93,19 @@ class Backend(ABC):
         """Return those of a setting's values that a worker cannot change without a slow restart."""
         return {}
 
+    @staticmethod
+    def chunk_size(batch_size: int) -> int | None:
+        """Return the decodes that a chunk needs to be timed rightly, or None if any number does."""
+        return None
+
+    @classmethod
+    def hub_commits(cls, name: str, value: Any, earlier: Mapping[str, str]) -> dict[str, str]:
+        """Map each hub model in a parameter's value to its name with a commit.
+
+        That is its `earlier` one, if the run folder has used the model before.
+        """
+        return {}
+
     def tokenizer(self) -> Tokenizer | None:
         """Return the model's tokenizer if it has one at hand, for a task that is cut by tokens."""
         return self.model.tokenizer if self.model else None

@@ -18,6 +18,7 @@ from runners.common.records import Generation
 from runners.common.registry import normalise
 from runners.decoding.global_random import seeded_globally
 from runners.decoding.stopwatch import BatchClock
+from runners.models.checkpoint import commits_in
 from runners.samplers.base import SAMPLERS, Sampler, Settings
 from runners.tasks.prompts import Problem
 
@@ -75,7 +76,10 @@ class _OwnWorker(ExternalWorker):
 
         def decode(count: int) -> list[Generation]:
             rows = zip(chunk.prompts[:count], chunk.seeds, strict=False)
-            return [self._generate(*row, settings, self._setup.stops_for(chunk)) for row in rows]
+            stops = self._setup.stops_for(chunk)
+            return [
+                timed_reply(self._instance, self._device, *row, settings, stops) for row in rows
+            ]
 
         if not self._is_warm:
             decode(1)
@@ -83,27 +87,34 @@ class _OwnWorker(ExternalWorker):
         whole, start = partial(decode, len(chunk.prompts)), partial(decode, 1)
         return self._repeats.checked(chunk.sampler, [self._instance], whole, start)
 
-    def _generate(
-        self, prompt: str, seed: int, settings: Settings, stops: Sequence[str]
-    ) -> Generation:
-        with seeded_globally([seed], self._device) as has_drawn:
-            clock = BatchClock(self._device, 1)
-            reply = self._instance.generate(prompt, settings)
-            seconds, _ = clock.read()
-            used_seed = has_drawn() or settings.temperature > 0
-        if not (isinstance(reply, Reply) and isinstance(reply.text, str)):
-            raise RunError(f"generate() must return runners.Reply(text), not {reply!r:.80}.")
-        counts = {"tokens": reply.tokens, "forward_passes": reply.passes}
-        return Generation(
-            [],
-            up_to_stop(reply.text, stops),
-            _count("tokens", reply.tokens),
-            [],
-            seconds,
-            used_seed=used_seed,
-            unlogged_passes=_count("passes", reply.passes),
-            missing_counts=_Own.missing_counts | {n for n in counts if counts[n] is None},
-        )
+
+def timed_reply(
+    instance: Any,
+    device: torch.device,
+    prompt: str,
+    seed: int,
+    settings: Settings,
+    stops: Sequence[str],
+) -> Generation:
+    """Call the `generate` of a user's backend, and check what it returns."""
+    with seeded_globally([seed], device) as has_drawn:
+        clock = BatchClock(device, 1)
+        reply = instance.generate(prompt, settings)
+        seconds, _ = clock.read()
+        used_seed = has_drawn() or settings.temperature > 0
+    if not (isinstance(reply, Reply) and isinstance(reply.text, str)):
+        raise RunError(f"generate() must return runners.Reply(text), not {reply!r:.80}.")
+    counts = {"tokens": reply.tokens, "forward_passes": reply.passes}
+    return Generation(
+        [],
+        up_to_stop(reply.text, stops),
+        _count("tokens", reply.tokens),
+        [],
+        seconds,
+        used_seed=used_seed,
+        unlogged_passes=_count("passes", reply.passes),
+        missing_counts=_Own.missing_counts | {n for n in counts if counts[n] is None},
+    )
 
 
 def _count(name: str, value: Any) -> int:
@@ -123,6 +134,15 @@ class _Own(External):
                 "takes one text."
             )
         return problem.example.prompt
+
+    def fetch(self) -> None:
+        """Refuse a model that has moved on the hub, since only other backends can keep a commit."""
+        kept = commits_in(self._earlier).get(self.source)
+        if kept and commits_in(self.identity()).get(self.source, kept) != kept:
+            raise InputError(
+                f"'{self.source}' has changed on the hub since this run's results, which are of "
+                f"commit {kept}, and '{self.name}' loads it by name. Use a new --out."
+            )
 
     def check_settings(self, settings: Settings, batch_size: int) -> None:
         if batch_size > 1:

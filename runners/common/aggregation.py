@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +18,10 @@ from runners.common.errors import InputError, RunError, describe_error
 
 SUBTASK = "subtask"
 """The stored field that says which task of a group a row is from, by number."""
+SUBTASK_SIZE = "subtask_size"
+"""The stored field that gives the number of that task's test rows."""
+REPORTED = "reported"
+"""The stored field that lists, as JSON, each `Aggregation.key` that a group's row reports."""
 _SACREBLEU = ("bleu", "chrf", "chrf++", "ter")
 KNOWN_FIGURES: dict[str, list[float | None]] = {}
 """What aggregation functions have returned in this process, or in the runs that it has read."""
@@ -38,6 +42,8 @@ class Aggregation:
     """That of the function's file, if it is outside the catalogue."""
     subtasks: Literal["by_size", "equal"] | None = None
     """In a group, how its tasks' figures are weighted."""
+    key: str | None = field(default=None, compare=False)
+    """In a group, the library's name for the figure: `METRIC,FILTER`."""
 
     @property
     def is_mean(self) -> bool:

@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 PLUGIN_STAMP = "__source_digest__"
 """The attribute in which a plugin's modules carry its version."""
 _LENGTH = 20
+SOURCES = "sources"
+COPY_FOLDER = re.compile(rf"[0-9a-f]{{{_LENGTH}}}")
+"""A run keeps each copy of a file in a folder under `SOURCES`, named by its content."""
 
 
 def digest(value: Any) -> str:

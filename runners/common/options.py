@@ -1,6 +1,6 @@
 """The base of every validated group of options, with errors that say how to fix them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from functools import cache
 from pathlib import Path, PurePath
 from types import NoneType, UnionType
@@ -8,7 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from runners.common.data_files import allow_reading
+from runners.common.digests import digest
 from runners.common.errors import InputError, suggest
+from runners.common.local_files import local_identity, remembered_digest
 from runners.common.registry import normalise
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -38,12 +41,16 @@ class Options(BaseModel):
     def combine(cls, values: Mapping[str, Any]) -> Self:
         """Join values that are each valid. They may still contradict one another."""
         try:
-            return cls(**values)
+            options = cls(**values)
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "missing":
                 raise InputError(f"'{first['loc'][0]}' is required.") from None
             raise InputError(first["msg"].removeprefix("Value error, ")) from None
+        for paths in _paths(options).values():
+            for path in paths:
+                allow_reading(path)
+        return options
 
     def names_at_default(self) -> set[str]:
         values = dict(self)
@@ -109,11 +116,38 @@ class Options(BaseModel):
         return tuple(choice for literal in literals for choice in get_args(literal))
 
     @classmethod
+    def path_options(cls) -> list[str]:
+        """Name the options that hold a path, or a list of them."""
+        return [
+            name
+            for name in cls.model_fields
+            if any(Path in (kind, *get_args(kind)) for kind in cls.types(name))
+        ]
+
+    @classmethod
     def types(cls, name: str) -> tuple[Any, ...]:
         annotation = cls.model_fields[name].annotation
         is_union = get_origin(annotation) in (Union, UnionType)
         members = get_args(annotation) if is_union else (annotation,)
         return tuple(get_args(m)[0] if get_origin(m) is Annotated else m for m in members)
+
+
+def file_contents(options: Options, names: Container[str] | None = None) -> dict[str, str]:
+    """Digest the files and folders that options of type Path name, by option."""
+    return {
+        name: digest([local_identity(p) if p.is_dir() else remembered_digest(p) for p in paths])
+        for name, paths in _paths(options).items()
+        if paths and (names is None or name in names)
+    }
+
+
+def _paths(options: Options) -> dict[str, list[Path]]:
+    """List, by option, the paths that it names and at which there is a file or a folder."""
+    listed = {name: v if isinstance(v, list | tuple) else [v] for name, v in options}
+    return {
+        name: [v for v in own if isinstance(v, Path) and (v.is_file() or v.is_dir())]
+        for name, own in listed.items()
+    }
 
 
 @cache

@@ -88,6 +88,8 @@ SPECULATIVE_EXTRAS: tuple[Extra, ...] = (
     _Unprefixed("draft_seconds", "Draft seconds", better="lower", timed=True),
     _Unprefixed("verify_seconds", "Verify seconds", better="lower", timed=True),
 )
+UNKNOWN_DTYPE = "its own dtype"
+"""Is stored as the dtype where a server or a user's code loads the model."""
 SERVER_EXTRAS = (FIRST_TOKEN, ACCEPTANCE)
 SERVER_SAMPLERS = ("llama_cpp", "vllm", "sglang", "endpoint")
 """The samplers that report `SERVER_EXTRAS`."""

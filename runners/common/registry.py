@@ -58,7 +58,8 @@ class Registry(Mapping[str, T], Generic[T]):
         try:
             return self._entries[normalise(name)]
         except KeyError:
-            raise InputError(f"Unknown {self._kind} '{name}'. {suggest(name, self)}") from None
+            advice = f"{suggest(name, self)} One of your own needs its file under `plugins`."
+            raise InputError(f"Unknown {self._kind} '{name}'. {advice}") from None
 
     def __getitem__(self, name: str) -> T:
         return self._entries[name]

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 
 from runners.common.digests import digest, file_digest
 from runners.common.errors import InputError, suggest
+from runners.common.local_files import files_under, local_identity
 from runners.common.model_options import NO_OPTIONS, ModelOptions
 from runners.common.plugins import Plugin
 from runners.models.custom.registry import find_network
@@ -53,18 +53,6 @@ def check_source(source: str) -> None:
 def commits_in(identity: str) -> dict[str, str]:
     """Return the commit of each hub repository that a `Checkpoint.identity` names."""
     return dict(re.findall(rf"({REPOSITORY})@(\w+)", identity))
-
-
-def _files_under(folder: Path) -> list[Path]:
-    """List a folder's files at any depth, but for hidden ones, bytecode and the folders of runs."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if "study.db" in names or "pyvenv.cfg" in names:
-            folders.clear()
-            continue
-        folders[:] = [n for n in folders if n[0] != "." and n not in ("__pycache__", "runs")]
-        found += [Path(parent, name) for name in names if name[0] != "."]
-    return sorted(path for path in found if path.is_file())
 
 
 @dataclass(frozen=True)
@@ -189,7 +177,7 @@ class Checkpoint:
         """List the files that loading it may read. A user's code may read those of subfolders."""
         if not (self.options.network or self.options.trust_remote_code):
             return sorted(path for path in self.folder.iterdir() if path.is_file())
-        found = _files_under(self.folder)
+        found = files_under(self.folder)
         return [
             p for p in found if self.options.network or p.parent == self.folder or p.suffix == ".py"
         ]
@@ -213,8 +201,8 @@ class Checkpoint:
         maps = [self.read_json(name, optional=True).get("auto_map") for name in names]
         references = set(re.findall(r'"((?:[^"]+--)?)[\w.]+\.\w+"', json.dumps(maps)))
         for folder in dict.fromkeys(self.locate_code(own)[0] for own in sorted(references)):
-            files = [path for path in _files_under(folder) if path.suffix == ".py"]
-            versions += [Plugin.find(str(path.absolute()), folder).version for path in files]
+            files = [path for path in files_under(folder) if path.suffix == ".py"]
+            versions += [Plugin.find_code(str(path.absolute()), folder).version for path in files]
         return versions
 
     def identity(self) -> str:
@@ -230,10 +218,7 @@ class Checkpoint:
         if self.commit:
             own = f"{self.source}@{self.commit}" + ("+adapter" if self.has_adapter else "")
         elif self.options.network:
-            files = self.files()
-            with ThreadPoolExecutor() as threads:
-                contents = list(threads.map(file_digest, files))
-            own = digest([[path.relative_to(self.folder).as_posix() for path in files], contents])
+            own = local_identity(self.folder)
         else:
             files = [path for name in _SMALL_FILES if (path := self.folder / name).is_file()]
             is_adapter_alone = self.has_adapter and not (

@@ -40,3 +40,10 @@ def thinking_markers(tokenizer: Any) -> ThinkingMarkers:
         return ThinkingMarkers(*map(str, named))
     places = str(tokenizer.chat_template), tokenizer.get_added_vocab()
     return next((pair for place in places for pair in _KNOWN if pair.closing in place), USUAL)
+
+
+def without_first_space(output: str) -> str:
+    """Remove one space from the start of an output's answer, which follows any thought."""
+    _, closing, answer = output.partition(USUAL.closing)
+    start = len(output) - len(answer.lstrip("\n")) if closing else 0
+    return output[:start] + output[start:].removeprefix(" ")

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from runners.common.errors import InputError
+from runners.common.stops import first_stop
 from runners.models.checkpoint import VOCABULARY_FILES, Checkpoint
 from runners.models.thinking import USUAL, ThinkingMarkers, thinking_markers
 
@@ -242,8 +243,7 @@ class Tokenizer:
         return Answer(self.markers.as_usual(text[:cut]), count)
 
     def _first_stop(self, text: str, stops: Sequence[str]) -> int | None:
-        start = self.markers.answer_start(text)
-        return min((at for stop in stops if (at := text.find(stop, start)) >= 0), default=None)
+        return first_stop(text, stops, self.markers.answer_start(text))
 
     def _continuation(self, ids: Sequence[int], stops: Sequence[str] = ()) -> str:
         """Spell tokens that follow a prompt. Only special tokens that mark something are kept."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from runners.common.digests import digest, file_digest
+from runners.common.data_files import allow_reading
+from runners.common.digests import digest
 from runners.common.errors import InputError
+from runners.common.local_files import remembered_digest
 from runners.common.options import Options
 from runners.models.artifacts import Artifact
 from runners.models.hub import REPOSITORY, download
@@ -45,6 +47,7 @@ class Trained:
         if shipped := self.shipped(source):
             return shipped
         if (path := Path(source).expanduser()).exists():
+            allow_reading(path)
             return path
         if not self.is_name(source):
             raise InputError(f"There is no file or folder {source}.")
@@ -65,8 +68,7 @@ def trained_parameters(options: type[Options]) -> dict[str, Trained]:
 
 def identity(path: Path) -> str:
     """Return a name that changes whenever the content does, wherever it is kept."""
-    stats = {file: file.stat() for file in _files(path)}
-    return digest([_file_digest(file, s.st_mtime_ns, s.st_size) for file, s in stats.items()])
+    return digest([remembered_digest(file) for file in _files(path)])
 
 
 def pack_trained(source: str, path: Path) -> Artifact:
@@ -87,11 +89,6 @@ def _files(path: Path) -> list[Path]:
     files = sorted(file for file in path.iterdir() if file.is_file() and file.suffix in _SUFFIXES)
     is_pickled = (path / PICKLED_WEIGHTS).is_file() and not (path / "model.safetensors").is_file()
     return [*files, path / PICKLED_WEIGHTS] if is_pickled else files
-
-
-@cache
-def _file_digest(path: Path, modified: int, size: int) -> str:
-    return file_digest(path)
 
 
 @cache

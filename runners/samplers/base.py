@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from runners.common.errors import InputError
-from runners.common.options import Options
+from runners.common.options import Options, file_contents
 from runners.common.records import SPECULATIVE_EXTRAS, Extra
 from runners.common.registry import Registry, is_builtin_module, normalise
 from runners.common.versions import sampler_version
@@ -77,8 +77,7 @@ class Settings(Options):
         Results are stored under it, so it must change whenever the results may.
         """
         contents = {name: identity(self.file(name)) for name in trained_parameters(type(self))}
-        paths = {name: v for name, v in self if isinstance(v, Path) and v.is_file()}
-        return as_json(self) | contents | {name: identity(path) for name, path in paths.items()}
+        return as_json(self) | contents | file_contents(self)
 
 
 class BlockSettings(Settings):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, PrivateAttr, create_model, model_validator
 
 from runners.common.errors import InputError
-from runners.common.options import Options
+from runners.common.options import Options, file_contents
 from runners.common.versions import code_version
 from runners.decoding import caches, orders
 from runners.decoding.block_canvas import BlockCanvas, BlockLayout, unmask_blocks
@@ -99,7 +99,7 @@ def _canonical(piece: Piece, as_json: AsJson) -> list[Any]:
         for base in kind.__mro__
         if issubclass(base, Piece)
     }
-    return [kind.registered_as, sorted(versions), as_json(piece) | contents]
+    return [kind.registered_as, sorted(versions), as_json(piece) | contents | file_contents(piece)]
 
 
 class _AnyPieces(PieceSettings):

@@ -18,7 +18,7 @@ from runners.tasks.base import TASKS, Example, Splits, Task, Verdict, final_answ
 __all__ = ["TASKS", "Example", "Splits", "Task", "score", "task"]
 
 
-def score(task: str, output: str, reference: Any, **options: Any) -> Verdict:
+def score(task: str, /, output: str, reference: Any, **options: Any) -> Verdict:
     """Score a raw `output`, as right or wrong or as a number. `options` are the task's."""
     grader = TASKS.find(task).parse(options)
     return grader.score(grader.cut(final_answer(grader, output)), reference)

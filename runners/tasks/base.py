@@ -13,13 +13,15 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
+from runners.common.data_files import watching_reads
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError, describe_error
-from runners.common.options import Options
+from runners.common.options import Options, file_contents
 from runners.common.records import Extra, NamedScore, Score, by_column
 from runners.common.registry import Registry, is_builtin_module
+from runners.common.stops import first_stop
 from runners.common.versions import code_version
-from runners.models.thinking import USUAL
+from runners.models.thinking import USUAL, without_first_space
 from runners.models.tokenizer import Messages, PromptFormat, Tokenizer
 
 Verdict = bool | float | Mapping[str, float]
@@ -131,6 +133,8 @@ class Task(Options):
     """Whether a right answer takes all of `gen_length`, so that none counts as cut off."""
     skips_rows: ClassVar[bool] = False
     """Whether `score` may give NaN, for a row that the score's mean leaves out."""
+    decodes_answer_alone: ClassVar[bool] = False
+    """Whether it reads an answer's tokens apart from the prompt's, which may lose a first space."""
     outside_protocol: ClassVar[frozenset[str]] = frozenset(
         {"gen_length", "samples", "max_prompt_tokens", "data"}
     )
@@ -145,6 +149,11 @@ class Task(Options):
     def stops(self) -> tuple[str, ...]:
         """The stop strings. The answer ends before the first of them."""
         return ()
+
+    @property
+    def drops_first_space(self) -> bool:
+        """Whether an answer does lose that space, on the tokenizer that it was loaded for."""
+        return False
 
     @abstractmethod
     def load(self) -> Splits: ...
@@ -189,7 +198,7 @@ class Task(Options):
         """Raise InputError if `score` would refuse. A run calls this before any other work."""
 
     def cut(self, output: str) -> str:
-        return cut_at(self.stops, output)
+        return output[: first_stop(output, self.stops)]
 
     def protocol(self) -> dict[str, Any]:
         """Describe how the model is prompted. Results under different protocols are never mixed."""
@@ -202,12 +211,15 @@ class Task(Options):
         return {name: value for name, value in self.protocol().items() if name not in at_default}
 
     def scorer_version(self) -> str:
-        return code_version(type(self), self.version)
+        version = code_version(type(self), self.version)
+        files = file_contents(self, _users_options(type(self)))
+        return digest([version, files]) if files else version
 
 
-def cut_at(stops: Iterable[str], output: str) -> str:
-    ends = [output.index(stop) for stop in stops if stop in output]
-    return output[: min(ends, default=None)]
+def _users_options(kind: type[Task]) -> set[str]:
+    """Return the options that a task's classes declare outside dllm-search."""
+    plugins = [base for base in kind.__mro__ if not is_builtin_module(base.__module__)]
+    return {option for base in plugins for option in inspect.get_annotations(base)}
 
 
 def prompt_format(task: Task) -> PromptFormat:
@@ -232,9 +244,11 @@ def final_answer(task: Task, output: str) -> str:
 def grade(task: Task, output: str, example: Example) -> Score:
     """Score one output. An error in the task's code is raised as a RunError that names it."""
     try:
+        output = without_first_space(output) if task.drops_first_space else output
         answer = final_answer(task, output)
-        extras = by_column(task.declared_extras, task.score_extras(answer, example.reference))
-        verdict, named = task.score(answer, example.reference), task.named_scores()
+        with watching_reads():
+            extras = by_column(task.declared_extras, task.score_extras(answer, example.reference))
+            verdict, named = task.score(answer, example.reference), task.named_scores()
         if not named and not isinstance(verdict, Mapping):
             return Score(_number(verdict, task.skips_rows), extras)
         scores = _by_name(named, verdict, task.skips_rows)
@@ -291,9 +305,7 @@ def task(
     named = tuple(NamedScore(key, key, better=better) for key, better in (scores or {}).items())
 
     def register(kind: T) -> T:
-        plugins = [base for base in kind.__mro__ if not is_builtin_module(base.__module__)]
-        declared = {option for base in plugins for option in inspect.get_annotations(base)}
-        for option in declared & {"add_bos_token", "thinking"}:
+        for option in _users_options(kind) & {"add_bos_token", "thinking"}:
             raise InputError(
                 f"Task '{name}' declares '{option}', which is already an option of every task. "
                 "Rename it, or remove it and set it in the space."

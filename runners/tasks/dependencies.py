@@ -12,7 +12,7 @@ _BUILTINS = frozenset(dir(builtins))
 
 
 @dataclass(frozen=True, eq=False)
-class Statement:
+class ProgramStatement:
     """A top-level statement, and the global names that it deals in."""
 
     node: ast.stmt
@@ -23,7 +23,7 @@ class Statement:
     binds: frozenset[str]
 
     @classmethod
-    def of(cls, node: ast.stmt, source: str, is_tested: bool) -> "Statement":
+    def of(cls, node: ast.stmt, source: str, is_tested: bool) -> "ProgramStatement":
         return cls(node, source, is_tested, *_global_names(source))
 
     @property
@@ -49,8 +49,11 @@ class Statement:
 
 
 def needed_by_tests(
-    earlier: list[Statement], main: list[Statement], later: list[Statement], tests: Sequence[str]
-) -> list[Statement]:
+    earlier: list[ProgramStatement],
+    main: list[ProgramStatement],
+    later: list[ProgramStatement],
+    tests: Sequence[str],
+) -> list[ProgramStatement]:
     """Return the statements to run, in order, from a reply's main section and those around it.
 
     What precedes the tested definition in `main` is kept. Anything else has to supply a name that
@@ -83,19 +86,19 @@ def needed_by_tests(
 class _Uses:
     """What running each statement touches, through the functions that the reply defines."""
 
-    def __init__(self, statements: Sequence[Statement]) -> None:
+    def __init__(self, statements: Sequence[ProgramStatement]) -> None:
         self._defined = {n: s.reads for s in statements if s.defines for n in s.binds}
         self._tested = _bound(statement for statement in statements if statement.is_tested)
         nodes = (node for statement in statements for node in ast.walk(statement.node))
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         self._variables = (_bound(statements) | declared) - self._defined.keys() - _BUILTINS
 
-    def demonstrates(self, statement: Statement) -> bool:
+    def demonstrates(self, statement: ProgramStatement) -> bool:
         """Say whether it tries the solution out, or waits for a user."""
         tried = self._reach(statement.calls) & {*self._tested, "input"}
         return bool(tried) and not statement.defines
 
-    def serves(self, statement: Statement, needed: set[str]) -> bool:
+    def serves(self, statement: ProgramStatement, needed: set[str]) -> bool:
         if statement.defines:
             return bool(statement.binds & needed)
         if statement.binds & needed & self._variables:
@@ -117,11 +120,11 @@ class _Uses:
         return reached
 
 
-def _bound(statements: Iterable[Statement]) -> set[str]:
+def _bound(statements: Iterable[ProgramStatement]) -> set[str]:
     return {name for statement in statements for name in statement.binds}
 
 
-def _changes_the_interpreter(statement: Statement) -> bool:
+def _changes_the_interpreter(statement: ProgramStatement) -> bool:
     if isinstance(statement.node, ast.ImportFrom):
         return statement.node.names[0].name == "*" or statement.node.module == "__future__"
     return statement.source.startswith("sys.set")

@@ -1,5 +1,6 @@
 """A generative task or group of lm-evaluation-harness, asked and scored by that library's code."""
 
+import json
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,19 +11,22 @@ from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from runners.common.aggregation import SUBTASK
+from runners.common.aggregation import REPORTED, SUBTASK, SUBTASK_SIZE
 from runners.common.errors import InputError
 from runners.common.records import NamedScore
+from runners.common.stops import first_stop
 from runners.common.tables import as_json
 from runners.models.tokenizer import Tokenizer
 from runners.tasks import harness_library as library
-from runners.tasks.base import Example, Splits, Task, Verdict, cut_at, task
+from runners.tasks.base import Example, Splits, Task, Verdict, task
 from runners.tasks.harness_library import Config
 from runners.tasks.harness_metrics import Reading, list_readings, read_scores
 
 log = logging.getLogger(__name__)
 _LENGTH_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 _MOST_TO_SEARCH = 1000  # the library takes milliseconds to build each prompt
+_GROUP_VERSION = 2
+"""Raise it when a group stores something else for a row."""
 
 
 @task("lm_eval")
@@ -45,6 +49,7 @@ class LmEval(Task):
     """Its confirm_run_unsafe_code. The library runs such code itself, outside our sandbox."""
 
     skips_rows = True
+    decodes_answer_alone = True
     file_endings: ClassVar[Mapping[str, tuple[str, ...]]] = {"task": library.YAML_ENDINGS}
     outside_protocol = Task.outside_protocol | {
         "include_path",
@@ -74,6 +79,10 @@ class LmEval(Task):
         first, *others = map(_stops, self._members)
         return tuple(stop for stop in first if all(stop in other for other in others))
 
+    @property
+    def drops_first_space(self) -> bool:
+        return bool(self.__dict__.get("_drops_first_space"))
+
     def protocol(self) -> dict[str, Any]:
         shots = set(map(self._shots, self._members))
         shared = shots.pop() if len(shots) == 1 else self.shots
@@ -81,7 +90,8 @@ class LmEval(Task):
 
     def scorer_version(self) -> str:
         chosen = ",".join(reading.score.name for reading in self._readings)
-        return f"{super().scorer_version()}/{self._definition.digest()}/{chosen}"
+        version = f"{super().scorer_version()}/{self._definition.digest()}/{chosen}"
+        return f"{version}/{_GROUP_VERSION}" if self._is_group else version
 
     def named_scores(self) -> Sequence[NamedScore]:
         first, *others = scores = [reading.score for reading in self._readings]
@@ -148,18 +158,19 @@ class LmEval(Task):
         member = names.index(reference["task"]) if self._is_group else 0
         config, built = self._members[member], self._built[member]
         document = self._document(reference)
-        if self.__dict__.get("_drops_first_space"):  # lm-eval decodes an answer on its own.
-            output = output.removeprefix(" ")
-        answer = cut_at(_stops(config), output)
+        answer = output[: first_stop(output, _stops(config))]
         request, results = Instance("generate_until", document, (), idx=0, resps=[answer]), {}
         for ensemble in built._filters:
-            if any(reading.filter == ensemble.name for reading in self._readings):
+            # Every metric and filter of a task bears on its weight in a group.
+            if self._is_group or any(own.filter == ensemble.name for own in self._readings):
                 ensemble.apply([request])
                 filtered = [request.filtered_resps[ensemble.name]]
                 results[ensemble.name] = built.process_results(document, filtered)
         scores = read_scores(self._readings, config, results)
         if self._is_group:
-            scores.pooled[SUBTASK] = member
+            reported = [f"{metric},{name}" for name, found in results.items() for metric in found]
+            scores.pooled[SUBTASK], scores.pooled[SUBTASK_SIZE] = member, self._sizes[member]
+            scores.pooled[REPORTED] = json.dumps(reported)
         return scores if self.named_scores() else next(iter(scores.values()))
 
     @cached_property
@@ -177,6 +188,11 @@ class LmEval(Task):
     @cached_property
     def _built(self) -> list[Any]:
         return library.build_tasks(self.task, self.include_path)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        with library.blamed(self.task), library.seeded():
+            return [len(built.eval_docs) for built in self._built]
 
     @cached_property
     def _readings(self) -> list[Reading]:

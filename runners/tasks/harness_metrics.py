@@ -54,6 +54,8 @@ def list_readings(definition: Definition, metric: str | None, filter: str | None
             key = re.sub(r"[^a-z0-9]+", "_", label.lower().replace("++", "pp")).strip("_")
             key += "_score" if key.endswith(("_low", "_high")) else ""  # as an interval's ends do
             better = "higher" if higher else "lower"
+            if aggregation.subtasks:
+                aggregation = replace(aggregation, key=f"{name},{chosen}")
             score = NamedScore(key, label, better=better, aggregation=aggregation)  # type: ignore[arg-type]
             readings[key] = Reading(name, chosen, score)
     return list(readings.values())

@@ -7,7 +7,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
-from runners.tasks.dependencies import DEFINITIONS, IMPORTS, Statement, needed_by_tests
+from runners.tasks.dependencies import DEFINITIONS, IMPORTS, ProgramStatement, needed_by_tests
 
 _FENCE = re.compile(r"```+(?:[ \t]*[\w+-]*[ \t]*$|python3?[ \t]+)?", re.MULTILINE)
 _LONG_STRING = re.compile(r"(\"{3}|'{3}).*?\1", re.DOTALL)
@@ -54,9 +54,11 @@ def assemble(
 ) -> str:
     """Return the program in `main` with the code that it needs, and no demonstrations."""
 
-    def read(texts: Sequence[str]) -> list[Statement]:
+    def read(texts: Sequence[str]) -> list[ProgramStatement]:
         nodes = [node for text in texts for node in _statements(_unindented(text))]
-        return [Statement.of(node, _source([node]), _implements(node, names)) for node in nodes]
+        return [
+            ProgramStatement.of(node, _source([node]), _implements(node, names)) for node in nodes
+        ]
 
     with _parsing, warnings.catch_warnings(action="ignore"):
         before, after = read(earlier), read(later)

@@ -8,6 +8,7 @@ from typing import Any
 from runners.backends import BACKENDS, Backend, backend_name
 from runners.backends.base import BackendWorker
 from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
+from runners.common.data_files import allow_reading, watching_reads
 from runners.common.errors import InputError, RunError, describe_error
 from runners.samplers import SAMPLERS
 
@@ -23,7 +24,10 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         for plugin in setup.plugins:
             plugin.load()
-        self._workers = {name: _started(setup, name) for name in setup.backends}
+        if setup.source:
+            allow_reading(setup.source)
+        with watching_reads():
+            self._workers = {name: _started(setup, name) for name in setup.backends}
         self._last = setup.backends[0]
         self.graph_use = self._workers[self._last].graph_use
         self._started_with: dict[str, Any] = {}
@@ -33,7 +37,8 @@ class Worker:
         name = backend_name(chunk.sampler, list(self._workers))
         try:
             restart_seconds = self._switch_to(name, chunk)
-            outcome = self._workers[name].decode(chunk)
+            with watching_reads():
+                outcome = self._workers[name].decode(chunk)
         except (Exception, SystemExit) as error:
             outcome = Failure(describe_error(error))
         if isinstance(outcome, Failure):

@@ -28,8 +28,9 @@ from search.api import Run
 from search.bench.shapes import EIGHTH, random_model
 from search.results.run import snapshot_of
 from search.space.plan import load_plan
+from search.space.preparing import prepare_sweep
 from search.space.space import Space
-from search.space.workload import Workload, prepare_sweep
+from search.space.workload import Workload
 from search.store.run_store import RunStore
 from search.sweep.launch import sweep
 from search.sweep.session import Job

@@ -6,28 +6,37 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import optuna
-from optuna.samplers import RandomSampler
-from optuna.trial import TrialState
 
+from search.bench.opening import seconds_to_open
 from search.bench.simulated_workers import SimulatedWorkers
-from search.results.report import write_outputs
+from search.results.report import REPORT, write_outputs
 from search.space.distributions import Distributions
 from search.space.load import load_space
-from search.space.workload import Workload, prepare_sweep
+from search.space.preparing import prepare_sweep
+from search.space.workload import Workload
 from search.stats.metrics import DECODE_NUMBERS, make_records, summarise
-from search.store.optuna_study import Study, StudyTrial, optuna_storage, write_study
+from search.store.connections import connect
+from search.store.optuna_study import (
+    SEARCH,
+    Study,
+    StudyTrial,
+    optuna_storage,
+    transaction,
+    write_study,
+)
 from search.store.run_store import RunStore
-from search.store.sqlite import writing
+from search.store.sqlite import FILE_NAME, writing
 from search.sweep.launch import sweep
 from search.sweep.session import Job
+from search.terms import State
 
 EXAMPLES = 25
 _DECODES_PER_WORKER = 12
@@ -51,6 +60,8 @@ class Cost:
 class LongRun:
     per_trial: Cost
     report: Cost
+    opening: float | None
+    """The seconds in which Chromium starts and shows the report, if it is installed."""
     peak_memory: int
     """Bytes, of this process so far."""
     status: Cost
@@ -70,6 +81,7 @@ def long_run(trials: int) -> LongRun:
             sweep(Job(workload, RunStore(Path(folder)), workers.open_pool))
         with _timed(resource.RUSAGE_SELF, costs):
             write_outputs(Path(folder))
+        opening = seconds_to_open(Path(folder, REPORT))
         for command in ("status", "pareto"):
             with _timed(resource.RUSAGE_CHILDREN, costs):
                 arguments = [sys.executable, "-m", "_dllm_search", command, folder]
@@ -79,9 +91,8 @@ def long_run(trials: int) -> LongRun:
     search, report, status, pareto, resume = costs
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
-    return LongRun(
-        Cost(search.wall / trials, search.cpu / trials), report, peak, status, pareto, resume
-    )
+    per_trial = Cost(search.wall / trials, search.cpu / trials)
+    return LongRun(per_trial, report, opening, peak, status, pareto, resume)
 
 
 def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
@@ -95,20 +106,27 @@ def optuna_costs(trials: int, timed: int = 200) -> tuple[float, float]:
     objectives = {metric.name: metric.maximise for metric in workload.space.objectives}
     values, costs = [1.0] * len(objectives), list[Cost]()
     listed = [
-        StudyTrial(n, TrialState.COMPLETE, space.at(points[n % len(points)])[0], scores, values)
-        for n in range(trials)
+        StudyTrial(n, point.config, State.COMPLETE, space.at(point)[0], scores, values)
+        for n, point in zip(range(trials), cycle(points))
     ]
     with TemporaryDirectory() as name, writing(Path(name)), optuna_storage(Path(name)) as storage:
-        with _timed(resource.RUSAGE_SELF, costs), storage.engine.begin() as connection:
-            write_study(connection, Study("", "scale", objectives, axes, listed, datetime.now()))
-        study = optuna.load_study(study_name="scale", storage=storage, sampler=RandomSampler())
-        study.ask(axes)  # which reads the whole study, once
+        with (
+            _timed(resource.RUSAGE_SELF, costs),
+            closing(connect(Path(name, FILE_NAME))) as database,
+            transaction(database),
+        ):
+            write_study(database, Study(SEARCH, "scale", "", objectives, axes, listed))
+        study = optuna.load_study(study_name="scale", storage=storage)
         with _timed(resource.RUSAGE_SELF, costs):
-            for _ in range(timed):
-                asked = study.ask(axes)
-                for key, value in scores.items():
-                    asked.set_user_attr(key, value)
-                study.tell(asked, values)
+            study.add_trials(
+                optuna.create_trial(
+                    params=dict(trial.parameters),
+                    distributions=axes,
+                    values=values,
+                    user_attrs=scores,
+                )
+                for trial in islice(cycle(listed), timed)
+            )
     return costs[0].wall / trials, costs[1].wall / timed
 
 

@@ -45,6 +45,8 @@ def scale_tables() -> None:
                 map(both, (run.report, run.status, run.pareto, run.resume))
             )
             show(f"{trials:6,}{times}{run.peak_memory / 1e9:15.2f}")
+            if run.opening:
+                show(f"{'':6}Chromium starts and shows that report in {run.opening:.1f} s.")
         ours, public = optuna_costs(_TRIALS[-1])
         show(f"\nA trial in an Optuna study of {_TRIALS[-1]:,}: {ours * 1000:.1f} ms directly,")
         show(f"and {public * 1000:.1f} ms through Optuna's public interface.")

@@ -15,7 +15,8 @@ from runners.workers.pool import Pool
 from runners.workers.ray_pool import RayPool
 from search.results.run import snapshot_of
 from search.space.load import load_space
-from search.space.workload import Workload, prepare_sweep
+from search.space.preparing import prepare_sweep
+from search.space.workload import Workload
 from search.store.run_store import RunStore
 from search.sweep.launch import sweep
 from search.sweep.session import Job

@@ -60,6 +60,8 @@ def main() -> None:
         logger.setLevel(logging.INFO)
         logger.addHandler(NoticeHandler())
         logger.propagate = False
+    if not sys.stderr.isatty():  # The hub's client would redraw its bars all over a log.
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with naming_full_disk():

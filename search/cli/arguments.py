@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from runners.common.errors import InputError
 
-SpaceSource = Annotated[str, Argument(help="A space file, or the name of a shipped space.")]
+SpaceSource = Annotated[
+    str, Argument(help="A space file, a shipped space's name, or a run's folder.")
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20."),
@@ -32,7 +34,9 @@ Only = Annotated[
 JobsAddress = Annotated[
     str, Option(metavar="URL", help="The cluster's dashboard, as in http://HEAD:8265.")
 ]
-RunOut = Annotated[Path | None, Option(help="The run's folder. Default: runs/NAME.")]
+RunOut = Annotated[
+    Path | None, Option(help="The run's folder. Default: runs/NAME, or the run that is named.")
+]
 FORMAT_HELP = "Default: by the ending of -o, or else text."
 TableFormat = Annotated[
     Literal["text", "markdown", "csv", "json", "latex"] | None, Option("--format", help=FORMAT_HELP)

@@ -1,7 +1,5 @@
 """`search dashboard`."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -15,11 +13,10 @@ def command(
     folder: RunFolder,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
 ) -> None:
-    """Serve Optuna Dashboard on this machine only. It cannot alter the run."""
+    """Serve Optuna Dashboard on this machine only. It changes nothing in the run but notes."""
     from dashboards.render.server import in_background, loopback_server
-    from search.results.mirror import Follower, wait_for_sweep
+    from search.results.follower import following, wait_for_sweep
     from search.results.run import run_folder
-    from search.store.optuna_study import optuna_storage
 
     folder = run_folder(folder)
     try:
@@ -28,10 +25,7 @@ def command(
         raise InputError(f"Cannot use port {port}: {error.strerror}. Try --port.") from None
     with server:
         wait_for_sweep(folder)
-        with TemporaryDirectory() as scratch, optuna_storage(Path(scratch)) as storage:
-            follower = Follower(folder, storage)
-            follower.refresh()
-            with in_background(server):
-                address = f"http://127.0.0.1:{server.server_port}{follower.site.home}"
-                notice(f"Open {address} (Ctrl-C stops it).")
-                follower.follow()
+        with following(folder) as follower, in_background(server):
+            address = f"http://127.0.0.1:{server.server_port}{follower.site.home}"
+            notice(f"Open {address} (Ctrl-C stops it).")
+            follower.follow()

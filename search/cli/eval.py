@@ -13,7 +13,8 @@ from search.console import notice, show
 
 def command(
     space: Annotated[
-        str | None, Argument(help="A space file with one value for each parameter.")
+        str | None,
+        Argument(help="A space file with one value for each parameter, or a run's folder."),
     ] = None,
     model: Annotated[
         str | None, Option(help="builtin (the default), a folder or a hub id.")
@@ -39,18 +40,18 @@ def command(
     with resumable():
         from dashboards.render.formats import serialise
         from dashboards.tables.text import evaluation_text
-        from search.results.view import view_of
+        from search.results.view import results_of
         from search.space.matrix import Matrix
-        from search.sweep.evaluate import evaluation_overrides, load_evaluation, run_evaluation
+        from search.sweep.evaluate import evaluate_source, evaluation_overrides, load_evaluation
 
         loaded = load_evaluation(
             space, *evaluation_overrides(model, task, sampler, overrides or ())
         )
-        run = run_evaluation(loaded, examples, out, address)
+        run = evaluate_source(space, loaded, examples, out, address)
     if isinstance(loaded, Matrix):
         show_matrix(run, form)
         return
-    view = view_of(run)
+    view = results_of(run)
     if form == "text":
         show(evaluation_text(view))
     else:

@@ -1,19 +1,18 @@
 """`search list`."""
 
 import inspect
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from dashboards.render.wrapping import wrap
 from runners.common.errors import InputError, suggest
 from runners.common.options import Options
 from runners.common.registry import normalise
 from search.console import show
 
-_WIDTH = 100
 _Catalogue = dict[str, dict[str, list[str]]]
 """By kind and then by name, a summary followed by lines of detail."""
 
@@ -44,21 +43,21 @@ def _overview(catalogue: _Catalogue) -> Iterator[str]:
         names = [name for name in entries if kind != "spaces" or name not in in_subfolders]
         more = f", and {len(entries) - len(names)} more" if len(names) < len(entries) else ""
         text = f"{kind + ':':<10}{', '.join(names)}{more}"
-        yield textwrap.fill(text, _WIDTH, subsequent_indent=" " * 10)
+        yield wrap(text, 10)
     yield "\nRules, caches and orders are the pieces of the sampler `unmask`."
     yield "`search list samplers` summarises one kind, and `search list scan` describes one name."
 
 
 def _describe(catalogue: _Catalogue, wanted: str) -> Iterator[str]:
     if wanted in catalogue:
-        yield from (f"{name}: {lines[0]}" for name, lines in catalogue[wanted].items())
+        yield from (wrap(f"{name}: {lines[0]}", 4) for name, lines in catalogue[wanted].items())
         return
     found = {kind: entries[wanted] for kind, entries in catalogue.items() if wanted in entries}
     if not found:
         names = [*catalogue, *(name for entries in catalogue.values() for name in entries)]
         raise InputError(f"Nothing is called '{wanted}'. {suggest(wanted, dict.fromkeys(names))}")
     blocks = (
-        [f"{kind.removesuffix('s')} {wanted}: {summary}", *details]
+        [wrap(f"{kind.removesuffix('s')} {wanted}: {summary}"), *details]
         for kind, (summary, *details) in found.items()
     )
     yield "\n\n".join("\n".join(lines) for lines in blocks)
@@ -112,6 +111,6 @@ def _parameters(options: type[Options], names: Iterable[str] | None = None) -> I
         stated = not (field.is_required() or field.default_factory or field.default is None)
         default = str(field.default).lower() if isinstance(field.default, bool) else field.default
         heading = f"{name} = {default}" if stated else name
-        yield f"  {heading:<32} {' '.join((field.description or '').split())}"
+        yield wrap(f"  {heading:<32} {' '.join((field.description or '').split())}", 35)
         if choices := options.choices(name):
-            yield f"  {'':<32} One of: {', '.join(map(str, choices))}."
+            yield wrap(f"  {'':<32} One of: {', '.join(map(str, choices))}.", 35)

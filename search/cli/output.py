@@ -82,8 +82,9 @@ def implied_format(output: Path | None, forms: Sequence[str], advice: str = "") 
 
 
 def as_markup(display: "Table", form: str) -> str:
-    from dashboards.tables.markup import latex_table, markdown_table
-    from dashboards.tables.text import text_table
+    from dashboards.tables.latex import latex_table
+    from dashboards.tables.markdown import markdown_table
+    from dashboards.tables.terminal import text_table
 
     write = {"text": text_table, "markdown": markdown_table, "latex": latex_table}[form]
     return printable(write(display)) + "\n"

@@ -54,18 +54,19 @@ def command(
     from search.results.deployment import deployment
     from search.results.recommend import recommend, rule_from_flags
     from search.results.run import open_run, snapshot_of
-    from search.results.view import build_view
+    from search.results.view import build_results
 
     chosen = form or implied_format(output, (*TABLE_FORMATS, "yaml"))
     limits = {"max_drop": max_drop, "min_accuracy": min_accuracy, "min_speed": min_speed}
     with snapshot_of(open_run(run)) as snapshot:
-        view = build_view(snapshot, recommend(snapshot, rule_from_flags(limits, weights or ())))
-        text = space_file(snapshot, view)
+        view = build_results(snapshot, recommend(snapshot, rule_from_flags(limits, weights or ())))
+        text = space_file(snapshot, view) if chosen == "yaml" else None
         setting = snapshot.setting(view.recommended) if view.recommended is not None else None
+        folder = snapshot.folder
     if chosen in ENGINES:
         if setting is None:
             raise RunError(view.verdict)
-        served = deployment(view, setting, chosen)
+        served = deployment(view, setting, chosen, folder)
         notice(printable("\n".join(served.notes)))
         text = served.script
     elif chosen == "yaml":

@@ -24,7 +24,7 @@ def command(
     x: Metric = None,
     y: Metric = None,
     color: Annotated[
-        str | None, Option(metavar="PARAMETER", help="Or sampler, or run. Default: topology.")
+        str | None, Option(metavar="PARAMETER", help="Or label, sampler or run.")
     ] = None,
     xlim: Limits = None,
     ylim: Limits = None,
@@ -33,6 +33,9 @@ def command(
     confirmed_only: Annotated[
         bool, Option("--confirmed-only", help="Hide the points that have only a search score.")
     ] = False,
+    method: Annotated[
+        str | None, Option(metavar="LABEL", help="Draw the parameters of this entry alone.")
+    ] = None,
     trial: Annotated[
         int | None, Option(min=0, help="Whose decoding to draw. Default: the best one's.")
     ] = None,
@@ -43,7 +46,7 @@ def command(
 ) -> None:
     """Draw a figure, by default as KIND.pdf in the first run's folder."""
     request = FigureRequest(
-        kind, x, y, color, xlim, ylim, logx, logy, confirmed_only or None, trial, example
+        kind, x, y, color, xlim, ylim, logx, logy, confirmed_only or None, trial, example, method
     )
     check_figure_file(output)
     from search.results.run import open_run

@@ -28,8 +28,9 @@ def command(
     """Map which later tokens and blocks change when an earlier one is altered."""
     check_figure_file(output)
     path = destination(output, Path("influence.pdf"))
+    from runners.common.sections import KEYS
     from search.probes.influence import probe_influence
-    from search.space.load import KEYS, load_sections
+    from search.space.load import load_sections
 
     flags = {**model_and_task(model, task), "workers.batch_size": 8}
     # A probe decodes greedily, one token per pass, so it takes no sampler.

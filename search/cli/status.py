@@ -8,10 +8,12 @@ def command(run: RunFolder) -> None:
     """Show a run's progress and failures."""
     from dashboards.tables.text import matrix_status_text, status_text
     from search.results.run import cells_of, open_run
-    from search.results.view import view_of
+    from search.results.view import status_of
 
     loaded = open_run(run)
     if cells := cells_of(loaded):
-        show(matrix_status_text({n: view_of(cell) if cell else None for n, cell in cells.items()}))
+        show(
+            matrix_status_text({n: status_of(cell) if cell else None for n, cell in cells.items()})
+        )
     else:
-        show(status_text(view_of(loaded)))
+        show(status_text(status_of(loaded)))

@@ -6,14 +6,14 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from search.cli.arguments import JobsAddress, Overrides, SpaceSource, check_remote_folder
+from search.cli.arguments import JobsAddress, Overrides, check_remote_folder
 from search.console import notice, show
 
 
 def command(
-    space: SpaceSource,
+    space: Annotated[str, Argument(help="A space file, or the name of a shipped space.")],
     address: JobsAddress,
     out: Annotated[str, Option(metavar="DIR", help="The run's folder, on the head node.")],
     overrides: Overrides = None,

@@ -15,7 +15,7 @@ def command(
         list[str] | None,
         Option(
             metavar="A,B",
-            help="Each method's columns. Default: accuracy,passes,tokens_per_second,speedup.",
+            help="Each method's columns. Default: the scores, passes, objectives and speedup.",
         ),
     ] = None,
     columns: Annotated[

@@ -10,10 +10,13 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import func, select
 
+from runners.common.digests import SOURCES
 from runners.common.errors import InputError, RunError
+from runners.common.sources import by_place, read_copies, write_copy
 from search.results.own_files import claim, own_name, remember
 from search.results.report import FIGURE, REPORT
 from search.space.cells import INDEX, read_index
+from search.store.notes import carry_notes
 from search.store.schema import decodes, launches
 from search.store.sqlite import (
     FILE_NAME,
@@ -46,11 +49,14 @@ def pack(folder: Path) -> Iterator[str]:
                 copy = _copied(folder / name, Path(scratch, FILE_NAME))
                 archive.write(copy, Path(name, FILE_NAME))
                 copy.unlink()
+            for files in read_copies(folder):
+                for name, content in by_place(files).items():
+                    archive.writestr(name, content)
             for file in _outputs(runs):
                 if (ours := own_name(folder / file)).exists():
                     archive.write(ours, file)
-        with packed.open("rb") as content:
-            while block := content.read(_LINE_BYTES):
+        with packed.open("rb") as stream:
+            while block := stream.read(_LINE_BYTES):
                 yield MARK + base64.b64encode(block).decode()
 
 
@@ -69,6 +75,10 @@ def unpack(lines: Iterable[str], folder: Path) -> None:
                 f"{folder} holds results that the cluster's run lacks. They were left as they "
                 "are. Choose another folder with --out."
             )
+        for name in copies:
+            carry_notes(folder / name, arrived / name)
+        for files in read_copies(arrived):
+            write_copy(files, folder)
         for name in runs:
             for stale in (f"{FILE_NAME}-wal", f"{FILE_NAME}-shm"):
                 (folder / name / stale).unlink(missing_ok=True)
@@ -108,7 +118,8 @@ def _extract(lines: Iterable[str], folder: Path) -> list[str]:
                 index = read_index(folder)
                 cells = [cell.name for cell in index.cells] if index else [""]
                 names = {Path(cell, file).as_posix() for cell in ["", *cells] for file in _FILES}
-                archive.extractall(folder, present & names)
+                copies = {name for name in present if name.startswith(f"{SOURCES}/")}
+                archive.extractall(folder, present & names | copies)
     except (BadZipFile, ValueError) as error:
         raise RunError(f"The run did not arrive whole ({error}). Try again.") from None
     return [cell for cell in cells if (folder / cell / FILE_NAME).exists()]

@@ -27,6 +27,7 @@ _KINDS_TAKING = {
     **dict.fromkeys(("xlim", "logx"), ("pareto", "progress")),
     **dict.fromkeys(("ylim", "logy"), ("pareto", "progress", "concurrency")),
     **dict.fromkeys(("color", "confirmed_only"), ("pareto",)),
+    "method": ("sensitivity", "importance", "parallel"),
     "trial": ("network", "attention", "confidence"),
     "example": ("confidence",),
 }
@@ -47,6 +48,7 @@ class FigureRequest:
     confirmed_only: bool | None = None
     trial: int | None = None
     example: str | None = None
+    method: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
@@ -74,6 +76,8 @@ class FigureRequest:
             if self.kind == "concurrency":
                 return concurrency_chart(methods_table(runs), axes[1])
             only = bool(self.confirmed_only)
-            return results_chart(runs, self.kind, self.x, self.y, self.color, axes, only)
+            return results_chart(
+                runs, self.kind, self.x, self.y, self.color, axes, only, self.method
+            )
         except CannotShow as reason:
             raise InputError(f"Cannot draw {self.kind}. {reason}") from None

@@ -1,14 +1,11 @@
 """Decodes one prompt as a space's run would."""
 
-from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
 from runners.common.records import Generation
-from runners.generation import decode_batch
-from runners.models.loading import load_model
-from runners.tasks.base import decoding_stops, prompt_format
+from runners.common.sources import replace_paths
+from runners.setting.loaded import LoadedSetting
 from search.space.layers import read_layers
 from search.space.load import with_bare_keys
-from search.space.model import open_engine
 from search.space.plan import load_plan
 from search.space.space import Space
 
@@ -28,15 +25,8 @@ def one_setting(source: str, overrides: list[str], flags: list[str]) -> Space:
 
 def generate_in(space: Space, prompt: str) -> Generation:
     """Use the space's model and setting, its task's prompt format and stops, and its seed."""
-    (entry,), source = space.samplers, space.model
-    settings = entry.sampler.settings.parse(entry.fixed)
-    space, engine = open_engine(space)
-    info = engine.model
-    ids = info.encode(prompt, *prompt_format(space.task))
-    model = load_model(
-        source.path, source.device, source.dtype, source.revision, **source.given_options()
+    (entry,) = space.samplers
+    parameters = replace_paths(entry.fixed, space.copies)
+    return LoadedSetting(space.model, space.task, entry.sampler, parameters, space.search.seed)(
+        prompt
     )
-    seed = decode_seed(space.search.seed, digest(prompt), sample=0)
-    return decode_batch(model, [ids], entry.sampler, settings, [seed], decoding_stops(space.task))[
-        0
-    ]

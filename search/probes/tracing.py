@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,25 +13,31 @@ import torch
 from dashboards.figures.confidence import confidence_chart
 from dashboards.figures.scan import Visit, attention_chart, network_chart
 from dashboards.labels import value_label
+from dashboards.measured_on import MeasuredOn
 from dashboards.render.chart import Chart
 from dashboards.tables.display import describe_settings
-from dashboards.view import MeasuredOn, RunView
+from dashboards.view import RunView
 from runners.common.digests import decode_seed, digest
 from runners.common.errors import InputError
-from runners.common.plugins import Plugin
+from runners.common.sources import replace_paths
 from runners.decoding.scan_plan import TOPOLOGIES, network_levels
 from runners.models.device import device_name
 from runners.models.loading import load_model
 from runners.models.model import Model
+from runners.models.thinking import without_first_space
 from runners.models.tokenizer import PromptFormat
 from runners.probes.tracing import trace
 from runners.samplers import SAMPLERS
 from runners.samplers.scan import ScanSettings
+from runners.setting.reading import load_plugin, plugin_items
 from search.console import notice
 from search.results.run import snapshot_of
+from search.results.stored import top_folder
 from search.results.view import build_view
 from search.space.model import require_tokenizer
-from search.store.launch import MeasuredSetting
+from search.space.restoring import restore
+from search.store.launch import Launch, MeasuredSetting
+from search.store.migrations.spaces import space_of_record
 
 
 def plan_chart(run: Path, kind: str, number: int | None) -> Chart:
@@ -38,6 +45,7 @@ def plan_chart(run: Path, kind: str, number: int | None) -> Chart:
     with snapshot_of(run) as snapshot:
         view = build_view(snapshot)
         trial = _choose(snapshot.trials, view, number, "scan")
+    _load_plugins(run, view.launch)
     tried = view.trials.loc[view.trials["label"] == trial.label, "topology"]
     names = sorted(set(tried)) if number is None else [trial.parameters["topology"]]
     settings = ScanSettings.parse(trial.parameters)
@@ -66,6 +74,7 @@ def traced_chart(run: Path, number: int | None, example: str | None) -> Chart:
     name, text, key = wanted.iloc[0][["example", "prompt", "prompt_key"]]
     prompt = text if digest(text) == key else json.loads(text)  # a chat is stored as JSON
 
+    copies = _load_plugins(run, view.launch)
     model, task = _load_same_model(view), view.conditions.task
     sampler = SAMPLERS.find(trial.sampler)
     seed = decode_seed(view.space.search.seed, key, sample=0)
@@ -74,14 +83,15 @@ def traced_chart(run: Path, number: int | None, example: str | None) -> Chart:
     )
     ids, settings = (
         model.info.encode(prompt, *form),
-        sampler.settings.parse(view.launch.pinned(trial.parameters)),
+        sampler.settings.parse(replace_paths(view.launch.pinned(trial.parameters), copies)),
     )
     result, frames = trace(
         model, ids, sampler, settings, seed, () if form.thinking else task["stops"]
     )
-    if (
-        stored.loc[stored["example"].eq(name) & stored["sample"].eq(0), "output"] != result.text
-    ).any():
+    output = (
+        without_first_space(result.text or "") if view.launch.drops_first_space else result.text
+    )
+    if (stored.loc[stored["example"].eq(name) & stored["sample"].eq(0), "output"] != output).any():
         notice("This output differs from the stored one, as it may on other hardware.")
 
     spelled = cache(require_tokenizer(model.info).spell)
@@ -99,7 +109,8 @@ def traced_chart(run: Path, number: int | None, example: str | None) -> Chart:
     )
     conditions = conditions_here(model, view.conditions.model, task, 1)
     described = describe_settings(view, {"label": trial.label, **trial.parameters}, in_words=True)
-    caption = f"{conditions.caption(f'example {name}')}\nTrial {trial.number}: {described}."
+    setting = ": ".join(filter(None, [f"Trial {trial.number} ({trial.label})", described]))
+    caption = f"{conditions.caption(f'example {name}')}\n{setting}."
     table = conditions.labelled(table.assign(trial=trial.number, example=name))
     return confidence_chart(table, result.tokens, caption)
 
@@ -120,9 +131,16 @@ def _choose(
     if chosen is None:
         which = f"a trial of the {sampler} sampler" if sampler else "a trial"
         raise InputError(f"This figure needs {which}, and there is none to draw.")
-    for path in view.space.plugins:
-        Plugin.find(path, Path.cwd()).load()
     return chosen
+
+
+def _load_plugins(run: Path, launch: Launch) -> Mapping[str, str]:
+    """Run the plugins as they were measured, and return the copies that stand for any files."""
+    stored = launch.stored or space_of_record(launch, None)
+    root, _ = restore(stored.model_copy(update={"file": ""}), top_folder(run), ())
+    for item in plugin_items(root.entries().get("plugins", replace(root, value=None))):
+        load_plugin(item)
+    return root.stored.copies
 
 
 def _visits(settings: ScanSettings) -> list[Visit]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from runners.common.errors import InputError
 from runners.common.registry import normalise
-from search.stats.metrics import is_parameter
+from search.stats.columns import is_parameter
 from search.terms import LABELS
 
 log = logging.getLogger(__name__)

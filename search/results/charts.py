@@ -26,6 +26,7 @@ def results_chart(
     color: str | None,
     axes: tuple[AxisChoice, AxisChoice] = (AxisChoice(), AxisChoice()),
     confirmed_only: bool = False,
+    method: str | None = None,
 ) -> Chart:
     """Draw `kind`. Only the Pareto figure takes more than one run."""
     with snapshot_of(runs[0]) as snapshot:
@@ -43,7 +44,9 @@ def results_chart(
         "importance": importance_chart,
         "parallel": parallel_chart,
     }[kind]
-    return draw(views[0], [y, x] if is_chosen else views[0].drawn_metrics)
+    if method is not None and method not in (labels := views[0].searched):
+        raise InputError(f"{views[0].name} has no method '{method}'. {suggest(method, labels)}")
+    return draw(views[0], [y, x] if is_chosen else views[0].drawn_metrics, method)
 
 
 def _metrics(views: Sequence[RunView], x: str | None, y: str | None) -> tuple[str, str]:

@@ -1,68 +1,125 @@
 """The setting that `select` picks for each entry, and the recommended one as a space file."""
 
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-import yaml
+import pandas as pd
 
 from dashboards.labels import shortened
-from dashboards.view import RunView
-from search.results.ranking import entry_finalists
+from dashboards.view import RunResults
+from runners.common.errors import InputError
+from runners.common.files import write_output
+from runners.common.records import SERVER_SAMPLERS
+from runners.common.sources import find_sources, replace_paths
 from search.results.recommend import Recommendation
+from search.results.stored import as_yaml, places_of, with_sources
 from search.selection.pick import entry_pick
 from search.store.launch import MeasuredSetting
 from search.store.reader import Snapshot
-from search.terms import Role, Verdict
+from search.terms import Role
+
+_DTYPES = ("float32", "bfloat16", "float16")
 
 
-@dataclass(frozen=True)
-class EntryChoice:
-    setting: MeasuredSetting
-    meets_rule: bool = True
-    """Whether its estimates do. If none of its entry's finalists does, it is the nearest."""
-    verdict: Verdict | None = None
+def entry_choices(snapshot: Snapshot, recommendation: Recommendation) -> dict[str, MeasuredSetting]:
+    """Choose a setting, by label, for each entry that has a finalist or has only one setting.
 
-
-def entry_choices(snapshot: Snapshot, recommendation: Recommendation) -> dict[str, EntryChoice]:
-    """Choose a setting, by label, for each entry that has a finalist or has only one setting."""
+    If none of an entry's finalists meets the rule, it is the nearest.
+    """
     launch, judgement = snapshot.launch, recommendation.judgement
-    results, choices = recommendation.results, dict[str, EntryChoice]()
-    finalists = entry_finalists(results, judgement) if judgement else {}
-    verdicts = judgement.verdicts if judgement else {}
+    reported, choices = set(recommendation.results["trial"].dropna()), {}
     for label, searched in launch.searched.items():
         trials = [t for t in snapshot.trials if t.label == label and not t.error]
         if not searched and trials:
-            choices[label] = EntryChoice(trials[0], verdict=verdicts.get(trials[0].config))
-        elif judgement and label in finalists:
+            choices[label] = trials[0]
+        elif judgement and label in judgement.finalists:
             if launch.chosen and label in launch.chosen:
-                setting = snapshot.trials[launch.chosen[label]]
+                choices[label] = snapshot.trials[launch.chosen[label]]
             else:
-                config = entry_pick(
-                    judgement.evidence, verdicts, finalists[label], judgement.feasible
+                own = judgement.finalists[label]
+                config = entry_pick(judgement.evidence, judgement.verdicts, own, judgement.feasible)
+                choices[label] = next(
+                    t for t in trials if t.config == config and t.number in reported
                 )
-                own = (
-                    t
-                    for t in trials
-                    if t.config == config and t.number in set(results["trial"].dropna())
-                )
-                setting = next(own)
-            meets_rule = judgement.seems_to_meet(setting.config)
-            choices[label] = EntryChoice(setting, meets_rule, verdicts.get(setting.config))
     return choices
 
 
-def space_file(snapshot: Snapshot, view: RunView) -> str | None:
-    """Return the recommended setting beside the first baseline, as a space that `search eval` runs.
+@dataclass(frozen=True)
+class RecommendedSetting:
+    """A run's pick. `runners.load_setting` takes it, or the file that it saves."""
+
+    label: str
+    sampler: str
+    parameters: dict[str, Any]
+    verdict: str | None
+    """`holds` or `unproven`. None if the rule has nothing to prove."""
+    metrics: dict[str, Any] = field(repr=False)
+    """Its row of `Run.results`: each metric, with the ends of its interval."""
+    text: str = field(repr=False)
+    """The verdict in words, as `search pareto` prints it."""
+    space: dict[str, Any] = field(repr=False)
+    """It beside the first baseline, as a space that `search.evaluate` takes."""
+    comments: Sequence[str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def save(self, path: str | Path) -> Path:
+        """Write the file of `search pareto --format yaml`, and return its path."""
+        file = Path(path).expanduser()
+        if file.suffix.lower() not in (".yaml", ".yml"):
+            raise InputError(f"A setting is saved as YAML, so {file} must end in .yaml.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_output(file, as_yaml(self.space, self.comments).encode())
+        return file
+
+
+def recommended_setting(snapshot: Snapshot, view: RunResults) -> RecommendedSetting | None:
+    if (row := view.recommended) is None:
+        return None
+    setting, verdict = snapshot.setting(row), view.verdict_of(row)
+    statements = [*map(str, view.answer)]
+    comments = [f"The setting chosen from {view.name}.", view.caption, *statements]
+    # The table has a column for every parameter of any of its rows.
+    entries = [*view.space.samplers.values(), *view.space.baselines.values()]
+    parameters = {name for entry in entries for name in entry} | setting.parameters.keys()
+    return RecommendedSetting(
+        setting.label,
+        setting.sampler,
+        _as_measured(snapshot, setting.parameters),
+        str(verdict) if verdict else None,
+        {k: v for k, v in row.items() if k not in parameters and not pd.isna(v)},
+        "\n".join(statements),
+        _as_space(snapshot, view, setting),
+        [line for text in comments for line in textwrap.wrap(shortened(text, 2000), 98)],
+    )
+
+
+def _as_measured(snapshot: Snapshot, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Name each file by its commit on the hub, or by the run's copy if the original has changed."""
+    launch = snapshot.launch
+    places = places_of(parameters, launch.stored, snapshot.folder)
+    copies = find_sources(places, snapshot.folder).copies
+    return launch.pinned(replace_paths(parameters, copies))
+
+
+def space_file(snapshot: Snapshot, view: RunResults) -> str | None:
+    """Return the recommended setting as the text of a space file."""
+    chosen = recommended_setting(snapshot, view)
+    return as_yaml(chosen.space, chosen.comments) if chosen else None
+
+
+def _as_space(snapshot: Snapshot, view: RunResults, setting: MeasuredSetting) -> dict[str, Any]:
+    """Return a setting beside the first baseline, as a space that `search eval` runs.
 
     It leaves open what follows from the task, the length or the model, so that `--set` can
     change those.
     """
-    if view.recommended is None:
-        return None
-    space, setting = view.space, snapshot.setting(view.recommended)
+    space = view.space
     task, length = (
         dict(snapshot.launch.given_task),
         space.task.gen_length,
@@ -73,7 +130,12 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
     # A count that was left at its default, such as `steps`, may be the length in disguise.
     parameters = {k: v for k, v in setting.parameters.items() if k in given or type(v) is not int}
     is_reference = setting.role is Role.BASELINE and setting.label == space.first_baseline
-    baselines = islice(space.baselines.items(), 0 if is_reference else 1)
+    baselines = list(islice(space.baselines.items(), 0 if is_reference else 1))
+    model, dtype = view.pinned_model, snapshot.launch.conditions.dtype
+    samplers = {setting.sampler, *(entry["sampler"] for _, entry in baselines)}
+    # `auto` would choose another dtype on another device. A backend chooses its own.
+    if dtype in _DTYPES and samplers - {*snapshot.launch.own_backends, *SERVER_SAMPLERS}:
+        model |= {"dtype": dtype}
 
     def at_length(entry: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -85,7 +147,7 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
     sections = {
         "name": f"{space.name}_chosen",
         "plugins": space.plugins,
-        "model": view.pinned_model,
+        "model": model,
         "task": task,
         "samplers": {setting.label: at_length({"sampler": setting.sampler, **parameters})},
         "baselines": {label: at_length(entry) for label, entry in baselines},
@@ -94,11 +156,8 @@ def space_file(snapshot: Snapshot, view: RunView) -> str | None:
         "select": space.select.model_dump(exclude_none=True),
         "workers": space.workers.model_dump(),
     }
-    comments = [f"The setting chosen from {view.name}.", view.caption, view.verdict]
-    lines = [line for text in comments for line in textwrap.wrap(shortened(text, 2000), 98)]
     filled = {key: value for key, value in sections.items() if value}
-    header = "".join(f"# {line}\n" for line in lines)
-    return header + yaml.safe_dump(filled, sort_keys=False, allow_unicode=True)
+    return with_sources(filled, places_of(filled, snapshot.launch.stored, snapshot.folder))
 
 
 def _examples_seen(snapshot: Snapshot) -> dict[str, int]:

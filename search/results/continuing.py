@@ -4,12 +4,11 @@ import json
 import math
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 
 from search.results.judging import Judgement
+from search.results.stored import top_folder
 from search.selection.pick import Pick
 from search.selection.proof import Obstacle
-from search.space.cells import INDEX
 from search.space.sections import SelectSection
 from search.space.selection import DEFAULT_MAX_DROP
 from search.store.reader import Snapshot
@@ -21,6 +20,8 @@ def how_to_continue(
 ) -> tuple[list[str], str]:
     """Return sentences for the verdict, and the command. `select` is a rule given by flags."""
     launch, plan = snapshot.launch, judgement.evidence.plan
+    if launch.phase in (Phase.INTERRUPTED, Phase.KILLED, Phase.FAILED):
+        return [], _command(snapshot, {})
     is_open = pick.verdict is Verdict.UNPROVEN or (pick.better_unproven and plan.obstacle)
     if not is_open or launch.is_evaluation or launch.phase is not Phase.FINISHED:
         return [], ""
@@ -71,18 +72,6 @@ def _looser_rule(
 
 
 def _command(snapshot: Snapshot, changes: Mapping[str, object]) -> str:
-    source, *overrides = snapshot.launch.launched_as or ["SPACE"]
-    if Path(source).is_absolute() and not Path(source).is_file():  # as on another machine
-        source = "SPACE"
-    kept = [text for text in overrides if text.partition("=")[0].strip() not in changes]
-    added = [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in changes.items()]
-    folder = (
-        snapshot.folder.parent if (snapshot.folder.parent / INDEX).exists() else snapshot.folder
-    )
-    flags = [part for text in [*kept, *added] for part in ("--set", text)]
-    return shlex.join(["search", "launch", _near(Path(source)), "--out", _near(folder), *flags])
-
-
-def _near(path: Path) -> str:
-    """Write a path relative to the working folder, if it lies within it."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    texts = [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in changes.items()]
+    flags = [word for text in texts for word in ("--set", text)]
+    return shlex.join(["search", "launch", str(top_folder(snapshot.folder)), *flags])

@@ -3,16 +3,20 @@
 import json
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dashboards.view import RunView
+from dashboards.view import RunResults
 from runners.common.errors import InputError
+from runners.common.hub_flags import with_revisions
 from runners.common.server_flags import REQUEST, Flags, nested
 from runners.common.serving_engines import ENGINES, LLAMA_CPP, SGLANG, VLLM, Load, ServingEngine
+from runners.common.sources import find_sources, is_here, replace_paths
 from runners.models.checkpoint import BUILTIN
+from search.results.stored import places_of
 from search.space.domain import Point
+from search.store.launch import Launch
 
 Parameters = Mapping[str, Any]
 _LARGEST_DEFAULT_TREE = 60
@@ -29,9 +33,13 @@ class _Inexpressible(Exception):
     """Its argument names the parameter that an engine cannot match, and says why."""
 
 
-def deployment(view: RunView, setting: Point, engine_name: str) -> Deployment:
-    engine, parameters = ENGINES[engine_name], setting.parameters
-    model, workers, is_own = view.pinned_model, view.space.workers, setting.sampler == engine_name
+def deployment(view: RunResults, setting: Point, engine_name: str, run: Path) -> Deployment:
+    """`run` is the folder that keeps copies of the setting's files."""
+    engine, workers, model = ENGINES[engine_name], view.space.workers, view.pinned_model
+    is_own = setting.sampler == engine_name
+    source = (engine is LLAMA_CPP and setting.parameters.get("--model")) or model["path"]
+    source, parameters = _as_found_here([source, setting.parameters], view.launch, run)
+    setting = replace(setting, parameters=view.launch.pinned(parameters))
     try:
         flags = nested(parameters, "--") if is_own else _translated(view, setting, engine)
     except _Inexpressible as error:
@@ -42,12 +50,13 @@ def deployment(view: RunView, setting: Point, engine_name: str) -> Deployment:
             f"It was measured on our own engine. {engine.title} may differ in speed and in "
             f"rounding, so measure it there with the sampler {engine.name}."
         )
-    path, commit = str(BUILTIN.get(model["path"], model["path"])), model.get("revision")
+    path, commit = str(BUILTIN.get(source, source)), model.get("revision")
     if engine is LLAMA_CPP:
-        path = _gguf(str(flags.pop("--model", path)), commit, setting, notes)
+        flags.pop("--model", None)
+        path = _gguf(path, commit, setting, notes)
         notes.append("The slots share --ctx-size equally, so size it for your longest request.")
-    elif commit:
-        flags["--revision"] = commit
+    else:
+        flags = with_revisions(engine, flags, commit)
     gpus = 1 if workers.gpus == "auto" else workers.gpus
     load = Load(workers.batch_size, gpus, workers.threads if is_own else None)
     lines = []
@@ -58,6 +67,19 @@ def deployment(view: RunView, setting: Point, engine_name: str) -> Deployment:
 
     command = engine.arguments(path, engine.with_defaults(flags, engine.sizing(load)), save)
     return Deployment("\n".join([*lines, shlex.join(command)]) + "\n", notes)
+
+
+def _as_found_here(values: Any, launch: Launch, run: Path) -> Any:
+    """Name the run's copy of each file that is gone or has changed, and refuse if it has none."""
+    found = find_sources(places_of(values, launch.stored, run), run)
+    absent = [
+        f"{path} is not here, and the run's folder has no copy of it. Put it at that path."
+        for path in (launch.stored.not_kept if launch.stored else ())
+        if not is_here(path) and replace_paths(values, {path: ""}) != values
+    ]
+    if reasons := [*found.missing.values(), *absent]:
+        raise InputError(f"The command needs a file that was measured. {' '.join(reasons)}")
+    return replace_paths(values, found.copies)
 
 
 def _request_note(parameters: Parameters) -> str:
@@ -91,7 +113,7 @@ def _gguf_name(source: str) -> str:
     return f"{Path(source.partition('@')[0]).name}.gguf"
 
 
-def _translated(view: RunView, setting: Point, engine: ServingEngine) -> Flags:
+def _translated(view: RunResults, setting: Point, engine: ServingEngine) -> Flags:
     """Return the flags under which an engine decodes as one of our samplers does."""
     if setting.sampler in ENGINES:
         raise _Inexpressible(f"its sampler is {setting.sampler}. Use --format {setting.sampler}.")

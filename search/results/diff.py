@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dashboards.labels import counted
+from dashboards.render.wrapping import wrap
 from dashboards.tables.comparison import gap_cell
 from dashboards.tables.diff import example_text
 from dashboards.tables.display import describe_settings
@@ -108,7 +109,8 @@ def diff_text(found: Diff, whole_prompts: bool) -> str:
         example_text(row, found.score, found.names, whole_prompts)
         for row in found.broken.to_dict("records")
     )
-    return "\n\n".join([f"{summary}\n{found.note}".strip(), *examples])
+    heading = "\n".join(map(wrap, f"{summary}\n{found.note}".strip().splitlines()))
+    return "\n\n".join([heading, *examples])
 
 
 def _name(setting: MeasuredSetting) -> str:

@@ -1,6 +1,6 @@
 """Tests a run's reported settings against a `select` rule, and picks one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,11 +26,15 @@ class Judgement:
     feasible: frozenset[str]
     is_planned: bool
     """Whether the launch tested this very rule, and so spent its examples on it."""
+    finalists: Mapping[str, Sequence[str]]
+    """The configurations of each entry's finalists, by its label."""
+    has_own_frontiers: bool
 
     @cached_property
     def pick(self) -> Pick | None:
         allowed = [config for config in self.evidence.records if config in self.feasible]
-        return pick_setting(self.evidence, self.verdicts, allowed)
+        curves = list(self.finalists.values()) if self.has_own_frontiers else []
+        return pick_setting(self.evidence, self.verdicts, allowed, curves)
 
     def seems_to_meet(self, config: str) -> bool:
         """Say whether a setting's estimates are within the rule and the constraints."""
@@ -69,7 +73,13 @@ def judge(snapshot: Snapshot, results: pd.DataFrame, rule: SelectRule) -> Judgem
     if split == "search" and not snapshot.reference and rule.is_relative:
         # The best of many search scores is too high, so even the reference proves nothing.
         verdicts[str(plan.reference)] = Verdict.UNPROVEN
-    return Judgement(evidence, verdicts, configs, feasible, is_planned)
+    finalists = {
+        str(label): [configs[number] for number in own.index]
+        for label, own in results[results["role"] == Role.FINALIST].groupby("label", sort=False)
+    }
+    return Judgement(
+        evidence, verdicts, configs, feasible, is_planned, finalists, launch.space.has_own_frontiers
+    )
 
 
 def _plan_afterwards(

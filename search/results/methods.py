@@ -1,82 +1,48 @@
 """A paper's main table: each method's chosen setting, in each cell of a matrix or in each run."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dashboards.labels import count_range
-from dashboards.tables.display import spelled_settings
-from dashboards.tables.methods import LENGTH, MODEL, TASK, Methods
+from dashboards.labels import count_range, shortened
+from dashboards.tables.display import constrained, spelled_settings
+from dashboards.tables.methods import BEST_IN, LENGTH, MODEL, TASK, Methods
 from dashboards.view import AUP, SPLITS, RunView
-from runners.common.digests import digest
 from runners.common.errors import InputError
 from runners.common.registry import normalise
 from search.results.charts import run_names
-from search.results.chosen import EntryChoice, entry_choices
-from search.results.measures import measured_row
-from search.results.recommend import recommend
-from search.results.run import cells_of, snapshot_of
-from search.results.tables import on_shared_examples, reported_records
-from search.results.view import build_view
-from search.space.cells import SEED, MatrixCell, read_index
-from search.stats.metrics import Floats, Metric, Records, needs_accuracy, speed_metric
+from search.results.measured_methods import (
+    ENDS,
+    MeasuredRun,
+    Method,
+    averaged,
+    is_led,
+    read_methods,
+    timed_seeds,
+)
+from search.results.run import cells_of
+from search.space.cells import SEED, read_index
 from search.store.launch import MeasuredSetting
 from search.store.reader import has_launch
 from search.terms import THROUGHPUT, UNSEEN, Phase, Quantity, Role, Verdict, speed_name
 
-_ENDS = ("", "_low", "_high")
-Method = tuple[str, Role]
-"""A label, and whether it is an entry's, a baseline's or a bound's."""
 _SPELLINGS = {"passes": "forward_passes", "speed_up": "speedup", "speed": THROUGHPUT}
-
-
-@dataclass(frozen=True)
-class _Measured:
-    """What the table takes from one run."""
-
-    view: RunView
-    source: str
-    """The name of the run or matrix that was asked for."""
-    cell: MatrixCell | None
-    split: str
-    metrics: Mapping[str, Metric]
-    methods: Mapping[Method, tuple[EntryChoice, Records]]
-    """The baselines, the entries and then the bounds."""
-    seen: Sequence[int]
-    """The places of the examples that the settings were chosen on."""
-
-    @property
-    def all_but_seed(self) -> str:
-        if self.cell:
-            return digest([self.source, self.cell.place])
-        space = self.view.space.model_dump(exclude={"name": True, "search": {"seed"}})
-        return digest([space, self.view.launch.weights, self.view.conditions.hardware, self.split])
+_LONGEST_REASON, _MOST_REASONS = 120, 3
 
 
 def methods_table(runs: Sequence[Path], metrics: Sequence[str] = ()) -> Methods:
     """Build a row for each method in each cell or run, averaging those that differ only in seed."""
     wanted = [_SPELLINGS.get(normalise(name), normalise(name)) for name in metrics]
-    measured, notes, found = [], [], None
     refusals: dict[str, InputError] = {}
-    for run, source in zip(runs, run_names(runs), strict=True):
-        index, begun, waiting = read_index(run), cells_of(run), []
-        for cell in index.cells if index else [None]:
-            own = begun[cell.name] if cell else run
-            found = _read(own, source, cell, wanted, refusals) if own else None
-            measured += [found] if found and found.methods else []
-            if not (found and found.methods and found.view.launch.phase is Phase.FINISHED):
-                waiting.append(cell.name if cell else source)
-        notes += [f"Unfinished or missing: {'; '.join(waiting)}."] if waiting else []
-        if index and (former := [c.name for c in index.former if has_launch(run / c.name)]):
-            notes.append(f"No longer in the matrix, but still in its folder: {'; '.join(former)}.")
-    if not measured:
-        why = found.view.verdict if found else "`search status` shows the progress."
+    every_run, notes = _read(runs, wanted, refusals)
+    if not (measured := [found for found in every_run if found.methods]):
+        why = every_run[-1].view.verdict if every_run else "`search status` shows the progress."
         raise InputError(f"No method has a measured setting. {why}")
-    places: dict[str, list[_Measured]] = {}
+    places: dict[str, list[MeasuredRun]] = {}
     for found in measured:
         seeds = [other.view.space.search.seed for other in places.get(found.all_but_seed, ())]
         is_repeat = found.view.space.search.seed in seeds  # and so no further seed
@@ -85,59 +51,86 @@ def methods_table(runs: Sequence[Path], metrics: Sequence[str] = ()) -> Methods:
         )
     groups = [_alike(seeds) for seeds in places.values()]
     keys = _keys([seeds[0] for seeds in groups])
+    places_rows = [_rows(seeds) for seeds in groups]
     rows = pd.DataFrame(
         {"place": number, **where, **row}
-        for number, (where, seeds) in enumerate(zip(keys, groups, strict=True))
-        for row in _rows(seeds)
+        for number, (where, own) in enumerate(zip(keys, places_rows, strict=True))
+        for row in own.values()
     )
     known = [_quantities(seeds) for seeds in groups]
     for name in wanted:
         if name not in rows or not any(name in own for own in known):
             is_paired = name == "speedup" or any(name in own for own in known)
             raise InputError(f"{name} needs a measured baseline.") if is_paired else refusals[name]
-    scores = [name for found in measured for name in _scores(found.view)]
-    speeds = [speed_name(found.view.objectives) for found in measured]
-    names = wanted or [*scores, "forward_passes", *speeds, "speedup"]
+    names = wanted or _usual_columns([found.view for found in measured])
     names = [shown for name in names for shown in (name, UNSEEN + name)]
     shown = [[own[n] for n in dict.fromkeys(names) if n in own and n in rows] for own in known]
+    rows[BEST_IN] = [
+        columns
+        for place in zip(groups, places_rows, shown, strict=True)
+        for columns in _best_in(*place).values()
+    ]
     views = [seeds[0].view for seeds in groups]
     cells = [dict(seeds[0].cell.place) if seeds[0].cell else {} for seeds in groups]
-    return Methods(rows, list(keys[0]), shown, views, cells, [*notes, *_notes(groups)])
+    notes += [*_failure_notes(every_run), *_notes(groups)]
+    return Methods(rows, list(keys[0]), shown, views, cells, notes)
 
 
 def _read(
-    run: Path, source: str, cell: MatrixCell | None, wanted: Sequence[str], refusals: dict[str, Any]
-) -> _Measured:
-    with snapshot_of(run) as snapshot:
-        recommendation = recommend(snapshot)
-        view, metrics = build_view(snapshot, recommendation), dict(snapshot.launch.metrics)
-        for name in set(wanted) - metrics.keys() - {"speedup", AUP}:
-            try:
-                if not needs_accuracy(metric := snapshot.launch.metric(name)) or view.scored:
-                    metrics[name] = metric
-                else:
-                    raise InputError(f"{view.name} has no {name}: its prompts have no answers.")
-            except InputError as error:  # another task may have it
-                refusals[name] = error
-        fixed = [EntryChoice(setting) for setting in snapshot.baselines]
-        choices = [*fixed, *entry_choices(snapshot, recommendation).values()]
-        choices.sort(key=lambda choice: choice.setting.role is Role.BOUND)
-        split, records = reported_records(snapshot, [choice.setting for choice in choices])
-        if snapshot.launch.chosen:
-            found = {config: snapshot.records("report").of(config) for config in records}
-            most = max(map(len, found.values()), default=0)  # Fewer means that it failed there.
-            split, records = "report", {c: own for c, own in found.items() if len(own) == most > 0}
-        elif split == "confirm":
-            records = on_shared_examples(records)
-    methods = {
-        (choice.setting.label, choice.setting.role): (choice, records[choice.setting.config])
-        for choice in choices
-        if choice.setting.config in records
-    }
-    return _Measured(view, source, cell, split, metrics, methods, snapshot.launch.seen_in_test)
+    runs: Sequence[Path], wanted: Sequence[str], refusals: dict[str, InputError]
+) -> tuple[list[MeasuredRun], list[str]]:
+    """Read each run and cell that has begun. The notes name those that the table lacks."""
+    begun, notes = [], []
+    for run, source in zip(runs, run_names(runs), strict=True):
+        index, folders, waiting, empty = read_index(run), cells_of(run), [], []
+        for cell in index.cells if index else [None]:
+            folder = folders[cell.name] if cell else run
+            found = read_methods(folder, source, cell, wanted, refusals) if folder else None
+            begun += [found] if found else []
+            if not (found and found.view.launch.phase is Phase.FINISHED):
+                waiting.append(cell.name if cell else source)
+            elif not found.methods:
+                empty.append(found.name)
+        former = [c.name for c in index.former if has_launch(run / c.name)] if index else []
+        lacking = {
+            "Unfinished or missing": waiting,
+            "No method has a chosen setting in": empty,
+            "No longer in the matrix, but still in its folder": former,
+        }
+        notes += [f"{why}: {'; '.join(names)}." for why, names in lacking.items() if names]
+    return begun, notes
 
 
-def _quantities(seeds: Sequence[_Measured]) -> dict[str, Quantity]:
+def _usual_columns(views: Sequence[RunView]) -> list[str]:
+    """List the scores, the passes, what else the runs seek or constrain, and the speeds."""
+    scores = [name for view in views for name in _scores(view)]
+    speeds = [speed_name(view.objectives) for view in views]
+    sought = [name for view in views for name in [*view.objectives, *constrained(view)]]
+    return [*scores, "forward_passes", *(n for n in sought if n not in speeds), *speeds, "speedup"]
+
+
+def _best_in(
+    seeds: Sequence[MeasuredRun], rows: dict[Method, dict[str, Any]], shown: Sequence[Quantity]
+) -> dict[Method, list[str]]:
+    """Name the columns in which each method is the best that meets the rule, or ties with it."""
+    found: dict[Method, list[str]] = {method: [] for method in rows}
+    methods = [method for method in rows if method[1] is not Role.BOUND]
+    eligible = [method for method in methods if rows[method]["meets_rule"]] if methods[1:] else []
+    entries = sum(role is Role.TRIAL for _, role in eligible)
+    for quantity in shown:
+        name = quantity.name
+        values = {m: rows[m][name] for m in eligible if pd.notna(rows[m].get(name))}
+        if not values:
+            continue
+        leader = (max if quantity.maximise else min)(values, key=values.__getitem__)
+        for method, value in values.items():
+            is_equal = quantity.format(value) == quantity.format(values[leader])
+            if is_equal or (name != AUP and not is_led(method, leader, name, seeds, entries)):
+                found[method].append(name)
+    return found
+
+
+def _quantities(seeds: Sequence[MeasuredRun]) -> dict[str, Quantity]:
     """List the quantities that a cell can show.
 
     A score is a share only if it is under every seed.
@@ -159,7 +152,7 @@ def _scores(view: RunView) -> list[str]:
     return [*(named or ([view.score.name] if view.score else [])), *accepted]
 
 
-def _alike(seeds: Sequence[_Measured]) -> list[_Measured]:
+def _alike(seeds: Sequence[MeasuredRun]) -> list[MeasuredRun]:
     """Return the seeds that can be averaged: the finished ones, or else the first."""
     finished = [found for found in seeds if found.view.launch.phase is Phase.FINISHED]
     return [found for found in finished if SPLITS[found.split] == SPLITS[finished[0].split]] or [
@@ -167,7 +160,7 @@ def _alike(seeds: Sequence[_Measured]) -> list[_Measured]:
     ]
 
 
-def _keys(places: Sequence[_Measured]) -> list[dict[str, str]]:
+def _keys(places: Sequence[MeasuredRun]) -> list[dict[str, str]]:
     """Name each cell by its model, task and length, and by whatever else tells it apart."""
     columns = {
         MODEL: [place.view.conditions.model_name for place in places],
@@ -184,133 +177,94 @@ def _keys(places: Sequence[_Measured]) -> list[dict[str, str]]:
     return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
 
 
-def _lengths(place: _Measured) -> str:
-    lengths = {choice.setting.parameters["gen_length"] for choice, _ in place.methods.values()}
+def _lengths(place: MeasuredRun) -> str:
+    lengths = {method.setting.parameters["gen_length"] for method in place.methods.values()}
     return ", ".join(map(str, sorted(lengths)))
 
 
-def _rows(seeds: Sequence[_Measured]) -> Iterator[dict[str, Any]]:
-    view, timed = seeds[0].view, _timed_seeds(seeds)
-    speeds = ("speedup", *(name for name, metric in seeds[0].metrics.items() if metric.timed))
+def _rows(seeds: Sequence[MeasuredRun]) -> dict[Method, dict[str, Any]]:
+    view, rows = seeds[0].view, {}
     for method in dict.fromkeys(method for found in seeds for method in found.methods):
-        choices = [found.methods[method][0] for found in seeds if method in found.methods]
-        settings = [_described(choice.setting, _given(view, choice.setting)) for choice in choices]
-        numbers = _averaged(method, seeds)
-        if len(timed) < len(seeds):
-            timed_together = _averaged(method, timed)
-            numbers |= {
-                n + end: timed_together[n + end]
-                for n in speeds
-                if n in timed_together
-                for end in _ENDS
-            }
-        yield {
+        choices = [found.methods[method] for found in seeds if method in found.methods]
+        rows[method] = {
             "label": method[0],
             "role": "entry" if method[1] is Role.TRIAL else str(method[1]),
             "sampler": choices[0].setting.sampler,
-            "settings": "; ".join(dict.fromkeys(settings)),
+            "settings": "; ".join(dict.fromkeys(_described(view, c.setting) for c in choices)),
+            "feasible": all(choice.feasible for choice in choices),
             "meets_rule": all(choice.meets_rule for choice in choices),
             "verdict": _worst([choice.verdict for choice in choices]),
+            "recommended": sum(choice.recommended for choice in choices) == len(seeds),
             "split": seeds[0].split,
             "seeds": len(choices),
-            **numbers,
+            **averaged(method, seeds),
             **_aup(method, seeds),
             "timing": view.timing_of(seeds[0].split),
             "device": view.conditions.device,
             "dtype": view.conditions.dtype,
         }
+    return rows
 
 
 def _worst(verdicts: Sequence[Verdict | None]) -> str | None:
     return next((str(verdict) for verdict in reversed(Verdict) if verdict in verdicts), None)
 
 
-def _aup(method: Method, seeds: Sequence[_Measured]) -> dict[str, float]:
+def _aup(method: Method, seeds: Sequence[MeasuredRun]) -> dict[str, float]:
     """Average a searched entry's AUP over the seeds. It has no interval."""
     areas = []
     for found in seeds:
         results, column = found.view.results, AUP
         if method[1] is Role.TRIAL and column in results:
             areas += results.loc[results["label"].eq(method[0]), column].dropna().tolist()[:1]
-    return {AUP + end: float(np.mean(areas)) for end in _ENDS} if areas else {}
+    return {AUP + end: float(np.mean(areas)) for end in ENDS} if areas else {}
 
 
-def _timed_seeds(seeds: Sequence[_Measured]) -> Sequence[_Measured]:
-    """Choose the seeds whose speeds count: those under which every setting was timed together."""
-
-    def settings(found: _Measured) -> set[tuple[Method, str]]:
-        return {(method, own[0].setting.config) for method, own in found.methods.items()}
-
-    timed_together = [found for found in seeds if not found.view.has_mixed_timings]
-    is_whole = timed_together and all(
-        settings(found) <= settings(timed_together[0]) for found in seeds
-    )
-    return timed_together if is_whole else seeds
+def _described(view: RunView, setting: MeasuredSetting) -> str:
+    """Spell the parameters that a setting's entry gives."""
+    entries = view.space.samplers if setting.role is Role.TRIAL else view.space.baselines
+    return spelled_settings(setting.among(sorted(entries[setting.label].keys() - {LENGTH})))
 
 
-def _averaged(method: Method, seeds: Sequence[_Measured]) -> dict[str, Any]:
-    """Average a method's metrics over its seeds, and compare them with the baseline's."""
-    having = [found for found in seeds if method in found.methods]
-    first = having[0].view.space.first_baseline or "", Role.BASELINE
-    records = _joined([found.methods[method][1] for found in having])
-    reference = records if method == first else None
-    if method != first and all(first in found.methods for found in having):
-        reference = _joined([found.methods[first][1] for found in having])
-    metrics = [_over_seeds(metric, len(having)) for metric in having[0].metrics.values()]
-    speed, seen = speed_metric(having[0].view.objectives), {n for f in having for n in f.seen}
-    return measured_row(method[1], records, metrics, reference, speed, sorted(seen))
+def _failure_notes(runs: Sequence[MeasuredRun]) -> Iterator[str]:
+    """Give the error of each method that has no row because it failed."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for found in runs:
+        view = found.view
+        failures = [
+            (f"The baseline '{label}'", view.failures.get(f"baseline {label}"))
+            for label in view.space.baselines
+        ]
+        for label, own in view.trials.groupby("label", sort=False):
+            errors = [view.failures.get(f"trial {number}") for number in own["trial"]]
+            failures += [(f"'{label}'", errors[0])] if all(errors) else []
+        for name, reason in failures:
+            if reason:
+                places.setdefault((name, reason), []).append(found.name)
+    for (name, reason), names in list(places.items())[:_MOST_REASONS]:
+        where = f" in {'; '.join(names)}" if len(names) < len(runs) else ""
+        yield f"{name} failed{where}: {shortened(reason, _LONGEST_REASON).rstrip('.')}."
+    if len(places) > _MOST_REASONS:
+        yield "Others failed too, for the reasons that the report gives."
 
 
-def _given(view: RunView, setting: MeasuredSetting) -> list[str]:
-    entry = (view.space.samplers if setting.role is Role.TRIAL else view.space.baselines)[
-        setting.label
-    ]
-    return sorted(entry.keys() - {LENGTH})
-
-
-def _described(setting: MeasuredSetting, names: Sequence[str]) -> str:
-    return spelled_settings(setting.among(names))
-
-
-def _joined(seeds: Sequence[Records]) -> Records:
-    """Join the seeds' records as [example, seed and sample], with each run's batches kept apart."""
-    parts = [records[: min(map(len, seeds))].copy() for records in seeds]
-    for number, records in enumerate(parts):
-        records["batch"] = records["batch"] * len(parts) + number
-    return np.concatenate(parts, axis=1)
-
-
-def _over_seeds(metric: Metric, seeds: int) -> Metric:
-    """Return the metric of joined records, with each example's terms averaged over the seeds."""
-
-    def terms(records: Records) -> tuple[Floats, Floats]:
-        tops, bottoms = zip(*map(metric.terms, np.split(records, seeds, axis=1)), strict=True)
-        return np.mean(tops, axis=0), np.mean(bottoms, axis=0)
-
-    return replace(metric, terms=terms)
-
-
-def _notes(groups: Sequence[Sequence[_Measured]]) -> Iterator[str]:
+def _notes(groups: Sequence[Sequence[MeasuredRun]]) -> Iterator[str]:
     places = [seeds[0] for seeds in groups]
     if homes := dict.fromkeys(p.cell.tuned_on for p in places if p.cell and p.cell.tuned_on):
         yield f"Settings were chosen in the cell {'; '.join(map(str, homes))}, and used in all."
     elif any(any(place.view.searched.values()) for place in places):
-        yield "A searched entry shows the finalist that `select` picks in that cell."
+        yield "A searched method shows the finalist that the rule picks, or else the nearest."
     searched = [place for place in places if any(place.view.searched.values())]
     if any(place.split == "confirm" for place in searched):
         yield "Searched settings were chosen on the reported examples, which flatters them."
     elif any(place.split == "report" for place in searched):
-        yield "No choice saw the examples that are reported."
+        yield "No choice, and no test of the rule, saw the examples that are reported."
     if seen := [len(place.seen) for place in places if place.seen]:
         yield (
             f"The choice saw {count_range(seen)} of these examples. The columns marked unseen "
             "leave them out."
         )
-    for label, names in {k: v for p in places for k, v in p.view.searched.items() if v}.items():
-        found = [run.methods.get((label, Role.TRIAL)) for seeds in groups for run in seeds]
-        if len(settings := {_described(own[0].setting, names) for own in found if own}) == 1:
-            yield f"'{label}' has {settings.pop()}."
-    timed = [_timed_seeds(seeds) for seeds in groups]
+    timed = [timed_seeds(seeds) for seeds in groups]
     if any(found.view.has_mixed_timings for seeds in timed for found in seeds):
         yield "Greedy settings were timed under one seed only, and not beside those of other seeds."
     elif sum(map(len, timed)) < sum(map(len, groups)):

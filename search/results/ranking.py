@@ -1,136 +1,127 @@
-"""Ranks the entries that each have a frontier, by the setting that the rule picks for each."""
+"""Ranks a run's methods by the setting that the rule picks for each, and finds their ties."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 import pandas as pd
-from scipy.special import ndtri
 
+from dashboards.answer import Statement, Topic
 from dashboards.view import AUP
 from search.results.judging import Judgement
+from search.results.leads import beats, side
+from search.results.measures import Row
 from search.selection.pick import entry_pick
-from search.stats.intervals import Interval, Z, paired_difference, paired_ratio
-from search.stats.metrics import Metric, Records, decoded_alike
 from search.store.launch import Launch
 from search.terms import Role, Verdict
 
 
-def entry_finalists(results: pd.DataFrame, judgement: Judgement) -> dict[str, list[str]]:
-    """List each entry's finalists, as configurations."""
-    finalists = results[results["role"] == Role.FINALIST]
-    return {
-        str(label): [judgement.configs[number] for number in own.index]
-        for label, own in finalists.groupby("label", sort=False)
-    }
+class Ranking:
+    def __init__(self, launch: Launch, results: pd.DataFrame, judgement: Judgement) -> None:
+        self._launch, self._results, self._judgement = launch, results, judgement
+        self._finalists, evidence = judgement.finalists, judgement.evidence
+        self._picks = {
+            label: entry_pick(evidence, judgement.verdicts, own, judgement.feasible)
+            for label, own in self._finalists.items()
+        }
+        merits = evidence.rule.merits(evidence.records)
+        meeting = [label for label, pick in self._picks.items() if judgement.seems_to_meet(pick)]
+        self._ranked = sorted(meeting, key=lambda label: -merits[self._picks[label]])
+        self._is_confirmed = not results["split"].eq("search").any()
 
-
-def rank_entries(launch: Launch, results: pd.DataFrame, judgement: Judgement) -> list[str]:
-    """Write a heading, then a line for each entry, best first."""
-    finalists = entry_finalists(results, judgement)
-    if not launch.space.has_own_frontiers or len(finalists) < 2:
-        return []
-    evidence, verdicts = judgement.evidence, judgement.verdicts
-    picks = {
-        label: entry_pick(evidence, verdicts, own, judgement.feasible)
-        for label, own in finalists.items()
-    }
-    merits = evidence.rule.merits(evidence.records)
-    meeting = [label for label, config in picks.items() if judgement.seems_to_meet(config)]
-    ranked = sorted(meeting, key=lambda label: -merits[picks[label]])
-    pairs = list(combinations(ranked, 2))
-    is_confirmed = not results["split"].eq("search").any()
-    widening = -float(ndtri(0.025 / max(len(pairs), 1))) / Z
-    leads = {
-        (first, second)
-        for first, second in pairs
-        if is_confirmed
-        and _leads(launch, judgement, picks[first], picks[second], finalists[second], widening)
-    }
-    lines = [
-        "The methods, ranked by the setting that the rule picks for each. "
-        + (
+    def lines(self) -> list[str]:
+        """Where each entry has a frontier, write a heading, then a line for each, best first."""
+        if not self._launch.space.has_own_frontiers or len(self._finalists) < 2:
+            return []
+        ranked, picks = self._ranked, self._picks
+        leads = {
+            (first, second)
+            for first, second in combinations(ranked, 2)
+            if self._is_confirmed and self.leads(picks[first], picks[second], second)
+        }
+        basis = (
             "Leads are significant at 95% over all pairs."
-            if is_confirmed
+            if self._is_confirmed
             else "Unconfirmed results show no lead."
         )
-    ]
-    for place, label in enumerate(ranked, 1):
-        figures = _figures(launch, results, judgement, label, picks[label])
-        standing = f" {_standing(label, ranked, leads)}" if is_confirmed and pairs else ""
-        lines.append(f"{place}. {label}: {figures}.{standing}")
-    return lines + [
-        f"Not ranked, as no finalist's estimate meets the rule: {label}, at "
-        f"{_figures(launch, results, judgement, label, config)}."
-        for label, config in picks.items()
-        if label not in ranked
-    ]
+        lines = [f"Each method's pick, ranked by its estimate. {basis}"]
+        for place, label in enumerate(ranked, 1):
+            is_compared = self._is_confirmed and len(ranked) > 1
+            standing = f" {_standing(label, ranked, leads)}" if is_compared else ""
+            lines.append(f"{place}. {label}: {self._figures(label)}.{standing}")
+        if others := [self._score_of(label) for label in picks if label not in ranked]:
+            lines.append(f"Not ranked, as no estimate meets the rule: {', '.join(others)}.")
+        return lines
 
+    def ties_with(self, pick: str) -> Statement | None:
+        """Name the other methods and baselines that neither lead the pick nor trail it.
 
-def _leads(
-    launch: Launch,
-    judgement: Judgement,
-    leader: str,
-    other: str,
-    others: Sequence[str],
-    widening: float,
-) -> bool:
-    """Say whether one entry's pick is shown to beat another entry.
+        Only those whose estimates meet the rule are compared.
+        """
+        judgement, results = self._judgement, self._results
+        row = results.loc[judgement.row_of(pick)].to_dict()
+        entry = row["label"] if row["role"] == Role.FINALIST else None
+        rivals = [(label, self._picks[label], label) for label in self._ranked if label != entry]
+        rivals_as_baselines = [
+            (f"the baseline '{label}'", config, None)
+            for number, label in results["label"][results["role"].eq(Role.BASELINE)].items()
+            if (config := judgement.configs[int(str(number))]) != pick
+            and judgement.seems_to_meet(config)
+        ]
+        compared: list[tuple[str, str, str | None]] = [*rivals, *rivals_as_baselines]
+        if not (compared and self._is_confirmed):
+            return None
+        not_led = [rival for rival in compared if not self.leads(pick, *rival[1:])]
+        tied = [
+            name + (" (unproven)" if judgement.verdicts.get(config) is Verdict.UNPROVEN else "")
+            for name, config, _ in not_led
+            if not self.leads(config, pick, entry)
+        ]
+        if names := ", ".join(tied):
+            text = f"{names}. The measurements cannot tell which is better."
+            return Statement(Topic.TIES, text, names)
+        # A better setting that is unproven has a statement of its own, as has a baseline that wins.
+        if not_led or entry is None or len(compared) == len(rivals_as_baselines) == 1:
+            return None
+        text = "None. It leads every other method and baseline whose estimate meets the rule."
+        return Statement(Topic.TIES, text, "None")
 
-    It has to beat every finalist there that may be as good a choice, and not only the one picked,
-    or the luck of which setting was proven would pass for a lead.
-    """
-    records, score = judgement.evidence.records, launch.score
+    def leads(self, leader: str, other: str, entry: str | None) -> bool:
+        """Say whether one setting is shown to beat another, which is the pick of `entry`, if any.
 
-    def may_be_as_good(config: str) -> bool:
-        if config not in judgement.feasible or judgement.verdicts.get(config) is Verdict.FAILS:
-            return False
-        return score is None or _side(score, records[leader], records[config], 1) <= 0
+        It has to beat every finalist there that may be as good a choice, and not only the one
+        picked, or the luck of which setting was proven would pass for a lead.
+        """
+        judgement, score = self._judgement, self._launch.score
+        records, weights = judgement.evidence.records, judgement.evidence.rule.ranked_by
 
-    rivals = {other, *filter(may_be_as_good, others)}
-    weights = judgement.evidence.rule.ranked_by
-    return all(_beats(weights, records[leader], records[rival], widening) for rival in rivals)
+        def may_be_as_good(config: str) -> bool:
+            if config not in judgement.feasible or judgement.verdicts.get(config) is Verdict.FAILS:
+                return False
+            return score is None or side(score, records[leader], records[config]) <= 0
 
+        rivals = {other, *filter(may_be_as_good, self._finalists.get(entry or "", ()))}
+        return all(beats(weights, records[leader], records[c], len(self._ranked)) for c in rivals)
 
-def _beats(weights: Mapping[Metric, float], own: Records, other: Records, widening: float) -> bool:
-    sides = [_side(metric, own, other, widening) for metric in weights]
-    return (
-        max(sides) > 0
-        and min(sides) >= 0
-        and not (decoded_alike(own, other) and _is_near(own, other, weights))
-    )
+    def _row(self, label: str) -> Row:
+        results = self._results
+        own = results[results["role"].eq(Role.FINALIST) & results["label"].eq(label)]
+        return own.iloc[self._finalists[label].index(self._picks[label])].to_dict()
 
+    def _score_of(self, label: str) -> str:
+        score = self._launch.score
+        return f"{label} ({score.format(self._row(label)[score.name])})" if score else label
 
-def _is_near(own: Records, other: Records, metrics: Mapping[Metric, float]) -> bool:
-    """Say whether two settings differ by no more than speeds are known to."""
-    return all(abs(math.log(paired_ratio(m, own, other).value)) < 0.05 for m in metrics if m.timed)
-
-
-def _side(metric: Metric, own: Records, other: Records, widening: float) -> int:
-    """Return 1 if the paired interval shows `own` to be better, -1 if worse, and otherwise 0."""
-    if metric.is_score:
-        gap = paired_difference(metric, own, other)
-    else:
-        ratio = paired_ratio(metric, own, other)
-        gap = Interval(ratio.value - 1, ratio.low - 1, ratio.high - 1)
-    low, high = (gap.value + widening * (end - gap.value) for end in (gap.low, gap.high))
-    return ((low > 0) - (high < 0)) * (1 if metric.maximise else -1)
-
-
-def _figures(
-    launch: Launch, results: pd.DataFrame, judgement: Judgement, label: str, config: str
-) -> str:
-    own = results[results["role"].eq(Role.FINALIST) & results["label"].eq(label)]
-    row = next(
-        row for n, row in own.to_dict("index").items() if judgement.configs[int(str(n))] == config
-    )
-    metrics = dict.fromkeys([*filter(None, [launch.score]), *judgement.evidence.rule.ranked_by])
-    parts = [f"{metric.format(row[metric.name])} {metric.label.lower()}" for metric in metrics]
-    if judgement.verdicts.get(config) is Verdict.UNPROVEN:
-        parts[-1] += " (unproven)"
-    if math.isfinite(aup := row.get(AUP, math.nan)):
-        parts.append(f"AUP {aup:,.0f}")
-    return ", ".join(parts)
+    def _figures(self, label: str) -> str:
+        judgement, config, row = self._judgement, self._picks[label], self._row(label)
+        score = self._launch.score
+        metrics = dict.fromkeys([*filter(None, [score]), *judgement.evidence.rule.ranked_by])
+        parts = [metric.in_words(row[metric.name]) for metric in metrics]
+        if judgement.verdicts.get(config) is Verdict.UNPROVEN:
+            parts[-1] += " (unproven)"
+        if math.isfinite(aup := row.get(AUP, math.nan)):
+            parts.append(f"AUP {aup:,.0f}")
+        return ", ".join(parts)
 
 
 def _standing(label: str, ranked: Sequence[str], leads: set[tuple[str, str]]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from runners.common.errors import InputError
+from search.results.versions import across_versions
 from search.space.cells import INDEX, read_index
 from search.store.reader import Snapshot, has_launch
 from search.store.sqlite import FILE_NAME, reading
@@ -43,12 +44,18 @@ def cells_of(matrix: Path) -> dict[str, Path | None]:
     return {cell.name: begun(cell.name) for cell in index.cells}
 
 
-def read_table(folder: Path, table: Callable[[Snapshot], pd.DataFrame]) -> pd.DataFrame:
+def read_table(
+    folder: Path, table: Callable[[Snapshot], pd.DataFrame], all_versions: bool = False
+) -> pd.DataFrame:
     """Return a run's table. A matrix's is its cells' in turn, with their names in `cell`."""
     if read_index(folder) is None:
+        if all_versions:
+            return across_versions(folder, table)
         with snapshot_of(folder) as snapshot:
             return table(snapshot)
-    tables = {name: read_table(own, table) for name, own in cells_of(folder).items() if own}
+    tables = {
+        name: read_table(own, table, all_versions) for name, own in cells_of(folder).items() if own
+    }
     if not tables:
         raise InputError(f"{folder} has no results yet.")
     return pd.concat(tables, names=["cell"]).reset_index(level="cell").reset_index(drop=True)

@@ -46,12 +46,18 @@ def trials_table(snapshot: Snapshot) -> pd.DataFrame:
     twins = [first.setdefault(trial.config, number) for number, trial in enumerate(trials)]
     table["same_as"] = pd.array([None if t == n else t for n, t in enumerate(twins)], dtype="Int64")
     table["error"] = [trial.error for trial in trials]
+    if constraints := launch.constraints:
+        reference = found.of(snapshot.reference.config) if snapshot.reference else None
+        table["feasible"] = [
+            not len(own) or meets_constraints(constraints, own, reference)
+            for own in (found.of(trial.config) for trial in trials)
+        ]
     return _with_timing(table, launch, "search")
 
 
-def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
+def decodes_table(snapshot: Snapshot, for_file: bool = True) -> pd.DataFrame:
     measured_settings, decodes = [*snapshot.trials, *snapshot.baselines], snapshot.decodes()
-    decodes = with_examples(decodes, snapshot)
+    decodes = with_examples(decodes, snapshot, for_file)
     if not snapshot.launch.scored:
         decodes["correct"] = None
     settings = settings_frame(measured_settings).assign(
@@ -62,11 +68,11 @@ def decodes_table(snapshot: Snapshot) -> pd.DataFrame:
 
 
 def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFrame:
-    """Return the finalists and baselines, on the search examples until confirmation ends."""
+    """Return the finalists and baselines, on the search examples until all have unseen ones."""
     launch, baselines = snapshot.launch, snapshot.baselines
     space, objectives, metrics = launch.space, launch.objectives, [*launch.metrics.values(), *also]
     numbers = _leading_trials(snapshot) if launch.finalists is None else launch.finalists
-    contenders = [replace(snapshot.trials[number], role=Role.FINALIST) for number in numbers]
+    contenders = [replace(snapshot.trial(number), role=Role.FINALIST) for number in numbers]
     split, measured = reported_records(snapshot, [*contenders, *baselines])
     reference = measured.get(snapshot.reference.config) if snapshot.reference else None
 
@@ -83,7 +89,8 @@ def results_table(snapshot: Snapshot, also: Sequence[Metric] = ()) -> pd.DataFra
             if _UNFINISHED in (records.dtype.names or ()):
                 is_cut_off |= records[_UNFINISHED] == 1
             row[CUT_OFF] = is_cut_off.mean()
-        if split == "confirm" and len(searched := snapshot.records("search").of(setting.config)):
+        searched = snapshot.records_of(setting.config, "search")
+        if split == "confirm" and len(searched):
             row["search_examples"] = len(searched)
             row |= {f"search_{metric.name}": metric.value(searched) for metric in objectives}
         rows.append(without_timings(row, metrics) if setting.role is Role.BOUND else row)
@@ -158,14 +165,14 @@ def why_no_results(snapshot: Snapshot) -> str:
     if not launch.space.constraints:
         return "The search ended with no finalist."
     spans = [
-        f"{name} ran from {metric.format(values.min())} to {metric.format(values.max())}"
+        f"{metric.noun} ran from {metric.format(values.min())} to {metric.format(values.max())}"
         for name in (
             underlying_metric(n, launch.space.objectives) for n in launch.space.constraints
         )
         for metric, values in [(launch.metrics[name], measured[name])]
     ]
     return (
-        f"No recommendation: of the {counted([len(measured)], 'setting')} measured, none was "
+        f"Of the {counted([len(measured)], 'setting')} measured, none was "
         f"found to be within the constraints. In the search, {' and '.join(spans)}."
     )
 
@@ -198,6 +205,7 @@ def ablation_table(
     for trial in trials:
         rows.setdefault(tuple(value(trial, key) for key in keys), []).append(trial)
     measured_settings, cells = [], []
+    reference = measured.get(snapshot.reference.config) if snapshot.reference else None
     for number, members in enumerate(rows.values()):
         control = next((measured[t.config] for t in members if value(t, compared) == first), None)
         lengths = {value(trial, "gen_length") for trial in members}
@@ -212,6 +220,9 @@ def ablation_table(
                 launch.speed,
             )
             measured_settings.append(setting)
+            found["feasible"] = _is_feasible(
+                launch, setting.role, measured[setting.config], reference
+            )
             cells.append({ROW: number, "role": str(setting.role), "split": split, **found})
     return pd.concat([settings_frame(measured_settings), pd.DataFrame(cells)], axis=1), first
 
@@ -254,11 +265,8 @@ def _leading_trials(snapshot: Snapshot) -> list[int]:
     for rows in _rivals(trials[trials["error"].isna()], snapshot.launch):
         least = enough_to_lead(rows["examples"].tolist(), space.search.finalists)
         solid = rows[rows["examples"].ge(least) & ~rows["same_as"].isin(rows["trial"])]
-        if constraints := snapshot.launch.constraints:
-            found, baseline = snapshot.records("search"), snapshot.reference
-            reference = found.of(baseline.config) if baseline else None
-            records = (found.of(snapshot.trials[number].config) for number in solid["trial"])
-            solid = solid.loc[[meets_constraints(constraints, own, reference) for own in records]]
+        if "feasible" in solid:
+            solid = solid[solid["feasible"].astype(bool)]
         leaders += _unbeaten(solid, snapshot.launch.objectives)
     return leaders
 
@@ -284,7 +292,7 @@ def reported_records(
     confirm = launch.space.search.confirm
     if (counts := launch.confirmed) is not None:
         configs = [setting.config for setting in measured_settings if setting.config in counts]
-        return "confirm", {c: snapshot.records("confirm").of(c)[: counts[c]] for c in configs}
+        return "confirm", {c: snapshot.records_of(c, "confirm")[: counts[c]] for c in configs}
     if launch.is_evaluation:
         split, least = "test", 1
     elif confirm != "auto" and confirm and launch.phase is Phase.FINISHED:
@@ -304,7 +312,7 @@ def _records(
     snapshot: Snapshot, measured_settings: Iterable[MeasuredSetting], split: str, least: int
 ) -> dict[str, Records]:
     found = {
-        setting.config: snapshot.records(split).of(setting.config) for setting in measured_settings
+        setting.config: snapshot.records_of(setting.config, split) for setting in measured_settings
     }
     return {config: records for config, records in found.items() if len(records) >= least}
 

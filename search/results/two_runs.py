@@ -55,7 +55,8 @@ class OpenRun:
         return [*self.view.ranked_finalists.to_dict("records"), *others.to_dict("records")]
 
     def describe(self, setting: MeasuredSetting) -> str:
-        varied = describe_settings(self.view, {"label": setting.label, **setting.parameters})
+        row = {"label": setting.label, "role": setting.role, **setting.parameters}
+        varied = describe_settings(self.view, row)
         name = setting.label if setting.number is not None else f"baseline {setting.label}"
         return f"{name} ({varied})" if varied else name
 
@@ -156,7 +157,8 @@ def compare_runs(first: Path, second: Path, score: str | None = None) -> RunComp
         pairs = [(a.leader, b.leader)]
         pairs += [(own, b.methods[key]) for key, own in a.methods.items() if key in b.methods]
         rows, notes = [], list[str]()
-        for pair in dict.fromkeys(pairs):
+        distinct = {tuple((own.label, own.number) for own in pair): pair for pair in pairs}
+        for pair in distinct.values():
             pairing = pair_examples(runs, pair)
             span, values = pairing.difference(metric), list(map(metric.value, pairing.records))
             finding = "undecided"

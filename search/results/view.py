@@ -1,21 +1,28 @@
 """Gathers what tables and figures show, from one snapshot of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import pandas as pd
 
+from dashboards.measured_on import MeasuredOn
 from dashboards.report.outputs import Outputs
 from dashboards.tables.pivot import row_parameters
-from dashboards.view import MeasuredOn, RunView
+from dashboards.view import RunResults, RunStatus, RunView
 from runners.common.errors import InputError, suggest
+from runners.common.records import SERVER_SAMPLERS, UNKNOWN_DTYPE
 from search.results.recommend import Recommendation, recommend
 from search.results.run import snapshot_of
 from search.results.tables import ablation_table, trials_table
-from search.store.launch import Launch
+from search.stats.constraints import meets_constraints
+from search.store.launch import Launch, MeasuredSetting
 from search.store.reader import POSITION, Snapshot
+from search.terms import Phase
+
+_MOMENTS = 100
 
 
 def view_of(run: Path) -> RunView:
@@ -23,36 +30,54 @@ def view_of(run: Path) -> RunView:
         return build_view(snapshot)
 
 
-def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None) -> RunView:
-    """Gather what tables and figures show, by default with the pick of the space's own rule."""
-    launch, measured_settings = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
-    space, conditions = launch.space, launch.conditions
-    recommendation = recommendation or recommend(snapshot)
+def status_of(run: Path) -> RunStatus:
+    with snapshot_of(run) as snapshot:
+        return build_status(snapshot)
+
+
+def results_of(run: Path) -> RunResults:
+    with snapshot_of(run) as snapshot:
+        return build_results(snapshot)
+
+
+def build_status(snapshot: Snapshot) -> RunStatus:
     decodes, seconds = snapshot.totals()
-    failed = {f"trial {trial.number}": trial.error for trial in snapshot.trials if trial.error}
-    return RunView(
-        launch=launch,
-        conditions=measured_on(launch),
-        unused={
-            s.label if s.number is None else s.number: ignored
-            for entries, own in (
-                (space.samplers, snapshot.trials),
-                (space.baselines, snapshot.baselines),
-            )
-            for s in own
-            if (ignored := entries.get(s.label, {}).keys() - s.parameters.keys() - {"sampler"})
-        },
-        parameters=list(dict.fromkeys(name for s in measured_settings for name in s.parameters)),
-        trials=trials_table(snapshot),
-        results=recommendation.results,
-        verdict=recommendation.verdict,
-        command=recommendation.command,
-        ranking=recommendation.ranking,
-        has_mixed_timings=snapshot.has_mixed_timings(),
+    failed = {f"trial {number}": error for number, error in snapshot.trial_errors.items()}
+    return RunStatus(
+        launch=snapshot.launch,
+        conditions=measured_on(snapshot.launch),
+        states=snapshot.trial_states,
         timing=_describe_timing(snapshot),
         decodes=decodes,
         worker_seconds=seconds,
-        failures=failed | launch.errors,
+        failures=failed | snapshot.launch.errors,
+    )
+
+
+def build_results(snapshot: Snapshot, recommendation: Recommendation | None = None) -> RunResults:
+    """Gather the finalists' results, by default with the pick of the space's own rule."""
+    recommendation = recommendation or recommend(snapshot)
+    shown = map(snapshot.setting, recommendation.results.to_dict("records"))
+    return RunResults(
+        **vars(build_status(snapshot)),
+        unused=_unused_parameters(snapshot, shown),
+        results=recommendation.results,
+        answer=recommendation.answer,
+        command=recommendation.command,
+        ranking=recommendation.ranking,
+        has_mixed_timings=snapshot.has_mixed_timings(),
+    )
+
+
+def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None) -> RunView:
+    """Gather all that tables and figures show."""
+    launch, measured_settings = snapshot.launch, [*snapshot.trials, *snapshot.baselines]
+    space, conditions, trials = launch.space, launch.conditions, trials_table(snapshot)
+    results = build_results(snapshot, recommendation)
+    return RunView(
+        **vars(replace(results, unused=_unused_parameters(snapshot, measured_settings))),
+        parameters=list(dict.fromkeys(name for s in measured_settings for name in s.parameters)),
+        trials=trials if "feasible" in trials else trials.assign(feasible=True),
         provenance={
             "Launched": launch.started,
             "Model": space.model.path,
@@ -64,18 +89,48 @@ def build_view(snapshot: Snapshot, recommendation: Recommendation | None = None)
     )
 
 
+def _unused_parameters(
+    snapshot: Snapshot, measured_settings: Iterable[MeasuredSetting]
+) -> dict[int | str, Collection[str]]:
+    space, unused = snapshot.launch.space, dict[int | str, Collection[str]]()
+    for setting in measured_settings:
+        entries = space.baselines if setting.number is None else space.samplers
+        if names := entries.get(setting.label, {}).keys() - setting.parameters.keys() - {"sampler"}:
+            unused[setting.label if setting.number is None else setting.number] = names
+    return unused
+
+
 def measured_on(launch: Launch) -> MeasuredOn:
     conditions = launch.conditions
     return MeasuredOn(
         launch.space.model.path,
         launch.protocol,
-        conditions.device,
-        conditions.dtype,
+        _devices(launch),
+        _known_dtype(launch),
         conditions.batch_size,
         conditions.compiled,
         launch.has_short_batches,
         launch.space.task.option("data"),
     )
+
+
+def _samplers(launch: Launch) -> set[str]:
+    entries = [*launch.space.samplers.values(), *launch.space.baselines.values()]
+    return {entry["sampler"] for entry in entries}
+
+
+def _devices(launch: Launch) -> str:
+    """Return the workers' device, which an `endpoint` beside other entries did not run on."""
+    device = launch.conditions.device
+    return f"{device} and a running server" if _samplers(launch) > {"endpoint"} else device
+
+
+def _known_dtype(launch: Launch) -> str:
+    """Return our engine's dtype, if it ran. A server or a user's `generate()` chooses its own."""
+    if (dtype := launch.conditions.dtype) == UNKNOWN_DTYPE:
+        return ""
+    backends = {*SERVER_SAMPLERS, *launch.own_backends} & _samplers(launch)
+    return f"{dtype} except on {' and '.join(sorted(backends))}" if backends else dtype
 
 
 def _describe_timing(snapshot: Snapshot) -> str:
@@ -87,8 +142,10 @@ def _describe_timing(snapshot: Snapshot) -> str:
         return f"measured ({timing.reason})"
     error = timing.latency_model.median_error
     text = f"modelled in the search; median error {error:.1%} in calibration"
-    finalists = [snapshot.trials[number].config for number in launch.finalists or ()]
-    if errors := [abs(error) for error in snapshot.modelling_errors(finalists)]:
+    finalists = [snapshot.trial(number).config for number in launch.finalists or ()]
+    errors = [abs(error) for error in snapshot.modelling_errors(finalists)]
+    # The first few timings of a confirmation say little.
+    if errors and (launch.confirmed or launch.phase is Phase.FINISHED):
         text += (
             f", and {median(errors):.1%} on the finalists as measured (at most {max(errors):.1%})"
         )
@@ -96,21 +153,39 @@ def _describe_timing(snapshot: Snapshot) -> str:
 
 
 def search_history(snapshot: Snapshot) -> pd.DataFrame:
-    """Return a row for each example that a trial's configuration got, in the order of decoding."""
-    found = snapshot.records("search")
-    configs = [config for config, span in found.spans.items() for _ in range(span.start, span.stop)]
-    history = pd.DataFrame({"config": configs, "decodes": found.records.shape[1]})
-    for metric in snapshot.launch.objectives:
-        parts = [found.records]
-        if metric.is_pooled(found.records):
-            parts = [found.of(config) for config in found.spans] or parts
-        top, bottom = np.concatenate([metric.terms(part) for part in parts], 1)
-        history[f"{metric.name}_top"], history[f"{metric.name}_bottom"] = (
-            metric.or_worst(top),
-            bottom,
-        )
-    history = history.take(found.records["id"].max(1).argsort())
-    return history[history["config"].isin({t.config for t in snapshot.trials if not t.error})]
+    """Return the trials' results as they stood at evenly spaced moments of the search.
+
+    A moment, named by the `decodes` spent until then, has a row for each `config` that has gained
+    `examples` since the one before. The row has its objectives, and whether it is `feasible`.
+    """
+    launch, found = snapshot.launch, snapshot.records("search")
+    reference = found.of(snapshot.reference.config) if snapshot.reference else None
+    working = {trial.config for trial in snapshot.trials if not trial.error}
+    configs = np.array(list(found.spans), dtype=object)
+    starts = np.array([span.start for span in found.spans.values()], dtype=int)
+    owners = np.repeat(np.arange(len(configs)), np.diff([*starts, len(found.records)]))
+    owners = owners[found.records["id"].max(1).argsort()]
+    owners = owners[np.array([config in working for config in configs], dtype=bool)[owners]]
+    counts, moments = np.zeros(len(configs), dtype=int), []
+    for part in filter(len, np.array_split(owners, _MOMENTS)):
+        np.add.at(counts, part, 1)
+        changed = np.unique(part)
+        examples = counts[changed]
+        firsts = examples.cumsum() - examples
+        records = found.records[
+            np.repeat(starts[changed] - firsts, examples) + np.arange(examples.sum())
+        ]
+        moment = {"decodes": counts.sum() * records.shape[1], "config": configs[changed]}
+        moment |= {"examples": examples, "feasible": True}
+        for metric in launch.objectives:
+            moment[metric.name] = metric.or_worst(metric.values(records, firsts.tolist()))
+        if constraints := launch.constraints:
+            moment["feasible"] = [
+                meets_constraints(constraints, own, reference)
+                for own in np.split(records, firsts[1:])
+            ]
+        moments.append(pd.DataFrame(moment))
+    return pd.concat(moments, ignore_index=True) if moments else pd.DataFrame()
 
 
 def compared_outputs(snapshot: Snapshot, view: RunView) -> Outputs | None:

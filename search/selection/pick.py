@@ -23,11 +23,17 @@ class Pick:
 
 
 def pick_setting(
-    evidence: RuleEvidence, verdicts: Mapping[str, Verdict], allowed: Collection[str]
+    evidence: RuleEvidence,
+    verdicts: Mapping[str, Verdict],
+    allowed: Collection[str],
+    curves: Sequence[Sequence[str]] = (),
 ) -> Pick | None:
     """Pick the best of the `allowed` settings that is proven or, failing that, a cautious one.
 
     The reference meets `max_drop` by definition, so it is picked only if no better one seems to.
+    `curves` are the finalists of each entry, where each has a frontier. One method's results say
+    nothing of another's, so the cautious choice is then made among the entries' own picks.
+    The finalists of a shared frontier count as one curve, which errs towards a slower setting.
     """
     merits = evidence.rule.merits(evidence.records)
     ranked = sorted(allowed, key=merits.__getitem__, reverse=True)
@@ -38,8 +44,12 @@ def pick_setting(
     chosen = next((config for config in ranked if verdicts[config] is Verdict.HOLDS), None)
     if chosen is None or not evidence.requirements_of(chosen):
         better = ranked[: ranked.index(chosen)] if chosen else ranked
+        if curves:
+            picks = {entry_pick(evidence, verdicts, curve, allowed) for curve in curves}
+            doubtful = {config for curve in curves for config in curve} - picks
         better = [c for c in better if c not in doubtful] or ([] if chosen else better)
-        chosen = _cautious_choice(evidence, better, least_margin=0 if chosen else None) or chosen
+        least_margin = 0 if chosen else None
+        chosen = _cautious_choice(evidence, better, least_margin, not curves) or chosen
     if chosen is None:
         return None
     better = ranked[: ranked.index(chosen)]
@@ -77,12 +87,13 @@ def _behind_a_longer_test(
 
 
 def _cautious_choice(
-    evidence: RuleEvidence, ranked: list[str], least_margin: float | None
+    evidence: RuleEvidence, ranked: list[str], least_margin: float | None, is_one_curve: bool
 ) -> str | None:
     """Choose the best setting that clears the rule by a margin, or else the safest."""
     own = {config: float(np.clip(evidence.margin(config), -4, 4)) for config in ranked}
-    # A setting that looks safer than the slower ones was probably lucky.
-    tempered = with_neighbours(own, {config: -place for place, config in enumerate(ranked)})
+    tempered = own
+    if is_one_curve:  # A setting that looks safer than the slower ones was probably lucky.
+        tempered = with_neighbours(own, {config: -place for place, config in enumerate(ranked)})
     margins = {config: min(own[config], tempered[config]) for config in ranked}
     if least_margin is not None:
         margins = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from runners.common.digests import digest
+from runners.common.digests import SOURCES, digest
 from runners.common.errors import InputError
 from runners.common.files import replacing
 
@@ -35,11 +35,6 @@ class MatrixCell(BaseModel, frozen=True):
     @property
     def is_tuned_elsewhere(self) -> bool:
         return self.tuned_on not in (None, self.name)
-
-    @property
-    def space_file(self) -> str:
-        """Its space, among a job's files."""
-        return f"{self.name}.yaml"
 
     def continues(self, earlier: "MatrixCell") -> bool:
         """Say whether this is the same cell as an earlier launch's, whose keys may differ."""
@@ -82,7 +77,7 @@ def read_index(folder: Path) -> MatrixIndex | None:
 def folder_name(words: str, taken: Sequence[str]) -> str:
     """Make a safe folder name from `words` that differs from those `taken`, ignoring case."""
     name = re.sub(r"[^\w.,=+@-]+|^\W", "_", words)
-    is_free = name.casefold() not in map(str.casefold, [*taken, EVALUATION_FOLDER])
+    is_free = name.casefold() not in map(str.casefold, [*taken, EVALUATION_FOLDER, SOURCES])
     if is_free and len(name.encode()) <= _LONGEST_NAME:
         return name
     start = name.encode()[:_LONGEST_NAME].decode(errors="ignore")

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,18 +14,21 @@ from typing import Any
 import numpy as np
 from pydantic import FiniteFloat, PositiveFloat
 
+from runners.backends import BACKENDS
 from runners.common.digests import digest
+from runners.common.document import Item
 from runners.common.errors import InputError
 from runners.common.options import Options
 from runners.common.records import Extra
+from runners.common.sources import inverted, replace_paths
 from runners.decoding.pieces import Piece
 from runners.models.trained import Trained, trained_parameters
 from runners.samplers.base import SAMPLERS, KnownParameters, Sampler, Settings, shipped_for
 from runners.samplers.unmask import REGISTRIES, PieceSettings
+from runners.setting.reading import read_options, read_value
 from search.space.axes import Choices, Dimension, Range
-from search.space.document import Item
 from search.space.domain import ORACLE, Domain, Point
-from search.stats.metrics import RESERVED_COLUMNS
+from search.stats.columns import RESERVED_COLUMNS
 
 MAX_LISTED = 100_000
 """The largest grid, and the most trials."""
@@ -53,6 +55,21 @@ class Entry:
     item: Item
     known: KnownParameters = field(default_factory=dict)
     """Those of the run's folder, on which the keys of its decodes depend."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """See `CommonSections.copies`. Its values and its points name the originals."""
+    hub_commits: Mapping[str, str] = field(default_factory=dict)
+    """For each hub model that a server's flags were written with, what they now name."""
+
+    def reading(self, copies: Mapping[str, str]) -> "Entry":
+        """Name each of these copies by its original, so that no key depends on where a run is."""
+        originals = inverted(copies)
+        axes = {
+            name: Choices(tuple(replace_paths(list(axis.values), originals)))
+            if isinstance(axis, Choices)
+            else axis
+            for name, axis in self.axes.items()
+        }
+        return replace(self, fixed=replace_paths(self.fixed, originals), axes=axes, copies=copies)
 
     @cached_property
     def version(self) -> str:
@@ -97,13 +114,14 @@ class Entry:
 
     def point(self, values: Mapping[str, Any], check: Check | None = None) -> Point:
         """Build the point that these values of its axes give, less the parameters it ignores."""
-        given = {**self.fixed, **values}
+        given = replace_paths({**self.fixed, **values}, self.copies)
         settings = self.sampler.settings.combine(given)
         if check:
             check(self.sampler.name, settings)
         if (unused := settings.unused_parameters()) & given.keys():
             settings = settings.combine({n: v for n, v in given.items() if n not in unused})
         parameters = settings.model_dump(mode="json", exclude=unused)
+        parameters = replace_paths(parameters, inverted(self.copies))
         # Without a model to check against, points are only counted, and nothing is downloaded.
         config = self._config(settings, may_download=check is not None)
         return Point(self.label, self.sampler.name, parameters, config)
@@ -126,9 +144,43 @@ class Entry:
                 fixed[name] = kept(kind, fixed[name])
         return replace(self, fixed=fixed, axes=axes)
 
+    def with_hub_commits(self, earlier: Mapping[str, str]) -> "Entry":
+        """Write the commit into each hub model that its backend would fetch by name.
+
+        A server fetches anew at every start, so a branch could move even during one launch.
+        """
+        if not self.sampler.backend:
+            return self
+        backend, commits = BACKENDS[self.sampler.backend], dict[str, str]()
+
+        def pinned(name: str, value: Any) -> Any:
+            with self.item.blamed():
+                found = backend.hub_commits(name, value, earlier)
+            commits.update(found)
+            return replace_paths(value, found)
+
+        fixed = {name: pinned(name, value) for name, value in self.fixed.items()}
+        axes = {
+            name: Choices(tuple(dict.fromkeys(pinned(name, value) for value in axis.values)))
+            if isinstance(axis, Choices)
+            else axis
+            for name, axis in self.axes.items()
+        }
+        return replace(self, fixed=fixed, axes=axes, hub_commits=commits)
+
+    def paths_named_by(self, points: Sequence[Point]) -> list[Path]:
+        """List the files and folders in its points' `Path` parameters, defaults included."""
+        kinds: list[type[Options]] = [self.sampler.settings, *self.pieces]
+        names = {name for kind in kinds for name in kind.path_options()}
+        given = (p.parameters.get(n) for n in names for p in points if p.label == self.label)
+        texts = {own for value in given for own in (value if isinstance(value, list) else [value])}
+        paths = (Path(self.copies.get(text, text)) for text in texts if text)
+        return [path for path in paths if path.is_file() or path.is_dir()]
+
     def config_of(self, point: Point) -> str:
         """Compute the key that a point has under this entry's `known` parameters."""
-        return self._config(self.sampler.settings.combine(point.parameters), may_download=True)
+        settings = self.sampler.settings.combine(replace_paths(point.parameters, self.copies))
+        return self._config(settings, may_download=True)
 
     def _config(self, settings: Settings, may_download: bool) -> str:
         trained = trained_parameters(type(settings)).items()
@@ -140,7 +192,9 @@ class Entry:
             if by_name
             else self.sampler.canonical(settings, self.known)
         )
-        return digest([self.sampler.name, self.version, content])
+        return digest(
+            [self.sampler.name, self.version, replace_paths(content, inverted(self.copies))]
+        )
 
     def combinations(self, wanted: int) -> Iterator[dict[str, Any]]:
         """List the combinations as written, or a fixed sample if there are far over `wanted`."""
@@ -211,29 +265,6 @@ def _with_shipped_files(entry: Entry, model: str) -> Entry:
             sources = (kind.for_model(source, model) for source in axes[name].values)
             axes[name] = Choices(tuple(dict.fromkeys(sources)))
     return replace(entry, fixed=fixed, axes=axes)
-
-
-def read_value(options: type[Options], name: str, item: Item) -> Any:
-    with item.blamed():
-        options.check_name(name)
-        if options.is_open(name):
-            value = options.parse_value(name, item.plain())
-            return options.with_paths(name, value, os.path.abspath, item.folder)
-        trained = trained_parameters(options).get(name)
-        if trained and trained.is_name(item.text()) and not item.path().exists():
-            return item.text()
-        is_file = str(item.value).endswith(options.file_endings.get(name, ()))
-        if trained or is_file or (Path in options.types(name) and item.value is not None):
-            if item.must_be_here and not item.path().exists():
-                raise InputError(f"There is no file or folder {item.path()}.")
-            return str(item.path())
-        return options.parse_value(name, item.plain())
-
-
-def read_options(options: type[Options], entries: Mapping[str, Item], parent: Item) -> Any:
-    values = {name: read_value(options, name, item) for name, item in entries.items()}
-    with parent.blamed():
-        return options.combine(values)
 
 
 def _read_choices(settings: type[Settings], name: str, item: Item) -> Choices:

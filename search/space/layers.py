@@ -7,17 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runners.common.digests import SOURCES
+from runners.common.document import MAX_DEPTH, Item, read_dict, read_file, read_flag
 from runners.common.errors import InputError, suggest
 from runners.common.registry import normalise
+from runners.common.sections import MATRIX_KEYS, SHORTHANDS
 from runners.common.server_flags import is_open_name
-from search.space.document import MAX_DEPTH, Item, read_dict, read_file, read_flag
+from runners.common.sources import Whereabouts
+from runners.setting.reading import announce_copies, expand, listed_sources, located
 
 log = logging.getLogger(__name__)
-# `model: x` is short for `model: {path: x}`.
-SHORTHANDS = {"model": "path", "task": "name"}
 BOUND_OPTIONS = {"model": "revision", "task": "data"}
 """What belongs to one model or task, though another has an option of that name."""
-MATRIX_KEYS = ("matrix", "tune_on")
+Override = tuple[list[str], Item]
+"""The keys that lead to a value, and that value."""
 Source = str | Path | Mapping[str, Any] | None
 """A file, a shipped space's name or a dict. With None, overrides give everything."""
 _FLAG = "--set"
@@ -58,11 +61,40 @@ def read_layers(source: Source, overrides: Sequence[str]) -> Item:
     return root
 
 
+def with_sources(root: Item, changes: Sequence[Override]) -> Item:
+    """Make a space read the files under its `sources` at the version that was measured."""
+    if SOURCES not in root.entries() or any(keys == [SOURCES] for keys, _ in changes):
+        return root
+    return located(root, in_use(listed_sources(root), [root], changes))
+
+
+def in_use(stored: Whereabouts, items: Sequence[Item], changes: Sequence[Override]) -> Whereabouts:
+    """Announce the copies that the items will read, and leave out those that an override names.
+
+    Such a file is read as it is now, wherever the space names it. One path therefore never stands
+    for two versions in a launch.
+    """
+    copies = {
+        original: copy
+        for original, copy in stored.copies.items()
+        if not any(item.names(original) for _, item in changes)
+    }
+    used = [scalar for item in items for scalar in unchanged(item, changes)]
+    announce_copies(copies, used)
+    return replace(stored, copies=copies)
+
+
+def unchanged(item: Item, changes: Sequence[Override]) -> list[Item]:
+    """List an item's scalars that no override replaces."""
+    replaced = tuple(".".join([*keys, ""]) for keys, _ in changes)
+    return [scalar for scalar in item.scalars() if not f"{scalar.key}.".startswith(replaced)]
+
+
 def default_name(source: Source) -> str:
     return "run" if source is None or isinstance(source, Mapping) else find_space(source).stem
 
 
-def read_override(override: str) -> tuple[list[str], Item]:
+def read_override(override: str) -> Override:
     """Return the keys that lead to a `--set` text's value, and that value."""
     dotted, equals, text = override.partition("=")
     keys = [key.strip() for key in dotted.split(".")]
@@ -104,13 +136,6 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
     """`--set` texts that give these dotted keys these values. None is left out."""
     given = {key: value for key, value in values.items() if value is not None}
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
-
-
-def expand(item: Item) -> Item:
-    """Return the long form of `model` or `task`; any other item as it is."""
-    if item.key in SHORTHANDS and not isinstance(item.value, dict):
-        return replace(item, value={SHORTHANDS[item.key]: item})
-    return item
 
 
 def _read_extending(path: Path, children: tuple[Path, ...]) -> Item:

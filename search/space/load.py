@@ -7,27 +7,39 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from runners.backends import backend_for
-from runners.common.errors import InputError, suggest
-from runners.common.plugins import Plugin
+from runners.common.document import Item
+from runners.common.errors import InputError
 from runners.common.records import Extra
 from runners.common.registry import normalise
-from runners.models.checkpoint import BUILTIN, check_source
-from runners.models.hub import is_hub_id
-from runners.samplers import SAMPLERS
-from runners.tasks import TASKS, Task
+from runners.common.sections import KEYS, MATRIX_KEYS, REQUIRED_KEYS, WorkersSection
+from runners.setting.reading import (
+    copies_named_by,
+    has_only_backends,
+    load_plugin,
+    plugin_items,
+    read_model,
+    read_options,
+    read_sections,
+    read_task,
+)
+from runners.tasks import Task
 from runners.tasks.base import has_accuracy, task_extras
-from search.space.document import Item
 from search.space.entries import (
     MAX_LISTED,
     Entry,
     has_baseline,
     read_entry,
-    read_options,
     set_oracles_apart,
 )
-from search.space.layers import MATRIX_KEYS, Source, as_overrides, default_name, expand, read_layers
-from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+from search.space.layers import (
+    Source,
+    as_overrides,
+    default_name,
+    read_layers,
+    read_override,
+    with_sources,
+)
+from search.space.sections import Bounds, SearchSection, SelectSection
 from search.space.selection import check_shares
 from search.space.space import CommonSections, Space
 from search.stats.metrics import (
@@ -36,19 +48,13 @@ from search.stats.metrics import (
 )
 from search.terms import COMPARISONS, SECONDS
 
-REQUIRED_KEYS = ("model", "task", "samplers")
-KEYS = (
-    *REQUIRED_KEYS,
-    *("name", "baselines", "objectives", "constraints", "search", "select", "workers"),
-    *("plugins", "extends", *MATRIX_KEYS),
-)
 _MAX_ENTRIES = 200
 
 
-def load_space(source: Source, overrides: Sequence[str] = (), for_cluster: bool = False) -> Space:
+def load_space(source: Source, overrides: Sequence[str] = ()) -> Space:
     """Read a space that has no matrix, with what it extends and the overrides."""
-    root = read_layers(source, overrides)
-    return read_space(root.for_cluster() if for_cluster else root, default_name(source))
+    root = with_sources(read_layers(source, overrides), list(map(read_override, overrides)))
+    return read_space(root, default_name(source))
 
 
 def read_space(root: Item, name: str) -> Space:
@@ -56,8 +62,8 @@ def read_space(root: Item, name: str) -> Space:
     for key in MATRIX_KEYS:
         if root.entries().get(key) and root.entries()[key].value:
             raise root.entries()[key].error("This takes one space, and not a matrix of them.")
-    items = _sections(root, REQUIRED_KEYS)
-    common = _read_common(items)
+    items = read_sections(root, REQUIRED_KEYS)
+    common = replace(_read_common(items), copies=copies_named_by(root, root.stored.copies))
     task = common.task
     samplers, baselines = set_oracles_apart(
         _read_entries(items["samplers"], common), _read_entries(items["baselines"], common)
@@ -103,7 +109,7 @@ def load_sections(
         if text.split("=")[0].split(".")[0].strip() not in allowed:
             raise InputError(f"--set {text}: Only keys under {', '.join(allowed)} apply here.")
     root = read_layers(None, [*as_overrides(flags), *overrides])
-    return _read_common(_sections(root, required=("model", "task")))
+    return _read_common(read_sections(root, required=("model", "task")))
 
 
 def with_bare_keys(overrides: Sequence[str], label: str) -> list[str]:
@@ -114,41 +120,15 @@ def with_bare_keys(overrides: Sequence[str], label: str) -> list[str]:
     ]
 
 
-def _sections(root: Item, required: Sequence[str]) -> dict[str, Item]:
-    """Return an item for every key of a space, given or not."""
-    given = root.entries()
-    for key, item in given.items():
-        if key not in KEYS:
-            raise item.error(f"Unknown key '{key}'. {suggest(key, KEYS)}")
-    for key in required:
-        if key not in given or given[key].value in (None, {}):
-            raise given.get(key, root).error(f"'{key}' is required.")
-    if "extends" in given:
-        raise given["extends"].error("Only a file can extend another.")
-    return {key: given.get(key, replace(root, value=None, key=key)) for key in KEYS}
-
-
 def _read_common(items: Mapping[str, Item]) -> CommonSections:
-    plugins = [_load_plugin(item) for item in _listed(items["plugins"])]
-    task_name, task = _read_task(items["task"])
-    model = _read_model(items["model"], _has_only_backends(items))
+    plugins = [load_plugin(item) for item in plugin_items(items["plugins"])]
+    task_name, task = read_task(items["task"])
+    model = read_model(items["model"], has_only_backends(items))
     workers = read_options(WorkersSection, items["workers"].entries(), items["workers"])
     if workers.gpus != "auto" and model.device == ("cpu" if workers.gpus else "cuda"):
         gpus = items["workers"].entries()["gpus"]
         raise gpus.error(f"This contradicts model.device: {model.device}.")
     return CommonSections(model, task_name, task, workers, plugins)
-
-
-def _listed(item: Item) -> list[Item]:
-    return [] if item.value is None else item.listed()
-
-
-def _load_plugin(item: Item) -> Plugin:
-    with item.blamed():
-        item.path()  # refuses what cannot be a path
-        plugin = Plugin.find(item.text(), item.folder)
-        plugin.load()
-    return plugin
 
 
 def _read_name(item: Item, default: str) -> str:
@@ -162,50 +142,14 @@ def _read_name(item: Item, default: str) -> str:
     return name
 
 
-def _has_only_backends(items: Mapping[str, Item]) -> bool:
-    """Say whether every entry loads the model on its own, so that any name may stand for it."""
-    entries = [*items["samplers"].entries().items(), *items["baselines"].entries().items()]
-    named = [entry.entries().get("sampler") or label for label, entry in entries]
-    found = [SAMPLERS.get(normalise(n if isinstance(n, str) else n.text())) for n in named]
-    return bool(found) and all(sampler and sampler.backend for sampler in found)
-
-
-def _read_model(item: Item, takes_any_name: bool) -> ModelSection:
-    entries = expand(item).entries()
-    if "revision" in entries and entries["revision"].value is not None:  # it may be all digits
-        entries["revision"] = replace(entries["revision"], value=entries["revision"].text())
-    if "path" in entries:
-        given = entries["path"]
-        source = given.text()
-        is_name = takes_any_name or source in BUILTIN or is_hub_id(source) or "/" not in source
-        with given.blamed():
-            if source not in BUILTIN and (given.path().exists() or not is_name):
-                source = str(given.path())
-            if given.must_be_here and not (takes_any_name or backend_for(source).accepts(source)):
-                check_source(source)
-        entries["path"] = replace(given, value=source)
-    model: ModelSection = read_options(ModelSection, entries, item)
-    return model
-
-
-def _read_task(item: Item) -> tuple[str, Task]:
-    entries = expand(item).entries()
-    if "name" not in entries:
-        raise item.error("'name' is required.")
-    name = entries.pop("name")
-    with name.blamed():
-        kind = TASKS.find(name.text())
-    entries = {
-        k: given for k, given in entries.items() if k in kind.model_fields or not given.if_known
-    }
-    return normalise(name.text()), read_options(kind, entries, item)
-
-
 def _read_entries(item: Item, common: CommonSections) -> list[Entry]:
     if len(item.entries()) > _MAX_ENTRIES:
         raise item.error(f"At most {_MAX_ENTRIES} entries are allowed.")
     length, model = common.task.gen_length, common.model.path
-    return [read_entry(label, entry, length, model) for label, entry in item.entries().items()]
+    return [
+        read_entry(label, entry, length, model).reading(copies_named_by(entry, common.copies))
+        for label, entry in item.entries().items()
+    ]
 
 
 def _declared_extras(entries: Sequence[Entry], task: Task) -> list[Extra]:

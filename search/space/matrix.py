@@ -9,21 +9,24 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from runners.common.digests import digest
+from runners.common.digests import SOURCES, digest
+from runners.common.document import Item
 from runners.common.errors import suggest
 from runners.common.registry import normalise
+from runners.common.sections import KEYS, MATRIX_KEYS, SHORTHANDS
+from runners.setting.reading import expand
 from search.space.cells import SEED, MatrixCell, folder_name
-from search.space.document import Item
-from search.space.layers import MATRIX_KEYS, SHORTHANDS, assign, expand, read_override
-from search.space.load import KEYS, read_space
+from search.space.layers import Override, assign
+from search.space.load import read_space
 from search.space.space import Space
 from search.terms import data_name
 
 _MAX_CELLS = 1000
-_VARIABLE = [key for key in KEYS if key not in (*MATRIX_KEYS, "name", "extends", "plugins")]
+_VARIABLE = [
+    key for key in KEYS if key not in (*MATRIX_KEYS, "name", "extends", "plugins", SOURCES)
+]
 _SAME_KEY = {f"{section}.{key}": section for section, key in SHORTHANDS.items()}
 Axes = dict[str, list[Item]]
-Override = tuple[list[str], Item]
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,12 @@ class Matrix:
 
 
 def read_matrix(
-    root: Item, overrides: Sequence[str], name: str, for_cluster: bool
+    root: Item, changes: Sequence[Override], name: str, for_cluster: bool
 ) -> Space | Matrix:
     """Read a space or a matrix. The overrides apply to every cell, after the cell's own values."""
-    changes = [read_override(text) for text in overrides]
     if for_cluster:
         root, changes = root.for_cluster(), [(keys, item.for_cluster()) for keys, item in changes]
-    sections = root.entries()
-    given = {key: sections.pop(key, replace(root, value=None, key=key)) for key in MATRIX_KEYS}
-    root = replace(root, value=sections)
+    root, given = _without_matrix(root)
     axes, tuning, changes = _read_axes(given["matrix"], given["tune_on"], changes)
     if not axes:
         return read_space(_with(root, changes), name)
@@ -59,7 +59,7 @@ def read_matrix(
         for place in places
     ]
     spaces = [replace(read_space(own, name), is_matrix_cell=True) for own in roots]
-    _check_options_are_known(roots, spaces, written_for=sections.get("task"))
+    _check_options_are_known(roots, spaces, written_for=root.entries().get("task"))
 
     cells: dict[tuple[int, ...], MatrixCell] = {}
     for place, space in zip(places, spaces, strict=True):
@@ -72,6 +72,17 @@ def read_matrix(
             home = tuple(tuned_at.get(key, n) for key, n in zip(axes, place, strict=True))
             cells[place] = cell.model_copy(update={"tuned_on": cells[home].name})
     return Matrix(spaces[0].name, list(cells.values()), spaces)
+
+
+def as_one_space(root: Item, changes: Sequence[Override]) -> Item:
+    """Apply the overrides to a space that they leave with no matrix."""
+    return _with(_without_matrix(root)[0], [c for c in changes if c[0][0] not in MATRIX_KEYS])
+
+
+def _without_matrix(root: Item) -> tuple[Item, dict[str, Item]]:
+    sections = root.entries()
+    given = {key: sections.pop(key, replace(root, value=None, key=key)) for key in MATRIX_KEYS}
+    return replace(root, value=sections), given
 
 
 def _read_axes(
@@ -174,6 +185,7 @@ def _words(key: str, values: Sequence[Item]) -> list[str]:
 
     If two would share a name, add the options that tell them apart.
     """
+    values = [value.mapped(_as_first_written) for value in values]
     plain = [value.plain() for value in values]
     for n, value in enumerate(values):
         if plain[n] in plain[:n]:
@@ -191,6 +203,13 @@ def _words(key: str, values: Sequence[Item]) -> list[str]:
         return "".join(f" {k}={_text(own[k])}" for k in varied)
 
     return [w + differences(o, w) * (counts[w] > 1) for o, w in zip(options, words, strict=True)]
+
+
+def _as_first_written(item: Item) -> Item:
+    is_text = isinstance(item.value, str)
+    return (
+        replace(item, value=item.stored.spellings.get(item.value, item.value)) if is_text else item
+    )
 
 
 def _own_name(key: str, options: Mapping[str, Any]) -> str:
@@ -252,4 +271,4 @@ def _check_options_are_known(
 def _setup(space: Space) -> str:
     timing = space.workers.model_dump(include={"batch_size", "threads", "compile"})
     task = [space.task_name, space.task.as_json(known=())]
-    return digest([space.model.as_json(known=()), task, space.search.seed, timing])
+    return digest(space.as_named([space.model.as_json(known=()), task, space.search.seed, timing]))

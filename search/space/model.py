@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,33 +15,22 @@ from runners.backends.external import External
 from runners.backends.messages import Setup
 from runners.backends.prompt_format import with_prompt_format
 from runners.common.errors import InputError
+from runners.common.sections import WorkersSection
 from runners.models.custom.registry import find_network
 from runners.models.device import choose_dtype, has_gpu, total_memory
 from runners.models.loading import check_weights_fit
 from runners.models.model import ModelInfo
 from runners.models.tokenizer import Tokenizer
 from runners.models.trained import pack_trained
-from runners.samplers.base import KnownParameters, Sampler
+from runners.samplers.base import Sampler
 from runners.tasks.base import Task, decoding_stops
 from runners.workers.capacity import Demand
-from search.space.sections import WorkersSection
+from search.space.record import EarlierRun
 from search.space.space import CommonSections
 
 log = logging.getLogger(__name__)
 
 Sections = TypeVar("Sections", bound=CommonSections)
-
-
-@dataclass(frozen=True)
-class EarlierRun:
-    """What a folder's stored results were made with."""
-
-    setup: Mapping[str, Any] = field(default_factory=dict)
-    revision: str | None = None
-    """The `model.revision` that its latest launch asked for."""
-    known_parameters: KnownParameters = field(default_factory=dict)
-    pinned_files: Mapping[str, str] = field(default_factory=dict)
-    """See `LaunchPlan.pinned_files`."""
 
 
 def open_backends(
@@ -116,7 +105,7 @@ def given_task(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]
     by_model = [name for name in left_open if getattr(decided, name) is not None]
     if all(getattr(decided, name) == options.get(name) for name in by_model):
         options = {name: value for name, value in options.items() if name not in by_model}
-    return {"name": space.task_name, **options}
+    return space.as_named({"name": space.task_name, **options})
 
 
 def stored_protocol(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]:
@@ -124,7 +113,7 @@ def stored_protocol(space: CommonSections, model: ModelInfo | None) -> dict[str,
     task, protocol = space.task, {"name": space.task_name, **space.task.protocol()}
     if model and task.add_bos_token == (not task.chat and bool(require_tokenizer(model).opening)):
         protocol["add_bos_token"] = None
-    return protocol
+    return space.as_named(protocol)
 
 
 def worker_setup(

@@ -1,20 +1,35 @@
 """Reads what a command is to run, a space or a matrix, and names the overrides that do nothing."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from runners.common.digests import SOURCES
+from runners.common.document import Item
 from runners.common.errors import InputError
-from search.space.cells import INDEX, read_index
-from search.space.layers import NAMED_BY_USERS, Source, default_name, read_layers, read_override
-from search.space.load import load_space
-from search.space.matrix import Matrix, read_matrix
+from search.space.keeping import keep
+from search.space.layers import (
+    NAMED_BY_USERS,
+    Override,
+    Source,
+    default_name,
+    read_layers,
+    read_override,
+    with_sources,
+)
+from search.space.matrix import Matrix, as_one_space, read_matrix
+from search.space.record import StoredSpace
+from search.space.restoring import STORED, file_version, restore
 from search.space.space import Space
 
 log = logging.getLogger(__name__)
 Plan = Space | Matrix
+JOB_FILE = "dllm-search-job.json"
+"""The `StoredSpace` in the working folder of a job that `search submit` made."""
+_UNKNOWN_CODE = rf"{STORED}: .*Unknown (sampler|task|rule|cache|order|topology|network) '"
 
 
 def load_plan(
@@ -24,31 +39,72 @@ def load_plan(
     for_cluster: bool = False,
 ) -> Plan:
     """Read the space. `flags` are overrides that a command's own options stand for."""
+    if isinstance(source, str) and source == JOB_FILE:
+        stored = StoredSpace.model_validate_json(Path(source).read_bytes())
+        return restore_plan(stored.model_copy(update={"file": ""}), Path.cwd(), overrides, flags)
+    changes = _read_overrides(flags, overrides)
+    root = with_sources(read_layers(source, ()), changes)
+    stored = StoredSpace(name=default_name(source))
+    if isinstance(source, str | Path) and (file := Path(source).expanduser()).is_file():
+        origin = {"file": str(file.resolve()), "file_version": file_version(file)}
+        stored = stored.model_copy(update=origin)
+    return _read_plan(stored, root, changes[: len(flags)], overrides, for_cluster)
+
+
+def restore_plan(
+    stored: StoredSpace, folder: Path, overrides: Sequence[str] = (), flags: Sequence[str] = ()
+) -> Plan:
+    """Read the space that `folder` keeps, as `load_plan` reads a file."""
+    changes = _read_overrides(flags, overrides)
+    root, earlier = restore(stored, folder, changes)
+    try:
+        return _read_plan(stored, root, [*earlier, *changes[: len(flags)]], overrides)
+    except InputError as error:
+        if not re.match(_UNKNOWN_CODE, str(error)):
+            raise
+        raise InputError(
+            f"{error}\nA run's folder keeps only the code that its space lists under plugins. If "
+            "a program defined this, put it in a file, and add --set 'plugins=[FILE, ...]'."
+        ) from None
+
+
+def _read_overrides(flags: Sequence[str], overrides: Sequence[str]) -> list[Override]:
     if isinstance(overrides, str):
         raise InputError(f"overrides is a list of KEY=VALUE texts, as in [{overrides!r}].")
-    if isinstance(source, str) and source == INDEX and (index := read_index(Path())):  # in a job
-        spaces = [replace(load_space(c.space_file), is_matrix_cell=True) for c in index.cells]
-        return Matrix(index.name, index.cells, spaces)
-    root, name = read_layers(source, ()), default_name(source)
+    return [read_override(text) for text in [*flags, *overrides]]
 
-    def load(given: Sequence[str]) -> Plan:
-        return read_matrix(root, [*flags, *given], name, for_cluster)
 
-    plan = load(overrides)
+def _read_plan(
+    stored: StoredSpace,
+    root: Item,
+    first: Sequence[Override],
+    overrides: Sequence[str],
+    for_cluster: bool = False,
+) -> Plan:
+    """Apply the `first` changes and then the user's, and work out what a folder must keep."""
+
+    def load(texts: Sequence[str]) -> Plan:
+        return read_matrix(root, [*first, *map(read_override, texts)], stored.name, for_cluster)
+
+    plan, given = load(overrides), list(map(read_override, overrides))
+    changes = [*first, *given]
     with _silenced():
-        notices = [
-            text for n in range(len(overrides)) for text in _effects(plan, overrides, n, load)
-        ]
+        # One that names a kept file changes which version is read, and not what the space says.
+        asked = [n for n, (_, item) in enumerate(given) if not any(map(item.names, stored.sources))]
+        notices = [text for n in asked for text in _effects(plan, overrides, n, load)]
+        written = (root, changes) if isinstance(plan, Matrix) else (as_one_space(root, changes), [])
     if len({space.task.gen_length for space in spaces_of(plan)}) > 1:
         notices += [text for space in spaces_of(plan) for text in _own_lengths(space)]
     for text in dict.fromkeys(notices):
         log.warning(text)
-    if not isinstance(source, str | Path):
-        return plan
-    given = (str(Path(source).resolve() if Path(source).is_file() else source), *overrides)
+    stored, kept = keep(stored, *written, spaces_of(plan), for_cluster)
+    return with_each_space(plan, lambda space: replace(space, stored=stored, kept=kept))
+
+
+def with_each_space(plan: Plan, change: Callable[[Space], Space]) -> Plan:
     if isinstance(plan, Matrix):
-        return replace(plan, spaces=[replace(space, launched_as=given) for space in plan.spaces])
-    return replace(plan, launched_as=given)
+        return replace(plan, spaces=list(map(change, plan.spaces)))
+    return change(plan)
 
 
 def spaces_of(plan: Plan) -> Sequence[Space]:
@@ -61,7 +117,7 @@ def _effects(
     """Yield notices of an override's side effects, found by reading the space without it."""
     keys, item = read_override(overrides[number])
     # Reading without the first would run the plugins that it replaces. The second warns itself.
-    if keys[0] == "plugins" or (
+    if keys[0] in ("plugins", SOURCES) or (
         item.value is None and keys[0] in NAMED_BY_USERS and len(keys) == 2
     ):
         return

@@ -1,14 +1,17 @@
 """A space and a launch's plan as they are stored. Reading them needs no sampler and no model."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runners.common.records import Extra, NamedScore
-from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+from runners.common.sections import ModelSection, WorkersSection
+from search.space.sections import Bounds, SearchSection, SelectSection
 
 _LIMITS = {"max_decodes", "max_worker_hours"}
+WhyNotKept = Literal["model", "size", "job", "format"]
 
 
 class TaskRecord(BaseModel):
@@ -78,6 +81,45 @@ class SpaceRecord(BaseModel):
         return [self.search.model_dump(exclude=ignored), *aimed_at]
 
 
+class StoredSpace(BaseModel):
+    """A space as it was written, from which a launch can be made again.
+
+    Each file is named by its original absolute path, wherever it is later read from.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """For a space that gives none."""
+    content: dict[str, Any] = {}
+    """With what it extends and, unless it is a matrix, with its overrides."""
+    overrides: list[str] = []
+    """A matrix's, which apply after each cell's own values."""
+    is_matrix: bool = False
+    sources: dict[str, str] = {}
+    """For each plugin and small file, the place of its copy in the folder."""
+    not_kept: dict[str, WhyNotKept] = {}
+    spellings: dict[str, str] = {}
+    """See `Whereabouts`."""
+    file: str = ""
+    file_version: str = ""
+    """The space file that it was first read from, and a digest of what that then said."""
+    examples: int | None = None
+    """An evaluation's `--examples`."""
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What a folder's stored results were made with."""
+
+    setup: Mapping[str, Any] = field(default_factory=dict)
+    revision: str | None = None
+    """The `model.revision` that its latest launch asked for."""
+    known_parameters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    pinned_files: Mapping[str, str] = field(default_factory=dict)
+    """See `LaunchPlan.pinned_files`."""
+
+
 class LaunchPlan(BaseModel):
     """What a launch set out to measure. It is the `description` of its row in the store."""
 
@@ -103,8 +145,13 @@ class LaunchPlan(BaseModel):
     """The places of those examples, if they are known."""
     horizon: int = 0
     """The number of unseen examples that the task has, or 0 if it is not known."""
+    stored: StoredSpace | None = None
     launched_as: list[str] = []
-    """The space's file or name, and then the overrides."""
+    """In a run with no `stored` space, its space's file or name, and then the overrides."""
+    code_versions: dict[str, str] = {}
+    """By name, the version of each plugin, and of any sampler or task from the user's program."""
+    own_backends: list[str] = []
+    """The samplers that load the model themselves."""
     known_parameters: dict[str, list[str]]
     """See `KnownParameters`."""
     fills_length: bool = False
@@ -113,10 +160,16 @@ class LaunchPlan(BaseModel):
     """For each drafter, indicator or policy on the hub, its name with the commit that was used."""
     answer_version: int = 1
     """The `ANSWER_VERSION` under which all of the folder's outputs have been read."""
+    drops_first_space: bool = False
+    """See `Task.drops_first_space`. The stored outputs keep the space."""
     figures: dict[str, list[float | None]] = {}
     """What a task's aggregation function returned for the run's tables. See `KNOWN_FIGURES`."""
     versions: dict[str, str]
     host_cpus: list[str] = []
+
+    @property
+    def is_given_its_settings(self) -> bool:
+        return self.space.search.only_confirms(self.searched.values())
 
     def pinned(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Return a setting's parameters with its files on the hub at the measured commits."""

@@ -1,15 +1,8 @@
-"""The keys of a space file, other than its samplers and task, with their defaults."""
+"""The keys of a space file that steer a search, with their defaults."""
 
 import pkgutil
-from typing import TYPE_CHECKING
-
-from runners.common.errors import InputError, suggest
-from runners.common.registry import normalise
-
-if TYPE_CHECKING:
-    from optuna.samplers import BaseSampler
-
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     Field,
@@ -18,11 +11,15 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    model_validator,
 )
 
-from runners.common.model_options import ModelOptions
+from runners.common.errors import InputError, suggest
 from runners.common.options import Options
+from runners.common.registry import normalise
+from runners.common.sections import Seed
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
 _SHORT_NAMES = {"tpe": "TPESampler", "nsga2": "NSGAIISampler", "gp": "GPSampler"}
 STRATEGIES = ("auto", "random", "grid", *_SHORT_NAMES)
@@ -59,26 +56,13 @@ DEFAULT_CONFIRM = 128
 """Under `confirm: auto`, the unseen examples that every finalist may get."""
 
 
-class _ModelSource(Options):
-    path: str
-    revision: str | None = None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-
-
-class ModelSection(ModelOptions, _ModelSource):
-    @property
-    def options(self) -> ModelOptions:
-        return ModelOptions(**self.given_options())
-
-
 class SearchSection(Options):
     strategy: str = "auto"
     trials: PositiveInt | None = None
     examples: PositiveInt = 32
     confirm: Literal["auto"] | NonNegativeInt = "auto"
     finalists: PositiveInt = 10
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     max_decodes: PositiveInt | None = None
     max_worker_hours: PositiveFloat | None = None
     timing: Literal["auto", "measured", "modelled"] = "auto"
@@ -98,6 +82,10 @@ class SearchSection(Options):
             return self.trials
         return DEFAULT_TRIALS
 
+    def only_confirms(self, axes_of_entries: Iterable[Collection[str]]) -> bool:
+        """Say whether each entry has one setting to confirm, as where `tune_on` has chosen it."""
+        return self.frontiers == "each" and not any(axes_of_entries)
+
 
 class Bounds(Options):
     min: FiniteFloat | None = None
@@ -113,22 +101,3 @@ class SelectSection(Options):
     @property
     def is_written(self) -> bool:
         return bool(self.model_dump(exclude_none=True))
-
-
-class WorkersSection(Options):
-    count: Literal["auto"] | PositiveInt = "auto"
-    gpus: Literal["auto"] | Annotated[int, Field(ge=0, le=64)] = "auto"
-    threads: PositiveInt = Field(default=1, le=1024)
-    batch_size: PositiveInt = Field(default=1, le=4096)
-    compile: bool = False
-    cuda_graphs: bool = False
-    timeout: PositiveFloat = 1800.0
-    ray: bool = True
-
-    @model_validator(mode="after")
-    def _one_worker_without_ray(self) -> Self:
-        if not self.ray and self.count not in ("auto", 1):
-            raise ValueError(
-                f"With ray: false there is one worker, so count cannot be {self.count}."
-            )
-        return self

@@ -1,14 +1,19 @@
 """A validated space, with its samplers and its task loaded."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from runners.backends import BACKENDS
+from runners.common.digests import PLUGIN_STAMP
 from runners.common.plugins import Plugin
 from runners.common.records import Extra
+from runners.common.registry import is_builtin_module
+from runners.common.sections import ModelSection, WorkersSection
+from runners.common.sources import Files, inverted, replace_paths
 from runners.tasks import Task
 from search.space.confirmation import ConfirmationSize
 from search.space.domain import Domain, Point
@@ -18,8 +23,8 @@ from search.space.entries import (
     Entry,
     build_domain,
 )
-from search.space.record import SpaceRecord, TaskRecord
-from search.space.sections import Bounds, ModelSection, SearchSection, SelectSection, WorkersSection
+from search.space.record import EarlierRun, SpaceRecord, StoredSpace, TaskRecord
+from search.space.sections import Bounds, SearchSection, SelectSection
 from search.space.selection import SelectRule, read_rule
 from search.stats.metrics import (
     MODELLED_METRICS,
@@ -29,6 +34,8 @@ from search.stats.metrics import (
     underlying_metric,
 )
 from search.terms import judged_score
+
+Plain = TypeVar("Plain")
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,13 @@ class CommonSections:
     task: Task
     workers: WorkersSection
     plugins: Sequence[Plugin]
+    copies: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """By its original path, each file that is read from a run's copy."""
+
+    def as_named(self, values: Plain) -> Plain:
+        """Name each copy by its original, so that no record depends on where a run's folder is."""
+        named: Plain = replace_paths(values, inverted(self.copies))
+        return named
 
 
 @dataclass(frozen=True)
@@ -55,8 +69,22 @@ class Space(CommonSections):
     extras: Sequence[Extra]
     """Those that its samplers and its task declare."""
     is_matrix_cell: bool = False
-    launched_as: Sequence[str] = ()
-    """The file or name that it was read from, and then its overrides."""
+    stored: StoredSpace | None = None
+    kept: Sequence[Files] = ()
+    """What its folder is to keep: the whole launch's space, and the copies that this names."""
+    repeats: EarlierRun | None = None
+    """The run that it was read from, whose commits it keeps."""
+
+    @property
+    def code_versions(self) -> dict[str, str]:
+        """See `LaunchPlan.code_versions`."""
+        entries = [*self.samplers, *self.baselines]
+        versions = {plugin.name: plugin.version for plugin in self.plugins}
+        for entry in (entry for entry in entries if _is_from_the_program(entry.sampler.decode)):
+            versions[f"sampler {entry.sampler.name}"] = entry.version
+        if _is_from_the_program(type(self.task)):
+            versions[f"task {self.task_name}"] = self.task.scorer_version()
+        return versions
 
     @property
     def named_metrics(self) -> dict[str, list[str]]:
@@ -129,10 +157,11 @@ class Space(CommonSections):
 
     @property
     def record(self) -> SpaceRecord:
+        task = {"name": self.task_name, **self.task.model_dump(mode="json")}
         return SpaceRecord(
             name=self.name,
-            model=self.model,
-            task=TaskRecord(**{"name": self.task_name, **self.task.model_dump(mode="json")}),
+            model=self.model.model_copy(update={"path": self.as_named(self.model.path)}),
+            task=TaskRecord(**self.as_named(task)),
             samplers={entry.label: entry.describe() for entry in self.samplers},
             baselines={entry.label: entry.describe() for entry in self.baselines},
             objectives=[metric.name for metric in self.objectives],
@@ -140,9 +169,15 @@ class Space(CommonSections):
             search=self.search,
             select=self.select,
             workers=self.workers,
-            plugins=[plugin.path for plugin in self.plugins],
+            plugins=[plugin.name for plugin in self.plugins],
         )
 
     def describe(self) -> dict[str, Any]:
         """Return the space with every default filled in. It is itself a valid space file."""
         return self.record.as_file()
+
+
+def _is_from_the_program(code: Any) -> bool:
+    """Say whether a function or class is the user's, and in no plugin."""
+    is_plugins = hasattr(sys.modules.get(code.__module__), PLUGIN_STAMP)
+    return not (is_plugins or is_builtin_module(code.__module__))

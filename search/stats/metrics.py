@@ -15,7 +15,7 @@ from runners.common.aggregation import Aggregation
 from runners.common.errors import InputError, suggest
 from runners.common.records import FIRST_TOKEN, SPECULATIVE_EXTRAS, Extra, NamedScore
 from search.stats.pooling import CorpusMetric, example_means, example_weights, mean_pseudo_values
-from search.terms import COMPARISONS, LABELS, SECONDS, THROUGHPUT, Quantity, speed_name
+from search.terms import COMPARISONS, SECONDS, THROUGHPUT, Quantity, speed_name
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
@@ -310,7 +310,8 @@ _FIRST_TOKEN_P95 = replace(
     quantile=0.95,
     superlative="fastest",
 )
-_SERVED = (FIRST_TOKEN.column, _FIRST_TOKEN_P95.name)
+SPECULATIVE_METRICS = [extra.column for extra in SPECULATIVE_EXTRAS]
+SERVED_METRICS = (FIRST_TOKEN.column, _FIRST_TOKEN_P95.name)
 
 
 def _metrics_of(extras: Iterable[Extra]) -> dict[str, Metric]:
@@ -333,12 +334,13 @@ def find_metric(name: str, samples: int | None = None, extras: Sequence[Extra] =
     known = METRICS | _metrics_of(extras)
     if name in known:
         return known[name]
-    if name in _SPECULATIVE:
+    if name in SPECULATIVE_METRICS:
         raise InputError(f"{name} is measured only on a causal model, by a sampler such as dflash.")
-    if name in _SERVED:
+    if name in SERVED_METRICS:
         raise InputError(f"{name} is measured only by a server, such as llama_cpp or endpoint.")
-    if f"score.{name}" in known:
-        raise InputError(f"Unknown metric '{name}'. Did you mean 'score.{name}'?")
+    for longer in (f"score.{name}", f"forward_{name}"):
+        if longer in known:
+            raise InputError(f"Unknown metric '{name}'. Did you mean '{longer}'?")
     raise InputError(f"Unknown metric '{name}'. {suggest(name, [*known, 'pass@k'])}")
 
 
@@ -369,31 +371,6 @@ def summarise(records: Records, metrics: Iterable[Metric]) -> dict[str, float]:
     """Return each metric's value, but for extras that the records' sampler does not report."""
     values = {metric.name: metric.value(records) for metric in metrics} if len(records) else {}
     return {name: value for name, value in values.items() if not np.isnan(value)}
-
-
-_SPECULATIVE = [extra.column for extra in SPECULATIVE_EXTRAS]
-_DECODE_COLUMNS = {
-    *("trial", "state", "label", "sampler", "split", "example", "sample", "correct", "output"),
-    *(*DECODE_NUMBERS, *_SPECULATIVE, "acceptance_lengths", "prompt", "reference", "latency"),
-    *("passes_run", "timing", "seconds_spent", FIRST_TOKEN.column),
-}
-_ESTIMATES = (*METRICS, *_SPECULATIVE, *_SERVED, *COMPARISONS)
-RESERVED_COLUMNS = frozenset(
-    {
-        *_DECODE_COLUMNS,
-        *("config", "examples", "timed_examples", "same_as", "error", "role", "feasible"),
-        *("on_frontier", "recommended", "verdict", "aup", "cut_off", "cell", "run", "kind"),
-        *LABELS,
-        *(name + bound for name in _ESTIMATES for bound in ("", "_low", "_high")),
-        *(f"search_{name}" for name in (*METRICS, *_SPECULATIVE, *_SERVED, "examples")),
-    }
-)
-"""The names of the columns in exported tables, which no sampler's parameter may have."""
-
-
-def is_parameter(column: str) -> bool:
-    """Say whether a column of a table of decodes is a sampler's parameter."""
-    return column not in _DECODE_COLUMNS and not column.startswith(("extra.", "data.", "score."))
 
 
 def check_counts_known(metrics: Iterable[Metric], missing: Container[str], where: str) -> None:

@@ -4,14 +4,16 @@ The search and the tests of a rule need one number for each example. They get ps
 mean is the figure and whose spread gives its standard error.
 """
 
+import json
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runners.common.aggregation import SUBTASK, Aggregation
+from runners.common.aggregation import REPORTED, SUBTASK, SUBTASK_SIZE, Aggregation
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
@@ -28,13 +30,60 @@ def example_means(scores: Floats) -> Floats:
     return np.asarray(np.nansum(scores, 1) / np.where(counts, counts, np.nan))
 
 
+class _GroupRows(NamedTuple):
+    """What lm-eval's figure for a group needs of its rows, besides their scores."""
+
+    subtasks: tuple[int, ...]
+    counted: tuple[bool, ...]
+    """Whether a row counts in its task's size, as those with its most reported metric do."""
+    required: frozenset[int] = frozenset()
+    """The tasks that report the metric and have all their rows here. Their NaN is the group's.
+
+    Any other task that has no figure is left out.
+    """
+
+
+def _group_rows(records: Records, aggregation: Aggregation) -> _GroupRows:
+    columns = (tuple(records[name][:, 0].tolist()) for name in (SUBTASK, SUBTASK_SIZE, REPORTED))
+    return _read_group_rows(aggregation.key, *columns)
+
+
+@lru_cache(maxsize=64)
+def _read_group_rows(
+    key: str | None,
+    subtasks: tuple[float, ...],
+    sizes: tuple[float, ...],
+    reported: tuple[str | float, ...],
+) -> _GroupRows:
+    tasks = tuple(map(int, subtasks))
+    keys: dict[str | float, list[str]] = {
+        text: json.loads(text) if isinstance(text, str) else [] for text in set(reported)
+    }
+    reports: dict[int, Counter[str]] = {task: Counter() for task in set(tasks)}
+    for (task, text), count in Counter(zip(tasks, reported, strict=True)).items():
+        reports[task].update(dict.fromkeys(keys[text], count))
+    most = {task: max(own, key=own.__getitem__) for task, own in reports.items() if own}
+    rows, whole = Counter(tasks), dict(zip(tasks, sizes, strict=True))
+    return _GroupRows(
+        tasks,
+        tuple(
+            t not in most or most[t] in keys[own] for t, own in zip(tasks, reported, strict=True)
+        ),
+        frozenset(task for task in rows if rows[task] >= whole[task] and key in reports[task]),
+    )
+
+
 def example_weights(scores: Floats, records: Records, aggregation: Aggregation) -> Floats:
-    """Return each example's weight in a mean score. They average 1, unless none has a score."""
+    """Return each example's weight in a mean score. They average 1, unless there is no mean."""
     weights = 1.0 - np.isnan(scores)
     if aggregation.subtasks and weights.any():
-        subtasks = records[SUBTASK][:, 0].astype(int)
-        shares = np.bincount(subtasks)[subtasks] if aggregation.subtasks == "by_size" else 1
-        weights *= shares / np.bincount(subtasks, weights).clip(1)[subtasks]
+        group = _group_rows(records, aggregation)
+        subtasks = np.array(group.subtasks)
+        scored, sizes = np.bincount(subtasks, weights), np.bincount(subtasks, group.counted)
+        if not scored[list(group.required)].all():
+            return np.zeros_like(weights)
+        shares = sizes[subtasks] if aggregation.subtasks == "by_size" else 1
+        weights *= shares / scored.clip(1)[subtasks]
     return np.asarray(weights / weights.mean() if weights.any() else weights)
 
 
@@ -42,7 +91,9 @@ def mean_pseudo_values(scores: Floats, records: Records, aggregation: Aggregatio
     if not aggregation.subtasks and not np.isnan(scores).any():
         return scores
     weights = example_weights(scores, records, aggregation)
-    if not weights.any() or np.allclose(weights, 1):
+    if not weights.any():
+        return np.full_like(scores, np.nan)
+    if np.allclose(weights, 1):
         return scores
     value = np.nansum(weights * scores) / len(scores)
     return np.asarray(value + weights * np.nan_to_num(scores - value))
@@ -74,12 +125,14 @@ class CorpusMetric:
         return self._figures(records, "bootstrap")
 
     def _figures(self, records: Records, resampling: Resampling) -> Floats:
-        is_group = self.aggregation.subtasks is not None
-        subtasks = tuple(records[SUBTASK][:, 0].tolist()) if is_group else (0.0,) * len(records)
+        if self.aggregation.subtasks:
+            group = _group_rows(records, self.aggregation)
+        else:
+            group = _GroupRows((0,) * len(records), (True,) * len(records))
         # Other aggregations keep their own results, and must see each request for them.
         resampled = _resampled if self.aggregation.is_additive else _resampled.__wrapped__
         by_sample = [
-            resampled(self.aggregation, tuple(items), subtasks, resampling)
+            resampled(self.aggregation, tuple(items), group, resampling)
             for items in records[self.field].T
         ]
         return example_means(np.stack(by_sample, 1))
@@ -89,17 +142,20 @@ class CorpusMetric:
 def _resampled(
     aggregation: Aggregation,
     items: tuple[str | float, ...],
-    subtasks: tuple[float, ...],
+    group: _GroupRows,
     resampling: Resampling,
 ) -> Floats:
     """Return the figure on each resample. The item of a row that was skipped is NaN."""
     counts = _counts(len(items), resampling, _DRAWS if aggregation.is_additive else _SLOW_DRAWS)
     totals, weights = np.zeros((2, len(counts)))
-    for subtask in set(subtasks):
-        own = np.flatnonzero(np.equal(subtasks, subtask))
+    for subtask in set(group.subtasks):
+        own = np.flatnonzero(np.equal(group.subtasks, subtask))
         if scored := {place: item for place in own if isinstance(item := items[place], str)}:
             figures = aggregation.figures(list(scored.values()), counts[:, list(scored)])
-            size = counts[:, own].sum(1) if aggregation.subtasks == "by_size" else 1
+            if subtask in group.required and np.isnan(figures).all():
+                return np.full(len(counts), np.nan)
+            counted = own[np.take(group.counted, own)]
+            size = counts[:, counted].sum(1) if aggregation.subtasks == "by_size" else 1
             totals += size * np.nan_to_num(figures)
             weights += size * ~np.isnan(figures)
     return np.asarray(totals / np.where(weights, weights, np.nan))

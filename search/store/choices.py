@@ -1,7 +1,8 @@
 """The finalists that an earlier launch chose, which a relaunch keeps if it can."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -24,6 +25,21 @@ class EarlierChoice:
     """Whether this same search chose them, so that they stand."""
     is_newest: bool
     """Whether no launch has searched since."""
+    confirmed: Mapping[str, int] | None = None
+    proof: Mapping[str, Any] | None = None
+    """These two are as that launch's row has them."""
+
+    def confirmation_for(self, space: SpaceRecord, unseen_examples: int) -> dict[str, Any]:
+        """Return the confirmation so far, if a launch of `space` only carries it further.
+
+        That launch starts with it, so that the run's answer stands while the launch is unfinished.
+        """
+        is_same_test = (space.select, space.baselines) == (self.space.select, self.space.baselines)
+        if not (self.is_frozen and self.is_newest and is_same_test and self.confirmed):
+            return {}
+        if max(self.confirmed.values()) > unseen_examples:
+            return {}
+        return {"confirmed": self.confirmed, "proof": self.proof}
 
 
 def earlier_choice(
@@ -47,4 +63,6 @@ def earlier_choice(
         frozenset(c for chain in (found.proof or {}).get("chains", ()) for c in chain["configs"]),
         is_frozen=found in same,
         is_newest=found is rows[0],
+        confirmed=found.confirmed,
+        proof=found.proof,
     )

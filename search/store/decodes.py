@@ -12,6 +12,7 @@ from sqlalchemy import Engine, and_, bindparam, func, insert, select, update
 from runners.common.records import SPECULATIVE_EXTRAS, Generation, Score
 from search.stats.metrics import DECODE_NUMBERS, Records
 from search.store.comparable import shared_rounds, use_shared_rounds
+from search.store.periods import PeriodLog
 from search.store.schema import NO_ROUND, decodes, output_digest, scores, timings
 from search.store.scope import EXTRAS, FIELDS, Scope
 
@@ -80,6 +81,7 @@ class DecodeStore:
     ) -> None:
         """`is_modelled` says whether the decodes of the `search_prompts` get modelled timings."""
         self._engine, self.scope, self._batch_size = engine, scope, batch_size
+        self.periods = PeriodLog(engine, scope.seed)
         self._missing_counts = missing_counts
         self._search_prompts = frozenset(search_prompts)
         self._modelled_prompts = self._search_prompts if is_modelled else frozenset()

@@ -80,7 +80,7 @@ class Launch(LaunchPlan):
     score_metrics: Mapping[str, InstanceOf[Metric]] = {}
     """The means of its scores, suited to the values that those took."""
     confirmed: dict[str, int] | None
-    """The examples that confirmation gave each configuration, once it has ended."""
+    """The examples that confirmation has given each configuration, once all have some."""
     proof: ProofPlan | None
     chosen: dict[str, int] | None
     """In a matrix, by label, the trial that was measured on the split `report`."""

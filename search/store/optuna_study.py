@@ -1,234 +1,85 @@
-"""Writes studies into Optuna's tables, for Optuna Dashboard and Optuna's own analyses.
+"""Writes studies into Optuna's database schema, for Optuna Dashboard and `optuna.load_study`.
 
-It writes the tables itself. Optuna's interface cannot change a finished trial, as a resumed search
-must, nor number its trials with gaps, nor write a study at once; and it is many times slower.
+Optuna's own calls create the tables, but not the rows. They cannot change a finished trial, as a
+race does, nor give a trial its number, nor write a study in one transaction.
 """
 
 import json
-import re
+import math
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
-from wsgiref.types import WSGIApplication
 
 import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.storages import RDBStorage
-from optuna.storages._rdb.models import BaseModel, TrialValueModel
-from optuna.trial import TrialState
-from sqlalchemy import Connection, Table, and_, bindparam, delete, func, insert, inspect, select
 
 from runners.common.digests import digest
 from search.store.connections import connect
+from search.store.periods import Period
 from search.store.sqlite import FILE_NAME
+from search.terms import State
 
-_STUDIES, _DIRECTIONS, _STUDY_USER, _STUDY_SYSTEM, _TRIALS, _PARAMETERS, _VALUES, _USER, _SYSTEM = (
-    BaseModel.metadata.tables[name]
-    for name in (
-        *("studies", "study_directions", "study_user_attributes", "study_system_attributes"),
-        *("trials", "trial_params", "trial_values"),
-        *("trial_user_attributes", "trial_system_attributes"),
-    )
-)
-_KEY, _DIGEST = "dllm:key", "dllm:digest"
-_OUR_ATTRIBUTES = ("dllm:", "dashboard:plot_data:dllm-", "dashboard:plot_data:pareto:")
-_NOTE = re.compile(r"(dashboard|dllm):(?:(-?\d+):)?(note_.*)")
+RESULTS, FRONTIER, SEARCH, EARLIER_SEARCH = "results", "frontier/", "search", "replaced/"
+"""The keys of a run's studies. An entry's label or a search's number follows a slash."""
+_KEY, _ATTRIBUTES, _FIGURE = "dllm:key", "dllm:attributes", "dashboard:plot_data:dllm-0:0"
+_OF_TRIAL = ("trial_params", "trial_values", "trial_user_attributes", "trial_system_attributes")
+_OF_STUDY = ("study_directions", "study_user_attributes", "study_system_attributes")
+_INFINITIES = {math.inf: "INF_POS", -math.inf: "INF_NEG"}
+ID_RANGE = 10**9
+ID_OFFSETS = {
+    State.COMPLETE: 0,
+    State.RUNNING: ID_RANGE,
+    State.PRUNED: 2 * ID_RANGE,
+    State.FAIL: 2 * ID_RANGE,
+}
+"""A trial's id in Optuna's tables is its id in `dllm_optuna_trials` plus its state's offset.
 
-Notes = Mapping[tuple[int | None, str], Any]
-"""What users wrote in the dashboard: by trial number, or None for the study, and by part."""
+The dashboard lists trials by id, and its contour pairs the nth complete trial's value with the nth
+trial's parameters, so the complete ones must come first. An open tab fetches the list again only
+from its first running trial on, so those come next, and a newly complete trial lands before them.
+"""
 
 
 @dataclass(frozen=True)
 class StudyTrial:
     number: int
-    state: TrialState
+    config: str
+    state: State
     parameters: Mapping[str, Any]
     attributes: Mapping[str, Any]
     values: Sequence[float] = ()
     excess: Sequence[float] = ()
     """How far it is past each constraint."""
-    seconds: float | None = None
-    """The length of its bar in the timeline."""
+    period: Period | None = None
 
 
 @dataclass(frozen=True)
 class Study:
     key: str
-    """Finds it again when its name has changed."""
+    """Says which of a run's studies this is, whatever the space is called."""
     name: str
+    source: str
+    """The search and the split that its trials are from. Within one, a number is one setting."""
     objectives: Mapping[str, bool]
     """Whether each is maximised."""
     distributions: Mapping[str, BaseDistribution]
     trials: Sequence[StudyTrial]
-    started: datetime
-    """In UTC. Every bar of the timeline starts here."""
     attributes: Mapping[str, str] = field(default_factory=dict)
-    facts: Mapping[str, str] = field(default_factory=dict)
-    """Paragraphs by heading. Like `importance`, only a server of ours can show them as they are."""
-    figures: Sequence[Mapping[str, Any]] = ()
+    figure: Mapping[str, Any] | None = None
     """For plotly."""
-    importance: Sequence[Mapping[str, float]] = ()
-    """Each parameter's share, by objective."""
+    is_growing: bool = False
+    """Whether its search is still adding trials."""
 
-
-def write_study(connection: Connection, study: Study, notes: Notes | None = None) -> int:
-    """Make the tables hold `study`, and return its id. Its notes stay, unless others are given."""
-    notes = read_notes(connection, study) if notes is None else notes
-    if (study_id := _find(connection, study)) is None:
-        study_id = connection.execute(insert(_STUDIES), {"study_name": study.name}).lastrowid
-    own = {"study_id": study_id}
-    connection.execute(_STUDIES.update().filter_by(**own).values(study_name=study.name))
-    connection.execute(delete(_DIRECTIONS).filter_by(**own))
-    directions = ["MAXIMIZE" if up else "MINIMIZE" for up in study.objectives.values()]
-    _add(
-        connection,
-        _DIRECTIONS,
-        (own | {"objective": n, "direction": d} for n, d in enumerate(directions)),
-    )
-    ids = _write_trials(connection, study_id, study)
-
-    earlier = _system_attributes(connection, study_id)
-    system = {
-        _KEY: study.key,
-        "dllm:attributes": list(study.attributes),
-        "study:metric_names": list(study.objectives),
-        **{f"dashboard:plot_data:dllm-{n}:0": json.dumps(f) for n, f in enumerate(study.figures)},
-        **{_note_key(number, part, ids): text for (number, part), text in notes.items()},
-    }
-    outdated = [k for k in earlier if k.startswith(_OUR_ATTRIBUTES) or _NOTE.fullmatch(k)]
-    our_names = earlier.get("dllm:attributes", [])
-    for table, old, new in [
-        (_STUDY_SYSTEM, outdated, system),
-        (_STUDY_USER, our_names, study.attributes),
-    ]:
-        connection.execute(delete(table).filter_by(**own).where(table.c.key.in_([*old, *new])))
-        _add(connection, table, _attributes(own, new))
-    return study_id
-
-
-def read_notes(connection: Connection, study: Study) -> Notes:
-    if not inspect(connection).has_table(_STUDY_SYSTEM.name):
-        return {}
-    if (study_id := _find(connection, study)) is None:
-        return {}
-    listed = select(_TRIALS.c.trial_id, _TRIALS.c.number).filter_by(study_id=study_id)
-    numbers = {str(trial_id): number for trial_id, number in connection.execute(listed)}
-    notes: dict[tuple[int | None, str], Any] = {}
-    for key, text in _system_attributes(connection, study_id).items():
-        if found := _NOTE.fullmatch(key):
-            keeper, trial, part = found.groups()
-            if trial is None or keeper == "dllm" or trial in numbers:
-                notes[int(trial) if keeper == "dllm" else numbers.get(trial), part] = text
-    return notes
-
-
-def _note_key(number: int | None, part: str, ids: Mapping[int, int]) -> str:
-    """Return a note's key.
-
-    The dashboard uses trial ids, so we keep a removed trial's note by number.
-    """
-    if number is None:
-        return f"dashboard:{part}"
-    return f"dashboard:{ids[number]}:{part}" if number in ids else f"dllm:{number}:{part}"
-
-
-def _find(connection: Connection, study: Study) -> int | None:
-    keyed = select(_STUDY_SYSTEM.c.study_id).filter_by(key=_KEY, value_json=json.dumps(study.key))
-    named = select(_STUDIES.c.study_id).filter_by(study_name=study.name)
-    found: int | None = connection.scalar(keyed) or connection.scalar(named)
-    return found
-
-
-def _system_attributes(connection: Connection, study_id: int) -> dict[str, Any]:
-    query = select(_STUDY_SYSTEM.c.key, _STUDY_SYSTEM.c.value_json).filter_by(study_id=study_id)
-    return {key: json.loads(text) for key, text in connection.execute(query)}
-
-
-def _write_trials(connection: Connection, study_id: int, study: Study) -> dict[int, int]:
-    """Write those that differ from the tables, and return all their ids by number."""
-    trials = _TRIALS.c
-    marked = and_(_SYSTEM.c.trial_id == trials.trial_id, _SYSTEM.c.key == _DIGEST)
-    query = select(trials.number, trials.trial_id, _SYSTEM.c.value_json).filter_by(
-        study_id=study_id
-    )
-    stored = connection.execute(query.outerjoin(_SYSTEM, marked).order_by(trials.trial_id)).all()
-    # Optuna lists trials by id, so those after the first that is out of place need new ones.
-    ids: dict[int, int] = {}
-    for trial, row in zip(study.trials, stored, strict=False):
-        if trial.number != row.number:
-            break
-        ids[trial.number] = row.trial_id
-    shared = digest([repr(study.distributions), str(study.started)])
-    digests = {trial.number: digest([shared, repr(trial)]) for trial in study.trials}
-    same = {
-        row.number
-        for row in stored[: len(ids)]
-        if row.value_json == json.dumps(digests[row.number])
-    }
-    if gone := [{"id": row.trial_id} for row in stored if row.number not in same]:
-        for table in (_PARAMETERS, _VALUES, _USER, _SYSTEM, _TRIALS):
-            connection.execute(delete(table).where(table.c.trial_id == bindparam("id")), gone)
-    last = max([connection.scalar(select(func.max(trials.trial_id))) or 0, *ids.values()])
-    ids |= {trial.number: last + n for n, trial in enumerate(study.trials[len(ids) :], 1)}
-    changed = [trial for trial in study.trials if trial.number not in same]
-    for start in range(0, len(changed), 1000):  # which bounds the memory that their rows take
-        _add_trials(connection, study_id, study, changed[start : start + 1000], ids, digests)
-    return ids
-
-
-def _add_trials(
-    connection: Connection,
-    study_id: int,
-    study: Study,
-    trials: Sequence[StudyTrial],
-    ids: Mapping[int, int],
-    digests: Mapping[int, str],
-) -> None:
-    as_json = cache(lambda name: distribution_to_json(study.distributions[name]))
-    rows: dict[Table, list[dict[str, Any]]] = {
-        table: [] for table in (_TRIALS, _PARAMETERS, _VALUES, _USER, _SYSTEM)
-    }
-    for trial in trials:
-        own = {"trial_id": ids[trial.number]}
-        end = None if trial.seconds is None else study.started + timedelta(seconds=trial.seconds)
-        rows[_TRIALS].append(
-            own
-            | {"number": trial.number, "study_id": study_id, "state": trial.state}
-            | {"datetime_start": end and study.started, "datetime_complete": end}
-        )
-        rows[_PARAMETERS] += (
-            own
-            | {"param_name": name, "distribution_json": as_json(name)}
-            | {"param_value": study.distributions[name].to_internal_repr(value)}
-            for name, value in trial.parameters.items()
-        )
-        stored = map(TrialValueModel.value_to_stored_repr, trial.values)
-        rows[_VALUES] += (
-            own | {"objective": n, "value": value, "value_type": kind}
-            for n, (value, kind) in enumerate(stored)
-        )
-        rows[_USER] += _attributes(own, trial.attributes)
-        system: dict[str, Any] = {_DIGEST: digests[trial.number]}
-        if trial.excess:  # under this older key, the only one that the dashboard reads
-            system["constraints"] = trial.excess
-        if trial.state is TrialState.WAITING:  # whose page shows only these
-            system["fixed_params"] = trial.parameters
-        rows[_SYSTEM] += _attributes(own, system)
-    for table, added in rows.items():
-        _add(connection, table, added)
-
-
-def _attributes(owner: dict[str, Any], values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    return (owner | {"key": key, "value_json": json.dumps(value)} for key, value in values.items())
-
-
-def _add(connection: Connection, table: Table, rows: Iterable[dict[str, Any]]) -> None:
-    if listed := list(rows):
-        connection.execute(insert(table), listed)
+    @property
+    def listed_trials(self) -> list[StudyTrial]:
+        """The trials in the order of the dashboard's list."""
+        return sorted(self.trials, key=lambda trial: ID_OFFSETS[trial.state])
 
 
 @contextmanager
@@ -246,8 +97,160 @@ def optuna_storage(folder: Path) -> Iterator[RDBStorage]:
         storage.engine.dispose()
 
 
-def dashboard_app(storage: RDBStorage) -> WSGIApplication:
-    import optuna_dashboard
+@contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """Keep other writers out from the start, so that none saves a note between our steps."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
 
-    app: WSGIApplication = optuna_dashboard.wsgi(storage)
-    return app
+
+def our_studies(database: sqlite3.Connection, prefix: str = "") -> dict[str, int]:
+    """Return the ids of the studies that were written under `prefix`, by key."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'studies'").fetchall():
+        return {}
+    query = "SELECT value_json, study_id FROM study_system_attributes WHERE key = ? ORDER BY 2"
+    keys = {json.loads(key): study for key, study in database.execute(query, [_KEY])}
+    return {k.removeprefix(prefix): study for k, study in keys.items() if k.startswith(prefix)}
+
+
+def delete_study(database: sqlite3.Connection, study_id: int) -> None:
+    _delete_trials(database, _trial_ids(database, study_id))
+    for table in (*_OF_STUDY, "studies"):
+        database.execute(f"DELETE FROM {table} WHERE study_id = ?", [study_id])
+
+
+def write_study(database: sqlite3.Connection, study: Study, prefix: str = "") -> int:
+    """Make the tables hold `study`, with `prefix` before its key, and return its id."""
+    if (study_id := our_studies(database, prefix).get(study.key)) is None:
+        # The dashboard renames by copying, so one of ours that was renamed back has no key.
+        database.execute("INSERT OR IGNORE INTO studies (study_name) VALUES (?)", [study.name])
+        named = database.execute("SELECT study_id FROM studies WHERE study_name = ?", [study.name])
+        (study_id,) = named.fetchone()
+    database.execute("UPDATE studies SET study_name = ? WHERE study_id = ?", [study.name, study_id])
+    database.execute("DELETE FROM study_directions WHERE study_id = ?", [study_id])
+    directions = ["MAXIMIZE" if up else "MINIMIZE" for up in study.objectives.values()]
+    rows = [(study_id, *direction) for direction in enumerate(directions)]
+    _add(database, "study_directions", "study_id, objective, direction", rows)
+
+    database.execute(  # Attributes that a user has set stay.
+        "DELETE FROM study_user_attributes WHERE study_id = :id AND key IN (SELECT value FROM "
+        "json_each((SELECT value_json FROM study_system_attributes "
+        "WHERE study_id = :id AND key = :listed)))",
+        {"id": study_id, "listed": _ATTRIBUTES},
+    )
+    database.execute(
+        "DELETE FROM study_system_attributes WHERE study_id = ? AND key = ?", [study_id, _FIGURE]
+    )
+    system: dict[str, Any] = {
+        _KEY: prefix + study.key,
+        _ATTRIBUTES: list(study.attributes),
+        "study:metric_names": list(study.objectives),
+    }
+    if study.figure:
+        system[_FIGURE] = json.dumps(study.figure)
+    for kind, values in [("system", system), ("user", study.attributes)]:
+        pairs = _attributes(study_id, values)
+        _add(database, f"study_{kind}_attributes", "study_id, key, value_json", pairs)
+    _write_trials(database, study_id, study, prefix + study.key)
+    return int(study_id)
+
+
+def _write_trials(database: sqlite3.Connection, study_id: int, study: Study, key: str) -> None:
+    """Write the trials that differ from the tables.
+
+    An id stands for one setting for good, because the dashboard files a note under it. Within a
+    state, ids rise in the order of `study.trials`.
+    """
+    # A user's own study in this file may have taken an id that one of our trials needs.
+    listed = database.execute(
+        "SELECT number, config, id, digest FROM dllm_optuna_trials WHERE study = ? AND source = ? "
+        "AND id NOT IN (SELECT trial_id % ? FROM trials WHERE study_id != ?) ORDER BY id",
+        [key, study.source, ID_RANGE, study_id],
+    )
+    known = {(number, config): (own_id, written) for number, config, own_id, written in listed}
+    (last,) = database.execute(
+        "SELECT max(coalesce((SELECT max(id) FROM dllm_optuna_trials), 0), "
+        "coalesce((SELECT max(trial_id % ?) FROM trials), 0))",
+        [ID_RANGE],
+    ).fetchone()
+    unused, outdated = count(last + 1), _trial_ids(database, study_id)
+    shared, changed, records = repr(study.distributions), {}, []
+    own_id = 0
+    for trial in study.trials:
+        earlier = known.get((trial.number, trial.config))
+        own_id, written = earlier if earlier and earlier[0] > own_id else (next(unused), None)
+        trial_id = own_id + ID_OFFSETS[trial.state]
+        if (current := digest([shared, repr(trial)])) == written and trial_id in outdated:
+            outdated.remove(trial_id)
+        else:
+            changed[trial_id] = trial
+            records.append((own_id, key, study.source, trial.number, trial.config, current))
+    _delete_trials(database, outdated)
+    _add(database, "dllm_optuna_trials", "id, study, source, number, config, digest", records)
+    _add_trials(database, study_id, study, changed)
+
+
+def _add_trials(
+    database: sqlite3.Connection, study_id: int, study: Study, trials: Mapping[int, StudyTrial]
+) -> None:
+    as_json = cache(lambda name: distribution_to_json(study.distributions[name]))
+    _add(
+        database,
+        "trials",
+        "trial_id, study_id, number, state, datetime_start, datetime_complete",
+        ((own, study_id, t.number, t.state.value, *_times(t)) for own, t in trials.items()),
+    )
+    _add(
+        database,
+        "trial_params",
+        "trial_id, param_name, param_value, distribution_json",
+        (
+            (own, name, study.distributions[name].to_internal_repr(value), as_json(name))
+            for own, trial in trials.items()
+            for name, value in trial.parameters.items()
+        ),
+    )
+    _add(
+        database,
+        "trial_values",
+        "trial_id, objective, value, value_type",
+        (
+            (own, n, None if value in _INFINITIES else value, _INFINITIES.get(value, "FINITE"))
+            for own, trial in trials.items()
+            for n, value in enumerate(trial.values)
+        ),
+    )
+    user = (row for own, trial in trials.items() for row in _attributes(own, trial.attributes))
+    _add(database, "trial_user_attributes", "trial_id, key, value_json", user)
+    # Optuna reads constraints as this list or by name, and its dashboard only as the list.
+    system = ((own, "constraints", json.dumps(t.excess)) for own, t in trials.items() if t.excess)
+    _add(database, "trial_system_attributes", "trial_id, key, value_json", system)
+
+
+def _times(trial: StudyTrial) -> tuple[str | None, str | None]:
+    if trial.period is None:
+        return None, None
+    started, ended = (f"{moment:%Y-%m-%d %H:%M:%S.%f}" for moment in trial.period)
+    return started, None if trial.state is State.RUNNING else ended
+
+
+def _trial_ids(database: sqlite3.Connection, study_id: int) -> set[int]:
+    rows = database.execute("SELECT trial_id FROM trials WHERE study_id = ?", [study_id])
+    return {trial_id for (trial_id,) in rows}
+
+
+def _delete_trials(database: sqlite3.Connection, ids: set[int]) -> None:
+    for table in (*_OF_TRIAL, "trials"):
+        database.executemany(f"DELETE FROM {table} WHERE trial_id = ?", ([own] for own in ids))
+
+
+def _attributes(owner: int, values: Mapping[str, Any]) -> Iterator[tuple[int, str, str]]:
+    return ((owner, key, json.dumps(value)) for key, value in values.items())
+
+
+def _add(
+    database: sqlite3.Connection, table: str, columns: str, rows: Iterable[Sequence[Any]]
+) -> None:
+    marks = ", ".join("?" for _ in columns.split(","))
+    database.executemany(f"REPLACE INTO {table} ({columns}) VALUES ({marks})", rows)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Row,
     Select,
     and_,
     case,
@@ -24,6 +24,7 @@ from sqlalchemy import (
 
 from runners.common.aggregation import KNOWN_FIGURES
 from runners.common.errors import InputError
+from runners.models.thinking import without_first_space
 from search.space.domain import ORACLE
 from search.stats.metrics import (
     TOKENS_FED,
@@ -32,6 +33,7 @@ from search.stats.metrics import (
 )
 from search.store import schema
 from search.store.launch import Launch, MeasuredSetting
+from search.store.periods import Period, read_periods
 from search.store.schema import decodes, examples, launches, prompts, scores, timings, trials
 from search.store.scope import EXTRAS, FIELDS, LATENCY, NUMBERS, Scope
 from search.store.sqlite import has_tables, is_being_written, reading
@@ -71,12 +73,17 @@ def missing_counts(connection: Connection) -> frozenset[str]:
     return frozenset(missing)
 
 
+def _as_trial(row: Row[Any]) -> MeasuredSetting:
+    point = row.label, row.sampler, row.parameters, row.config
+    return MeasuredSetting(*point, Role.TRIAL, row.number, State(row.state), row.error)
+
+
 class Snapshot:
     """Reads a run inside one transaction, so all its answers are of one moment."""
 
     def __init__(self, connection: Connection, folder: Path, study: str | None = None) -> None:
         """Read the newest launch or, with `study`, the last launch of that study."""
-        self._connection, self.folder, self.is_newest = connection, folder, study is None
+        self._connection, self.folder = connection, folder
         query = select(launches, schema.setups.c.description, schema.conditions.c.description)
         query = query.join(schema.setups).join(schema.conditions).order_by(launches.c.id.desc())
         if study is not None:
@@ -96,7 +103,7 @@ class Snapshot:
             "conditions": conditions,
             "has_short_batches": conditions.get("short_batches", False),
             "missing_counts": missing_counts(connection),
-            "confirmed": row.confirmed if is_finished else None,
+            "confirmed": row.confirmed,
             "chosen": row.chosen if is_finished else None,
         }
         KNOWN_FIGURES.update(fields.get("figures", {}))
@@ -104,23 +111,35 @@ class Snapshot:
         seed, samples = launch.space.search.seed, launch.space.task.samples
         self._scope = Scope(row.setup, row.conditions, seed, samples, launch.extras)
         self._splits: dict[str, SplitRecords] = {}
+        self._own_records: dict[tuple[str, str], Records] = {}
 
     @cached_property
     def trials(self) -> list[MeasuredSetting]:
-        query = select(trials).where(trials.c.study == self.launch.study).order_by(trials.c.number)
-        return [
-            MeasuredSetting(
-                r.label,
-                r.sampler,
-                r.parameters,
-                r.config,
-                Role.TRIAL,
-                r.number,
-                State(r.state),
-                r.error,
-            )
-            for r in self._connection.execute(query)
-        ]
+        query = self._of_trials(trials).order_by(trials.c.number)
+        return [_as_trial(row) for row in self._connection.execute(query)]
+
+    def trial(self, number: int) -> MeasuredSetting:
+        """Read one trial, without reading them all."""
+        query = self._of_trials(trials).where(trials.c.number == number)
+        return _as_trial(self._connection.execute(query).one())
+
+    @cached_property
+    def trial_states(self) -> dict[State, int]:
+        query = self._of_trials(trials.c.state, func.count()).group_by(trials.c.state)
+        return {State(state): count for state, count in self._connection.execute(query)}
+
+    @cached_property
+    def trial_errors(self) -> dict[int, str]:
+        query = self._of_trials(trials.c.number, trials.c.error).where(trials.c.error != "")
+        return {
+            r.number: r.error for r in self._connection.execute(query.order_by(trials.c.number))
+        }
+
+    def tried_labels(self) -> set[str]:
+        return set(self._connection.scalars(self._of_trials(trials.c.label).distinct()))
+
+    def _of_trials(self, *columns: Any) -> Select[*tuple[Any, ...]]:
+        return select(*columns).where(trials.c.study == self.launch.study)
 
     @cached_property
     def baselines(self) -> list[MeasuredSetting]:
@@ -140,7 +159,7 @@ class Snapshot:
     def setting(self, row: Mapping[Any, Any]) -> MeasuredSetting:
         """Return the trial or baseline behind a row of a table."""
         if pd.notna(row["trial"]):
-            return self.trials[int(row["trial"])]
+            return self.trial(int(row["trial"]))
         return next(setting for setting in self.baselines if setting.label == row["label"])
 
     def examples(self) -> pd.DataFrame:
@@ -163,28 +182,27 @@ class Snapshot:
             self._splits[split] = self._read_records(split)
         return self._splits[split]
 
+    def records_of(self, config: str, split: str) -> Records:
+        """Return one configuration's records on a split, without reading the others'."""
+        if split in self._splits:
+            return self._splits[split].of(config)
+        if (config, split) not in self._own_records:
+            self._own_records[config, split] = self._read_records(split, config).of(config)
+        return self._own_records[config, split]
+
     def totals(self) -> tuple[int, float]:
         """Return all decodes in the file, and the worker time that they and calibration took."""
         query = select(func.count(), func.total(timings.c.seconds_spent))
         count, seconds = self._connection.execute(query).one()
         return count, seconds + self.launch.timing.seconds_spent
 
-    def seconds_spent(self, split: str) -> dict[str, float]:
-        """Return the worker time that each configuration's decodes on a split really took."""
-        each = self._scored(decodes.c.id, decodes.c.config, timings.c.seconds_spent)
-        once = each.where(examples.c.split == split).distinct().subquery()  # Prompts may repeat.
-        query = select(once.c.config, func.total(once.c.seconds_spent).label("spent"))
-        query = query.group_by(once.c.config)
-        return {row.config: row.spent for row in self._connection.execute(query)}
+    def periods(self, split: str) -> dict[str, Period]:
+        """Return when each configuration ran on a split, as far as that was recorded."""
+        return read_periods(self._connection, self._scope.seed, split)
 
-    def study_started(self) -> datetime:
-        """Return when this study was first launched, in UTC."""
-        query = select(func.min(launches.c.started)).filter_by(study=self.launch.study)
-        started = self._connection.execute(query).scalar_one()
-        return datetime.fromisoformat(started).replace(tzinfo=None)
-
-    def other_studies(self) -> list[str]:
-        query = select(launches.c.study).where(launches.c.study != self.launch.study)
+    def searches(self) -> list[str]:
+        """Name the searches that this folder has held, in the order of their first launches."""
+        query = select(launches.c.study).where(~launches.c.description["evaluation"].as_boolean())
         return list(dict.fromkeys(self._connection.scalars(query.order_by(launches.c.id))))
 
     def modelling_errors(self, configs: Sequence[str]) -> list[float]:
@@ -252,6 +270,8 @@ class Snapshot:
         if configs is not None:
             query = query.where(decodes.c.config.in_(configs))
         table = pd.read_sql(query, self._connection)
+        if self.launch.drops_first_space:
+            table["output"] = table["output"].map(without_first_space).astype("str")
         times = dict.fromkeys(["seconds", costs[0].name], float)
         table = table.astype(
             dict.fromkeys({TOKENS_FED, "peak_memory", *self.launch.missing_counts}, "Int64") | times
@@ -287,7 +307,7 @@ class Snapshot:
             suited["accuracy"] = replace(suited["accuracy"], label=launch.accuracy_label)
         return suited
 
-    def _read_records(self, split: str) -> SplitRecords:
+    def _read_records(self, split: str, config: str | None = None) -> SplitRecords:
         scope, samples = self._scope, self._scope.samples
         place = examples.c.position * samples + decodes.c.sample
         columns = [
@@ -297,7 +317,10 @@ class Snapshot:
             *FIELDS,
             *(EXTRAS if scope.extras else ()),
         ]
-        result = self._connection.execute(self._scored(*columns).where(examples.c.split == split))
+        query = self._scored(*columns).where(examples.c.split == split)
+        if config is not None:
+            query = query.where(decodes.c.config == config)
+        result = self._connection.execute(query)
         # Straight from the driver, which is several times quicker for a large run.
         rows: Any = result.cursor
         if scope.extras:

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, func, select
 
 from runners.common.errors import InputError
 from runners.common.records import Conditions
+from runners.common.sources import write_copy
 from search.space.cells import EVALUATION_FOLDER, read_index
-from search.space.model import EarlierRun
-from search.space.record import LaunchPlan
+from search.space.record import EarlierRun, LaunchPlan
 from search.space.workload import Workload
 from search.store import schema
 from search.store.launch import SearchTiming
@@ -34,6 +34,8 @@ class RunStore:
         self.timing = SearchTiming()
         """That of the newest launch."""
         self.missing_counts = frozenset[str]()
+        self.code_versions: Mapping[str, str] = {}
+        """Those of the newest launch."""
         self._were_evaluations: list[bool] = []
         self._newest_launch: int | None = None
         if has_tables(folder):
@@ -96,7 +98,10 @@ class RunStore:
     def begin_launch(
         self, workload: Workload, conditions: Conditions, timing: SearchTiming
     ) -> Writer:
-        """Record a new launch. The folder must be `locked`."""
+        """Record a new launch, with copies of its files. The folder must be `locked`."""
+        space = workload.space
+        for files in space.kept:
+            write_copy(files, self.folder.parent if space.is_matrix_cell else self.folder)
         return Writer(self._engine, workload, conditions, timing)
 
     def _read_history(self, connection: Connection) -> None:
@@ -115,6 +120,7 @@ class RunStore:
         revision, known = plans[-1].space.model.revision, plans[-1].known_parameters
         pinned = {name: own for plan in plans[::-1] for name, own in plan.pinned_files.items()}
         self.earlier = EarlierRun({**setup, **conditions}, revision, known, pinned)
+        self.code_versions = plans[-1].code_versions
         self._were_evaluations = [plan.is_evaluation for plan in plans]
         self.missing_counts = missing_counts(connection)
 

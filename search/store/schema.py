@@ -1,6 +1,8 @@
 """Our tables. Any change here needs a new FORMAT_VERSION and a step in migrations/."""
 
 import json
+from collections.abc import Callable
+from typing import Any
 
 import xxhash
 from sqlalchemy import (
@@ -8,19 +10,40 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     ForeignKey,
     Integer,
     MetaData,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
 )
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 NO_ROUND = 0
 """The round of a decode that was not timed, or whose time is modelled."""
 metadata = MetaData()
+
+
+class AnyJson(TypeDecorator[Any]):
+    """JSON that may be a bare number.
+
+    SQLite turns such text into a number of its own, which rounds a long integer and makes 1.0 an
+    integer. It leaves bytes alone.
+    """
+
+    impl = JSON
+    cache_ok = True
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], str | bytes]:
+        def write(value: Any) -> str | bytes:
+            is_at_risk = isinstance(value, float) or (isinstance(value, int) and abs(value) >> 63)
+            return json.dumps(value).encode() if is_at_risk else json.dumps(value)
+
+        return write
+
 
 # What an output depends on besides its settings and prompt: the weights, protocol and dtype.
 setups = Table(
@@ -140,7 +163,7 @@ launches = Table(
     Column("errors", JSON, nullable=False),
     Column("conditions", ForeignKey(conditions.c.id)),
     Column("timing", JSON(none_as_null=True)),  # a `SearchTiming`
-    # By configuration, the examples that confirmation gave it, once that has ended.
+    # By configuration, the examples that confirmation has given it, once all have some.
     Column("confirmed", JSON(none_as_null=True)),
     Column("proof", JSON(none_as_null=True)),  # a `ProofPlan`
     # In a matrix, by label, the trial that was chosen and then measured on the split `report`.
@@ -156,8 +179,40 @@ examples = Table(
     Column("name", Text, nullable=False),
     Column("prompt", ForeignKey(prompts.c.key), nullable=False),
     Column("scorer", Text, nullable=False),
-    Column("reference", JSON),
+    Column("reference", AnyJson),
     Column("data", JSON(none_as_null=True)),
+)
+
+# When a configuration's first chunk went to a worker and its last came back, in Unix seconds.
+periods = Table(
+    "dllm_periods",
+    metadata,
+    Column("seed", BigInteger, primary_key=True),
+    Column("split", Text, primary_key=True),
+    Column("config", Text, primary_key=True),
+    Column("started", Double, nullable=False),
+    Column("ended", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# What users wrote in Optuna Dashboard, on a configuration or a study. See notes.py.
+notes = Table(
+    "dllm_notes",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+# Every trial that one of our Optuna studies has ever had, and the setting that its id stands for.
+optuna_trials = Table(
+    "dllm_optuna_trials",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("study", Text, nullable=False),  # a `Study.key`
+    Column("source", Text, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("config", Text, nullable=False),
+    Column("digest", Text),  # of what was last written under the id
 )
 
 

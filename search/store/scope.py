@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Column, Label, case
 
-from runners.common.aggregation import SUBTASK
+from runners.common.aggregation import REPORTED, SUBTASK, SUBTASK_SIZE
 from runners.common.records import Extra, NamedScore
 from search.stats.metrics import DECODE_NUMBERS
 from search.store.schema import decodes, scores, timings
@@ -47,7 +47,8 @@ class Scope:
             s.item_column: object for s in scores if not s.aggregation.is_mean
         }
         is_group = any(score.aggregation.subtasks for score in scores)
-        return {**items, SUBTASK: np.float64} if is_group else items
+        of_groups = {SUBTASK: np.float64, SUBTASK_SIZE: np.float64, REPORTED: object}
+        return {**items, **of_groups} if is_group else items
 
     @cached_property
     def extra_fields(self) -> list[str]:

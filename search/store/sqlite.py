@@ -101,6 +101,24 @@ def writing(folder: Path) -> Iterator[Engine]:
             engine.dispose()
 
 
+@contextmanager
+def writing_beside_launch(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Open the run's file for one short transaction, whether or not a launch is running.
+
+    A file in an older format is migrated first, which does need the folder's lock.
+    """
+    path = folder / FILE_NAME
+    if connections.mount_of(folder).is_network and (folder / f"{FILE_NAME}-wal").exists():
+        raise RunError(f"{folder} is on a network disk, where only its open launch may write.")
+    with reading_as_stored(folder) as connection:
+        is_current = format_of(driver(connection)) == FORMAT_VERSION
+    if not is_current:
+        with writing(folder) as engine, engine.connect() as connection:
+            migrate(driver(connection))
+    with _explained(path), closing(connect(path)) as database:
+        yield database
+
+
 def is_being_written(folder: Path) -> bool:
     if not (folder / _LOCK_NAME).exists():
         return False

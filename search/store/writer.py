@@ -30,6 +30,9 @@ from search.terms import Phase, State
 
 log = logging.getLogger(__name__)
 _UPSERT_TRIAL = insert(schema.trials).prefix_with("OR REPLACE")
+_STOP_RUNNING_TRIALS = (
+    update(schema.trials).filter_by(state=State.RUNNING).values(state=State.PRUNED)
+)
 
 
 class Writer:
@@ -65,13 +68,15 @@ class Writer:
                 "errors": {},
                 "timing": asdict(timing),
             }
+            if self.earlier:
+                unseen = len(workload.problems.get("confirm", ()))
+                launch |= self.earlier.confirmation_for(self._plan.space, unseen)
             added = connection.execute(
                 insert(schema.launches).returning(schema.launches.c.id), launch
             )
             self._launch = added.scalar_one()
             self._add_examples(connection, workload)
-            left_by_a_kill = update(schema.trials).where(schema.trials.c.state == State.RUNNING)
-            connection.execute(left_by_a_kill.values(state=State.PRUNED))
+            connection.execute(_STOP_RUNNING_TRIALS)  # A killed launch leaves some.
         space = workload.space
         scope = Scope(setup, timed_under, space.search.seed, space.task.samples, space.extras)
         searched = [problem.example.key for problem in workload.problems.get("search", ())]
@@ -170,7 +175,8 @@ class Writer:
             is_affected = tokenizer and not tokenizer.reads_plainly(stops)
             if is_affected and (retired := retire_unreadable(connection)):
                 log.info("%d stored outputs cannot be checked, and are decoded again.", retired)
-        self._update_plan(answer_version=ANSWER_VERSION)
+        drops_first_space = workload.space.task.drops_first_space
+        self._update_plan(answer_version=ANSWER_VERSION, drops_first_space=drops_first_space)
 
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""
@@ -185,6 +191,12 @@ class Writer:
 
     def set_phase(self, phase: Phase) -> None:
         self._update(phase=phase)
+
+    def end(self, phase: Phase) -> None:
+        """Record how the launch ended, after which none of its trials is running."""
+        with self._engine.begin() as connection:
+            connection.execute(_STOP_RUNNING_TRIALS)
+        self.set_phase(phase)
 
     def add_error(self, subject: str, reason: str) -> None:
         """Record a failure outside the search: a baseline's, a finalist's or the whole run's."""

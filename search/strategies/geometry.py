@@ -63,5 +63,5 @@ def _coordinates(axis: Dimension, values: Sequence[Any]) -> list[float]:
         low, high = scale(axis.low), scale(axis.high)
         return [(scale(value) - low) / (high - low) for value in values]
     listed = sorted(axis.values) if _is_ordered(axis) else axis.values
-    place = {value: rank / (len(listed) - 1) for rank, value in enumerate(listed)}
+    place = {value: rank / max(len(listed) - 1, 1) for rank, value in enumerate(listed)}
     return [place[value] for value in values]

@@ -4,14 +4,16 @@ import logging
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
 from search.space.cells import MatrixCell, MatrixIndex, in_earlier_folders
 from search.space.matrix import Matrix
 from search.space.plan import Plan
+from search.space.record import EarlierRun
 from search.space.space import Space
 from search.space.workload import Workload
 from search.store.run_store import RunStore
@@ -64,7 +66,24 @@ def cells_of_plan(plan: Plan, top: RunStore, index: MatrixIndex | None = None) -
         return [RunCell(plan, top)]
     index = index or top.index
     placed = in_earlier_folders(plan.cells, [*index.cells, *index.former] if index else ())
-    return [RunCell(space, top, cell) for cell, space in zip(placed, plan.spaces, strict=True)]
+    cells = [RunCell(space, top, cell) for cell, space in zip(placed, plan.spaces, strict=True)]
+    runs = runs_to_follow(plan.spaces, [cell.store.earlier for cell in cells])
+    return [
+        cell
+        if cell.store.has_decodes or not run
+        else replace(cell, space=replace(cell.space, repeats=run))
+        for cell, run in zip(cells, runs, strict=True)
+    ]
+
+
+def runs_to_follow(spaces: Sequence[Space], runs: Sequence[EarlierRun]) -> list[EarlierRun | None]:
+    """Say whose commits on the hub each cell keeps.
+
+    One that is new, or has not begun, takes those of a cell with the same model.
+    """
+    models = [(space.model.path, space.model.revision) for space in spaces]
+    begun = {model: run for model, run in zip(models, runs, strict=True) if run.setup}
+    return [run if run.setup else begun.get(model) for model, run in zip(models, runs, strict=True)]
 
 
 def run_cells(
@@ -81,6 +100,7 @@ def run_cells(
         with cell.named_in_errors():
             workloads[cell] = prepare(cell)
             check_against_folder(workloads[cell], cell.store)
+    _announce_edits(cells)
     donors = dict(zip(cells, find_donors(list(workloads.values()), reuse), strict=True))
     is_evaluation, order = "test" in workloads[cells[0]].problems, _in_order(workloads)
     with SharedPool(list(workloads.values()), address) as pool:
@@ -105,6 +125,24 @@ def run_cells(
         top, positions = cells[0].top, [cell.position for cell in cells if cell.position]
         with run_lock(top.folder):
             _run_matrix(order, _index(plan, positions, is_evaluation, top.index), run_cell)
+
+
+def _announce_edits(cells: Sequence[RunCell]) -> None:
+    """Name the code that has changed since the last launch, and say where its results are."""
+    edited = {
+        name: None
+        for cell in cells
+        for name, version in cell.space.code_versions.items()
+        if version not in (earlier := cell.store.code_versions).values()
+        and any(Path(name).name == Path(other).name for other in earlier)
+    }
+    if edited:
+        log.warning(
+            "Changed since the last launch, itself or in a file that it imports or reads: %s. What "
+            "that could alter is measured again.\nTo list the earlier results beside the new: %s",
+            ", ".join(edited),
+            shlex.join(["search", "export", str(cells[0].top.folder), "--all-versions"]),
+        )
 
 
 def _run_matrix(

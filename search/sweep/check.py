@@ -28,8 +28,9 @@ from search.space.domain import Point
 from search.space.matrix import Matrix
 from search.space.model import asks_for_cpu
 from search.space.plan import Plan
+from search.space.preparing import prepare_sweep
 from search.space.space import Space
-from search.space.workload import Workload, prepare_sweep
+from search.space.workload import Workload
 from search.store.run_store import RunStore
 from search.sweep.cells import cells_of_plan
 from search.sweep.costs import least_and_most

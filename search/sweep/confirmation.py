@@ -74,7 +74,7 @@ class Confirmation:
         if self._spec.rule.requirements:
             with self._budget.keeping_back(self._cost_of_report(list(chosen.values()))):
                 proof.run()
-        self._journal.note_confirmed({c: len(own) for c, own in measurement.records().items()})
+        self._journal.note_confirmed(measurement.counts())
         if self._size.reported:
             self._measure_for_the_table(proof, finalists, {c for own in groups for c in own})
 
@@ -193,7 +193,7 @@ class Confirmation:
         if self._decoder.is_modelled or not finalists:
             return
         measurement = Measurement(self._decoder, self._drain, "search", self._fixed(finalists))
-        counts = {config: len(own) for config, own in measurement.records().items()}
+        counts = measurement.counts()
         if not measurement.lacking_timings(min(counts.values(), default=0)):
             return
         units = (

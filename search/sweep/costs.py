@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dashboards.labels import counted
+from dashboards.render.wrapping import headed
 from search.selection.proof import ProofPlan
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
 from search.space.matrix import Matrix
@@ -72,10 +74,13 @@ def describe_cost(space: Space) -> str:
     """Describe the space's size and its cost in decodes, without opening the model."""
     domain, options, size = space.domain(), space.search, expected_size(space)
     allocation = allocate_budget(space, domain, size)
-    points = f"{space.size:,.0f} points" if math.isfinite(space.size) else "continuous"
+    points = counted([int(space.size)], "point") if math.isfinite(space.size) else "continuous"
     listed = len(domain.points) + sum(domain.left_out.values())
     if listed < space.size:
         points += f", of which {listed:,} points are searched"
+    distinct = f"{len(domain.distinct):,} decode differently"
+    if len(domain.distinct) == 1:
+        distinct = "all decode alike"
     least, most = least_and_most(space, allocation, size)
 
     def decodes(fewest: int, greatest: int) -> str:
@@ -88,15 +93,16 @@ def describe_cost(space: Space) -> str:
     if is_ours and (options.timing == "modelled" or (options.timing == "auto" and options.confirm)):
         total += ", and a few dozen to calibrate modelled time"
     sections = {
-        "Space": [f"{points}; {len(domain.distinct):,} decode differently"],
+        "Space": [points if space.size == 1 else f"{points}; {distinct}"],
         "Left out": domain.why_left_out(),
         "Search": [
             f"{decodes(least.search, most.search)} decodes ({options.strategy}: up to "
-            f"{allocation.trials:,} trials of {options.examples} examples)"
+            f"{counted([allocation.trials], 'trial')} of {counted([options.examples], 'example')})"
         ],
         "Confirmation": [
-            f"{decodes(least.finalists, most.finalists)} decodes (up to {allocation.finalists} "
-            f"finalists{each}, on {_between(size.least, size.most)} unseen examples)",
+            f"{decodes(least.finalists, most.finalists)} decodes (up to "
+            f"{counted([allocation.finalists], 'finalist')}{each}, "
+            f"on {counted([size.least, size.most], 'unseen example')})",
             *_size_notes(space, size),
         ],
         "Baselines": [
@@ -106,10 +112,12 @@ def describe_cost(space: Space) -> str:
         "Total": [total],
         "Can prove": _resolution(space, size, allocation.frontiers),
     }
-    return "\n".join(
-        f"{'' if number else f'{title}:':<15}{line}"
-        for title, lines in sections.items()
-        for number, line in enumerate(lines)
+    return headed(
+        [
+            ("" if number else title, line)
+            for title, lines in sections.items()
+            for number, line in enumerate(lines)
+        ]
     )
 
 
@@ -157,7 +165,7 @@ def _resolution(space: Space, size: ConfirmationSize, frontiers: int) -> list[st
         differences = np.repeat([-1.0, 1.0, 0.0], [changed, changed, count - 2 * changed])
         drops.append(-Sample(differences, -1, 1).lower_bound(critical))
     return [
-        f"a max_drop of {drops[0]:.3f}, for a setting that is right on the same examples as the",
+        f"a max_drop of {drops[0]:.3f}, for a setting that is right on the same examples as the "
         f"reference; {drops[1]:.3f}, for one as accurate that differs from it on "
         f"{_ASSUMED_DISAGREEMENTS[1]:.0%} of them",
     ]

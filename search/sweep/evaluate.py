@@ -3,19 +3,25 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runners.common.builtin import model_and_task
 from runners.common.digests import digest
 from runners.common.errors import InputError, RunError
+from runners.common.sources import replace_paths
+from search.results.run import snapshot_of
+from search.results.stored import stored_space
 from search.space.cells import EVALUATION_FOLDER
 from search.space.confirmation import TURNS_OF_A_SERVER
 from search.space.layers import Source, as_overrides, read_override
 from search.space.load import with_bare_keys
 from search.space.matrix import Matrix
 from search.space.model import starts_workers_here
-from search.space.plan import Plan, load_plan
-from search.space.workload import Workload, prepare_evaluation
+from search.space.plan import Plan, spaces_of, with_each_space
+from search.space.preparing import prepare_evaluation
+from search.space.space import Space
+from search.space.workload import Workload
 from search.stats.metrics import speed_metric
 from search.store.migrations.protocols import released_protocol
 from search.store.reader import has_launch
@@ -23,6 +29,7 @@ from search.store.run_store import RunStore
 from search.strategies.trial import Trial
 from search.sweep.cells import RunCell, cells_of_plan, run_cells
 from search.sweep.measuring import Measurement, stages
+from search.sweep.plans import named_run, open_plan
 from search.sweep.session import Job, open_session
 from search.sweep.spec import Fixed, Status
 from search.sweep.tune_on import choices_in, prompts_chosen_on, with_chosen_settings
@@ -32,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def load_evaluation(source: Source, overrides: Sequence[str], flags: Sequence[str] = ()) -> Plan:
-    plan = load_plan(source, overrides, flags)
+    plan = open_plan(source, overrides, flags)
     for text in overrides:
         keys = read_override(text)[0]
         if keys[0] == "search" and keys[1:] not in ([], ["seed"]) and not _is_searched(plan):
@@ -53,8 +60,12 @@ def run_evaluation(
             f"This matrix has settings to search, and {tuned.folder} holds no such search. "
             "Run `search launch` first, or name its folder with --out."
         )
+    plan = with_each_space(plan, lambda space: _with_limit(space, limit))
     folder = tuned.folder if tuned else out or _default_folder(plan)
     top = RunStore.for_evaluation(folder, isinstance(plan, Matrix))
+
+    if not isinstance(plan, Matrix):
+        _mention_replaced(top.folder, plan)
 
     def prepare(cell: RunCell) -> Workload:
         space, chosen_on = cell.space, set[str]()
@@ -72,6 +83,44 @@ def run_evaluation(
     cells = cells_of_plan(plan, top, tuned.index if tuned else None)
     run_cells(plan, cells, address, prepare, lambda _, job: _measure(job))
     return top.folder
+
+
+def _mention_replaced(folder: Path, space: Space) -> None:
+    if not has_launch(folder):
+        return
+    with snapshot_of(folder) as snapshot:
+        earlier, commits = snapshot.launch.space, snapshot.launch.pinned_files
+    if replace_paths(earlier.samplers, commits) != replace_paths(space.record.samplers, commits):
+        log.warning(
+            "%s shows an evaluation of other settings (%s), whose place this one takes. Their "
+            "decodes are kept. To have both, give each its own --out.",
+            folder,
+            ", ".join(earlier.samplers),
+        )
+
+
+def stored_evaluation(source: Source, overrides: Sequence[str] = ()) -> Path | None:
+    """Return the folder that `source` names, if that holds an evaluation."""
+    folder = named_run(source)
+    return folder if folder and stored_space(folder, overrides)[1].is_evaluation else None
+
+
+def evaluate_source(
+    source: Source, plan: Plan, limit: int | None, out: str | Path | None, address: str | None
+) -> Path:
+    """Run the evaluation that was read from `source`. A run's folder supplies what is not given."""
+    if folder := named_run(source):
+        stored = spaces_of(plan)[0].stored
+        limit = limit or (stored.examples if stored else None)
+        # The evaluation of a matrix's choices lies inside the folder of their search.
+        is_inside = _is_searched(plan) and stored_evaluation(folder)
+        out = out or (folder.parent if is_inside else folder)
+    return run_evaluation(plan, limit, out, address)
+
+
+def _with_limit(space: Space, limit: int | None) -> Space:
+    stored = space.stored and space.stored.model_copy(update={"examples": limit})
+    return replace(space, stored=stored)
 
 
 def _is_searched(plan: Plan) -> bool:

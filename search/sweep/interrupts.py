@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C and SIGTERM from landing between a decode's return and its storing."""
+"""Keeps Ctrl-C and SIGTERM from landing in the middle of what must be stored whole."""
 
 import signal
 import threading

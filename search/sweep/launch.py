@@ -5,13 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from dashboards.labels import counted
+from runners.common.errors import InputError, RunError
 from search.results.mirror import Mirror
 from search.results.own_files import claim
 from search.results.report import REPORT, write_matrix_report, write_outputs
 from search.space.matrix import Matrix
 from search.space.model import starts_workers_here
 from search.space.plan import Plan
-from search.space.workload import Workload, prepare_sweep
+from search.space.preparing import prepare_sweep
+from search.space.workload import Workload
 from search.store.run_store import RunStore
 from search.sweep.cells import RunCell, cells_of_plan, run_cells
 from search.sweep.costs import least_and_most
@@ -29,7 +32,7 @@ log = logging.getLogger(__name__)
 def run_launch(plan: Plan, out: str | Path | None, address: str | None, reuse: Donors = ()) -> Path:
     """Run or resume the sweeps of a space or a matrix, and return its folder."""
     top = RunStore.for_sweep(out or Path("runs", plan.name), isinstance(plan, Matrix))
-    here = starts_workers_here(address)
+    here, begun = starts_workers_here(address), []
 
     def prepare(cell: RunCell) -> Workload:
         space = only_confirming(cell.space) if cell.tuned_on else cell.space
@@ -38,6 +41,7 @@ def run_launch(plan: Plan, out: str | Path | None, address: str | None, reuse: D
         return workload
 
     def run(cell: RunCell, job: Job) -> None:
+        begun.append(cell)
         if cell.tuned_on:
             chosen = choices_in(top.folder / cell.tuned_on)
             space = only_confirming(
@@ -47,22 +51,27 @@ def run_launch(plan: Plan, out: str | Path | None, address: str | None, reuse: D
         sweep(job)
         write_outputs(cell.store.folder)
 
-    run_cells(plan, cells_of_plan(plan, top), address, prepare, run, reuse)
-    if isinstance(plan, Matrix):
-        write_matrix_report(top.folder, report := claim(top.folder / REPORT))
-        log.info("Wrote %s.", report)
+    def report_on_matrix() -> None:
+        if isinstance(plan, Matrix) and begun:
+            write_matrix_report(top.folder, report := claim(top.folder / REPORT))
+            log.info("Wrote %s.", report)
+
+    try:
+        run_cells(plan, cells_of_plan(plan, top), address, prepare, run, reuse)
+    except (InputError, RunError):
+        report_on_matrix()  # It names the cells that failed, and the others link to it.
+        raise
+    report_on_matrix()
     return top.folder
 
 
 def sweep(job: Job) -> None:
     space, folder = job.workload.space, job.store.folder
     spec, mirror = plan_sweep(job.workload), Mirror(folder)
-    least, most = (
-        f"{n.decodes(space):,}" for n in least_and_most(space, spec.allocation, spec.size)
-    )
-    log.info(
-        "Up to %d trials, and %s to %s decodes, in %s.", spec.allocation.trials, least, most, folder
-    )
+    costs = least_and_most(space, spec.allocation, spec.size)
+    decodes = counted([cost.decodes(space) for cost in costs], "decode")
+    trials = counted([spec.allocation.trials], "trial")
+    log.info("Up to %s, and %s, in %s.", trials, decodes, folder)
     with open_session(job, mirror.refresh) as (writer, scheduler, progress):
 
         def show(read_status: Callable[[], Status]) -> None:

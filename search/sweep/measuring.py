@@ -33,6 +33,9 @@ class Measurement:
     def timed_points(self) -> list[Point]:
         return with_speed([each.point for each in self.settings.values()])
 
+    def counts(self) -> dict[str, int]:
+        return {config: len(own) for config, own in self.records().items()}
+
     def records(self) -> dict[str, Records]:
         found = {c: self._decoder.records(e.point, self.split) for c, e in self.settings.items()}
         return {config: records for config, records in found.items() if len(records)}

@@ -16,6 +16,7 @@ from search.stats.constraints import Constraint
 from search.stats.metrics import Metric, speed_metric
 from search.stats.sequential import FIRST_LOOK
 from search.strategies import check_strategy
+from search.strategies.racing.sampler import FIRST_EXAMPLES
 from search.strategies.trial import Goal
 from search.sweep.spec import Allocation, SweepSpec
 
@@ -87,7 +88,11 @@ def allocate_budget(space: Space, domain: Domain, size: ConfirmationSize) -> All
         proof = min(proof, max(available - confirmation(finalists) - kept, 0))
         search = min(search, available - confirmation(finalists) - proof)
 
-    trials_planned = sum(map(len, listed))
+    least_examples = options.examples
+    if options.strategy == "auto":
+        least_examples = min(FIRST_EXAMPLES, options.examples)
+    unaffordable = max(sum(configs) - search // least_examples, 0)
+    trials_planned = sum(map(len, listed)) - unaffordable
     allocation = Allocation(
         samples,
         trials_planned,
@@ -105,9 +110,10 @@ def allocate_budget(space: Space, domain: Domain, size: ConfirmationSize) -> All
 def space_goal(space: Space, scored: bool, allocation: Allocation) -> Goal:
     """Return what each frontier's search is after, with its share of the trials."""
     options, rule = space.search, space.rule(scored)
-    goal = search_goal(
-        options, space.objectives, _constraints(space), rule, has_baseline(space.baselines)
-    )
+    # Where each entry is given its one setting, that is confirmed even if it breaks a constraint.
+    is_given = options.only_confirms(entry.axes for entry in space.samplers)
+    constraints = [] if is_given else _constraints(space)
+    goal = search_goal(options, space.objectives, constraints, rule, has_baseline(space.baselines))
     trials = options.trial_limit and options.trial_limit // allocation.frontiers
     return replace(goal, finalists=allocation.finalists, trials=trials)
 

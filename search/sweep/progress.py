@@ -9,106 +9,108 @@ import numpy as np
 from rich.console import Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
 from rich.text import Text
 
-from dashboards.labels import printable
+from dashboards.labels import counted, printable
+from dashboards.render.wrapping import wrap
+from dashboards.tables.display import spelled_settings
 from search.console import console
 from search.space.domain import Domain
 from search.stats.metrics import Metric
-from search.stats.pareto import as_gains, on_frontier
-from search.strategies.trial import Trial
+from search.stats.pareto import as_gains, first_score, on_frontier
+from search.strategies.trial import Goal, Trial
 from search.sweep.spec import Status
 from search.terms import Phase
 
 _LIVE_SECONDS, _LOG_SECONDS = 1.0, 10.0
-_FRONTIER_ROWS = 8
+_MOST_LEADERS = 4
 
 
 class Progress:
-    def __init__(
-        self,
-        live: Live | None,
-        domain: Domain,
-        objectives: Sequence[Metric],
-        workers: Callable[[], int],
-    ) -> None:
-        self._live, self._domain, self._objectives, self._workers = (
-            live,
-            domain,
-            objectives,
-            workers,
-        )
+    def __init__(self, live: Live | None, domain: Domain, workers: Callable[[], int]) -> None:
+        self._live, self._domain, self._workers = live, domain, workers
         self._due = time.monotonic() + _LIVE_SECONDS
+        self._logged_leaders: Sequence[Trial] = []
 
     def update(self, read_status: Callable[[], Status]) -> None:
         started = time.monotonic()
         if started < self._due:
             return
         now = read_status()
-        frontier = self._frontier(now.trials)
+        summary, leaders, lines = self._summary(now), [], []
+        if now.goal and now.phase is Phase.SEARCHING:
+            leaders = _leaders(now.trials, now.goal)
+        if now.goal and leaders:
+            objectives = [m.seen_in(*(t.records for t in leaders)) for m in now.goal.objectives]
+            lines = [line for trial in leaders for line in self._describe(trial, objectives)]
+        heading = ["Leaders so far, unconfirmed:"] if leaders else []
         if self._live:
             bar = ProgressBar(now.decodes_done + now.decodes_left, now.decodes_done, width=60)
-            table = self._table(frontier) if frontier else ""
-            self._live.update(Group(Text(self._summary(now)), bar, table), refresh=True)
+            below = Text("\n".join([*heading, *lines]))
+            self._live.update(Group(Text(summary), bar, below), refresh=True)
         else:
-            points = "; ".join(" at ".join(self._values(trial)) for trial in frontier)
-            tail = (
-                f" | frontier so far: {points}" if frontier and now.phase is Phase.SEARCHING else ""
-            )
-            console.print(self._summary(now) + tail, soft_wrap=True)
-        pause = _LIVE_SECONDS if self._live else _LOG_SECONDS
+            news = [*heading, *lines] if leaders != self._logged_leaders else []
+            console.print("\n".join([summary, *news]), soft_wrap=True)
+            self._logged_leaders = leaders
+        self._due = time.monotonic() + self._pause_after(time.monotonic() - started)
+
+    def _pause_after(self, seconds_drawing: float) -> float:
         # In a huge run, drawing must not take the time that the workers need from the driver.
-        self._due = time.monotonic() + max(pause, 50 * (time.monotonic() - started))
+        return max(_LIVE_SECONDS if self._live else _LOG_SECONDS, 50 * seconds_drawing)
 
     def _summary(self, now: Status) -> str:
         parts = [now.phase.capitalize()]
-        if now.planned_trials:
-            measured = sum(bool(trial.examples) for trial in now.trials)
+        if now.phase is Phase.SEARCHING:
             failed = sum(bool(trial.error) for trial in now.trials)
-            parts.append(
-                f"{measured}/{now.planned_trials} trials" + (f", {failed} failed" if failed else "")
-            )
-        parts.append(f"{now.decodes_done:,} decodes")
+            ended = sum(bool(trial.examples or trial.error) for trial in now.trials)
+            trials = counted([now.planned_trials or ended], "trial")
+            if now.planned_trials:
+                trials = f"{ended:,} of {trials}"
+            parts.append(f"{trials}, {failed:,} failed" if failed else trials)
+        parts.append(counted([now.decodes_done], "decode"))
         if now.decodes_done and (seconds := round(now.worker_seconds_left / self._workers())):
             # Confirmation orders more examples only when it has seen the last ones.
             bound = "at least" if now.phase is Phase.CONFIRMING else "about"
             parts.append(f"{bound} {timedelta(seconds=seconds)} left")
         return " | ".join(parts)
 
-    def _frontier(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Return the frontier of the best-measured trials, since a lucky start is no result."""
-        most = max((trial.examples for trial in trials), default=0)
-        solid = list({t.point.config: t for t in trials if t.examples > most / 2}.values())
-        if not solid:
-            return []
-        self._objectives = [m.seen_in(*(t.records for t in solid)) for m in self._objectives]
-        gains = as_gains(np.array([t.values(self._objectives) for t in solid]), self._objectives)
-        front = sorted(np.flatnonzero(on_frontier(gains)), key=lambda i: -gains[i, 0])
-        return [solid[i] for i in front[:: -(-len(front) // _FRONTIER_ROWS)]]
+    def _describe(self, trial: Trial, objectives: Sequence[Metric]) -> list[str]:
+        """Write a trial's figures on one line, and its searched parameters on the next."""
+        point = trial.point
+        figures = ", ".join(m.in_words(m.value(trial.records)) for m in objectives)
+        examples = counted([trial.examples], "example")
+        lines = [wrap(f"  {point.label} #{trial.number}: {figures}, on {examples}", 4)]
+        if parameters := point.among(self._domain.axes[point.label]):
+            lines.append(wrap(f"    {spelled_settings(parameters)}", 4))
+        return [printable(line) for line in lines]
 
-    def _values(self, trial: Trial) -> list[str]:
-        return [m.format(m.value(trial.records)) for m in self._objectives]
 
-    def _table(self, frontier: Sequence[Trial]) -> Table:
-        table = Table(title="Frontier so far (unconfirmed)", title_justify="left", box=None)
-        for heading in ["Trial", *(printable(m.label) for m in self._objectives), "Examples"]:
-            table.add_column(heading, justify="right", no_wrap=True)
-        table.add_column("Settings", overflow="fold")
-        for trial in frontier:
-            point = trial.point
-            values = [str(value) for value in point.among(self._domain.axes[point.label]).values()]
-            settings = Text(printable(" ".join([point.label, *values])))
-            table.add_row(str(trial.number), *self._values(trial), str(trial.examples), settings)
-        return table
+def _leaders(trials: Sequence[Trial], goal: Goal) -> list[Trial]:
+    """Return a few points of the frontier that the search is after.
+
+    Only the best-measured trials count, since a lucky start is no result.
+    """
+    most = max((trial.examples for trial in trials), default=0)
+    solid = {t.point.config: t for t in reversed(trials) if t.examples > most / 2 and not t.error}
+    allowed = [trial for trial in solid.values() if goal.is_feasible(trial.records)]
+    if not allowed:
+        return []
+    objectives = [m.seen_in(*(trial.records for trial in allowed)) for m in goal.objectives]
+    values = np.array([trial.values(objectives) for trial in allowed])
+    gains = as_gains(values, objectives)
+    is_leading = on_frontier(gains)
+    if span := goal.span_of(values):
+        is_leading &= span.gain(values[:, first_score(objectives)]) > 0
+    _, distinct = np.unique(-gains[is_leading], axis=0, return_index=True)
+    front = np.flatnonzero(is_leading)[distinct]
+    spread = np.linspace(0, len(front) - 1, min(len(front), _MOST_LEADERS)).round().astype(int)
+    return [allowed[index] for index in front[spread]]
 
 
 @contextmanager
-def show_progress(
-    domain: Domain, objectives: Sequence[Metric], workers: Callable[[], int]
-) -> Iterator[Progress]:
+def show_progress(domain: Domain, workers: Callable[[], int]) -> Iterator[Progress]:
     if not console.is_terminal:
-        yield Progress(None, domain, objectives, workers)
+        yield Progress(None, domain, workers)
         return
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        yield Progress(live, domain, objectives, workers)
+        yield Progress(live, domain, workers)

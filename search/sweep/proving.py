@@ -59,6 +59,8 @@ class Proof:
             self.plan.obstacle = None
             wanted = self._next_looks()
             self._journal.save_proof(self.plan)
+            # A test can take hours, so readers are shown it as it stands at each look.
+            self._journal.note_confirmed(self._measurement.counts())
             if not (wanted := self._affordable(wanted)):
                 break
             self._measurement.measure(wanted)

@@ -13,7 +13,7 @@ import joblib
 
 from runners.backends.messages import Failure, Outcome
 from runners.common.errors import InputError, RunError
-from runners.common.records import SERVER_SAMPLERS, Generation, Score
+from runners.common.records import Generation, Score
 from runners.samplers.base import SAMPLERS
 from runners.tasks.base import grade
 from runners.tasks.prompts import Problem
@@ -37,8 +37,6 @@ _CHUNK_SECONDS = 0.4
 _MAX_CHUNK = 16
 _POLL_SECONDS = 0.25
 _CONFIRMATION_SCALE = 4
-_SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
-_ENDPOINT_CHUNK_BATCHES = 4
 _RESTARTS_WORTH_SHARING = 4  # the length of a queue, in the time of so many restarts
 
 
@@ -54,6 +52,7 @@ class Scheduler:
     ) -> None:
         self._space, self._problems = workload.space, workload.problems
         self._workload = workload
+        self._splits = {p.example.key: split for split, own in self._problems.items() for p in own}
         self._store, self._pool, self._latency_model = (
             writer.decodes,
             pool,
@@ -166,6 +165,7 @@ class Scheduler:
 
     def step(self) -> Iterator[tuple[Requester, Records | RunError]]:
         self._dispatch(may_help=True)
+        self._store.periods.save_if_due()
         self._pool.poll()
         stored = self._collect(self._patience())
         self._dispatch(may_help=False)
@@ -187,6 +187,7 @@ class Scheduler:
         self._scorers.shutdown(wait=False, cancel_futures=True)
         with suppress(Exception):  # the store or the cluster may be what ended the run
             self._collect(timeout=0)
+            self._store.periods.save()
 
     def _stored_records(self, point: Point, problems: Sequence[Problem]) -> Records:
         return self._store.find(point.config).records((p.example.key, p.scorer) for p in problems)
@@ -210,14 +211,13 @@ class Scheduler:
             # A plugin may change the network or keep state, so what is reported of it comes from
             # decodes that share nothing.
             is_unshared = is_timed or (self._is_confirming and not _batches_freely(work.point))
+            self._store.periods.mark(work.point.config, self._splits[keys[0].prompt])
             self._pool.submit((work, keys, is_timed), replace(chunk, is_timed=is_unshared), worker)
 
     def _chunk_size(self, work: Work, is_timed: bool) -> int:
         batch = self._space.workers.batch_size
-        if work.restart_key:  # A server is measured under a steady load.
-            return max(_SERVER_CHUNK_BATCHES, _SERVER_CHUNK // batch) * batch
-        if work.point.sampler in SERVER_SAMPLERS and batch > 1:  # Each chunk has to fill it anew.
-            return _ENDPOINT_CHUNK_BATCHES * batch
+        if declared := self._workload.backend_of(work.point.sampler).chunk_size(batch):
+            return declared
         if not is_timed and _batches_freely(work.point):
             return self._dispatcher.rows
         if is_timed and self._is_confirming:
@@ -244,6 +244,7 @@ class Scheduler:
         stored = []
         with interrupts_held():
             for (work, keys, is_timed), outcome in self._pool.collect(timeout):
+                self._store.periods.mark(work.point.config, self._splits[keys[0].prompt])
                 outcome = self._if_usable(work.point, outcome)
                 if isinstance(outcome, Failure):
                     self._fail(work, outcome, keys)

@@ -10,6 +10,7 @@ from typing import Any
 
 from runners.common.aggregation import recorded_figures
 from runners.common.errors import InputError
+from runners.common.records import UNKNOWN_DTYPE
 from runners.samplers import SAMPLERS
 from search.results.recommend import recommend
 from search.results.run import snapshot_of
@@ -20,6 +21,7 @@ from search.store.launch import SearchTiming
 from search.store.optuna_study import optuna_storage
 from search.store.run_store import RunStore
 from search.store.writer import Writer
+from search.sweep.interrupts import interrupts_held
 from search.sweep.progress import Progress, show_progress
 from search.sweep.reusing import copy_greedy, reuse_decodes
 from search.sweep.scheduler import Scheduler
@@ -76,6 +78,30 @@ def _save_figures(writer: Writer, folder: Path) -> None:
 
 
 @contextmanager
+def _recording_the_end(job: Job, writer: Writer, on_end: Callable[[], None]) -> Iterator[None]:
+    """Store whether the block finished, failed or was interrupted, and then call `on_end`."""
+
+    def end(phase: Phase) -> None:
+        with interrupts_held():
+            writer.end(phase)
+            if any(score.aggregation.folder for score in job.workload.space.task.named_scores()):
+                _save_figures(writer, job.store.folder)
+            on_end()
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        end(Phase.INTERRUPTED)
+        raise
+    except Exception as error:
+        with suppress(Exception):  # The store may be what failed.
+            writer.add_error("run", str(error))
+            end(Phase.FAILED)
+        raise
+    end(Phase.FINISHED)
+
+
+@contextmanager
 def open_session(
     job: Job, on_end: Callable[[], None] = lambda: None
 ) -> Iterator[tuple[Writer, Scheduler, Progress]]:
@@ -96,7 +122,9 @@ def open_session(
         workers = job.workers(workload.worker_setup(), workload.worker_demand(), device)
         pool = stack.enter_context(workers)
         conditions = pool.conditions
-        log.info("Workers: %d, on %s, in %s.", pool.size, conditions.device, conditions.dtype)
+        has_one_dtype = conditions.dtype != UNKNOWN_DTYPE and len(workload.backends) == 1
+        dtype = f", in {conditions.dtype}" if has_one_dtype else ""
+        log.info("Workers: %d, on %s%s.", pool.size, conditions.device, dtype)
         store.check_setup(asdict(conditions))  # A refused launch must not migrate the file.
         setup = {**workload.setup, **asdict(conditions)}
         seeds = [
@@ -108,27 +136,14 @@ def open_session(
             timing = replace(seeds[0].timing, seconds_spent=0.0)
         else:
             timing = decide_timing(workload, store, pool) if is_sweep else SearchTiming()
-        writer = store.begin_launch(workload, conditions, timing)
+        with interrupts_held():
+            writer = store.begin_launch(workload, conditions, timing)
+            stack.enter_context(_recording_the_end(job, writer, on_end))
         copy_greedy(seeds, workload, writer)
         reuse_decodes(job.donors, workload, writer, conditions.dtype)
         writer.update_outputs(workload, has_copied=bool(job.donors))
         writer.note_host_cpus(pool.host_cpus)
         scheduler = stack.enter_context(closing(Scheduler(workload, writer, pool)))
-        progress = stack.enter_context(
-            show_progress(workload.domain, workload.space.objectives, lambda: pool.size)
-        )
-        stack.callback(on_end)
-        if any(score.aggregation.folder for score in workload.space.task.named_scores()):
-            stack.callback(_save_figures, writer, store.folder)
-        try:
-            yield writer, scheduler, progress
-        except KeyboardInterrupt:
-            writer.set_phase(Phase.INTERRUPTED)
-            raise
-        except Exception as error:
-            with suppress(Exception):  # The store may be what failed.
-                writer.add_error("run", str(error))
-                writer.set_phase(Phase.FAILED)
-            raise
+        progress = stack.enter_context(show_progress(workload.domain, lambda: pool.size))
+        yield writer, scheduler, progress
         writer.note_host_cpus(pool.host_cpus)  # Nodes may have joined.
-        writer.set_phase(Phase.FINISHED)

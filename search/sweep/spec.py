@@ -192,4 +192,6 @@ class Status:
     decodes_left: int
     worker_seconds_left: float
     trials: Sequence[Trial] = ()
-    planned_trials: int = 0
+    planned_trials: int | None = None
+    """How many trials the search will have, if that is known."""
+    goal: Goal | None = None

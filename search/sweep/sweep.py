@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from dashboards.labels import capitalised, counted
 from runners.common.errors import InputError, RunError
 from search.stats.metrics import Records
 from search.strategies.searcher import FrontierSearch, Restored, Searcher
@@ -60,7 +61,8 @@ class Sweep:
         searcher, journal = self._searcher, self._journal
         self._check_budget()
         if searcher.trials:
-            log.info("Resuming with %d trials from earlier launches.", len(searcher.trials))
+            earlier = counted([len(searcher.trials)], "trial")
+            log.info("Resuming with %s from earlier launches.", earlier)
         try:
             self._measure_baselines()
             ordered = searcher.ordered
@@ -75,9 +77,8 @@ class Sweep:
             finalists = self._earlier if is_unchanged else self._choose_finalists()
             journal.freeze_finalists([trial.number for trial in finalists])
         finally:
-            self._save(
-                [t for t in searcher.trials if self._state(t) is State.RUNNING], State.PRUNED
-            )
+            # All of them, since Ctrl-C may have come between a trial's result and its saving.
+            self._save(searcher.trials, State.PRUNED)
         self._phase = Phase.CONFIRMING
         journal.set_phase(self._phase)
         self._confirmation.run(finalists)
@@ -209,9 +210,7 @@ class Sweep:
             if isinstance(requester, Trial):
                 self._tell(requester, outcome)
             elif requester and isinstance(outcome, RunError):
-                log.warning(
-                    "%s failed: %s", requester.name[0].upper() + requester.name[1:], outcome
-                )
+                log.warning("%s failed: %s", capitalised(requester.name), outcome)
                 self._journal.add_error(requester.name, str(outcome))
                 failed.append(requester.point.config)
         self._on_step(self._status)
@@ -306,8 +305,11 @@ class Sweep:
             decodes += unordered + timed * allocation.samples
             seconds += unordered * decoder.seconds / max(decoder.decodes, 1)
             seconds += self._budget.confirmation_seconds()
-        planned = max(allocation.trials, len(searcher.trials))
-        return Status(self._phase, decoder.decodes, decodes, seconds, searcher.trials, planned)
+        # Racing, or a budget, may end the search at any number of trials.
+        is_known = not self._budget.is_limited and self._options.strategy != "auto"
+        planned = max(allocation.trials, len(searcher.trials)) if is_known else None
+        trials, goal = searcher.trials, searcher.goal
+        return Status(self._phase, decoder.decodes, decodes, seconds, trials, planned, goal)
 
 
 def _interleaved(by_frontier: Sequence[Sequence[Trial]]) -> list[Trial]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runners.common.errors import InputError
-from search.results.chosen import EntryChoice, entry_choices
+from search.results.chosen import entry_choices
 from search.results.recommend import recommend
 from search.results.run import snapshot_of
 from search.space.entries import Check, Entry
@@ -14,6 +14,7 @@ from search.space.matrix import Matrix
 from search.space.plan import Plan
 from search.space.sections import SearchSection
 from search.space.space import Space
+from search.store.launch import MeasuredSetting
 from search.terms import Phase
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def launched_spaces(plan: Plan) -> list[Space]:
     ]
 
 
-def choices_in(folder: Path) -> dict[str, EntryChoice]:
+def choices_in(folder: Path) -> dict[str, MeasuredSetting]:
     with snapshot_of(folder) as snapshot:
         if snapshot.launch.phase is not Phase.FINISHED:
             raise InputError(f"The search in {folder} is unfinished. Resume it first.")
@@ -45,7 +46,7 @@ def prompts_chosen_on(folder: Path) -> set[str]:
 
 
 def with_chosen_settings(
-    space: Space, choices: Mapping[str, EntryChoice], check: Check | None = None
+    space: Space, choices: Mapping[str, MeasuredSetting], check: Check | None = None
 ) -> Space:
     """Fix each entry at its chosen setting, and drop entries with none that can run here."""
     entries = []
@@ -53,7 +54,7 @@ def with_chosen_settings(
         try:
             if entry.axes and entry.label not in choices:
                 raise InputError("the search gave it no finalist.")
-            values = choices[entry.label].setting.among(entry.axes) if entry.axes else {}
+            values = choices[entry.label].among(entry.axes) if entry.axes else {}
             entry.point(values, check)
             entries.append(_fixed(entry, values))
         except InputError as error:
@@ -84,4 +85,4 @@ def only_confirming(space: Space) -> Space:
         finalists=len(space.samplers),
         seed=given.seed,
     )
-    return replace(space, search=search, constraints={})
+    return replace(space, search=search)

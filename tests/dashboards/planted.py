@@ -9,7 +9,7 @@ import numpy as np
 from runners.common.records import Conditions, Generation, Pass, PassKind, Score
 from search.api import Run
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from search.stats.metrics import make_records
 from search.store.decodes import DecodeKey
 from search.store.launch import SearchTiming
@@ -38,9 +38,13 @@ def plant_run(
     chance=chance,
     stopped=(),
     failed=(),
+    crashed=(),
     text="Answer: 1",
 ):
-    """`stopped` and `failed` are trial numbers. `text` is every output and error."""
+    """`stopped` and `failed` are trial numbers, and `crashed` are the labels of baselines.
+
+    `text` is every output and error, or a function of a setting's parameters that gives it.
+    """
     loaded = load_space(space, [f"model={DATA / 'llada'}", *SMALL, *overrides])
     workload, rng = prepare_sweep(loaded), np.random.default_rng(0)
     if loaded.search.strategy == "grid":
@@ -56,11 +60,15 @@ def plant_run(
                 records = _records(
                     point.parameters, len(problems), loaded.task.samples, chance, rng
                 )
-                _store(writer.decodes, point, problems, records, text)
+                output = text(point.parameters) if callable(text) else text
+                _store(writer.decodes, point, problems, records, output)
                 measured[point.config, split] = records
             return measured[point.config, split]
 
-        for point in workload.baselines:
+        baselines = [point for point in workload.baselines if point.label not in crashed]
+        for label in crashed:
+            writer.add_error(f"baseline {label}", text)
+        for point in baselines:
             measure(point, "search")
         rows = []
         for number, point in enumerate(points):
@@ -74,7 +82,7 @@ def plant_run(
         if phase == "finished":
             chosen = [trial for trial, state in rows if state is State.COMPLETE][:finalists]
             writer.freeze_finalists([trial.number for trial in chosen])
-            for point in [*(trial.point for trial in chosen), *workload.baselines]:
+            for point in [*(trial.point for trial in chosen), *baselines]:
                 measure(point, "confirm")
         writer.set_phase(phase)
     return Run(folder)

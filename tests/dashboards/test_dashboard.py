@@ -1,5 +1,6 @@
 """Optuna Dashboard in a real browser, as `search dashboard` serves it and as it comes."""
 
+import math
 import re
 import socket
 import subprocess
@@ -10,13 +11,15 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dashboards.figures.importance import importance_chart
+from dashboards.render.server import in_background, loopback_server
 from runners import InputError
 from search import load_run
-from search.results import mirror
-from search.results.report import write_report
+from search.results import follower
+from search.results.mirror import Mirror
+from search.results.view import view_of
 from search.store.sqlite import writing
 from tests.dashboards.support import command
+from tests.search.results.dashboard_api import plain, studies
 from tests.search.sweep.simulated import Killed, Simulated
 from tests.support import COMMAND, environment
 
@@ -67,104 +70,79 @@ def raced(tmp_path_factory):
     return run
 
 
-def traces(page, plot):
-    page.wait_for_function(f"document.getElementById('{plot}')?.data?.length")
-    return page.evaluate(f"document.getElementById('{plot}').data")
-
-
 def card(page, heading):
     return page.locator(f".MuiCard-root:has-text('{heading}')").first
 
 
-def words(text):
-    return "".join(text.split())
+def draft_note(page, text):
+    page.locator("main [data-testid='EditIcon']").first.click()
+    page.locator("textarea").first.fill(text)
 
 
 @pytest.mark.parametrize("kind", ["search dashboard", "optuna-dashboard"])
-def test_the_dashboard_tells_the_reports_story(page, raced, kind, tmp_path):
-    view = write_report(raced.folder, tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    verdict, frontier = page.inner_text(".verdict"), {}
-    for row in page.locator("#results tbody tr").all_inner_texts():
-        if (number := re.search(r"#(\d+)", row)) and "\u2020" not in row:
-            frontier[number[1]] = re.search(r"([\d.]+)%", row)[1]
+def test_the_dashboard_shows_the_frontier_and_the_pick(page, raced, kind):
+    view, frontier = view_of(raced.folder), raced.pareto().set_index("trial")["accuracy"]
     assert 1 < len(frontier) < len(view.ranked_finalists)
-
     with dashboard(kind, raced.folder) as root:
         page.goto(root)
         if kind == "optuna-dashboard":
             page.locator(".MuiCardActionArea-root").first.click()
-        page.wait_for_selector(f"header:has-text('{verdict.split(',')[0]}')")
-        assert "confirmed results" in page.inner_text("header")
         page.wait_for_selector("h5:has-text('Trial')")
         listed = re.findall(
             r"Trial (\d+)\s+Objective Values = \[([\d.]+)", card(page, "Best Trials").inner_text()
         )
-        assert {number: f"{100 * float(score):.1f}" for number, score in listed} == frontier
-        page.wait_for_selector(".legend2text:has-text('Confirmed')")
-        text = page.locator(".annotation-text:has-text('Verdict')")
-        assert words(verdict) in words(text.text_content())
-        inner, outer = text.bounding_box(), card(page, "Verdict").bounding_box()
-        for start, size in [("x", "width"), ("y", "height")]:
-            assert outer[start] <= inner[start] <= outer[start] + outer[size] - inner[size]
+        assert {int(number): float(score) for number, score in listed} == frontier.to_dict()
+        assert view.answer[0].text in card(page, "Study User Attributes").inner_text()
+        page.wait_for_selector(".js-plotly-plot text:has-text('Recommended')")
         if kind == "search dashboard":
-            assert verdict in page.inner_text("#dllm-banner")
-            assert page.locator("#dllm-banner").bounding_box()["y"] < 100
-
-        page.click("[title='Return to the top page']")
-        page.locator(".MuiCardActionArea-root").nth(1).click()
-        page.wait_for_selector(".annotation-text:has-text('do not report')")
-        assert "unseen" not in page.inner_text("main")
-        check_importance(page, view, is_ours=kind == "search dashboard")
-        check_timeline(page, raced)
-        page.click("a[href$='/analytics']")
-        check_contour(page, view.trials)
-        assert "accuracy (search score)" in card(page, "Contour").inner_text()
+            banner = page.locator("#dllm-banner")
+            assert all(statement.text in banner.inner_text() for statement in view.answer)
+            assert banner.bounding_box()["y"] < 100
 
 
-def check_importance(page, view, is_ours):
-    bars = traces(page, "graph-hyperparameter-importances")[0]
-    table = importance_chart(view, ["accuracy"]).data.set_index("parameter")["share"]
-    if is_ours:
-        assert dict(zip(bars["y"], bars["x"], strict=True)) == pytest.approx(
-            table[["threshold", "block_size"]].to_dict()
-        )
-    figure = card(page, "Where Optuna").text_content()
-    assert "trust these" in figure
-    assert f"{100 * table['threshold']:.0f}" in figure
-
-
-def check_timeline(page, run):
-    """A bar is what its trial cost, and not how long it stood unfinished."""
-    drawn = {
-        number: milliseconds / 1000
-        for bars in traces(page, "graph-timeline")
-        for number, milliseconds in zip(bars["y"], bars["x"], strict=True)
-    }
-    spent = run.decodes().query("split == 'search'").groupby("trial")["seconds_spent"].sum()
-    assert drawn == pytest.approx(spent.to_dict(), abs=0.01)
-
-
-def check_contour(page, trials):
-    contour = traces(page, "graph-contour")[0]
-    drawn = {
-        (int(x), float(y)): value
-        for y, row in zip(contour["y"], contour["z"], strict=True)
-        for x, value in zip(contour["x"], row, strict=True)
-        if value is not None
-    }
-    assert drawn == trials.set_index(["block_size", "threshold"])["accuracy"].to_dict()
-
-
-_SHOWS_EXAMPLES = r"""wanted => {
-    const lines = [...document.querySelectorAll('main p')].map(line => line.textContent);
-    const states = [...document.querySelectorAll('main .MuiChip-label')].map(s => s.textContent);
-    return lines.filter(text => /^examples \d/.test(text)).join() == wanted
-        && states.every(state => ['Complete', 'Best Trial'].includes(state));
+_CONTOUR = """() => {
+    const [surface, dots] = document.querySelector('#graph-contour')?.data ?? [];
+    const score = (x, y) => surface.z[surface.y.indexOf(y)][surface.x.indexOf(x)];
+    return dots?.x.map((x, n) => [+x, +dots.y[n], score(x, dots.y[n])]);
 }"""
 
 
-def test_it_waits_for_a_launch_and_open_tabs_follow_it_through_a_resume(page, browser, tmp_path):
+def test_the_plain_dashboards_contour_has_each_score_in_its_place(page, tmp_path):
+    workers, seen = Simulated(tmp_path), []
+    decode = workers.submit
+
+    def look():
+        with plain(workers.folder) as opened, loopback_server(opened.app(), 0) as server:
+            search = opened.studies()["space/search"]
+            with in_background(server):
+                path = f"dashboard/studies/{search['study_id']}/analytics"
+                page.goto(f"http://127.0.0.1:{server.server_port}/{path}")
+                drawn = page.wait_for_function(_CONTOUR).json_value()
+                page.goto("about:blank")
+        states = [t["state"] for t in sorted(search["trials"], key=lambda t: t["number"])]
+        assert states != sorted(states)  # By number, some other trial precedes a complete one.
+        trials = load_run(workers.folder).trials()[[state == "Complete" for state in states]]
+        assert drawn == trials[["block_size", "threshold", "accuracy"]].to_numpy().tolist()
+        seen.append(set(states))
+
+    def look_while_racing(*chunk):
+        if workers.chunks_left == 0 and not seen:
+            Mirror(workers.folder).refresh()
+            look()
+            workers.chunks_left = math.inf
+        decode(*chunk)
+
+    workers.submit, workers.chunks_left = look_while_racing, 400
+    workers.launch(*RACE)
+    look()
+    assert seen == [{"Complete", "Running"}, {"Complete", "Pruned"}]
+
+
+_SHOWS_EXAMPLES = r"""wanted => [...document.querySelectorAll('main p')]
+    .map(line => line.textContent).filter(text => /^examples \d/.test(text)).join() == wanted"""
+
+
+def test_it_waits_for_a_launch_and_an_open_tab_follows_it_but_spares_a_draft(page, tmp_path):
     workers = Simulated(tmp_path)
     with running(*COMMAND, "dashboard", workers.folder, "--port", 0) as server:
         assert "Waiting 30 s for a launch" in server.stderr.readline()
@@ -174,26 +152,27 @@ def test_it_waits_for_a_launch_and_open_tabs_follow_it_through_a_resume(page, br
         with pytest.raises(Killed):
             workers.launch(*RACE)
         before = load_run(workers.folder).trials()["examples"]
-        address = address_of(server)
-        api = address.replace("/dashboard/", "/api/")
-        assert "unconfirmed results" in page.request.get(api).json()["name"]
-        assert page.request.delete(api, data={}).status == 403
+        root, numbers = address_of(server).rpartition("/")[0], ",".join(map(str, before.index))
+        page.goto(f"{root}/1/trials?numbers={numbers}")
+        page.wait_for_selector("#dllm-banner:has-text('Unfinished')")
+        draft_note(page, "A draft")
 
-        trials = f"/dashboard/studies/1/trials?numbers={','.join(map(str, before.index))}"
-        with dashboard("optuna-dashboard", workers.folder) as plain, browser.new_page() as other:
-            other.set_default_timeout(120_000)
-            for tab, root in [(page, address.partition("/dashboard")[0]), (other, plain)]:
-                tab.goto(root + trials)
-                tab.wait_for_selector("text=state stopped early")
-            after = workers.launch(*RACE).trials()["examples"][before.index]
-            assert (after > before)[before > 0].any()
-            for tab in (page, other):
-                tab.wait_for_function(_SHOWS_EXAMPLES, arg=",".join(f"examples {n}" for n in after))
+        trials = workers.launch(*RACE).trials().loc[before.index]
+        after = trials["examples"]
+        assert (after > before)[before > 0].any()
+        page.wait_for_selector("#dllm-banner p:visible:has-text('s ago')")
+        assert page.locator("textarea").first.input_value() == "A draft"
+        page.get_by_role("button", name="Save").click()
+        listed = trials.sort_values("state", kind="stable")["examples"]  # complete ones first
+        page.wait_for_function(_SHOWS_EXAMPLES, arg=",".join(f"examples {n}" for n in listed))
+        page.wait_for_selector("text=A draft")
     assert server.returncode == 130
+    stored = studies(workers.folder)["space/search"]["trials"]
+    assert [trial["number"] for trial in stored if trial["note"]["body"] == "A draft"] == [0]
 
 
 def test_it_gives_up_where_nothing_is_launched(tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(follower, "PATIENCE_SECONDS", 0)
     with writing(tmp_path / "interrupted"):
         pass
     for name in ("interrupted", "misspelt"):

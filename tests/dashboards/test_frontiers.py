@@ -46,7 +46,8 @@ def test_limits_log_axes_and_confirmed_points(planted, tmp_path):
     chart = FigureRequest(ylim=(80, 100), logx=True).draw([planted.folder])
     panel = chart.rows[0][0]
     assert (panel.y.limits, panel.x.log) == ((80, 100), True)
-    assert min(y for mark in panel.marks if isinstance(mark, Points) for y in mark.y) >= 80
+    trials = [mark for mark in panel.marks if isinstance(mark, Points) and not mark.y_span]
+    assert min(y for mark in trials for y in mark.y) >= 80
     assert f"Beyond the axes: {(chart.data['accuracy'] < 0.8).sum()} points" in chart.note
     assert planted.plot("progress", logx=True).layout.xaxis.type == "log"
     assert planted.plot(xlim=(0, 300)).layout.xaxis.range == (0, 300)
@@ -72,7 +73,7 @@ def test_a_finished_run_without_results_says_why(tmp_path):
     run = plant_run(tmp_path / "run", impossible, trials=5, finalists=0)
     command("report", run.folder)
     for text in (command("pareto", run.folder), (run.folder / "report.html").read_text()):
-        assert "of the 5 settings measured, none was found to be" in " ".join(text.split())
+        assert "Of the 5 settings measured, none was found to be" in " ".join(text.split())
         assert "measured yet" not in text
     failed = plant_run(tmp_path / "failed", impossible, trials=2, failed={0, 1})
     assert "Every trial failed" in command("pareto", failed.folder)
@@ -138,4 +139,4 @@ def test_the_table_of_a_run_with_own_frontiers_has_each_entrys_choice(each):
     best = each.results().query("role == 'finalist'").groupby("label")["accuracy"].max()
     assert table.loc[list(ENTRIES), "accuracy"].to_dict() == best.to_dict()
     assert table.loc["quick", "settings"] == "block_size=4, threshold=0.9"
-    assert "'slow' has threshold=0.9" in " ".join(command("table", each.folder).split())
+    assert "block_size=64, threshold=0.9" in command("table", each.folder)

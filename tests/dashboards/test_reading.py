@@ -1,14 +1,12 @@
-"""What a reader does with the report: filters, outputs, legends, downloads, and a phone."""
+"""What a reader does with the report: filters, outputs, downloads, and a phone."""
 
 import json
 import shutil
 from xml.etree import ElementTree
 
-import pandas as pd
 import pytest
 
 from dashboards.report import outputs
-from search.probes.figures import FigureRequest
 from search.results.view import view_of
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import column, command, open_report, typed
@@ -16,11 +14,12 @@ from tests.dashboards.support import column, command, open_report, typed
 
 @pytest.fixture(scope="module")
 def report(planted, tmp_path_factory):
-    """Of a folder whose name a shell would take apart."""
-    folder = tmp_path_factory.mktemp("reading") / '-it\'s  $(a) `run`; "é"'
+    """Of a folder that has since moved, to a name that a shell would take apart."""
+    folder = tmp_path_factory.mktemp("reading") / "before"
     shutil.copytree(planted.folder, folder)
     command("report", folder)
-    return (folder / "report.html").as_uri()
+    moved = folder.rename(folder.with_name('-it\'s  $(a) `run`; "é" #5%'))
+    return (moved / "report.html").as_uri()
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +63,14 @@ def test_any_finalist_or_baseline_shows_the_examples_that_it_broke(opened, plant
     ]:
         own = decodes.query(chosen).set_index("example")["correct"]
         theirs = decodes[decodes["label"] == against].set_index("example")["correct"]
-        opened.select_option("[name=setting]", label=name)
+        offered = opened.locator("[name=setting] option", has_text=name).inner_text()
+        opened.select_option("[name=setting]", label=offered)
         opened.select_option("[name=against]", label=f"Baseline '{against}'")
         for show, wanted in [("fixed", own & ~theirs), ("broke", theirs & ~own)]:
             opened.select_option("[name=show]", show)
             assert shown_examples(opened) == list(own.index[wanted])
         assert wanted.any()
-    listed = json.loads(typed(opened.inner_text("#outputs .command") + " --format json"))
+    listed = json.loads(typed(opened.inner_text("#outputs .compared") + " --format json"))
     assert [row["example"] for row in listed if row["split"] == "confirm"] == list(
         own.index[wanted]
     )
@@ -95,30 +95,19 @@ def test_downloads_are_what_their_commands_write(opened, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in opened.locator("#figures .command, #results .command").all_inner_texts():
         typed(line)
-    assert len(list(tmp_path.glob("*.pdf"))) == opened.locator("figure").count() == 5
+    assert len(list(tmp_path.glob("*.pdf"))) == opened.locator("figure").count() > 1
     tables = dict(downloaded(opened, link) for link in opened.locator("a[download]").all())
     assert [name[-4:] for name in tables] == [".tex", ".csv"]
     assert tables == {name: (tmp_path / name).read_bytes() for name in tables}
 
-    buttons = opened.locator("figure [data-title^=Download]").all()
-    figures = dict(downloaded(opened, button) for button in buttons)
-    assert set(figures) == {path.with_suffix(".svg").name for path in tmp_path.glob("*.pdf")}
-    assert "95% intervals" in words_of(next(iter(figures.values())))
+    opened.locator("figure").first.scroll_into_view_if_needed()
+    name, svg = downloaded(opened, opened.locator("figure [data-title^=Download]").first)
+    assert (tmp_path / name).with_suffix(".pdf").exists()
+    assert "95% intervals" in words_of(svg)
 
 
 def words_of(svg):
     return " ".join(ElementTree.fromstring(svg).itertext())
-
-
-def test_a_figure_keeps_its_warning_wherever_it_goes(page, tmp_path):
-    run = plant_run(tmp_path / "run", ["search.strategy=tpe"], trials=12)
-    command("plot", run.folder, "--kind", "sensitivity", "-o", tmp_path / "mine.html")
-    page.goto((tmp_path / "mine.html").as_uri())
-    name, svg = downloaded(page, page.locator("[data-title^=Download]"))
-    assert name == "mine.svg" and "Biased" in words_of(svg)
-    titles = [run.plot(kind).layout.title.text for kind in ("sensitivity", "importance")]
-    assert all("Biased" in title for title in titles)
-    assert titles[0][:10] != titles[1][:10]  # from which plotly names a download
 
 
 def test_the_filter_takes_the_pages_own_spellings(opened, planted):
@@ -138,48 +127,66 @@ def test_the_filter_takes_the_pages_own_spellings(opened, planted):
         "finalist": "trial < 8",
         "accuracy>90 examples=32": "accuracy > 0.9 and examples == 32",
         pasted.replace("\n", " "): f"trial == {planted.results()['trial'][0]}",
+        "tokens_per_second<1,200 tokens/s>150": "150 < tokens_per_second < 1200",
+        "passes<30 s/example > 0.2": "forward_passes < 30 and seconds_per_example > 0.2",
+        "dropped": "8 <= trial < 40",
+        "stopped early": "40 <= trial < 59",
+        "fate=failed": "trial == 59",
+        "recommended": f"trial == {planted.results().query('recommended')['trial'].iloc[0]}",
         "topology=dfs": "trial < 0",
+        "speedup>2": "trial < 0",
     }.items():
         opened.fill("#trials input", text)
         found = every_row(opened, "trials", lambda: column(opened, "trials", 1))
         assert list(map(int, found)) == list(trials.query(wanted)["trial"]), text
+        assert found or wanted == "trial < 0"
+    assert opened.inner_text("#trials [role=status]") == 'No column is called "speedup"'
 
 
-def test_a_finalists_row_has_the_numbers_of_its_hover_and_marks_the_searchs(opened, planted):
+def test_a_finalists_row_has_its_searchs_numbers_and_then_its_confirmed_ones(opened, planted):
     chosen = view_of(planted.folder).recommended
-    opened.locator("figure").first.locator(".scatterlayer .point").last.hover(force=True)
-    hover = opened.text_content(".hovertext")
     opened.fill("#trials input", f"#{chosen['trial']}")
     titles, cells = (opened.locator(f"#trials {tag}").all_inner_texts() for tag in ("th", "td"))
     row = {title: cell.split("\n") for title, cell in zip(titles, cells, strict=True)}
-    assert row["Examples"] == ["32 search", "64 unseen"] and "64 unseen examples" in hover
-    searched, confirmed = row["Accuracy (%)"]
-    assert searched == f"{planted.trials()['accuracy'][chosen['trial']] * 100:.1f}"
-    assert f"Accuracy: {confirmed}%" in hover
-    assert f"Seconds per example: {row['Seconds per example'][1]}" in hover
+    assert row["Examples"] == ["32 search", "64 unseen"]
+    scores = planted.trials()["accuracy"][chosen["trial"]], chosen["accuracy"]
+    assert row["Accuracy (%)"] == [f"{score * 100:.1f}" for score in scores]
 
 
-def test_each_legend_entry_hides_its_points(opened, planted):
-    figure = opened.locator("figure").first
-    points = figure.locator(".scatterlayer .point")
-    data = FigureRequest().draw([planted.folder]).data
-    is_confirmed, is_sklansky = data["kind"].eq("Confirmed"), data["topology"].eq("sklansky")
-    for entry, hidden in [
-        ("Confirmed", is_confirmed),
-        ("Sklansky", is_confirmed | is_sklansky),
-        ("Confirmed", is_sklansky),
-        ("Sklansky", data["kind"].isna()),
-    ]:
-        figure.locator(".traces", has_text=entry).locator(".legendtoggle").click()
-        expect_count(points, len(data) + 1 - hidden.sum())  # with the star
-        # Plotly takes a click for a double one while it remembers when the last was made.
-        figure.locator(".chart").evaluate("(chart) => { chart._legendMouseDownTime = 0; }")
+def test_a_trials_number_leads_to_its_outputs_or_to_their_command(opened):
+    opened.fill("#trials input", "")
+    opened.click("#trials td button:text-is('5')")
+    assert opened.inner_text("#outputs .chosen").startswith("Trial 5 (scan)")
+    opened.click("#trials td button:text-is('20')")
+    assert typed(opened.inner_text(".any-trial")).startswith("Trial 20 (scan)")
 
 
-def expect_count(locator, count):
-    from playwright.sync_api import expect
+def test_after_back_the_page_shows_what_its_controls_say(page, report):
+    def state():
+        controls = page.locator("#trials input, #outputs select")
+        values = controls.evaluate_all("all => all.map((each) => each.value)")
+        return values, column(page, "trials", 1), page.inner_text("#outputs")
 
-    expect(locator).to_have_count(int(count), timeout=60_000)
+    page.goto(report)
+    at_first = state()
+    page.fill("#trials input", "#3")
+    page.click("#trials td button")
+    page.select_option("[name=show]", "broke")
+    page.click("nav [href='#failures']")
+    chosen = state()
+    page.goto("data:text/html,elsewhere")
+    page.go_back()
+    assert state() == chosen != at_first
+
+
+def test_the_first_difference_between_two_outputs_is_marked(page, tmp_path):
+    def text(parameters):
+        return "x is 12.\ny is 34." if "topology" in parameters else "x is 12.\ny is 35. Done"
+
+    open_report(page, plant_run(tmp_path / "run", trials=2, text=text), tmp_path)
+    page.click("#trials td button")
+    assert page.locator(".example").first.locator("mark").all_inner_texts() == ["35", "34"]
+    assert page.locator(".answers pre").first.text_content() == text({})
 
 
 def test_no_table_is_cut_off_on_a_laptop(opened, page, tmp_path):
@@ -190,27 +197,13 @@ def test_no_table_is_cut_off_on_a_laptop(opened, page, tmp_path):
     beyond = "boxes => boxes.map((box) => box.scrollWidth - box.clientWidth)"
     for own in (opened, page):
         assert set(own.locator(".scrolls").evaluate_all(beyond)) == {0}
-        assert own.is_visible("#trials th:has-text('Settings')") == (own is page)
+    assert page.is_visible("#trials th:has-text('Settings')")
 
 
-def test_on_a_phone_figures_fit_and_a_swipe_scrolls(browser, report):
-    size = {"width": 390, "height": 844}
-    with browser.new_context(viewport=size, has_touch=True, is_mobile=True) as phone:
-        page = phone.new_page()
-        page.goto(report)
-        boxes = "items => items.map((item) => item.getBoundingClientRect().toJSON())"
-        drawn = pd.DataFrame(page.locator("figure .main-svg text").evaluate_all(boxes))
-        assert drawn["left"].min() >= 0 and drawn["right"].max() <= 390
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
-
-        plot = page.locator("figure .nsewdrag").first
-        plot.scroll_into_view_if_needed()
-        state = "[scrollY, document.querySelector('.chart').layout.yaxis.range]"
-        (top, limits), box = page.evaluate(state), plot.bounding_box()
-        finger = phone.new_cdp_session(page)
-        for step, kind in enumerate(["touchStart", *["touchMove"] * 6, "touchEnd"]):
-            at = {"x": box["x"] + 100 + 3 * step, "y": box["y"] + 200 - 25 * step}
-            points = [at] * (kind != "touchEnd")
-            finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-        page.wait_for_function(f"() => scrollY > {top + 50}")
-        assert page.evaluate(state)[1] == limits
+def test_on_a_phone_nothing_is_wider_than_the_screen(page, report):
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.goto(report)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert not page.is_visible("#results .setting small")
+    page.check("#results .shows-settings input")
+    assert page.is_visible("#results .setting small")

@@ -112,7 +112,7 @@ class Project:
 
     def states(self):
         """Of the trials, in our table and in Optuna's."""
-        both = "SELECT state FROM dllm_trials UNION SELECT state FROM trials WHERE number >= 0"
+        both = "SELECT state FROM dllm_trials UNION SELECT state FROM trials"
         return {state for (state,) in query(self.run, both)}
 
     def close(self):

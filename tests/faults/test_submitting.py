@@ -17,7 +17,7 @@ from runners.workers.jobs import Jobs
 from runners.workers.ray_session import ray_session
 from search.cluster import bundle
 from search.cluster.transfer import pack, unpack
-from search.space.load import load_space
+from search.space.plan import JOB_FILE, load_plan
 from tests.faults.cluster import free_port
 from tests.faults.project import query
 from tests.support import run_search
@@ -118,16 +118,17 @@ def test_a_run_folder_relative_to_the_job_is_refused():
 
 
 def test_what_is_too_large_or_only_on_the_cluster_keeps_its_path(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundle, "MAX_BYTES", 10)
+    monkeypatch.setattr("search.space.keeping.MAX_JOB_BYTES", 10)
     (tmp_path / "large.jsonl").write_text("{}\n" * 4)
     overrides = ["model=/cluster/weights", f"task.data={tmp_path / 'large.jsonl'}"]
-    space = load_space("gsm8k_llada", overrides, for_cluster=True)
+    space = load_plan("gsm8k_llada", overrides, for_cluster=True)
     bundle.write_bundle(space, tmp_path / "job.zip")
     with ZipFile(tmp_path / "job.zip") as archive:
-        assert archive.namelist() == ["space.yaml"]
-        assert json.loads(archive.read("space.yaml")) == space.describe()
+        assert archive.namelist() == [JOB_FILE]
+        content = json.loads(archive.read(JOB_FILE))["content"]
+    assert (content["model"], content["task"]["data"]) == (space.model.path, str(space.task.data))
     with pytest.raises(InputError, match="no file or folder"):
-        load_space("gsm8k_llada", ["task.data=mistyped.jsonl"], for_cluster=True)
+        load_plan("gsm8k_llada", ["task.data=mistyped.jsonl"], for_cluster=True)
 
 
 def test_fetching_replaces_only_an_earlier_copy_and_only_with_a_whole_one(finished_run, tmp_path):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runners.backends.base import BACKENDS
-from runners.backends.external import External, local_identity
+from runners.backends.external import External
 from runners.backends.prompt_format import with_prompt_format
-from runners.backends.servers import gguf_files, workers
+from runners.backends.servers import flag_models, gguf_files, workers
 from runners.backends.servers.conversion import Conversion
 from runners.backends.servers.protocol import MISSING_COUNTS, Prompt, Served
 from runners.backends.servers.settings import (
@@ -21,8 +21,10 @@ from runners.backends.servers.settings import (
     VllmSettings,
 )
 from runners.common.errors import InputError
+from runners.common.local_files import local_identity
 from runners.common.model_options import ModelOptions
 from runners.common.records import SERVER_EXTRAS
+from runners.common.server_flags import nested
 from runners.common.serving_engines import LLAMA_CPP, SGLANG, VLLM, ServingEngine
 from runners.models.checkpoint import BUILTIN, Checkpoint
 from runners.models.loading import inspect_model
@@ -32,7 +34,10 @@ from runners.samplers.base import SAMPLERS, Sampler, Settings
 from runners.tasks.base import Task, prompt_format
 from runners.tasks.prompts import Problem
 
+_VERSION = 2  # It follows the client too, since its cost is in every stored timing.
 _TEMPLATE_TOKENS = 512  # An allowance for a chat template that we cannot see.
+_SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
+_ENDPOINT_CHUNK_BATCHES = 4
 _SAMPLE_TEXT = "Is 42 the answer to everything"
 
 
@@ -120,6 +125,16 @@ class _StartedServer(_ServerBackend):
         flags = {k: v for k, v in parameters.items() if k.startswith("--") and v is not None}
         return {"flags": flags}
 
+    @staticmethod
+    def chunk_size(batch_size: int) -> int:
+        """A server is measured under a steady load, and the next chunk may need a restart."""
+        return max(_SERVER_CHUNK_BATCHES, _SERVER_CHUNK // batch_size) * batch_size
+
+    @classmethod
+    def hub_commits(cls, name: str, value: Any, earlier: Mapping[str, str]) -> dict[str, str]:
+        sources = flag_models.hub_models(cls.engine, nested({name: value}, "--"))
+        return {source: earlier.get(source) or flag_models.at_commit(source) for source in sources}
+
     @cached_property
     def _checkpoint(self) -> Checkpoint | None:
         """None for a single file of weights."""
@@ -175,6 +190,7 @@ class _StartedServer(_ServerBackend):
 
     def check_settings(self, settings: Settings, batch_size: int) -> None:
         assert isinstance(settings, ServerSettings)
+        flag_models.check_models_are_fixed(self.engine, settings.flags)
         for flag in settings.flags if self._tokenizer else ():
             if flag.startswith(("--chat-template", "--reasoning", "--default-chat-template")):
                 raise InputError(
@@ -251,6 +267,11 @@ class Endpoint(_ServerBackend):
         """Return the model's name, which is the server's own and may be no repository's."""
         return self.source
 
+    @staticmethod
+    def chunk_size(batch_size: int) -> int | None:
+        """Above one request in flight, each chunk has to fill the server anew."""
+        return _ENDPOINT_CHUNK_BATCHES * batch_size if batch_size > 1 else None
+
 
 class _ServerSampler(Sampler):
     @property
@@ -260,6 +281,6 @@ class _ServerSampler(Sampler):
 
 def register() -> None:
     for kind in (LlamaCpp, Vllm, Sglang, Endpoint):
-        entry = _ServerSampler(kind.name, kind.settings, kind, 1, SERVER_EXTRAS, kind.name)
+        entry = _ServerSampler(kind.name, kind.settings, kind, _VERSION, SERVER_EXTRAS, kind.name)
         SAMPLERS.add(kind.name, entry, __name__)
         BACKENDS.add(kind.name, kind, __name__)

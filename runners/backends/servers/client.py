@@ -1,23 +1,33 @@
-"""Keeps a number of streamed requests in flight against an OpenAI-compatible server."""
+"""Keeps a number of streamed requests in flight against an OpenAI-compatible server.
+
+Its own work falls inside the time that it measures. So it uses aiohttp, as vLLM's and SGLang's
+benchmarks do: with OpenAI's library, a request costs about as much as a small model's answer.
+"""
 
 import asyncio
 import json
+import re
 import threading
 import time
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from ipaddress import ip_address
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from runners.common.errors import RunError
+
+if TYPE_CHECKING:
+    import aiohttp
 
 T = TypeVar("T")
 Request = dict[str, Any]
 """The body of a completion, or of a chat completion if it has `messages`."""
-_STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
+STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 _IDLE_SECONDS = 1.0  # A server closes an idle connection after about 5, and a request would fail.
 
 
@@ -56,30 +66,15 @@ class CompletionClient:
     """Its errors are sentences without a subject, since the caller knows the server's name."""
 
     def __init__(self, url: str, timeout: float, key: str = "") -> None:
-        import httpx2
-        import openai
-
-        self._timeout, self._key = timeout, key
+        self._url, self._timeout, self._key = url, timeout, key
         # llama-server drops a connection after a stream, unannounced. So only those are used again
         # whose handshake would add to every latency.
         self._keeps_alive = url.startswith("https")
-        limits = httpx2.Limits(
-            max_connections=None,
-            max_keepalive_connections=None if self._keeps_alive else 0,
-            keepalive_expiry=_IDLE_SECONDS,
-        )
-        is_local = _is_loopback(url)
-        transport = httpx2.AsyncClient(
-            limits=limits, trust_env=not is_local, verify=self._keeps_alive or not is_local
-        )
-        # A retry would hide a failure inside a latency.
-        self._client = openai.AsyncOpenAI(
-            base_url=url, api_key=key or "none", max_retries=0, timeout=None, http_client=transport
-        )
         # A notebook already runs a loop in the main thread.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._session = self._run(self._open_session())
 
     def complete(
         self, requests: Sequence[Request], concurrency: int, filler: Iterator[Request] | None = None
@@ -92,8 +87,7 @@ class CompletionClient:
         return self._run(self._closed_loop(requests, concurrency, filler))
 
     def close(self) -> None:
-        self._run(self._client.close())
-        self._run(self._loop.shutdown_asyncgens())
+        self._run(self._session.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -104,6 +98,23 @@ class CompletionClient:
             return future.result()
         finally:
             future.cancel()  # It is still running after Ctrl-C.
+
+    async def _open_session(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        if self._keeps_alive:
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        else:
+            connector = aiohttp.TCPConnector(limit=0, force_close=True)
+        return aiohttp.ClientSession(
+            connector=connector,
+            headers={
+                "Authorization": f"Bearer {self._key or 'none'}",
+                "Content-Type": "application/json",
+            },
+            proxy=_proxy_for(self._url),  # With `trust_env`, every request would look it up.
+            timeout=aiohttp.ClientTimeout(),
+        )
 
     async def _closed_loop(
         self, requests: Sequence[Request], concurrency: int, filler: Iterator[Request] | None
@@ -133,59 +144,70 @@ class CompletionClient:
         return [done[place] for place in range(len(requests))]
 
     async def _send(self, request: Request) -> Completion:
-        import httpx2
-        import openai
+        import aiohttp
 
+        route = "/chat/completions" if "messages" in request else "/completions"
+        body = json.dumps(request | STREAMED).encode()
         try:
             async with asyncio.timeout(self._timeout):
-                if self._keeps_alive:
-                    with suppress(openai.APIConnectionError):  # It was stale, and no reply began.
-                        return await self._stream(request)
-                return await self._stream(request)
+                response, started = await self._post(route, body)
+                async with response:
+                    return await self._read(response, started)
         except TimeoutError:
             raise RunError(
                 f"did not answer in {self._timeout:g} seconds (workers.timeout)."
             ) from None
-        except openai.APIStatusError as error:
-            kind = Refused if error.status_code in (400, 422) else RunError
-            said = self._without_key(str(error.body or error))
-            raise kind(f"answered with status {error.status_code}: {said:.500}") from None
-        except (openai.APIError, httpx2.HTTPError, ValueError) as error:
-            cause = self._without_key(str(error.__cause__ or error) or type(error).__name__)
+        except (aiohttp.ClientError, ValueError) as error:
+            cause = self._without_secrets(str(error) or type(error).__name__)
             raise RunError(f"gave no whole reply: {cause.rstrip('.')}.") from None
         except RunError as error:
-            raise RunError(self._without_key(str(error))) from None
+            raise type(error)(self._without_secrets(str(error))) from None
 
-    async def _stream(self, request: Request) -> Completion:
-        import httpx2
+    async def _post(self, route: str, body: bytes) -> tuple["aiohttp.ClientResponse", float]:
+        """Return a reply that has begun, and the time at which its request was sent."""
+        import aiohttp
 
-        route = "/chat/completions" if "messages" in request else "/completions"
-        completion, started = Completion(), time.perf_counter()
-        # The library's typed requests and events cost more than a fast server's tokens do.
-        post: Any = self._client.post
-        response = await post(route, body=request | _STREAMED, cast_to=httpx2.Response, stream=True)
-        async with aclosing(response):
-            # Its own `aiter_lines` also splits at characters that JSON allows inside a string.
-            rest = b""
-            async for received in response.aiter_bytes():
-                *lines, rest = (rest + received).split(b"\n")
-                for line in lines:
-                    kind, _, data = line.partition(b":")
-                    if kind == b"error":
-                        raise RunError(f"failed a request: {data.decode(errors='replace'):.500}.")
-                    if kind == b"data" and data.strip() != b"[DONE]":
-                        completion.add(json.loads(data), time.perf_counter() - started)
-            completion.latency = time.perf_counter() - started
+        post = partial(self._session.post, self._url + route, data=body, allow_redirects=False)
+        if self._keeps_alive:
+            with suppress(aiohttp.ClientConnectionError):  # It was stale, and no reply began.
+                started = time.perf_counter()
+                return await post(), started
+        started = time.perf_counter()
+        return await post(), started
+
+    async def _read(self, response: "aiohttp.ClientResponse", started: float) -> Completion:
+        if response.status != 200:
+            kind = Refused if response.status in (400, 422) else RunError
+            said = self._without_secrets(await response.text(errors="replace")).strip()
+            raise kind(f"answered with status {response.status}: {said:.500}")
+        completion, rest = Completion(), b""
+        async for received in response.content.iter_any():
+            waited = time.perf_counter() - started
+            *lines, rest = (rest + received).split(b"\n")
+            for line in filter(None, lines):
+                name, _, data = line.partition(b":")
+                if name == b"error":
+                    raise RunError(f"failed a request: {data.decode(errors='replace'):.500}.")
+                if name == b"data" and data.strip() != b"[DONE]":
+                    completion.add(json.loads(data), waited)
+        completion.latency = time.perf_counter() - started
         if completion.finish_reason in (None, "abort", "error"):
             raise RunError("ended a reply before it was finished.")
         return completion
 
-    def _without_key(self, text: str) -> str:
+    def _without_secrets(self, text: str) -> str:
+        """Remove the key, and the login in a proxy's address. Errors are stored with the run."""
+        text = re.sub(r"(?<=://)[^/\s]*@", "", text)
         return text.replace(self._key, "[key]") if self._key else text
 
 
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
+def _proxy_for(url: str) -> str | None:
+    """Return the proxy that the environment names for an address. Loopback never has one."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
     with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+        if host == "localhost" or ip_address(host).is_loopback:
+            return None
+    proxies = {} if proxy_bypass(parts.netloc) else getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

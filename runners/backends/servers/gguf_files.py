@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from runners.backends.external import local_identity
 from runners.backends.servers.conversion import VERSION, Conversion
 from runners.common.digests import digest
 from runners.common.errors import InputError
+from runners.common.local_files import local_identity
 from runners.common.serving_engines import LLAMA_CPP
 from runners.models.checkpoint import Checkpoint
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
 
-from runners.backends.external import local_identity
 from runners.common.errors import InputError
+from runners.common.local_files import local_identity
 from runners.common.options import Options
 from runners.common.server_flags import (
     REQUEST,

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from runners.backends.external import ExternalWorker, local_identity
+from runners.backends.external import ExternalWorker
 from runners.backends.messages import Chunk, Failure, Host, Outcome, Setup
 from runners.backends.servers.client import CompletionClient, Refused, Request
 from runners.backends.servers.gguf_files import served_file
@@ -18,7 +18,9 @@ from runners.backends.servers.process import ServerProcess
 from runners.backends.servers.protocol import Prompt, Served, build_request, read_reply
 from runners.backends.servers.settings import KEY_VARIABLE, EndpointSettings, ServerSettings
 from runners.common.errors import InputError, RunError
-from runners.common.records import ACCEPTANCE, Conditions, Generation
+from runners.common.hub_flags import with_revisions
+from runners.common.local_files import local_identity
+from runners.common.records import ACCEPTANCE, UNKNOWN_DTYPE, Conditions, Generation
 from runners.common.server_flags import Flags
 from runners.common.serving_engines import LLAMA_CPP, SGLANG, VLLM, Load, ServingEngine
 from runners.models.checkpoint import BUILTIN
@@ -154,8 +156,7 @@ class LocalServerWorker(_ServerWorker):
         return {"model": self.server.served_name, **self.engine.request, **thinking}
 
     def _model_and_flags(self, settings: ServerSettings, served: Served) -> tuple[str, Flags]:
-        pinned = {"--revision": served.commit} if served.commit else {}
-        return self._source(served), settings.flags | pinned
+        return self._source(served), with_revisions(self.engine, settings.flags, served.commit)
 
     def _source(self, served: Served) -> str:
         """Return the model's hub id, or its path if this node has the driver's files there."""
@@ -219,7 +220,7 @@ class EndpointWorker(_ServerWorker):
 
     @staticmethod
     def inspect_host(setup: Setup) -> Host:
-        conditions = Conditions("a running server", "its own dtype", 1, setup.batch_size)
+        conditions = Conditions("a running server", UNKNOWN_DTYPE, 1, setup.batch_size)
         return Host(conditions, host_cpu())
 
     def decode(self, chunk: Chunk) -> Outcome:

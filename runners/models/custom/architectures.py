@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from runners.common.data_files import allow_reading
 from runners.common.errors import InputError, describe_error
 from runners.models.checkpoint import PICKLE_SUFFIXES, Checkpoint
 from runners.models.custom import remote_code
@@ -165,6 +166,7 @@ class RegisteredNetwork(_ModuleArchitecture):
 
     def _load_module(self, info: ModelInfo, device: torch.device, dtype: torch.dtype) -> Any:
         name = info.checkpoint.options.network or ""
+        allow_reading(info.checkpoint.folder)
         with torch.random.fork_rng(devices=[]):  # What it leaves random is alike on every worker.
             torch.default_generator.manual_seed(0)
             module = find_network(name).load(info.checkpoint.folder, device, dtype)

@@ -18,7 +18,7 @@ from runners.models.checkpoint import VOCABULARY_FILES, Checkpoint
 from runners.models.custom.registry import NETWORKS, NetworkLoader
 from runners.models.tokenizer import Tokenizer
 
-_NAME = "loaded_module"
+LOADED_MODULE = "loaded_module"
 
 
 @contextmanager
@@ -40,10 +40,10 @@ def as_model_section(module: nn.Module, given: dict[str, Any]) -> Iterator[dict[
         folder.mkdir()
         _describe(module, given.pop("tokenizer", None), folder)
         loader = NetworkLoader(lambda *_: module, lambda: _version(module), is_local=True)
-        NETWORKS.add(_NAME, loader, __name__)
+        NETWORKS.add(LOADED_MODULE, loader, __name__)
         modes = {part: part.training for part in module.modules()}
         try:
-            yield own | given | {"path": str(folder), "network": _NAME}
+            yield own | given | {"path": str(folder), "network": LOADED_MODULE}
         finally:
             for part, mode in modes.items():
                 part.training = mode

@@ -3,10 +3,11 @@
 import sqlite3
 
 from search.store.migrations.format_5 import to_format_5
+from search.store.migrations.format_6 import to_format_6
 from search.store.migrations.tables import to_format_2, to_format_3, to_format_4
 from search.store.schema import FORMAT_VERSION
 
-_STEPS = {1: to_format_2, 2: to_format_3, 3: to_format_4, 4: to_format_5}
+_STEPS = {1: to_format_2, 2: to_format_3, 3: to_format_4, 4: to_format_5, 5: to_format_6}
 """By the format that each starts from."""
 
 

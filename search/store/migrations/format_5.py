@@ -4,6 +4,8 @@ import json
 import sqlite3
 from typing import Any
 
+from search.stats.columns import RESERVED_COLUMNS
+
 _TABLES = """
 UPDATE dllm_conditions SET description = json_set(description, '$.short_batches', json('true'))
     WHERE id IN (SELECT conditions FROM dllm_timings WHERE NOT whole_batch);
@@ -89,15 +91,7 @@ KNOWN_PARAMETERS = {
 }
 """The parameters that the keys of formats 1 to 4 held even at their defaults."""
 
-_NEWLY_RESERVED = {
-    *("prompt", "reference", "passes_run", "timing", "seconds_spent", "timed_examples"),
-    *("verdict", "aup", "cut_off", "cell", "run", "kind", "model", "task", "device", "dtype"),
-    *(
-        form.format(metric)
-        for metric in ("tokens_fed", "latency", "latency_p95")
-        for form in ("{}", "{}_low", "{}_high", "search_{}")
-    ),
-}
+_RESERVED = RESERVED_COLUMNS - {"sampler"}  # In an entry, that key names its sampler.
 
 
 def to_format_5(database: sqlite3.Connection) -> None:
@@ -119,7 +113,7 @@ def to_format_5(database: sqlite3.Connection) -> None:
         text = json.dumps(_described_anew(description))
         database.execute("UPDATE dllm_launches SET description = ? WHERE id = ?", [text, launch])
     for row, text in database.execute("SELECT rowid, parameters FROM dllm_trials").fetchall():
-        if not _NEWLY_RESERVED.isdisjoint(parameters := json.loads(text)):
+        if not _RESERVED.isdisjoint(parameters := json.loads(text)):
             text = json.dumps(_renamed(parameters))
             database.execute("UPDATE dllm_trials SET parameters = ? WHERE rowid = ?", [text, row])
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'studies'").fetchall():
@@ -143,4 +137,4 @@ def _renamed(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _free_name(parameter: str) -> str:
-    return f"parameter_{parameter}" if parameter in _NEWLY_RESERVED else parameter
+    return f"parameter_{parameter}" if parameter in _RESERVED else parameter

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import search
@@ -10,6 +11,7 @@ from dashboards.render.chart import Points
 from runners import InputError
 from search.results.methods import methods_table
 from search.results.run import cells_of
+from tests.dashboards.figures.legibility import misplaced_labels
 from tests.dashboards.support import plotted, typed
 
 SPACE = {
@@ -76,6 +78,44 @@ def test_another_key_of_the_matrix_gets_a_panel_for_each_value(matrix):
     assert [panel.title for panel in concurrency_chart(doubled).rows[0]] == ["shots 0", "shots 5"]
 
 
+def test_the_note_names_a_setting_that_varies_by_cell(matrix):
+    methods = methods_table([matrix.folder])
+    assert "'tuned' has steps=1." in concurrency_chart(methods).note
+    rows = methods.rows
+    settings = rows["settings"].mask(rows["place"] == 0, rows["settings"].str.replace("=1", "=4"))
+    note = concurrency_chart(replace(methods, rows=rows.assign(settings=settings))).note
+    assert "'tuned' has steps=4 at batch 4; steps=1 at batch 1." in note
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "words"),
+    [
+        ("verdict", "unproven", "Not proven to meet the rule"),
+        ("meets_rule", False, "Does not meet the rule"),
+        ("feasible", False, "Breaks a constraint"),
+    ],
+)
+def test_a_doubtful_point_is_marked_in_the_legend_and_its_hover(matrix, column, value, words):
+    methods = methods_table([matrix.folder])
+    rows = methods.rows.astype({"verdict": object})
+    rows.loc[rows["place"].eq(0) & rows["label"].eq("fixed"), column] = value
+    chart = concurrency_chart(replace(methods, rows=rows))
+    points = [mark for mark in chart.marks if isinstance(mark, Points)]
+    assert [list(mark.x) for mark in points if words in (mark.key, *mark.also)] == [[4]]
+    assert [text[:5] for mark in points for text in mark.hover if words in text] == ["fixed"]
+    assert words in chart.legend
+
+
+def test_thirteen_served_entries_get_a_panel_each_against_requests_in_flight(matrix):
+    methods = methods_table([matrix.folder])
+    tuned, names = methods.rows.query("label == 'tuned'"), [f"server {n}" for n in range(13)]
+    rows = pd.concat([tuned.assign(label=name, sampler="vllm") for name in names])
+    chart = concurrency_chart(replace(methods, rows=rows.reset_index(drop=True)))
+    assert [panel.title for panel in chart.panels] == names
+    assert {panel.x.label for panel in chart.panels} == {"", "Requests in flight"}
+    assert misplaced_labels(chart) == []
+
+
 def test_one_run_has_no_such_figure(matrix):
     with pytest.raises(InputError, match=r"needs a matrix.*workers\.batch_size"):
         search.load_run(cells_of(matrix.folder)["batch_size=1"]).plot("concurrency")
@@ -86,7 +126,7 @@ def test_the_matrixs_report_has_the_figure_the_table_and_each_cell(
 ):
     monkeypatch.chdir(tmp_path)
     page.goto((matrix.folder / "report.html").as_uri())
-    assert page.inner_text("h2") == "Speed-up against concurrency"
+    assert page.inner_text("#figures h2") == "Speed-up against concurrency"
     assert page.locator("#methods tbody tr").count() == 6
     for line in page.locator(".command").all_inner_texts():
         typed(line)

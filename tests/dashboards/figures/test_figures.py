@@ -1,15 +1,12 @@
 import shutil
 import subprocess
 import sys
-from itertools import combinations
 from xml.etree import ElementTree
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from dashboards.figures.importance import importance_chart, variance_shares
@@ -17,7 +14,6 @@ from dashboards.figures.parallel import parallel_chart
 from dashboards.figures.pareto import pareto_chart
 from dashboards.figures.progress import progress_chart
 from dashboards.figures.sensitivity import sensitivity_chart
-from dashboards.render import static
 from dashboards.render.chart import Points
 from dashboards.render.interactive import plotly_figure
 from runners import InputError
@@ -25,6 +21,7 @@ from search.probes.tracing import plan_chart, traced_chart
 from search.results.charts import results_chart
 from search.results.run import snapshot_of
 from search.results.view import search_history, view_of
+from tests.dashboards.figures.legibility import misplaced_labels
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, needs, plotted
 from tests.support import environment
@@ -42,32 +39,11 @@ CHARTS = {
 }
 
 
-def labels_of(figure):
-    """The boxes around all the text that frames the data."""
-    FigureCanvasAgg(figure).draw()
-    texts = [*figure.texts, *figure.legends]
-    for axes in figure.axes:
-        texts += [axes.title, axes.xaxis.label, axes.yaxis.label]
-        for axis in (axes.xaxis, axes.yaxis):
-            low, high = sorted(axis.get_view_interval())
-            texts += [t.label1 for t in axis.get_major_ticks() if low <= t.get_loc() <= high]
-    boxes = {text: text.get_window_extent() for text in texts if text.get_visible()}
-    return {text: box for text, box in boxes.items() if box.width}
-
-
 @pytest.mark.parametrize("kind", CHARTS)
 def test_both_renderers_take_every_kind_and_no_label_is_clipped_or_covered(kind, planted):
     chart = CHARTS[kind](planted)
     assert go.Figure(plotly_figure(chart)).data  # plotly checks every property
-    for columns in (1, 2):
-        with mpl.rc_context(static.STYLE):
-            figure = static.draw(chart, columns)
-            boxes = labels_of(figure)
-        page = figure.bbox.padded(1)
-        assert [
-            t for t, b in boxes.items() if not all(page.contains(*p) for p in b.corners())
-        ] == []
-        assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == []
+    assert misplaced_labels(chart) == []
 
 
 @needs("pdffonts")
@@ -162,26 +138,30 @@ def test_variance_shares_are_exact_on_a_grid():
 
 
 def test_progress_follows_a_search_that_goes_back_to_an_earlier_trial(planted):
-    def examples(config, correct, speed):
-        terms = {"accuracy_top": correct, "seconds_per_example_top": 1 / speed}
-        ones = {f"{name}_bottom": 1 for name in METRICS}
-        return pd.DataFrame({"config": config, "decodes": 1, **terms, **ones})
-
-    lucky_start, steady = examples("a", [1, 1], 10), examples("b", [1, 0, 1, 1], 20)
-    history = pd.concat([lucky_start, steady, examples("a", [0, 0], 10)])
-    data = progress_chart(view_of(planted.folder), history).data.set_index("decodes")
+    columns = ["decodes", "config", "examples", "accuracy", "seconds_per_example", "feasible"]
+    rows = [
+        (2, "lucky start", 2, 1.0, 1 / 10, True),
+        (6, "steady", 4, 0.75, 1 / 20, True),
+        (8, "lucky start", 4, 0.5, 1 / 10, True),
+        (12, "breaks a constraint in the end", 4, 1.0, 1 / 40, True),
+        (13, "breaks a constraint in the end", 5, 0.8, 1 / 40, False),
+    ]
+    data = progress_chart(view_of(planted.folder), pd.DataFrame(rows, columns=columns)).data
     final = 0.75 * 20
-    assert data.loc[2, "hypervolume_then"] == pytest.approx(1.0 * 10 / final)
-    assert data.loc[2, "hypervolume"] == pytest.approx(0.5 * 10 / final)
-    assert data.loc[8, "hypervolume"] == 1
+    assert list(data["hypervolume_then"] * final) == pytest.approx([10, 17.5, 15, 40, 15])
+    assert list(data["hypervolume"] * final) == pytest.approx([5, 15, 15, 0, 15])
 
 
-def test_history_is_in_the_order_of_decoding(planted):
-    with snapshot_of(planted.folder) as snapshot:
+def test_history_is_in_the_order_of_decoding_and_ends_on_the_trials_numbers(tmp_path):
+    space = ["objectives=[accuracy, latency_p95]", "constraints={forward_passes: {max: 20}}"]
+    run = plant_run(tmp_path, space, trials=12, stopped={5})
+    with snapshot_of(run.folder) as snapshot:
         history = search_history(snapshot)
-    assert len(history) == 40 * 32 + 19 * 4
-    by_trial = history.groupby("config", sort=False)["accuracy_top"].mean()
-    assert list(by_trial) == list(planted.trials()["accuracy"].dropna())
+    assert history["decodes"].iloc[-1] == 11 * 16 + 4
+    trials, last = run.trials(), history.drop_duplicates("config", keep="last")
+    assert set(trials["feasible"]) == {True, False}
+    for name in ("examples", "accuracy", "latency_p95", "feasible"):
+        assert list(last[name]) == list(trials[name])
 
 
 @pytest.mark.parametrize(
@@ -192,6 +172,7 @@ def test_history_is_in_the_order_of_decoding(planted):
         (["--x", "accuracy", "--y", "accuracy"], "both accuracy"),
         (["--color", "topolgy"], "Did you mean 'topology'"),
         (["--kind", "progress", "--color", "topology"], "does not take --color"),
+        (["--kind", "parallel", "--method", "scna"], "Did you mean 'scan'"),
         (["--kind", "network", "--trial", "60"], "no trial 60"),
         (["--kind", "confidence", "--example", "7"], "named like 'search/0'"),
     ],

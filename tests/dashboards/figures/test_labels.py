@@ -2,14 +2,20 @@
 
 import json
 import warnings
+from dataclasses import replace
 
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
-from dashboards.labels import lines_of
+from dashboards.figures.importance import importance_chart
+from dashboards.figures.parallel import parallel_chart
+from dashboards.figures.sensitivity import sensitivity_chart
+from dashboards.labels import lines_of, parameter_label
 from search.probes.figures import FigureRequest
+from search.results.view import view_of
+from tests.dashboards.figures.legibility import misplaced_labels
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import command, plotted
 
@@ -57,6 +63,18 @@ def test_no_legend_entry_is_a_button_that_does_nothing(planted, kind):
 def test_importance_names_an_entry_that_it_leaves_out(tmp_path):
     run = plant_run(tmp_path, [SPACE, "samplers.llada={steps: [8, 16]}"])
     assert "Too few trials of 'llada'" in FigureRequest("importance").draw([run.folder]).note
+
+
+def test_long_names_of_latencies_and_of_a_servers_flags_do_not_overprint(tmp_path):
+    objectives = ["latency_p95", "seconds_per_example", "tokens_per_second"]
+    view = view_of(plant_run(tmp_path, [SPACE, f"objectives={objectives}"]).folder)
+    flag = "--speculative-config.num_speculative_tokens"
+    trials = view.trials.rename(columns={"block_size": flag})
+    view = replace(view, trials=trials.assign(latency_p95=trials["seconds_per_example"]))
+    view.searched["scan"][view.searched["scan"].index("block_size")] = flag
+    for draw in (sensitivity_chart, importance_chart, parallel_chart):
+        assert misplaced_labels(draw(view, objectives)) == []
+    assert parameter_label(flag) == flag
 
 
 def font_with(text, path):

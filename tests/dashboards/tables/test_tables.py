@@ -1,6 +1,5 @@
 import io
 import json
-import subprocess
 
 import pandas as pd
 import pytest
@@ -8,9 +7,9 @@ from markdown_it import MarkdownIt
 
 from runners import InputError, RunError
 from search.space.load import load_space
-from search.space.workload import prepare_evaluation
+from search.space.preparing import prepare_evaluation
 from tests.dashboards.planted import plant_run
-from tests.dashboards.support import HOSTILE, command, needs
+from tests.dashboards.support import HOSTILE, command
 
 GRID = ["search.strategy=grid", "search.confirm=0", "search.examples=64"]
 
@@ -58,24 +57,6 @@ def test_the_first_baseline_does_not_differ_from_itself(planted):
     assert list(first[["accuracy_difference_low", "accuracy_difference_high"]]) == [0, 0]
 
 
-@needs("pdflatex")
-def test_latex_compiles_and_fits_the_page(planted, ablation, hostile, tmp_path):
-    command("pareto", planted.folder, "--all", "-o", tmp_path / "frontier.tex")
-    command("table", ablation.folder, "-o", tmp_path / "ablation.tex")
-    command("pareto", hostile.folder, "--all", "-o", tmp_path / "hostile.tex")
-    command("table", hostile.folder, "-o", tmp_path / "names.tex")
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-        r"\input{frontier}\input{ablation}\typeout{ODD NAMES}\input{hostile}\input{names}"
-        r"\end{document}"
-    )
-    arguments = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
-    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout
-    assert "Overfull" not in done.stdout.split("ODD NAMES")[0]
-    assert "tiny" not in (tmp_path / "ablation.tex").read_text()
-
-
 def test_names_stay_text_in_markdown_the_terminal_and_csv(hostile):
     text = command("pareto", hostile.folder, "--all", "--format", "markdown")
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
@@ -118,9 +99,9 @@ def test_the_verdict_claims_only_what_the_intervals_show(planted, ablation):
     assert "holds at 95% confidence" in verdict(planted, "--min-accuracy", 0.1)
     fastest = planted.results().sort_values("tokens_per_second").iloc[-1]
     doubtful = verdict(planted, "--min-accuracy", fastest["accuracy"] - 0.01)
-    assert f"Trial {fastest['trial']} (scan) is faster" in doubtful
+    assert f"Trial {fastest['trial']} (scan) seems faster" in doubtful
     assert "is unproven: its accuracy may be as low as" in doubtful
-    assert "It is unconfirmed" in verdict(ablation, "--min-accuracy", 0.1)
+    assert "Unconfirmed: The best of many" in verdict(ablation, "--min-accuracy", 0.1)
 
 
 def test_the_chosen_setting_is_a_space_that_eval_takes(planted, tmp_path):

@@ -16,7 +16,7 @@ from runners.generation import decode_batch
 from runners.samplers import SAMPLERS
 from search import launch, load_run
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from tests.support import DATA, IN_PROCESS, ROOT, environment, run_search
 
 SMALL = [f"model={DATA / 'llada'}", "search.examples=2", "search.confirm=2", "workers.count=1"]

@@ -15,7 +15,7 @@ from runners.models.checkpoint import Checkpoint
 from runners.models.drafters.dflash_files import read_shape
 from runners.models.loading import inspect_model, load_weights
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from tests.support import DATA, ROOT
 
 CASES = DATA / "checkpoints"

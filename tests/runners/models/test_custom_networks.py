@@ -18,6 +18,7 @@ from runners.models.artifacts import pack_model, unpack_model
 from runners.models.checkpoint import BUILTIN, Checkpoint
 from runners.models.loading import inspect_model
 from runners.samplers import SAMPLERS
+from tests.support import run_search
 
 CODE = """
 import torch
@@ -55,11 +56,13 @@ class LabModel(PreTrainedModel):
         return {"logits": self.net(input_ids, attention_mask)}
 """
 PLUGIN = """
+import json
 import runners
 from safetensors.torch import load_file
 
 @runners.network("lab")
 def load(path, device, dtype):
+    assert json.loads((path / "config.json").read_text())["model_type"] == "lab"
     weights = {k[4:]: v for k, v in load_file(path / "model.safetensors").items()}
     net = Net(len(weights["embed.weight"]))
     net.load_state_dict(weights)
@@ -163,7 +166,11 @@ def test_three_ways_to_give_a_network_sweep_alike_and_an_edit_is_another_model(l
         "module": space({"path": build(), "tokenizer": TOKENIZER}),
         "plugin": space({"path": str(folder), "network": "lab"}, plugins=[str(plugin)]),
     }
-    runs = [search.launch(own, out=tmp_path / name) for name, own in spaces.items()]
+    (tmp_path / "ray.yaml").write_text(json.dumps(spaces["plugin"]))
+    on_ray = ["--set=workers.ray=true", "--set=workers.count=1", "--out", tmp_path / "plugin"]
+    run_search("launch", tmp_path / "ray.yaml", *on_ray)
+    runs = [search.launch(spaces[name], out=tmp_path / name) for name in ("code", "module")]
+    runs.append(search.load_run(tmp_path / "plugin"))
     outputs = [sorted(run.decodes()["output"]) for run in runs]
     assert len(outputs[0]) == 4
     assert outputs[0] == outputs[1] == outputs[2]
@@ -173,6 +180,10 @@ def test_three_ways_to_give_a_network_sweep_alike_and_an_edit_is_another_model(l
     plugin.write_text(CODE.replace("/ 7", "/ 9") + PLUGIN)
     with pytest.raises(runners.InputError, match="model"):
         search.launch(spaces["plugin"], out=tmp_path / "plugin")
+    decode, stored = runners.load_setting(runs[2].recommended()), runs[2].decodes()
+    assert [reply.text for reply in decode(stored["prompt"])] == list(stored["output"])
+    with pytest.raises(runners.InputError, match="no folder can keep"):
+        search.launch(runs[1])
     with pytest.raises(runners.InputError, match=r"workers\.ray: false"):
         search.launch(spaces["module"], overrides=["workers.ray=true"], out=tmp_path / "ray")
 
@@ -261,15 +272,29 @@ def test_a_causal_models_own_code_keeps_its_cache_and_is_never_passed_over(tmp_p
         ({"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ({"alibi": True}, "alibi"),
         ({"sliding_window": 4}, "sliding_window"),
+        ({"my_attention_scale": 0.5}, "my_attention_scale"),
+        ({"bidirectional": True}, "bidirectional"),
+        ({"use_rope": False}, "use_rope"),
+        ({"rope_parameters": {"rope_theta": 100.0, "stretch": 2}}, r"rope_parameters\.stretch"),
         ({"attention_bias": False}, r"k_proj\.bias"),
         ({"num_hidden_layers": 1}, r"layers\.1\."),
     ],
 )
 def test_no_config_key_is_passed_over_on_transformers_models(tmp_path, change, cause):
+    with pytest.raises(runners.InputError, match=cause):
+        load_llama(tmp_path, change)
+
+
+def test_config_keys_that_change_nothing_are_allowed(tmp_path):
+    keys = {"is_llama_config": True, "unsloth_version": "2025.1", "use_flash_attention": True}
+    keys |= {"use_mrope": False, "use_rope": True, "n_layers": 2, "attn_pdrop": 0.1}
+    assert load_llama(tmp_path, keys | {"mask_token_id": 3, "my_scale": 1.0}).info.causal
+
+
+def load_llama(tmp_path, change):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 16}
     config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, attention_bias=True)
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
     saved = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(saved | change))
-    with pytest.raises(runners.InputError, match=cause):
-        runners.load_model(tmp_path)
+    return runners.load_model(tmp_path)

@@ -14,7 +14,7 @@ from runners.models.artifacts import Artifact
 from runners.samplers import SAMPLERS, Canvas
 from runners.workers.worker import Worker
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from tests.runners.models.support import CLS, MASK, POSITIONS, SEP, WORDS, save_tiny
 
 

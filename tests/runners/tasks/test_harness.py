@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import runners
 import search
 from runners import InputError
 from runners.tasks import TASKS
@@ -115,3 +116,9 @@ def test_a_task_that_cannot_be_followed_is_refused_before_any_download(options, 
     overrides = ["model=builtin", "samplers.llada={}", f"task={{name: lm_eval, {options}}}"]
     with pytest.raises(InputError, match=message):
         load_space(None, overrides).task.check_can_score()
+
+
+def test_runners_score_takes_the_option_that_is_also_called_task(tmp_path):
+    path = task_file(tmp_path, SUMS[:2], SUMS[2:])
+    scores = [runners.score("lm_eval", text, SUMS[0], task=path) for text in ("#### 1", "#### 5")]
+    assert [set(own.values()) for own in scores] == [{1}, {0}]

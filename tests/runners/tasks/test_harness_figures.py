@@ -1,9 +1,11 @@
 """A run's figure for each kind of lm-eval task, against `simple_evaluate` on the same outputs."""
 
 import json
+import math
 
 import pytest
 
+import runners
 import search
 from runners import RunError
 from runners.tasks import TASKS
@@ -29,6 +31,13 @@ def skips(doc, results):
 
 def by_level(doc, results):
     return {"acc": is_right(doc, results), "acc_" + doc["level"]: is_right(doc, results)}
+
+def one_level(doc, results):
+    return {"acc_" + doc["level"]: is_right(doc, results)}
+
+def share(items):
+    numbers = [item for item in items if item == item]
+    return sum(numbers) / len(numbers) if numbers else float("nan")
 
 def parts(doc, results):
     right = bool(is_right(doc, results))
@@ -292,3 +301,40 @@ def test_minerva_math_scores_a_local_copy(tmp_path):
     for name in ("exact_match", "math_verify"):
         ours = sum(score[f"score.{name}"] for score in scores) / 3
         assert ours == theirs["results"]["mine"][f"{name},none"] == 2 / 3
+
+
+@pytest.mark.parametrize(
+    ("results", "metric", "expected"),
+    [
+        ("skips", "acc, aggregation: nanmean", math.nan),
+        ("skips", "acc, aggregation: !function utils.share ", math.nan),
+        ("by_level", "acc_easy", 3 / 4),
+        ("one_level", "acc_hard", (4 * 1 / 3 + 2 * 1) / 6),
+        ("one_level", "acc_hard, aggregation: !function utils.share ", (4 * 1 / 3 + 2 * 1) / 6),
+    ],
+)
+def test_a_group_treats_missing_numbers_as_the_library_does(tmp_path, results, metric, expected):
+    name = metric.partition(",")[0]
+    metrics = [metric, *sorted({"acc", "acc_easy", "acc_hard"} - {name})]
+    write_task(tmp_path, "large", ROWS, results, metrics)
+    write_task(tmp_path, "hard", [row(n, True, "hard") for n in (21, 22)], results, metrics)
+    write_group(tmp_path, ["large", "hard"], name)
+    run, ours, theirs = both_figures(tmp_path, "all")
+    assert theirs[f"{name},none"] == pytest.approx(expected, nan_ok=True)
+    assert ours[f"score.{name}"] == pytest.approx(expected, nan_ok=True)
+    if math.isnan(expected):  # A task's other rows may yet have a number.
+        some = search.evaluate(space_for(tmp_path, "all"), examples=4, out=run.folder)
+        assert some.results()[f"score.{name}"][0] == 1
+
+
+@pytest.mark.parametrize(("reply", "output"), [("▁red", "red"), ("▁▁red", " red")])
+def test_score_gives_the_stored_score_on_a_sentencepiece_tokenizer(tmp_path, reply, output):
+    model = parrot(tmp_path / "model", {"reply": [reply], "sentencepiece": True})
+    write_task(tmp_path, "short", [{"q": "Which?", "a": "red"}], None, ["exact_match"])
+    options = {"task": str(tmp_path / "short.yaml")}
+    sections = {"task": {"name": "lm_eval", **options}, "samplers": {"autoregressive": {}}}
+    space = space_for(tmp_path, "short", model=model, **sections)
+    (stored,) = search.evaluate(space, out=tmp_path / "run").decodes().itertuples()
+    assert stored.correct == (output == "red")
+    assert runners.score("lm_eval", stored.output, stored.reference, **options) == stored.correct
+    assert stored.output == runners.load_setting(space)("Which?").text == output

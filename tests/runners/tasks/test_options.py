@@ -11,7 +11,7 @@ from runners.common.registry import Registry
 from runners.tasks import TASKS, task
 from runners.tasks.base import decoding_stops
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from tests.support import BENCHMARKS, DATA, needs_benchmarks
 
 PASSAGES = ["The quick brown fox jumps over the lazy dog.", "Pack my box with five dozen jugs."]

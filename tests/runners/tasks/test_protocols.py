@@ -11,7 +11,7 @@ from runners.tasks import TASKS, Example, Splits
 from runners.tasks.competition_math import _SUBJECTS
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
-from search.space.workload import prepare_evaluation, prepare_sweep
+from search.space.preparing import prepare_evaluation, prepare_sweep
 from tests.support import BENCHMARKS, DATA, needs_benchmarks, run_search
 
 

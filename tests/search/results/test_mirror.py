@@ -1,176 +1,229 @@
-"""The studies that the dashboard is given, as its own API reports them."""
+"""A run's studies, as Optuna and its dashboard report them."""
 
-import json
 import shutil
 import sqlite3
-from contextlib import closing, contextmanager
-from wsgiref.util import setup_testing_defaults
+from contextlib import closing
+from datetime import datetime
+from itertools import count
 
 import optuna
-import optuna_dashboard
 import pytest
+from optuna import visualization
 
 from search import load_run
-from search.results.mirror import Follower, Mirror
+from search.results import mirror
+from search.results.mirror import Mirror
 from search.results.view import view_of
 from search.space.cells import MatrixCell, MatrixIndex
 from search.store.migrations import migrate
-from search.store.optuna_study import optuna_storage
 from tests.dashboards.planted import plant_run
 from tests.dashboards.support import EACH, HOSTILE
+from tests.search.results.dashboard_api import attributes, ours, studies
 from tests.search.store.support import RELEASED, RUNS
 from tests.search.sweep.simulated import Killed, Simulated
 
-
-def get(app, path):
-    request = {"PATH_INFO": f"/api/{path}"}
-    setup_testing_defaults(request)
-    return json.loads(b"".join(app(request, lambda *_: None)), parse_constant=pytest.fail)
+RACE = ["search.examples=64", "search.trials=21", "search.finalists=4"]
 
 
-def studies(app):
-    """In the order of the dashboard's list."""
-    listed = get(app, "studies")["study_summaries"][::-1]
-    return [get(app, f"studies/{study['study_id']}") for study in listed]
-
-
-def plain(folder):
-    with optuna_storage(folder) as storage:
-        return studies(optuna_dashboard.wsgi(storage))
-
-
-@contextmanager
-def following(folder, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    with optuna_storage(scratch) as storage:
-        follower = Follower(folder, storage)
-        follower.refresh()
-        yield follower
+def load(folder, name):
+    return optuna.load_study(study_name=name, storage=f"sqlite:///{folder}/study.db")
 
 
 def best(study):
-    return {trial["number"]: trial["values"][:2] for trial in study["best_trials"]}
+    return {trial["number"]: trial["values"] for trial in study["best_trials"]}
 
 
-def frontier(run):
-    rows = run.pareto().set_index("trial")[list(view_of(run.folder).objectives)]
-    return {number: list(values) for number, values in rows.iterrows()}
-
-
-def states(study):
-    return [(trial["number"], trial["state"]) for trial in study["trials"]]
+def frontier(run, label=None):
+    rows = run.pareto().set_index("trial")
+    rows = rows[rows["label"].eq(label)] if label else rows
+    objectives = list(view_of(run.folder).objectives)
+    return {number: list(values) for number, values in rows[objectives].iterrows()}
 
 
 @pytest.mark.parametrize(
     ("overrides", "kind"),
     [
-        (EACH, "confirmed"),
-        ([*EACH, "search.confirm=0"], "unconfirmed"),
-        ([*EACH, "search.frontiers=one", "constraints={accuracy: {min: 0.4}}"], "confirmed"),
+        ([], "confirmed"),
+        (["search.confirm=0"], "unconfirmed"),
+        (["search.frontiers=one", "constraints={accuracy: {min: 0.4}}"], "confirmed"),
     ],
 )
-def test_the_best_trials_are_the_reports_frontier(tmp_path, overrides, kind):
-    run = plant_run(tmp_path, overrides, finalists=6)
+def test_each_frontier_is_the_best_trials_of_a_study(tmp_path, overrides, kind):
+    run = plant_run(tmp_path, [*EACH, *overrides], finalists=6)
     Mirror(run.folder).refresh()
-    results, search = plain(run.folder)
-    assert best(results) == frontier(run) != {}
-    assert f": {kind} results" in results["name"]
-    assert results["objective_names"][0] == f"accuracy ({kind})"
-    assert search["objective_names"][0] == "accuracy (search score)"
+    view, shown = view_of(run.folder), studies(run.folder)
+    names = {f"{view.name}/frontier/{label}": label for label in view.searched}
+    names = names if view.has_own_frontiers else {}
+    assert list(shown) == [view.name, *names, f"{view.name}/search"]
+    for name, label in (names or {view.name: None}).items():
+        in_python = {trial.number: trial.values for trial in load(tmp_path, name).best_trials}
+        assert best(shown[name]) == in_python == frontier(run, label)
+    assert shown[view.name]["objective_names"][0] == f"accuracy ({kind})"
+    assert shown[f"{view.name}/search"]["objective_names"][0] == "accuracy (search score)"
 
 
-@pytest.mark.parametrize("frontiers", ["one", "each"])
-def test_trials_that_tie_on_the_only_objective_are_all_best(tmp_path, frontiers):
-    overrides = [*EACH, "objectives=[accuracy]", f"search.frontiers={frontiers}"]
+def test_trials_that_tie_on_the_only_objective_are_all_best(tmp_path):
+    overrides = [*EACH, "objectives=[accuracy]", "search.frontiers=one"]
     run = plant_run(
         tmp_path, overrides, finalists=6, chance=lambda p: (p.get("threshold") or 1) > 0.5
     )
     Mirror(run.folder).refresh()
-    assert set(best(plain(run.folder)[0])) == set(frontier(run)) == {1, 2, 4, 5}
+    tied = load(tmp_path, view_of(tmp_path).name).best_trials
+    assert {trial.number for trial in tied} == set(frontier(run)) == {1, 2, 4, 5}
 
 
-def test_no_trial_without_values_comes_before_a_complete_one(tmp_path):
-    """The contour would pair the later ones with the wrong parameters."""
-    shape = {"trials": 5, "finalists": 2, "stopped": {3}, "failed": {1}, "text": HOSTILE}
-    for phase, last in [("finished", ["Complete"] * 2 + ["Fail"]), ("searching", ["Waiting"] * 2)]:
-        Mirror(plant_run(tmp_path / phase, phase=phase, **shape).folder).refresh()
-        search = plain(tmp_path / phase)[1]
-        assert states(search) == list(zip([0, 2, 3, 4, 1], ["Complete"] * 2 + last, strict=False))
+def test_trials_keep_their_numbers_and_states_and_get_no_times_that_were_not_recorded(tmp_path):
+    run = plant_run(tmp_path, trials=5, finalists=2, stopped={3}, failed={1}, text=HOSTILE)
+    Mirror(run.folder).refresh()
+    study = load(tmp_path, "prefix_scan_arithmetic/search")
+    table = study.trials_dataframe()
+    assert table["number"].tolist() == [0, 1, 2, 3, 4]
+    assert table["state"].tolist() == ["COMPLETE", "FAIL", "COMPLETE", "PRUNED", "COMPLETE"]
+    assert table["user_attrs_error"][1] == HOSTILE
+    assert table[["datetime_start", "datetime_complete"]].isna().all(axis=None)
+    assert "4 trials" in study.user_attrs["Times"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::optuna.exceptions.ExperimentalWarning")
+def test_optunas_own_tools_work_on_real_trials_with_real_times(tmp_path):
+    began = datetime.now()
+    run = Simulated(tmp_path).launch(*RACE, "select.max_drop=0.2")
+    ended, pick = datetime.now(), view_of(run.folder).recommended["trial"]
+    results, search = load(run.folder, "space"), load(run.folder, "space/search")
+    for study in (results, search):
+        table = study.trials_dataframe()
+        assert table[table.user_attrs_recommended]["number"].tolist() == [pick]
+        assert all(began < t.datetime_start < t.datetime_complete < ended for t in study.trials)
+        drawn = visualization.plot_pareto_front(study).data[-1]
+        assert list(drawn.x) == [trial.values[0] for trial in study.best_trials]
+        assert visualization.plot_param_importances(study).data
+        assert visualization.plot_timeline(study).data
+        # Optuna checks every trial that it is given, so ours are ones that it could have written.
+        optuna.create_study(directions=study.directions).add_trials(study.trials)
+    assert {trial.number: trial.values for trial in results.best_trials} == frontier(run)
+    assert [trial.state.name for trial in search.trials] == run.trials()["state"].tolist()
+    confirmation_began = min(trial.datetime_start for trial in results.trials)
+    assert max(trial.datetime_complete for trial in search.trials) < confirmation_began
+
+
+def test_a_race_shows_its_scores_so_far_and_their_age(tmp_path, monkeypatch):
+    workers, seen = Simulated(tmp_path), []
+    monkeypatch.setattr(mirror, "_REFRESH_SECONDS", 1e9)
+    decode = workers.submit
+
+    def look(*chunk):
+        if workers.chunks_left == 0:
+            Mirror(workers.folder).refresh_if_due()
+            seen.extend([studies(workers.folder), view_of(workers.folder)])
+        decode(*chunk)
+
+    workers.submit, workers.chunks_left = look, 200
+    with pytest.raises(Killed):
+        workers.launch(*RACE)
+    shown, view = seen
+    search, scored = shown["space/search"], view.measured_trials
+    assert view.launch.phase == "searching"
+    assert scored["examples"].nunique() > 1
+    assert {t["number"]: t["values"][0] for t in search["trials"] if "values" in t} == (
+        scored.set_index("trial")["accuracy"].to_dict()
+    )
+    leaders = set(view.results["trial"].dropna())
+    assert set(best(search)) == set(best(shown["space"])) == leaders != set()
+    assert {trial["state"] for trial in search["trials"]} == {"Complete", "Running"}
+    assert "Updated" in attributes(search)
+    Mirror(workers.folder).refresh()  # as at the end of a launch
+    assert "Updated" not in attributes(studies(workers.folder)["space/search"])
+
+
+def test_an_open_tab_never_gets_a_complete_trial_after_a_failed_one(tmp_path, monkeypatch):
+    workers, tab, steps = Simulated(tmp_path), [], count()
+    workers.fails = lambda settings: settings.get("threshold") == 0.5
+    refresh = Mirror.refresh
+
+    def refresh_and_fetch(self, is_last=True):
+        refresh(self, is_last)
+        listed = [trial["state"] for trial in studies(workers.folder)["space/search"]["trials"]]
+        kept = [*tab, "Running"].index("Running")  # The dashboard's page asks only for the rest.
+        tab[kept:] = listed[kept:]
+
+    def at_every_other_step(self):
+        if next(steps) % 2:
+            refresh_and_fetch(self, is_last=False)
+
+    monkeypatch.setattr(Mirror, "refresh", refresh_and_fetch)
+    monkeypatch.setattr(Mirror, "refresh_if_due", at_every_other_step)
+    grid = "samplers.fast_dllm={threshold: [0.3, 0.5, 0.6, 0.7, 0.8, 0.9], block_size: 8}"
+    workers.launch(grid, "search.strategy=grid", "search.examples=1", "search.confirm=0")
+    assert tab == ["Complete"] * 5 + ["Fail"]
+
+
+def test_the_studies_are_written_before_any_trial_is_back(tmp_path, caplog):
+    plant_run(tmp_path, ["constraints={accuracy: {min: 0.4}}"], trials=0, phase="searching")
+    Mirror(tmp_path).refresh()
+    assert not caplog.text
+    assert [study["trials"] for study in studies(tmp_path).values()] == [[], []]
+
+
+def test_an_edit_keeps_the_names_and_the_times_of_the_trials(tmp_path):
+    workers = Simulated(tmp_path)
+
+    def launch(thresholds):
+        grid = f"samplers.fast_dllm={{threshold: {thresholds}, block_size: 8}}"
+        run = workers.launch("search.strategy=grid", grid)
+        trials = load(run.folder, "space/search").trials
+        return {trial.params["threshold"]: trial.datetime_start for trial in trials}
+
+    first = launch([0.3, 0.9])
+    load(workers.folder, "space").set_user_attr("mine", 1)
+    second = launch([0.6, 0.9])
+    assert second.keys() == {0.6, 0.9}
+    assert first[0.9] == second[0.9] < second[0.6]
+    assert set(studies(workers.folder)) == {"space", "space/search", "space/replaced/1"}
+    assert len(load(workers.folder, "space/replaced/1").trials) == 2
+    assert load(workers.folder, "space").user_attrs["mine"] == 1
+    assert launch([0.3, 0.9]) == first
+    assert set(studies(workers.folder)) == {"space", "space/search", "space/replaced/2"}
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if (RELEASED / name / "study.db").exists()])
 def test_a_released_run_is_shown_corrected_and_left_unchanged(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     run, before = load_run(folder), {file: file.read_bytes() for file in folder.iterdir()}
-    with following(folder, tmp_path) as follower:
-        results, search = studies(follower.site)
+    served = studies(folder, ours)
+    results, search = served.values()
     assert best(results) == frontier(run)
-    assert [t["values"] for t in search["trials"]] == (
+    assert [t["values"] for t in sorted(search["trials"], key=lambda t: t["number"])] == (
         run.trials()[list(view_of(run.folder).objectives)].to_numpy().tolist()
     )
+    # Format 3 wrote times that it had not measured.
+    assert {"datetime_start" in t for t in search["trials"]} == {not name.startswith("format3")}
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
     with closing(sqlite3.connect(folder / "study.db")) as database:
         migrate(database)  # as a launch does, before it refreshes the studies
     Mirror(folder).refresh()
-    in_file = plain(folder)
-    assert list(map(best, in_file)) == [best(results), best(search)]
-    assert "unseen" not in json.dumps(in_file[1])
+    in_file = studies(folder)
+    assert {n: best(s) for n, s in in_file.items()} == {n: best(s) for n, s in served.items()}
+    assert all(attributes(in_file[n]) == attributes(study) for n, study in served.items())
 
 
-def test_notes_stay_with_their_trials_through_resumes_and_edits(tmp_path):
-    workers = Simulated(tmp_path)
-    workers.fails = lambda settings: settings.get("threshold") == 0.6
-    run = workers.launch("search.strategy=grid")
-    with optuna_storage(run.folder) as storage:
-        study = optuna.load_study(study_name="space", storage=storage)
-        optuna_dashboard.save_note(study, "of the study")
-        study.set_user_attr("mine", 1)
-        for trial in study.trials:
-            optuna_dashboard.save_note(optuna.Trial(study, trial._trial_id), f"of {trial.number}")
-    workers.fails = lambda settings: False
-    workers.launch("search.strategy=grid")
-    workers.launch("search.strategy=grid", "objectives=[accuracy, forward_passes]")
-    with following(run.folder, tmp_path) as follower:
-        _, _, served = studies(follower.site)
-    current, results, replaced = plain(run.folder)
-    for shown in (served, replaced):
-        assert shown["note"]["body"] == "of the study"
-        assert [t["note"]["body"] for t in shown["trials"]] == [f"of {n}" for n in range(21)]
-        assert "An edit of the space" in json.dumps(shown["plotly_graph_objects"])
-    assert {"key": "mine", "value": "1"} in replaced["user_attrs"]
-    assert (current["name"], results["directions"]) == ("space (2)", ["maximize", "minimize"])
-    assert best(results) == frontier(run)
-
-
-def test_a_matrix_gains_studies_as_its_cells_begin(tmp_path):
+def test_a_matrix_gains_studies_as_its_cells_begin_and_each_has_its_own_notes(tmp_path):
     workers, folder = Simulated(tmp_path), tmp_path / "matrix"
     cells = [MatrixCell(name=name, values={}, setup="") for name in ("seed=1", "seed=2")]
     workers.folder = folder / "seed=1"
     first = workers.launch("search.seed=1")
     MatrixIndex(name="matrix", cells=cells).write(folder)
-    with following(folder, tmp_path) as follower:
-        assert len(studies(follower.site)) == 2
+    with ours(folder) as dashboard:
+        results, _ = dashboard.studies().values()
+        dashboard.save(results, "on the first cell")
         workers.folder, workers.chunks_left = folder / "seed=2", 20
         with pytest.raises(Killed):
             workers.launch("search.seed=2")
-        follower.refresh()
-        shown = studies(follower.site)
-    assert [study["name"].split(".")[0] for study in shown] == [
-        "[seed=2] space: unconfirmed results",
-        "[seed=2] space: search scores (unconfirmed)",
-        "[seed=1] space: confirmed results",
-        "[seed=1] space: search scores (unconfirmed)",
-    ]
-    assert best(shown[2]) == frontier(first)
-
-
-def test_a_released_runs_notes_are_shown(tmp_path):
-    folder = shutil.copytree(RELEASED / "format3" / "noted", tmp_path / "noted")
-    with following(folder, tmp_path) as follower:
-        shown = dict(zip(("results", "search"), studies(follower.site), strict=True))
-    for kind, study in shown.items():
-        assert study["note"]["body"] == f"A note on the {kind} study."
-        assert (
-            study["trials"][-1]["note"]["body"] == f"A note on the last trial of the {kind} study."
-        )
+        shown = dashboard.studies()
+    assert {name: study["note"]["body"] for name, study in shown.items()} == {
+        "[seed=2] space": "",
+        "[seed=2] space/search": "",
+        "[seed=1] space": "on the first cell",
+        "[seed=1] space/search": "",
+    }
+    assert best(shown["[seed=1] space"]) == frontier(first)

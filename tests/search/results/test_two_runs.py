@@ -53,7 +53,7 @@ def test_compare_gives_the_paired_difference_and_no_speed(runs):
     assert [row["low"], row["high"]] == pytest.approx([0.2440, 0.8469], abs=1e-4)
     assert row["finding"] == "tuned scores better"
     text = " ".join(command("compare", *runs).split())
-    assert "+60.0 [+24.4, +84.7]" in text and "Speeds are not compared" in text
+    assert all(part in text for part in ("+60.0", "[+24.4, +84.7]", "Speeds are not compared"))
 
 
 def test_diff_lists_what_one_run_gets_wrong_and_the_other_right(runs):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from search.bench.verdicts import CLIFF, EVEN, GSM8K, JUST_PAST, RISING, SLOPE, simulate
+from search.selection.pick import pick_setting
 from search.selection.proof import ERROR, ProofChain, ProofPlan, RuleEvidence
 from search.space.sections import SelectSection
 from search.space.selection import read_rule
@@ -11,6 +12,7 @@ from search.stats.metrics import METRICS, make_records
 from search.terms import Verdict
 
 ACCURACY = METRICS["accuracy"]
+BOTH = [ACCURACY, METRICS["seconds_per_example"]]
 RULE = read_rule(SelectSection(max_drop=0.02), [ACCURACY], ACCURACY, METRICS.__getitem__)
 
 
@@ -65,3 +67,16 @@ def test_graded_scores_that_agree_on_a_few_examples_prove_nothing():
     plan = ProofPlan.for_any_rule({"same": 64}, 64, "base", judged=1)
     evidence = RuleEvidence(RULE, plan, {"base": scores, "same": scores.copy()})
     assert evidence.verdicts()["same"] is Verdict.UNPROVEN
+
+
+def test_a_methods_cautious_pick_is_not_marked_down_for_other_methods_losses():
+    count, rule = 48, read_rule(SelectSection(max_drop=0.02), BOTH, ACCURACY, METRICS.__getitem__)
+    wrong = {"fast": 0, "lossy": 2, "also lossy": 2, "slow": 0, "baseline": 0}
+    records = {
+        name: make_records(correct=np.arange(count) >= lost, seconds=place + 1)[:, None]
+        for place, (name, lost) in enumerate(wrong.items())
+    }
+    evidence = RuleEvidence(rule, ProofPlan(horizon=1000, reference="baseline"), records)
+    verdicts, curves = evidence.verdicts(), [[name] for name in wrong if name != "baseline"]
+    assert pick_setting(evidence, verdicts, records).config == "slow"
+    assert pick_setting(evidence, verdicts, records, curves).config == "fast"

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +19,7 @@ from runners.common.serving_engines import ENGINES, Load
 from runners.models.thinking import ThinkingMarkers
 from search.results.deployment import deployment
 from search.space.load import load_space
-from search.space.workload import prepare_evaluation
+from search.space.preparing import prepare_evaluation
 from tests.support import DATA
 
 
@@ -101,6 +102,55 @@ def test_what_a_space_cannot_say_is_refused(sampler, entry, cause):
         space_of(sampler, entry).domain()
 
 
+@pytest.mark.parametrize(
+    ("sampler", "entry", "cause"),
+    [
+        ("llama_cpp", {"--hf-repo-draft": "lab/draft:Q8_0"}, "give --spec-draft-model its path"),
+        ("llama_cpp", {"--mmproj-url": "https://lab.invalid/a.gguf"}, "could change unseen"),
+        ("llama_cpp", {"--fim-qwen-7b-spec": True}, "downloads a model"),
+        ("vllm", {"--lora-modules": [["a=lab/lora"]]}, "names 'a=lab/lora'"),
+        ("vllm", {"--speculative-config.model": "/on/another/node"}, "no file or folder here"),
+        ("vllm", {"--tokenizer": "gpt2"}, "hub id as owner/name"),
+        ("vllm", {"--speculative-config.revision": "v2"}, r"model: owner/name@v2"),
+        ("vllm", {"--code-revision": "main"}, "whole commit"),
+        ("sglang", {"--tokenizer-path": "lab/model"}, "could change unseen"),
+        ("sglang", {"--speculative-token-map": "lab/maps/hot.pt"}, "could change unseen"),
+    ],
+)
+def test_a_model_in_a_flag_is_refused_if_it_could_change_unseen(sampler, entry, cause):
+    with pytest.raises(InputError, match=cause):
+        prepare_evaluation(space_of(sampler, entry), 1)
+
+
+def test_a_flag_that_names_no_model_elsewhere_is_accepted(tmp_path):
+    entry = {"--speculative-config.model": "[ngram]", "--download-dir": "cache/models"}
+    entry |= {"--tokenizer": str(tmp_path), "--lora-modules": [[f"a={tmp_path}"]]}
+    assert prepare_evaluation(space_of("vllm", entry), 1).domain.points
+    entry = {"--tensor-split": "3/1", "--spec-default": True}
+    assert prepare_evaluation(space_of("llama_cpp", entry), 1).domain.points
+
+
+@pytest.mark.parametrize(
+    ("engine", "entry", "expected"),
+    [
+        ("vllm", {"--tokenizer": "lab/words@1"}, "--tokenizer lab/words --tokenizer-revision 1"),
+        (
+            "vllm",
+            {"--spec-model": "lab/draft@1"},
+            """draft --speculative-config '{"revision": "1"}'""",
+        ),
+        ("vllm", {"--speculative-config.method": "mtp"}, '{"method": "mtp", "revision": "abc"}'),
+        (
+            "sglang",
+            {"--speculative-draft-model-path": "lab/draft@1"},
+            "lab/draft --speculative-draft-model-revision 1",
+        ),
+    ],
+)
+def test_a_commit_goes_into_the_engines_own_flag(engine, entry, expected):
+    assert expected in script_for(engine, entry, engine)
+
+
 def test_a_missing_program_is_named_with_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     space = {"model": "builtin_causal", "task": "arithmetic", "samplers": {"vllm": {}}}
@@ -167,8 +217,8 @@ def script_for(sampler, entry, engine):
     space = space_of(sampler, entry)
     view = SimpleNamespace(space=space, pinned_model={"path": "lab/model", "revision": "abc"})
     view.caption = view.verdict = ""
-    view.launch = SimpleNamespace(weights="lab/model@abc")
-    return deployment(view, space.domain().points[0], engine).script
+    view.launch = SimpleNamespace(weights="lab/model@abc", stored=None, pinned=dict)
+    return deployment(view, space.domain().points[0], engine, Path()).script
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,10 @@ def draw_pair(rng, examples=128):
     """A third of the rows are skipped, and the second setting loses a tenth of its right ones."""
     subtasks = rng.choice(2, examples, p=SHARES)
     right = np.where(rng.random(examples) < 1 / 3, np.nan, rng.random(examples) < CHANCES[subtasks])
+    unknown = np.full((examples, 1), np.nan)
+    group = {"subtask": subtasks[:, None], "subtask_size": unknown, "reported": unknown}
     return [
-        make_records(**{"score.own": own[:, None], "subtask": subtasks[:, None]})
+        make_records(**{"score.own": own[:, None]}, **group)
         for own in (right, right * (rng.random(examples) > 0.1))
     ]
 

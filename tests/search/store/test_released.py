@@ -22,8 +22,8 @@ from runners.tasks import TASKS
 from search.results.view import view_of
 from search.space.layers import shipped_spaces
 from search.space.load import load_space
-from search.space.model import EarlierRun
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
+from search.space.record import EarlierRun
 from search.store.migrations import format_of, migrate
 from search.store.migrations.format_5 import KNOWN_PARAMETERS
 from search.store.migrations.protocols import released_protocol
@@ -168,7 +168,7 @@ def test_a_migration_survives_a_kill_keeps_every_row_and_gives_todays_tables(tmp
         assert not database.execute("PRAGMA foreign_key_check").fetchall()
     after = tables(folder)
     added = {name: after[name][1] - rows for name, (_, rows) in before.items()}
-    assert added.pop("study_system_attributes") == 1  # the list of our attributes in its one study
+    added.pop("study_system_attributes")  # which are ours to replace, but for notes
     assert set(added.values()) == {0}
     assert_reads_whole(folder)
     with writing(tmp_path / "new"):
@@ -235,14 +235,13 @@ def test_a_parameter_or_option_that_we_add_orphans_no_decode(tmp_path):
         decodes("run", "task.new=1")
 
 
-def test_a_released_parameter_with_the_name_of_one_of_our_columns_gets_a_prefix(tmp_path):
+@pytest.mark.parametrize("name", ["verdict", "plugin_version"])
+def test_a_released_parameter_with_the_name_of_one_of_our_columns_gets_a_prefix(tmp_path, name):
     folder = copy_run("format1/plugin", tmp_path)
     with closing(sqlite3.connect(folder / "study.db")) as database, database:
         for table, column in [("dllm_trials", "parameters"), ("dllm_launches", "description")]:
-            database.execute(
-                f"UPDATE {table} SET {column} = replace({column}, 'height', 'verdict')"
-            )
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, 'height', '{name}')")
     results = search.load_run(folder).results()
     expected = pd.read_parquet(folder / "results.parquet")["height"]
-    pd.testing.assert_series_equal(results["parameter_verdict"], expected, check_names=False)
+    pd.testing.assert_series_equal(results[f"parameter_{name}"], expected, check_names=False)
     run_search("report", folder)

@@ -9,7 +9,7 @@ from runners.backends.messages import Failure
 from runners.common.records import Conditions, Generation, Pass, PassKind
 from search.api import Run
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from search.store.run_store import RunStore
 from search.sweep.launch import sweep
 from search.sweep.session import Job, check_against_folder

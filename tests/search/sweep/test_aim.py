@@ -46,7 +46,7 @@ def test_constraints_may_be_relative_to_the_baseline(tmp_path, strategy):
     assert len(frontier) > 0
     assert (frontier.accuracy_difference >= -0.1).all()
     assert (frontier.speedup >= 4).all()
-    study = optuna.load_study(study_name="space", storage=f"sqlite:///{run.folder}/study.db")
+    study = optuna.load_study(study_name="space/search", storage=f"sqlite:///{run.folder}/study.db")
     assert all(trial.params["block_size"] > 8 for trial in study.best_trials)
 
 

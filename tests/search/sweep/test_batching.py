@@ -7,7 +7,7 @@ import search
 from runners.common.records import Conditions
 from runners.decoding.runner import ModelRunner
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from search.store.decodes import DecodeKey
 from search.sweep.batching import search_rows
 from search.sweep.dispatch import Dispatcher, Queue, Queued

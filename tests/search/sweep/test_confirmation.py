@@ -63,15 +63,15 @@ def test_an_unproven_pick_says_so_everywhere_and_its_command_proves_it(simulated
     given = [*GRID, RULE, thresholds(0.3, 0.8), limit]
     view = view_of(simulated.launch(*given).folder)
     assert view.recommended["threshold"] == 0.8
-    assert view.verdict.startswith("Recommended, but unproven")
+    assert "as a cautious but unproven choice" in view.answer[0].text
     assert "it may lose up to" in view.verdict
     assert f"{limit.split('=')[0]} ended the test" in view.verdict
     assert "* Recommended but unproven." in " ".join(frontier_text(view).split())
     assert "Recommended but unproven" in pareto_chart({"": view}).legend
 
     words = shlex.split(view.command)
-    assert words[3:5] == ["--out", str(simulated.folder)]
-    continued = view_of(simulated.launch(*given, *words[6::2]).folder)
+    assert words[:3] == ["search", "launch", str(simulated.folder)]
+    continued = view_of(simulated.launch(*given, *words[4::2]).folder)
     assert continued.recommended["verdict"] == "holds"
     assert max(simulated.made.values()) == 1
 
@@ -81,7 +81,7 @@ def test_a_faster_setting_that_is_unproven_is_named_with_its_bound(simulated):
     view = view_of(run.folder)
     assert by_threshold(run).verdict[0.73] == "unproven"
     assert (view.recommended["threshold"], view.recommended["verdict"]) == (0.99, "holds")
-    assert "Trial 0 (fast_dllm) is faster" in view.verdict
+    assert "Trial 0 (fast_dllm) seems faster" in view.verdict
     assert "is unproven: it may lose up to" in view.verdict
 
 

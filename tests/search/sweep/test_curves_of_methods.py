@@ -72,7 +72,7 @@ def test_methods_are_ranked_with_their_leads_ties_and_aup(tmp_path):
     assert {line.split(":")[0][3:] for line in (first, second)} == {"quick", "copy"}
     assert all("It ties with" in line and "leads slower" in line for line in (first, second))
     assert third.startswith("3. slower") and third.endswith("It trails all above.")
-    assert unranked.startswith("Not ranked, as no finalist's estimate meets the rule: fast_dllm")
+    assert unranked.startswith("Not ranked, as no estimate meets the rule: fast_dllm")
     areas = view.results.groupby("label").aup.first()
     assert areas["quick"] == areas["copy"] > areas["slower"]
     assert f"AUP {areas['slower']:.0f}" in third

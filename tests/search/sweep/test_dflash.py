@@ -14,7 +14,7 @@ from runners.samplers.dflash import BUILTIN_DRAFTER
 from search.cli import app
 from search.replay.recorded import table_of
 from search.space.load import load_space
-from search.space.workload import prepare_sweep
+from search.space.preparing import prepare_sweep
 from tests.support import run_search
 
 
@@ -83,7 +83,7 @@ def test_it_shares_a_figure_with_a_diffusion_run(run, finished_run, tmp_path):
     data = plot(tmp_path, run.folder, finished_run.folder)
     assert {"dflash", "autoregressive", "scan"} <= set(data["sampler"])
     assert "acceptance_length" not in search.load_run(finished_run.folder).results()
-    with pytest.raises(InputError, match="needs a trial of the dflash sampler"):
+    with pytest.raises(InputError, match="needs the length accepted at each pass"):
         plot(tmp_path, finished_run.folder, "--kind", "acceptance")
 
 

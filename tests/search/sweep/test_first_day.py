@@ -113,5 +113,5 @@ def test_on_a_login_node_check_estimates_memory_and_decodes_nothing(tmp_path):
     space = {"model": {"path": "builtin", "device": "cuda"}, "task": "arithmetic"}
     (tmp_path / "space.yaml").write_text(json.dumps(space | {"samplers": {"llada": {}}}))
     said = run_search("check", tmp_path / "space.yaml", variables={"CUDA_VISIBLE_DEVICES": ""})
-    assert "weights in bfloat16" in said.stdout
+    assert "weights in bfloat16" in " ".join(said.stdout.split())
     assert "not tried" in said.stdout

@@ -84,13 +84,6 @@ def space(tmp_path, monkeypatch):
     }
 
 
-@pytest.fixture
-def no_reports(monkeypatch):
-    """Drawing takes most of a tiny cell's time."""
-    monkeypatch.setattr(launch, "write_outputs", lambda run: None)
-    monkeypatch.setattr(launch, "write_matrix_report", lambda run, path: None)
-
-
 def decoded(folder):
     return pd.read_csv(folder / "decodes", sep=" ", names=["model", "lucky"])
 
@@ -118,6 +111,8 @@ def test_a_matrix_tunes_once_loads_once_and_averages_seeds_by_example(space, tmp
     found = table.loc["lucky", ["examples", "seeds", "accuracy", "accuracy_low"]]
     assert list(found) == pytest.approx([8, 2, span.value, span.low])
     assert list(table["forward_passes"]) == [6, 2, 1]
+    carried = whole[whole["task.stop"].eq("=")].set_index("label")
+    assert carried.loc["tuned", "meets_rule"] and not carried.loc["lucky", "meets_rule"]
     seconds = decodes.query("cell.str.startswith('stop=never')").groupby("label")["seconds"].mean()
     assert table.loc["lucky", "speedup"] == pytest.approx(seconds["slow"] / seconds["lucky"])
     assert (later.query("split != 'search'")["seconds_spent"] > 0).all()  # All were timed there.
@@ -157,8 +152,9 @@ def test_the_table_names_data_sets_marks_the_best_and_survives_a_failed_cell(spa
     text = command("table", "run", "--metrics", "accuracy,passes", "--format", "markdown")
     heading, _, slow, tuned, lucky = text.splitlines()[2:7]
     assert "| capitals: Accuracy | capitals: Passes | r\\_&amp;\\_d: Accuracy" in heading
-    assert [line.count("**100.0%**") for line in (slow, tuned)] == [2, 2]
-    assert [line.count("**1.00**") for line in (slow, tuned, lucky)] == [0, 0, 2]
+    assert (slow.count("**100.0%**"), tuned.count("**\\* 100.0% ?**")) == (2, 2)
+    assert [line.count("**2.00**") for line in (slow, tuned, lucky)] == [0, 2, 0]
+    assert lucky.count("\u00a7") == lucky.count("| 1.00 |") == 2  # It misses the rule.
     assert "Unfinished or missing: gen_length=64,data=capitals.jsonl" in text
     with pytest.raises(InputError, match="Did you mean 'accuracy'"):
         command("table", "run", "--metrics", "acuracy")
@@ -190,11 +186,20 @@ def test_named_scores_keep_their_direction_and_their_own_columns(space, tmp_path
     )
     heading, _, slow, mute = text.splitlines()[2:6]
     assert heading == "| Method | counting: Accuracy | graded: errors | graded: \u0394 errors |"
-    assert ("**100.0%**" in slow, "**2.00**" in slow, "| 7.00" in mute) == (True, True, True)
+    assert ("100.0%**" in slow, "2.00**" in slow, "| 7.00" in mute) == (True, True, True)
     rows = json.loads(command("compare", run.folder / "graded", "mute", "slow", "--format", "json"))
     (nearest,) = (r for r in rows if (r["metric"], r["kind"]) == ("forward_passes", "nearest"))
     assert (nearest["matched_on"], nearest["from"], nearest["to"]) == ("score.errors", 7, 2)
     assert nearest["value"] == pytest.approx(1 / 6)
+
+
+def test_a_matrix_with_a_failed_cell_still_gets_its_report(space, tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "write_outputs", lambda run: None)
+    space |= {"samplers": {"planted": {}}, "matrix": {"task.gen_length": [16, 64]}}
+    with pytest.raises(RunError, match="1 of 2 cells failed"):
+        search.launch(space, out="run")
+    answer = (tmp_path / "run/report.html").read_text().split('id="methods"')[0]
+    assert "failed in gen_length=64" in answer and "too long" in answer
 
 
 def test_a_cell_reuses_the_search_of_the_runs_that_match_it(space, no_reports):
@@ -221,6 +226,15 @@ def test_a_cell_that_an_edit_has_not_reached_is_left_out_and_named(space):
     assert "missing: gen_length=32" in " ".join(command("table", run.folder).split())
 
 
+def test_a_carried_setting_that_breaks_a_constraint_is_measured_and_marked(space, no_reports):
+    space["matrix"] = {"task.stop": ["never", "="]}
+    space["tune_on"] = {"task.stop": "never"}
+    space["constraints"] = {"accuracy": {"min": 0.9}}
+    carried = search.launch(space).results().query("cell == 'stop==' and role == 'finalist'")
+    assert carried.set_index("label")["feasible"].to_dict() == {"tuned": True, "lucky": False}
+    assert carried["on_frontier"].equals(carried["feasible"])
+
+
 def test_a_job_gets_every_cell_and_its_files(space, tmp_path, monkeypatch):
     (tmp_path / "mine.jsonl").write_text("{}")
     space["matrix"] = {"task": ["counting", {"name": "file", "data": "mine.jsonl"}]}
@@ -229,11 +243,7 @@ def test_a_job_gets_every_cell_and_its_files(space, tmp_path, monkeypatch):
     entry = write_bundle(plan, tmp_path / "job.zip")
     ZipFile(tmp_path / "job.zip").extractall(tmp_path / "job")
     monkeypatch.chdir(tmp_path / "job")
-    # The plugin is another file there, which may not register the same names in one process.
-    for cell in plan.cells:
-        described = json.loads((tmp_path / "job" / cell.space_file).read_text())
-        assert (tmp_path / "job" / described.pop("plugins")[0]).read_text() == PLUGIN
-        (tmp_path / "job" / cell.space_file).write_text(json.dumps(described))
+    (tmp_path / "mine.jsonl").unlink()
     there = load_plan(entry)
     assert there.cells == plan.cells
     assert there.spaces[1].task.data.is_relative_to(tmp_path / "job")

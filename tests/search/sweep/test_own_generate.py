@@ -8,7 +8,9 @@ from huggingface_hub import snapshot_download
 import runners
 import search
 from runners import InputError, Reply, RunError
+from runners.models.checkpoint import BUILTIN
 from runners.samplers import Settings
+from tests.runners.models.test_trained_files import publish  # noqa: F401
 from tests.support import ROOT, run_search
 
 PLUGIN = """
@@ -45,6 +47,16 @@ def space_with(reply, **sections):
 
     space = {"model": "builtin", "task": {"name": "arithmetic", "gen_length": 16}}
     return space | {"samplers": {"mine": {}}, "workers": {"ray": False}} | sections
+
+
+def test_beside_our_engine_it_is_not_resumed_once_its_hub_model_has_moved(publish, tmp_path):  # noqa: F811
+    space = space_with(Reply("4"), model="someone/files", baselines={"autoregressive": {}})
+    publish("1", *BUILTIN["builtin_causal"].iterdir())
+    for examples in (1, 2):
+        search.evaluate(space, examples=examples, out=tmp_path / "run")
+    publish("2", *BUILTIN["builtin_causal"].iterdir())
+    with pytest.raises(InputError, match="has changed on the hub"):
+        search.evaluate(space, examples=3, out=tmp_path / "run")
 
 
 def test_it_runs_on_ray_and_its_errors_hangs_and_edits_are_a_plugins(tmp_path):
@@ -103,8 +115,11 @@ def test_what_it_cannot_do_is_named(tmp_path, reply, sections, error, cause):
         search.evaluate(space_with(reply, **sections), examples=2, out=tmp_path)
 
 
-def test_other_weights_in_its_folder_are_refused(tmp_path):
-    (weights := tmp_path / "model/checkpoints/last.pt").parent.mkdir(parents=True)
+@pytest.mark.parametrize("name", ["model/checkpoints/last.pt", "scratch/last.msgpack"])
+def test_other_weights_in_its_folder_are_refused(tmp_path, name):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/linked").symlink_to(tmp_path / "scratch")
+    (weights := tmp_path / name).parent.mkdir()
     space = space_with(Reply("text"), model=str(tmp_path / "model"))
     weights.write_text("first")
     search.evaluate(space, examples=1, out=tmp_path / "model/run")

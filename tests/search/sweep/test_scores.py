@@ -116,7 +116,7 @@ def test_a_score_that_is_better_lower_is_no_accuracy(tmp_path):
     assert "accuracy" not in run.results()
     verdict = " ".join(command("pareto", run.folder, "--max-drop", 15).split())
     assert "within 15 of the first baseline's error" in verdict
-    assert "paired error difference lies in" in verdict or "the baseline 'slow'" in verdict
+    assert "Recommended: The baseline 'slow'." in verdict
     assert run.results().query("recommended")["score.error"].item() < 40
     with pytest.raises(InputError, match="Lower is better"):
         launch(tmp_path, "erring", select={"min_accuracy": 0.5})

@@ -20,6 +20,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 import search
 from runners import InputError
 from runners.backends.messages import Failure
+from runners.backends.servers import flag_models
 from runners.backends.servers.gguf_files import served_file
 from runners.backends.servers.process import ServerProcess
 from runners.common.serving_engines import LLAMA_CPP
@@ -30,7 +31,9 @@ from search.results.deployment import deployment
 from search.results.run import snapshot_of
 from search.results.view import view_of
 from search.space.load import load_space
-from search.space.workload import prepare_evaluation
+from search.space.preparing import prepare_evaluation
+from tests.dashboards.support import command
+from tests.runners.models.test_trained_files import publish  # noqa: F401
 from tests.support import environment
 
 pytestmark = pytest.mark.skipif(
@@ -105,10 +108,50 @@ def test_a_sweep_gives_serving_metrics_and_a_command_and_ends_its_servers(tmp_pa
     view = view_of(run.folder)
     with snapshot_of(run.folder) as snapshot:
         setting = snapshot.setting(view.recommended)
-    words = shlex.split(deployment(view, setting, "llama_cpp").script)
+    words = shlex.split(deployment(view, setting, "llama_cpp", run.folder).script)
     given = dict(zip(words[1::2], words[2::2], strict=True))
     assert given["--model"] == str(served_file("builtin_causal", None, "Q8_0"))
     assert (given["--parallel"], given["--spec-type"]) == ("2", setting.parameters["--spec-type"])
+
+
+@pytest.fixture
+def vllm_starts(tmp_path, monkeypatch):
+    """Puts a `vllm` on PATH that starts llama-server, and returns the file of its arguments."""
+    (program := tmp_path / "bin" / "vllm").parent.mkdir()
+    weights = shlex.quote(str(served_file("builtin_causal", None, None)))
+    program.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && echo 0.36.0 && exit\necho "$@" >> "$0.log"\n'
+        'while [ "$1" != --served-model-name ]; do shift; done; shift\n'
+        f'exec llama-server --model {weights} --threads 1 --alias "$@"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    return program.with_suffix(".log")
+
+
+@pytest.mark.usefixtures("no_reports")
+def test_hub_models_keep_their_commits_in_every_cell_when_the_branch_moves(
+    publish,  # noqa: F811
+    vllm_starts,
+    tmp_path,
+):
+    def launch(digit, sizes, examples):
+        publish(digit, *BUILTIN["builtin_causal"].iterdir())
+        flag_models.at_commit.cache_clear()  # as in a new process
+        entry = {"--speculative-config": {"model": "someone/files"}}
+        space = space_of({"vllm": entry}, model="someone/files", gen_length=4)
+        space["search"] = {"strategy": "grid", "examples": examples, "confirm": 1}
+        del space["workers"]["batch_size"]
+        search.launch(space | {"matrix": {"workers.batch_size": sizes}}, out=tmp_path / "run")
+
+    launch("1", [1], examples=1)
+    before = len(vllm_starts.read_text().splitlines())
+    launch("2", [1, 2], examples=2)
+    starts = vllm_starts.read_text().splitlines()
+    assert len(starts) >= before + 2
+    for line in (*starts, command("pareto", tmp_path / "run" / "batch_size=2", "--format", "vllm")):
+        assert f'{{"model": "someone/files", "revision": "{"1" * 40}"}}' in line
+        assert f"--revision {'1' * 40}" in line
 
 
 def test_it_writes_what_our_engine_does_whatever_the_environment_says(monkeypatch):
@@ -228,4 +271,4 @@ def test_the_server_ends_when_its_owner_is_killed():
 
 
 def test_the_benchmark_runs():
-    assert against_plain_client("builtin_causal", 2, batches=2, rounds=2).median > 0
+    assert against_plain_client("builtin_causal", 2, batches=2, rounds=2, streams=True).median > 0

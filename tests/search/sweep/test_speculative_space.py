@@ -29,7 +29,7 @@ def test_each_drafter_has_finalists_at_each_batch_size_and_writes_the_baselines_
     assert sorted(alone) == sorted(batched)
 
     accepted = FigureRequest("acceptance").draw([runs[0].folder])
-    assert {name.split()[1].rstrip(":") for name in accepted.legend} == {"DFlash", "EAGLE-3"}
+    assert {name.split()[1].rstrip(":") for name in accepted.legend} == {"dflash", "eagle3"}
     assert accepted.data.query("label == 'eagle3'")["position"].max() == 2 + 2  # depth + 2
     speedups = FigureRequest("concurrency").draw([tmp_path])
     assert "Static batching, not a serving engine" in speedups.caption

@@ -89,11 +89,12 @@ def test_study_db_alone_is_the_run_and_an_optuna_study(finished_run, tmp_path):
     shutil.copy(finished_run.folder / "study.db", tmp_path)
     trials, study = (
         search.load_run(tmp_path).trials(),
-        load_study(tmp_path, "prefix_scan_arithmetic"),
+        load_study(tmp_path, "prefix_scan_arithmetic/search"),
     )
     assert [name.split()[0] for name in study.metric_names] == ["accuracy", "seconds_per_example"]
     for theirs, ours in zip(study.trials, trials.to_dict("records"), strict=True):
         assert theirs.params == {name: ours[name] for name in PARAMETERS}
+        assert theirs.state.name == ours["state"]
         assert ours["state"] == ("COMPLETE" if ours["examples"] == 16 else "PRUNED")
         assert theirs.values == [ours["accuracy"], ours["seconds_per_example"]]
     assert {trial.user_attrs["examples"] for trial in study.best_trials} == {16}
@@ -104,7 +105,9 @@ def test_the_same_command_again_decodes_nothing(finished_run, tmp_path):
     again = run_search(*finished_run.arguments, IN_PROCESS, "--out", folder)
     assert again.stdout.split("To continue")[0] == finished_run.stdout.split("To continue")[0]
     assert stored_decodes(folder) == stored_decodes(finished_run.folder)
-    states = {trial.state.name for trial in load_study(folder, "prefix_scan_arithmetic").trials}
+    states = {
+        trial.state.name for trial in load_study(folder, "prefix_scan_arithmetic/search").trials
+    }
     assert "RUNNING" not in states
 
 
@@ -144,7 +147,7 @@ def test_a_space_is_exhausted_then_widened_and_keeps_its_results(tmp_path):
     after, trials = stored_decodes(run.folder), run.trials()
     assert before < after
     assert (len(trials), trials.same_as.count(), len({row[0] for row in after})) == (8, 3, 5 * 4)
-    assert [t.state.name for t in load_study(run.folder, "space (2)").trials] == ["COMPLETE"] * 8
+    assert [t.state.name for t in load_study(run.folder, "space/search").trials] == ["COMPLETE"] * 8
 
 
 def test_eval_agrees_with_confirmation(finished_run, tmp_path):

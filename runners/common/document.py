@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from os import PathLike, fspath
+from os.path import expanduser, realpath
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import yaml
 
 from runners.common.errors import InputError
 from runners.common.files import decode_text
+from runners.common.sources import Whereabouts, replace_paths
 
 MAX_BYTES = 64 * 1024
 MAX_ITEMS = 20_000
@@ -43,14 +45,55 @@ class Item:
     """False for a path that only the machine which runs the space need have."""
     if_known: bool = False
     """True for an option that was not written for this very task, which may therefore lack it."""
+    stored: Whereabouts = field(default_factory=Whereabouts)
+    """In a space that a run stored or exported, where its files are now."""
+
+    def mapped(self, change: Callable[["Item"], "Item"]) -> "Item":
+        """Apply `change` to everything that it holds, and then to itself."""
+        value = self.value
+        if isinstance(value, dict):
+            value = {key: item.mapped(change) for key, item in value.items()}
+        elif isinstance(value, list):
+            value = [item.mapped(change) for item in value]
+        return change(replace(self, value=value))
+
+    def scalars(self) -> Iterator["Item"]:
+        if isinstance(self.value, dict | list):
+            for item in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from item.scalars()
+        else:
+            yield self
 
     def for_cluster(self) -> "Item":
         """Return a copy of the item whose absolute paths are not checked on this machine."""
-        if isinstance(self.value, dict):
-            return replace(self, value={k: item.for_cluster() for k, item in self.value.items()})
-        if isinstance(self.value, list):
-            return replace(self, value=[item.for_cluster() for item in self.value])
-        return replace(self, must_be_here=not str(self.value).startswith("/"))
+        return self.mapped(
+            lambda item: replace(
+                item, must_be_here=not (isinstance(item.value, str) and item.value.startswith("/"))
+            )
+        )
+
+    def names(self, path: str) -> bool:
+        """Say whether it names a file, also by a relative path, or as a module."""
+        texts = [item.value for item in self.scalars() if isinstance(item.value, str)]
+        found = {realpath(self.folder / expanduser(text)) for text in texts}  # noqa: PTH111
+        return self.mentions(path) or not found.isdisjoint([path, path.removesuffix(".py")])
+
+    def mentions(self, path: str) -> bool:
+        """Say whether it holds this absolute path, alone or within a server's flag."""
+        return bool(replace_paths(self.plain(), {path: ""}) != self.plain())
+
+    def check_not_missing(self) -> None:
+        """Refuse a stored space's file that is neither here nor in its run's folder."""
+        for path, reason in self.stored.missing.items():
+            if self.must_be_here and self.mentions(path):
+                key = "model.path" if self.key == "model" else self.key
+                if key.startswith("matrix."):
+                    raise self.error(
+                        f"{reason} To say where it is, list its key's values again with "
+                        "--set 'matrix.KEY=[VALUE, ...]'."
+                    )
+                flag = "'plugins=[FILE, ...]'" if key == "plugins" else f"{key}=PATH"
+                raise self.error(f"{reason} To name your own copy, add --set {flag}.")
 
     def error(self, message: str) -> LocatedError:
         return LocatedError(": ".join(filter(None, [self.place, self.key, message])))
@@ -84,6 +127,10 @@ class Item:
         return str(self.value)
 
     def path(self) -> Path:
+        """Return the file that it names or, in a stored space, the copy that stands for that."""
+        self.check_not_missing()
+        if copy := self.stored.copies.get(self.text()):
+            return Path(copy)
         try:
             return (self.folder / Path(self.text()).expanduser()).resolve()
         except RuntimeError as error:  # no such user, or links in a circle
@@ -112,7 +159,7 @@ def read_flag(text: str, flag: str, key: str) -> Item:
     return _YamlParser(flag, Path.cwd(), numbered=False).read(text, key)
 
 
-def read_dict(values: Mapping[str, Any]) -> Item:
+def read_dict(values: Mapping[str, Any], place: str = "") -> Item:
     """Return a space that a program gives. Its paths are relative to the working folder."""
 
     def plain(value: Any) -> Any:
@@ -128,7 +175,7 @@ def read_dict(values: Mapping[str, Any]) -> Item:
         text = json.dumps(values, default=plain, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"This dict is not a space: {error}.") from None
-    return read_flag(text, "", "")
+    return read_flag(text, place, "")
 
 
 class _YamlParser:

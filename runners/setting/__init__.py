@@ -1,0 +1,1 @@
+"""Reads the sections of a space that decoding needs, and decodes with one saved setting."""
