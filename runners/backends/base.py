@@ -5,7 +5,7 @@ A `BackendWorker` lives in each worker, and turns chunks of prompts into replies
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from runners.backends.messages import Chunk, GraphUse, Host, Outcome, Setup
@@ -87,6 +87,13 @@ class Backend(ABC):
     @abstractmethod
     def identity(self) -> str:
         """Return a name that changes whenever the same request may get another reply."""
+
+    def recognition_chunks(self, settings: Iterable[Mapping[str, Any]]) -> dict[str, list[Chunk]]:
+        """Return fixed greedy work for each model of these settings that `identity` cannot see.
+
+        Its replies show whether that model has changed since an earlier launch.
+        """
+        return {}
 
     @staticmethod
     def restart_values(parameters: Mapping[str, Any]) -> dict[str, Any]:

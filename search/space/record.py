@@ -13,6 +13,9 @@ from search.space.sections import Bounds, SearchSection, SelectSection
 _LIMITS = {"max_decodes", "max_worker_hours"}
 WhyNotKept = Literal["model", "size", "job", "format"]
 
+Replies = list[str | None]
+"""The digest of the reply to each of some prompts, or None if two replies to it differed."""
+
 
 class TaskRecord(BaseModel):
     """A task's name and its options, of which it knows those that every task has."""
@@ -118,6 +121,8 @@ class EarlierRun:
     known_parameters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     pinned_files: Mapping[str, str] = field(default_factory=dict)
     """See `LaunchPlan.pinned_files`."""
+    replies: Mapping[str, Replies] = field(default_factory=dict)
+    """See `LaunchPlan.replies`."""
 
 
 class LaunchPlan(BaseModel):
@@ -158,6 +163,8 @@ class LaunchPlan(BaseModel):
     """See `Task.fills_length`."""
     pinned_files: dict[str, str] = {}
     """For each drafter, indicator or policy on the hub, its name with the commit that was used."""
+    replies: dict[str, Replies] = {}
+    """By address, how each running server answered its backend's fixed prompts."""
     answer_version: int = 1
     """The `ANSWER_VERSION` under which all of the folder's outputs have been read."""
     drops_first_space: bool = False

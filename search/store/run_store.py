@@ -119,7 +119,8 @@ class RunStore:
         plans = [LaunchPlan(**launch.description) for launch in launches]
         revision, known = plans[-1].space.model.revision, plans[-1].known_parameters
         pinned = {name: own for plan in plans[::-1] for name, own in plan.pinned_files.items()}
-        self.earlier = EarlierRun({**setup, **conditions}, revision, known, pinned)
+        replies = {name: own for plan in plans for name, own in plan.replies.items()}
+        self.earlier = EarlierRun({**setup, **conditions}, revision, known, pinned, replies)
         self.code_versions = plans[-1].code_versions
         self._were_evaluations = [plan.is_evaluation for plan in plans]
         self.missing_counts = missing_counts(connection)

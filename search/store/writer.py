@@ -15,6 +15,7 @@ from runners.models.tokenizer import ANSWER_VERSION
 from runners.tasks.base import decoding_stops
 from search.selection.proof import ProofPlan
 from search.space.domain import Point
+from search.space.record import Replies
 from search.space.workload import Workload
 from search.store import schema
 from search.store.choices import earlier_choice
@@ -181,6 +182,9 @@ class Writer:
     def note_host_cpus(self, names: Collection[str]) -> None:
         """Record the workers' processors, as provenance that no resume has to match."""
         self._update_plan(host_cpus=sorted(names))
+
+    def save_replies(self, replies: Mapping[str, Replies]) -> None:
+        self._update_plan(replies=replies)
 
     def save_figures(self, figures: Mapping[str, list[float | None]]) -> None:
         self._update_plan(figures=figures)

@@ -23,6 +23,7 @@ from search.store.run_store import RunStore
 from search.store.writer import Writer
 from search.sweep.interrupts import interrupts_held
 from search.sweep.progress import Progress, show_progress
+from search.sweep.recognition import ask_for_replies, check_same_models
 from search.sweep.reusing import copy_greedy, reuse_decodes
 from search.sweep.scheduler import Scheduler
 from search.sweep.shared_pool import OpenPool
@@ -132,6 +133,8 @@ def open_session(
             for folders in job.other_seeds
             for other in islice(_with_the_setup(folders, setup, workload.setup_defaults), 1)
         ]
+        replies = ask_for_replies(workload, pool)
+        check_same_models(replies, [store, *job.donors, *seeds])
         if seeds:  # Calibrating again would repeat their decodes.
             timing = replace(seeds[0].timing, seconds_spent=0.0)
         else:
@@ -139,6 +142,7 @@ def open_session(
         with interrupts_held():
             writer = store.begin_launch(workload, conditions, timing)
             stack.enter_context(_recording_the_end(job, writer, on_end))
+        writer.save_replies(replies)
         copy_greedy(seeds, workload, writer)
         reuse_decodes(job.donors, workload, writer, conditions.dtype)
         writer.update_outputs(workload, has_copied=bool(job.donors))

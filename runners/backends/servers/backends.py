@@ -1,6 +1,6 @@
 """The driver's half of the server backends: they identify the model, and build its prompts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from runners.backends.base import BACKENDS
 from runners.backends.external import External
+from runners.backends.messages import Chunk
 from runners.backends.prompt_format import with_prompt_format
 from runners.backends.servers import flag_models, gguf_files, workers
 from runners.backends.servers.conversion import Conversion
@@ -31,7 +32,7 @@ from runners.models.loading import inspect_model
 from runners.models.model import ModelInfo, special_token_ids
 from runners.models.tokenizer import Tokenizer
 from runners.samplers.base import SAMPLERS, Sampler, Settings
-from runners.tasks.base import Task, prompt_format
+from runners.tasks.base import Example, Task, prompt_format
 from runners.tasks.prompts import Problem
 
 _VERSION = 2  # It follows the client too, since its cost is in every stored timing.
@@ -39,6 +40,21 @@ _TEMPLATE_TOKENS = 512  # An allowance for a chat template that we cannot see.
 _SERVER_CHUNK, _SERVER_CHUNK_BATCHES = 64, 16
 _ENDPOINT_CHUNK_BATCHES = 4
 _SAMPLE_TEXT = "Is 42 the answer to everything"
+_RECOGNITION_TOKENS = 32
+_OPEN_PROMPTS = (
+    "Invent ten unrelated words.",
+    "Write an odd poem about a lighthouse.",
+    "Continue: 83 17 52 96 40",
+    "Make up a name and a biography.",
+    "Tell me something that nobody expects.",
+    "Start a story in the middle of a sentence.",
+    "Write one line of code, for any purpose.",
+    "vek tola 7 marin oss?",
+)
+"""Many replies to these are about equally likely, so a small change of weights shows.
+
+Runs store the replies in this order, so never change the list or `_RECOGNITION_TOKENS`.
+"""
 
 
 class _ServerBackend(External):
@@ -266,6 +282,18 @@ class Endpoint(_ServerBackend):
     def identity(self) -> str:
         """Return the model's name, which is the server's own and may be no repository's."""
         return self.source
+
+    def recognition_chunks(self, settings: Iterable[Mapping[str, Any]]) -> dict[str, list[Chunk]]:
+        """Each chunk is one untimed request, so that no other of ours alters its rounding."""
+        prompts = [self.prompt(Problem(Example("", text, None), [], "")) for text in _OPEN_PROMPTS]
+        chunks = {}
+        for url in dict.fromkeys(own["url"] for own in settings):
+            greedy = {"url": url, "gen_length": _RECOGNITION_TOKENS}
+            chunks[url] = [
+                Chunk(self.name, greedy, [prompt], [0], stops=(), is_timed=False)
+                for prompt in prompts
+            ]
+        return chunks
 
     @staticmethod
     def chunk_size(batch_size: int) -> int | None:

@@ -5,16 +5,19 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import repeat
+from urllib.request import urlopen
 
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import search
@@ -211,6 +214,45 @@ def test_a_gguf_file_and_a_running_server_are_asked_through_their_own_template(m
             assert texts(worker.decode(plain)) == expected != texts(worker.decode(penalised))
     finally:
         server.stop()
+
+
+@contextmanager
+def serving(path, port):
+    """Runs llama-server as a user would, at an address that stays the same."""
+    words = ["llama-server", "--model", path, "--host", "127.0.0.1", "--port", port, "--threads", 1]
+    process = subprocess.Popen(list(map(str, words)), stderr=subprocess.DEVNULL)
+    try:
+        while True:
+            assert process.poll() is None
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                break
+            time.sleep(0.05)
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.usefixtures("no_reports")
+def test_results_are_not_reused_once_a_running_server_has_other_weights(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        port = listening.getsockname()[1]
+    space = space_of({"endpoint": {"url": f"http://127.0.0.1:{port}"}}, batch_size=2, model="any")
+    measured = served_file("builtin_causal", None, None)
+    shutil.copytree(BUILTIN["builtin_causal"], retrained := tmp_path / "retrained")
+    torch.manual_seed(0)
+    weights = load_file(retrained / "model.safetensors")
+    weights = {name: own * (1 + 0.3 * torch.randn_like(own)) for name, own in weights.items()}
+    save_file(weights, retrained / "model.safetensors")
+
+    for examples in (2, 3):  # A restart of the same model changes nothing.
+        with serving(measured, port):
+            run = search.evaluate(space, examples=examples, out=tmp_path / "run")
+    with serving(served_file(str(retrained), None, None), port):
+        with pytest.raises(InputError, match=r"no longer serves.*of 8 fixed prompts"):
+            search.evaluate(space, examples=4, out=run.folder)
+        assert len(search.evaluate(space, examples=1, out=tmp_path / "new").decodes()) == 1
+    assert len(search.evaluate(space, examples=3, out=run.folder).decodes()) == 3  # with no server
 
 
 def test_a_crash_or_a_hang_fails_one_chunk_and_a_new_server_takes_the_next():
