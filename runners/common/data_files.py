@@ -8,7 +8,7 @@ import glob
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -32,6 +32,7 @@ _EVENTS = {"open": 0, "tempfile.mkdtemp": 0, "os.rename": 1}
 _READERS = ("numpy.", "pandas.", "torch.serialization.", "PIL.")
 """The libraries that open only the files that they are given."""
 _READERS_OF_CODE = ("importlib._bootstrap", "importlib.metadata", "linecache")
+Listing = Callable[[Path], Iterable[Path]]
 
 
 @dataclass(frozen=True)
@@ -144,8 +145,12 @@ def _located(name: str, folder: Path) -> Path:
 _loaded: dict[str, DataFiles] = {}
 """By the version of each plugin that this process has loaded."""
 _accounted_for: set[Path] = set()
-"""The files and folders that have versions of their own, and those that a plugin has written."""
+"""The files that have versions of their own, and the files and folders that a plugin has made."""
+_versioned_folders: dict[Path, Listing] = {}
+"""Each folder that has a version of its own, and what lists the files that this covers."""
 _objections: ContextVar[list[str] | None] = ContextVar("objections", default=None)
+_open_blocks: dict[int, list[str]] = {}
+"""The objections of each `watching_reads`, for the threads that a plugin starts."""
 
 
 def watch(version: str, data: DataFiles) -> None:
@@ -154,9 +159,15 @@ def watch(version: str, data: DataFiles) -> None:
     _loaded[version] = data
 
 
-def allow_reading(path: str | Path) -> None:
-    """Let plugins read a file or folder that has a version of its own, such as the model's."""
-    _accounted_for.add(Path(os.path.realpath(path)))
+def allow_reading(path: str | Path, listing: Listing = files_under) -> None:
+    """Let plugins read a file or folder that has a version of its own, such as the model's.
+
+    Of a folder, they may read the files that `listing` gives, which are those in its version.
+    """
+    if (real := Path(os.path.realpath(path))).is_dir():
+        _versioned_folders[real] = listing
+    else:
+        _accounted_for.add(real)
 
 
 @contextmanager
@@ -166,11 +177,12 @@ def watching_reads() -> Iterator[None]:
     An error at the read itself could be caught by the plugin.
     """
     found: list[str] = []
-    token = _objections.set(found)
+    token, _open_blocks[id(found)] = _objections.set(found), found
     try:
         yield
     finally:
         _objections.reset(token)
+        del _open_blocks[id(found)]
         if found:
             raise InputError(found[0])
 
@@ -181,20 +193,18 @@ def _install_hook() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or (found := _objections.get()) is None:
+    if event not in _EVENTS or not _open_blocks:
         return
     name = arguments[_EVENTS[event]]
     if isinstance(name, int) or not (plugins := _plugins_calling(sys._getframe(1))):
         return
     path = Path(os.path.normpath(Path(os.fsdecode(name)).absolute()))
     if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
-        allow_reading(path)
-        return
-    token = _objections.set(None)  # The check opens files too.
-    try:
-        found += filter(None, [_objection(path, plugins)])
-    finally:
-        _objections.reset(token)
+        _accounted_for.add(path.resolve())
+    elif objection := _objection(path, plugins):
+        own = _objections.get()
+        for found in list(_open_blocks.values()) if own is None else [own]:
+            found.append(objection)
 
 
 def _plugins_calling(frame: FrameType | None) -> list[DataFiles]:
@@ -218,17 +228,15 @@ def _objection(path: Path, plugins: list[DataFiles]) -> str | None:
     for data in plugins:
         for name in data.digests.keys() & data.names_for(path):
             return data.change_in(name, path)
-    # Hidden and installed files are most often a library's, or the hub's cache.
+    # Installed files and hidden folders are most often a library's, or the hub's cache.
     roots = [root for root in (plugins[0].folder, Path.cwd()) if path.is_relative_to(root)]
     below = path.relative_to(roots[0]) if roots else path
-    is_hidden = any(part.startswith((".", "models--", "datasets--")) for part in below.parts)
+    parts = below.parts if path.parent == Path.home() else below.parent.parts
+    is_hidden = any(part.startswith((".", "models--", "datasets--")) for part in parts)
     is_of_a_library = is_installed(below) or str(path).startswith(_SYSTEM)
     if is_hidden or is_of_a_library or path.suffix == ".py" or not path.is_file():
         return None
-    real = path.parent.resolve() / path.name
-    if not _accounted_for.isdisjoint([path.resolve(), *real.parents]):
-        return None
-    if any(data.writes(path) for data in plugins):
+    if _is_accounted_for(path) or any(data.writes(path) for data in plugins):
         return None
     listed = os.path.relpath(path, plugins[0].folder) if roots else path
     return (
@@ -236,3 +244,13 @@ def _objection(path: Path, plugins: list[DataFiles]) -> str | None:
         "Path. The plugin reads it by a name that cannot be worked out from its source, so an edit "
         "would go unseen. If the file is a cache, keep it in a hidden folder."
     )
+
+
+def _is_accounted_for(path: Path) -> bool:
+    real = path.resolve()
+    folders = [*path.parents, *(path.parent.resolve() / path.name).parents]
+    if not _accounted_for.isdisjoint([real, *folders]):
+        return True
+    for folder in _versioned_folders.keys() & {folder.resolve() for folder in folders}:
+        _accounted_for.update(file.resolve() for file in _versioned_folders[folder](folder))
+    return real in _accounted_for

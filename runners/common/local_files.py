@@ -12,7 +12,8 @@ def files_under(folder: Path) -> list[Path]:
     """List a folder's files at any depth, but for hidden ones, bytecode and the folders of runs."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
-        if not {"study.db", "matrix.json", "pyvenv.cfg"}.isdisjoint(names):
+        is_matrix = "matrix.json" in names and any(Path(parent).rglob("study.db"))
+        if is_matrix or not {"study.db", "pyvenv.cfg"}.isdisjoint(names):
             folders.clear()
             continue
         folders[:] = [n for n in folders if n[0] != "." and n not in ("__pycache__", "runs")]

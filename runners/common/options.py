@@ -1,12 +1,15 @@
 """The base of every validated group of options, with errors that say how to fix them."""
 
-from collections.abc import Callable, Collection, Container, Mapping
+import json
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from runners.common.data_files import allow_reading
 from runners.common.digests import digest
@@ -41,7 +44,7 @@ class Options(BaseModel):
     def combine(cls, values: Mapping[str, Any]) -> Self:
         """Join values that are each valid. They may still contradict one another."""
         try:
-            options = cls(**values)
+            options = cls(**{name: cls.unflattened(name, own) for name, own in values.items()})
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "missing":
@@ -85,7 +88,7 @@ class Options(BaseModel):
     def parse_value(cls, name: str, value: Any) -> Any:
         """Validate one value on its own."""
         cls.check_name(name)
-        types = cls.types(name)
+        types, value = cls.types(name), cls.unflattened(name, value)
         if isinstance(value, PurePath) and str in types:
             value = str(value)
         if value is None and NoneType in types:
@@ -125,11 +128,32 @@ class Options(BaseModel):
         ]
 
     @classmethod
+    def unflattened(cls, name: str, value: Any) -> Any:
+        """Undo `flattened`, unless the option takes text."""
+        is_json = isinstance(value, str) and value.startswith(("[", "{"))
+        if is_json and name in cls.model_fields and {str, Path}.isdisjoint(cls.types(name)):
+            with suppress(ValueError):
+                return json.loads(value)
+        return value
+
+    @classmethod
+    def holds_list(cls, name: str) -> bool:
+        kinds = (get_origin(kind) or kind for kind in cls.types(name))
+        return any(kind in (list, tuple, set, frozenset, Sequence) for kind in kinds)
+
+    @classmethod
     def types(cls, name: str) -> tuple[Any, ...]:
         annotation = cls.model_fields[name].annotation
         is_union = get_origin(annotation) in (Union, UnionType)
         members = get_args(annotation) if is_union else (annotation,)
         return tuple(get_args(m)[0] if get_origin(m) is Annotated else m for m in members)
+
+
+def flattened(value: Any) -> Any:
+    """Write a list or a mapping as JSON text, which a table's cell and an Optuna trial can hold."""
+    if isinstance(value, list | tuple | set | frozenset | dict | BaseModel):
+        return json.dumps(to_jsonable_python(value), ensure_ascii=False)
+    return value
 
 
 def file_contents(options: Options, names: Container[str] | None = None) -> dict[str, str]:

@@ -47,7 +47,7 @@ class Trained:
         if shipped := self.shipped(source):
             return shipped
         if (path := Path(source).expanduser()).exists():
-            allow_reading(path)
+            allow_reading(path, _files)
             return path
         if not self.is_name(source):
             raise InputError(f"There is no file or folder {source}.")

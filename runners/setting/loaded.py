@@ -33,11 +33,11 @@ from runners.setting.reading import (
     load_plugin,
     located,
     plugin_items,
+    read_choices,
     read_model,
     read_options,
     read_sections,
     read_task,
-    read_value,
 )
 from runners.tasks.base import Task, decoding_stops, prompt_format
 
@@ -208,14 +208,10 @@ def _read_entry(section: Item) -> tuple[Sampler, dict[str, Any]]:
         _refuse_server(sampler)
     parameters = {}
     for name, item in given.items():
-        values = item.listed()
-        if name in sampler.settings.list_parameters and not any(
-            isinstance(value.value, list) for value in values
-        ):
-            values = [item]
-        if len(values) != 1 or isinstance(item.value, dict):
+        values = [] if isinstance(item.value, dict) else read_choices(sampler.settings, name, item)
+        if len(values) != 1:
             raise item.error(f"Expected one value, not a choice of them. {_EXPORT}")
-        parameters[name] = read_value(sampler.settings, name, values[0])
+        parameters[name] = values[0]
     return sampler, parameters
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from runners.backends import backend_for
 from runners.common.digests import SOURCES
 from runners.common.document import Item
 from runners.common.errors import InputError, suggest
-from runners.common.options import Options
+from runners.common.options import Options, flattened
 from runners.common.plugins import Plugin
 from runners.common.registry import normalise
 from runners.common.sections import KEYS, SHORTHANDS, ModelSection
@@ -21,7 +22,7 @@ from runners.models.custom.loaded import LOADED_MODULE
 from runners.models.custom.registry import NETWORKS
 from runners.models.hub import is_hub_id
 from runners.models.trained import trained_parameters
-from runners.samplers import SAMPLERS
+from runners.samplers import SAMPLERS, Settings
 from runners.tasks import TASKS, Task
 
 log = logging.getLogger(__name__)
@@ -134,7 +135,24 @@ def read_task(item: Item) -> tuple[str, Task]:
     entries = {
         k: given for k, given in entries.items() if k in kind.model_fields or not given.if_known
     }
-    return normalise(name.text()), read_options(kind, entries, item)
+    defaults = {k: replace(item, value=path) for k, path in default_files([kind]).items()}
+    return normalise(name.text()), read_options(kind, defaults | entries, item)
+
+
+def default_files(kinds: Sequence[type[Options]]) -> dict[str, str]:
+    """Return, by option, the files that are here and that `Path` options name by default.
+
+    They count as if the space had named them. An option is left out if the `kinds` disagree on it.
+    """
+    defaults = defaultdict[str, set[Any]](set)
+    for kind in kinds:
+        for name in kind.path_options():
+            defaults[name].add(flattened(kind.model_fields[name].default))
+    return {
+        name: str(path.resolve())
+        for name, (path, *others) in defaults.items()
+        if isinstance(path, Path) and path.is_absolute() and is_here(path) and not others
+    }
 
 
 def read_value(options: type[Options], name: str, item: Item) -> Any:
@@ -149,11 +167,34 @@ def read_value(options: type[Options], name: str, item: Item) -> Any:
         if trained and trained.is_name(item.text()) and not item.path().exists():
             return item.text()
         is_file = str(item.value).endswith(options.file_endings.get(name, ()))
-        if trained or is_file or (Path in options.types(name) and item.value is not None):
-            if item.must_be_here and not item.path().exists():
-                raise InputError(f"There is no file or folder {item.path()}.")
-            return str(item.path())
-        return options.parse_value(name, item.plain())
+        if not (trained or is_file or (name in options.path_options() and item.value is not None)):
+            return options.parse_value(name, item.plain())
+        if options.holds_list(name):
+            given = options.unflattened(name, item.plain())
+            listed = given if isinstance(given, list) else [given]
+            return [_existing_path(replace(item, value=path)) for path in listed]
+        return _existing_path(item)
+
+
+def _existing_path(item: Item) -> str:
+    if item.must_be_here and not item.path().exists():
+        raise InputError(f"There is no file or folder {item.path()}.")
+    return str(item.path())
+
+
+def read_choices(settings: type[Settings], name: str, item: Item) -> list[Any]:
+    """Read the values that a sampler's parameter may take, without repeats.
+
+    For a parameter that holds a list, a flat list is one value.
+    """
+    with item.blamed():
+        settings.check_name(name)
+    choices = item.listed()
+    takes_list = name in settings.list_parameters or settings.holds_list(name)
+    values = (settings.unflattened(name, choice.value) for choice in choices)
+    if takes_list and not any(isinstance(value, list) for value in values):
+        choices = [item]
+    return list(dict.fromkeys(flattened(read_value(settings, name, choice)) for choice in choices))
 
 
 def read_options(options: type[Options], entries: Mapping[str, Item], parent: Item) -> Any:

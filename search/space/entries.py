@@ -8,42 +8,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import FiniteFloat, PositiveFloat
 
 from runners.backends import BACKENDS
 from runners.common.digests import digest
 from runners.common.document import Item
 from runners.common.errors import InputError
-from runners.common.options import Options
+from runners.common.options import flattened
 from runners.common.records import Extra
 from runners.common.sources import inverted, replace_paths
 from runners.decoding.pieces import Piece
 from runners.models.trained import Trained, trained_parameters
-from runners.samplers.base import SAMPLERS, KnownParameters, Sampler, Settings, shipped_for
+from runners.samplers.base import KnownParameters, Sampler, Settings
 from runners.samplers.unmask import REGISTRIES, PieceSettings
-from runners.setting.reading import read_options, read_value
-from search.space.axes import Choices, Dimension, Range
+from runners.setting.reading import default_files
+from search.space.axes import Choices, Dimension
 from search.space.domain import ORACLE, Domain, Point
-from search.stats.columns import RESERVED_COLUMNS
 
 MAX_LISTED = 100_000
 """The largest grid, and the most trials."""
 log = logging.getLogger(__name__)
 _ALWAYS_LISTED = 10_000
 _SAMPLED = 4096
+_MAX_COMBINATIONS = 16
 Check = Callable[[str, Settings], None]
 """Refuses a sampler's settings that cannot run."""
-
-
-class _RangeKeys(Options):
-    low: FiniteFloat
-    high: FiniteFloat
-    step: PositiveFloat | None = None
-    log: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,13 +54,18 @@ class Entry:
     def reading(self, copies: Mapping[str, str]) -> "Entry":
         """Name each of these copies by its original, so that no key depends on where a run is."""
         originals = inverted(copies)
+        return replace(self._mapped(lambda _, own: replace_paths(own, originals)), copies=copies)
+
+    def _mapped(self, change: Callable[[str, Any], Any]) -> "Entry":
+        """Apply `change` to each fixed value and each listed choice, with its parameter's name."""
+        fixed = {name: change(name, value) for name, value in self.fixed.items()}
         axes = {
-            name: Choices(tuple(replace_paths(list(axis.values), originals)))
+            name: Choices(tuple(dict.fromkeys(change(name, value) for value in axis.values)))
             if isinstance(axis, Choices)
             else axis
             for name, axis in self.axes.items()
         }
-        return replace(self, fixed=replace_paths(self.fixed, originals), axes=axes, copies=copies)
+        return replace(self, fixed=fixed, axes=axes)
 
     @cached_property
     def version(self) -> str:
@@ -98,6 +94,10 @@ class Entry:
         ]
 
     @property
+    def default_files(self) -> dict[str, str]:
+        return default_files([self.sampler.settings]) | default_files(self.pieces)
+
+    @property
     def current_parameters(self) -> KnownParameters:
         """The parameters that its sampler and its pieces have today."""
         own = {self.sampler.qualified_name: list(self.sampler.settings.model_fields)}
@@ -121,61 +121,31 @@ class Entry:
         if (unused := settings.unused_parameters()) & given.keys():
             settings = settings.combine({n: v for n, v in given.items() if n not in unused})
         parameters = settings.model_dump(mode="json", exclude=unused)
+        parameters = {name: flattened(value) for name, value in parameters.items()}
         parameters = replace_paths(parameters, inverted(self.copies))
         # Without a model to check against, points are only counted, and nothing is downloaded.
         config = self._config(settings, may_download=check is not None)
         return Point(self.label, self.sampler.name, parameters, config)
 
-    def at_commits(self, pinned: Mapping[str, str]) -> "Entry":
-        """Keep each trained file that has since changed on the hub at its `pinned` commit."""
+    def at_commits(self, earlier: Mapping[str, str]) -> "Entry":
+        """Keep the hub's files and models at the `earlier` commits, which a run folder has used.
 
-        def kept(kind: Trained, source: Any) -> Any:
-            with suppress(InputError):  # The newest commit may not even have the file.
-                if source not in pinned or kind.pinned(source) in (source, pinned[source]):
-                    return source
-            log.info("Keeping %s, as in this folder's results.", pinned[source])
-            return pinned[source]
-
-        fixed, axes = dict(self.fixed), dict(self.axes)
-        for name, kind in trained_parameters(self.sampler.settings).items():
-            if name in axes:
-                axes[name] = Choices(tuple(dict.fromkeys(kept(kind, s) for s in axes[name].values)))
-            elif name in fixed:
-                fixed[name] = kept(kind, fixed[name])
-        return replace(self, fixed=fixed, axes=axes)
-
-    def with_hub_commits(self, earlier: Mapping[str, str]) -> "Entry":
-        """Write the commit into each hub model that its backend would fetch by name.
-
-        A server fetches anew at every start, so a branch could move even during one launch.
+        A model that its backend would fetch by name always gets a commit. A server fetches anew at
+        every start, so a branch could move even during one launch.
         """
-        if not self.sampler.backend:
-            return self
-        backend, commits = BACKENDS[self.sampler.backend], dict[str, str]()
+        trained, commits = trained_parameters(self.sampler.settings), dict[str, str]()
 
         def pinned(name: str, value: Any) -> Any:
+            if name in trained:
+                return _at_earlier_commit(trained[name], value, earlier)
+            if not self.sampler.backend:
+                return value
             with self.item.blamed():
-                found = backend.hub_commits(name, value, earlier)
+                found = BACKENDS[self.sampler.backend].hub_commits(name, value, earlier)
             commits.update(found)
             return replace_paths(value, found)
 
-        fixed = {name: pinned(name, value) for name, value in self.fixed.items()}
-        axes = {
-            name: Choices(tuple(dict.fromkeys(pinned(name, value) for value in axis.values)))
-            if isinstance(axis, Choices)
-            else axis
-            for name, axis in self.axes.items()
-        }
-        return replace(self, fixed=fixed, axes=axes, hub_commits=commits)
-
-    def paths_named_by(self, points: Sequence[Point]) -> list[Path]:
-        """List the files and folders in its points' `Path` parameters, defaults included."""
-        kinds: list[type[Options]] = [self.sampler.settings, *self.pieces]
-        names = {name for kind in kinds for name in kind.path_options()}
-        given = (p.parameters.get(n) for n in names for p in points if p.label == self.label)
-        texts = {own for value in given for own in (value if isinstance(value, list) else [value])}
-        paths = (Path(self.copies.get(text, text)) for text in texts if text)
-        return [path for path in paths if path.is_file() or path.is_dir()]
+        return replace(self._mapped(pinned), hub_commits=commits)
 
     def config_of(self, point: Point) -> str:
         """Compute the key that a point has under this entry's `known` parameters."""
@@ -218,86 +188,13 @@ class Entry:
         return {"sampler": self.sampler.name, **self.fixed, **axes}
 
 
-def read_entry(label: str, item: Item, gen_length: int, model: str) -> Entry:
-    entries = item.entries()
-    named = entries.pop("sampler", None)
-    with (named or item).blamed():
-        sampler = SAMPLERS.find(named.text() if named else label)
-        if taken := sorted(RESERVED_COLUMNS.intersection(sampler.settings.model_fields)):
-            raise InputError(
-                f"Sampler '{sampler.name}' has a parameter '{taken[0]}', which is the name of a "
-                "column in exported tables. Rename the parameter."
-            )
-    fixed: dict[str, Any] = {} if "gen_length" in entries else {"gen_length": gen_length}
-    axes: dict[str, Dimension] = {}
-    for name, given in dict(_dotted(sampler.settings, entries)).items():
-        with given.blamed():
-            sampler.settings.check_name(name)
-            if isinstance(given.value, dict):
-                axis: Dimension = _read_range(sampler.settings, name, given)
-            else:
-                axis = _read_choices(sampler.settings, name, given)
-        if axis.size == 1:
-            fixed[name] = axis.values[0]
-        else:
-            axes[name] = axis
-    return _with_shipped_files(Entry(label, sampler, fixed, axes, item), model)
-
-
-def _dotted(settings: type[Settings], entries: Mapping[str, Item]) -> Iterator[tuple[str, Item]]:
-    """Spell the keys that are nested under a server's flag as `--flag.key`."""
-    for name, item in entries.items():
-        keys = item.value.keys() if isinstance(item.value, dict) else ()
-        if settings.is_open(name) and keys and not keys <= _RangeKeys.model_fields.keys():
-            yield from _dotted(settings, {f"{name}.{k}": v for k, v in item.entries().items()})
-        else:
-            yield name, item
-
-
-def _with_shipped_files(entry: Entry, model: str) -> Entry:
-    """Name the model's own shipped files, so that results are stored under their content."""
-    settings, fixed, axes = entry.sampler.settings, dict(entry.fixed), dict(entry.axes)
-    for branch in entry.branches:
-        fixed |= shipped_for(settings, branch.fixed, model)
-    for name, kind in trained_parameters(settings).items():
-        if name in axes:
-            fixed.pop(name, None)
-            sources = (kind.for_model(source, model) for source in axes[name].values)
-            axes[name] = Choices(tuple(dict.fromkeys(sources)))
-    return replace(entry, fixed=fixed, axes=axes)
-
-
-def _read_choices(settings: type[Settings], name: str, item: Item) -> Choices:
-    choices = item.listed()
-    if name in settings.list_parameters and not any(isinstance(c.value, list) for c in choices):
-        choices = [item]
-    values = dict.fromkeys(read_value(settings, name, choice) for choice in choices)
-    if not values:
-        raise InputError("The list is empty. Give at least one choice.")
-    return Choices(tuple(values))
-
-
-def _read_range(settings: type[Settings], name: str, item: Item) -> Dimension:
-    types = settings.types(name)
-    if not {int, float} & set(types):
-        raise InputError(f"{name} is not a number, so it cannot be a range. List its choices.")
-    entries = item.entries()
-    keys: _RangeKeys = read_options(_RangeKeys, entries, item)
-    low, high = (read_value(settings, name, entries[end]) for end in ("low", "high"))
-    integer = float not in types
-    if settings.is_open(name):  # Only the way that its ends are written tells a flag's type.
-        low, high = (end if type(end) is int else float(end) for end in (low, high))
-        integer = isinstance(low, int) and isinstance(high, int) and (keys.step or 1) % 1 == 0
-    if low > high:
-        raise InputError(f"low ({low}) is above high ({high}).")
-    if keys.log and (low <= 0 or keys.step):
-        raise InputError("A log range needs low above 0, and takes no step.")
-    if integer and keys.step and not keys.step.is_integer():
-        raise entries["step"].error(f"{name} is a whole number, so its step must be too.")
-    if keys.step and (high - low) / keys.step > 1e12:
-        raise entries["step"].error("The step is too small. Leave it out for a continuous range.")
-    step = int(keys.step) if integer and keys.step else keys.step
-    return Choices((low,)) if low == high else Range(low, high, step, keys.log, integer)
+def _at_earlier_commit(kind: Trained, source: Any, earlier: Mapping[str, str]) -> Any:
+    """Return a trained file's name, with its `earlier` commit if the hub has moved on since."""
+    with suppress(InputError):  # The newest commit may not even have the file.
+        if source not in earlier or kind.pinned(source) in (source, earlier[source]):
+            return source
+    log.info("Keeping %s, as in this folder's results.", earlier[source])
+    return earlier[source]
 
 
 def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = None) -> Domain:
@@ -333,9 +230,6 @@ def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = No
 
     axes = {entry.label: entry.axes for entry in entries}
     return Domain(axes, list(points.values()), left_out, locate)
-
-
-_MAX_COMBINATIONS = 16
 
 
 def set_oracles_apart(

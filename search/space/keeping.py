@@ -16,6 +16,7 @@ from runners.common.options import Options
 from runners.common.server_flags import with_paths
 from runners.common.sources import MAX_KEPT_BYTES, Files, place_of, read_source
 from runners.models.trained import trained_parameters
+from runners.setting.reading import default_files
 from search.space.layers import Override, as_overrides
 from search.space.record import StoredSpace, WhyNotKept
 from search.space.space import Space
@@ -38,6 +39,7 @@ def keep(
     writing, plugins = _Writing(spaces), spaces[0].plugins
     sections = {k: v for k, v in root.entries().items() if k not in ("plugins", SOURCES)}
     content = writing.plain(replace(root, value=sections))
+    writing.paths |= _write_default_files(content, spaces)
     overrides = [
         f"{'.'.join(keys)}=null"
         if item.value is None
@@ -66,6 +68,28 @@ def keep(
         "spellings": {**writing.spellings, **stored.spellings} if spaces[0].is_matrix_cell else {},
     }
     return stored.model_copy(update=found), list(kept.values())
+
+
+def _write_default_files(content: dict[str, Any], spaces: Sequence[Space]) -> set[str]:
+    """Name in `content` the files that options have by default, and return those.
+
+    Such a default is often built on `__file__`, which is another in the run's copy of a plugin.
+    """
+    written: set[str] = set()
+
+    def write(section: dict[str, Any], key: str, defaults: Mapping[str, str]) -> None:
+        given = section.get(key) or {}
+        given = {"name": given} if isinstance(given, str) else given
+        if added := {name: path for name, path in defaults.items() if name not in given}:
+            section[key] = given | added
+            written.update(added.values())
+
+    write(content, "task", default_files(list({type(space.task) for space in spaces})))
+    for name, entries in (("samplers", spaces[0].samplers), ("baselines", spaces[0].baselines)):
+        for entry in entries:
+            if entry.label in (section := content.get(name) or {}):
+                write(section, entry.label, entry.default_files)
+    return written
 
 
 class _Writing:
@@ -127,8 +151,7 @@ def _named_files(space: Space) -> Iterator[tuple[str, str]]:
 def files_in(values: Mapping[str, Any], options: type[Options]) -> list[tuple[str, str]]:
     """List the values that may name a file, each with its option, or with `--` for a flag."""
     found = []
-    naming_files = {name for name in options.model_fields if Path in options.types(name)}
-    naming_files |= {*trained_parameters(options), *options.file_endings}
+    naming_files = {*options.path_options(), *trained_parameters(options), *options.file_endings}
 
     def note(path: Path) -> str:
         found.append(("--", str(path)))
@@ -138,6 +161,8 @@ def files_in(values: Mapping[str, Any], options: type[Options]) -> list[tuple[st
         for value in given if isinstance(given, list) else [given]:
             if options.is_open(name):
                 options.with_paths(name, value, note, Path())
-            elif name in naming_files and isinstance(value, str):
-                found.append((name, value))
+            elif name in naming_files:
+                own = options.unflattened(name, value)
+                listed = own if isinstance(own, list) else [own]
+                found += [(name, path) for path in listed if isinstance(path, str)]
     return found

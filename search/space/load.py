@@ -28,9 +28,9 @@ from search.space.entries import (
     MAX_LISTED,
     Entry,
     has_baseline,
-    read_entry,
     set_oracles_apart,
 )
+from search.space.entry_reading import read_entry
 from search.space.layers import (
     Source,
     as_overrides,

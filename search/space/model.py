@@ -100,6 +100,9 @@ def _with_prompt_format(task: Task, model: ModelInfo | None) -> Task:
 def given_task(space: CommonSections, model: ModelInfo | None) -> dict[str, Any]:
     """Describe the task, less the options that its defaults or the model would decide alike."""
     options = space.task.model_dump(mode="json", exclude_defaults=True)
+    # A default file may be another one, or none, beside the run's copy of a plugin.
+    files = space.task.model_fields_set.intersection(space.task.path_options())
+    options |= space.task.model_dump(mode="json", include=files, exclude_none=True)
     left_open = {"chat": None, "add_bos_token": None}
     decided = _with_prompt_format(space.task.model_copy(update=left_open), model)
     by_model = [name for name in left_open if getattr(decided, name) is not None]

@@ -123,9 +123,8 @@ def _inspect(
 
 def _as_in_folder(entry: Entry, earlier: EarlierRun | None) -> Entry:
     """Give an entry the keys and the hub's commits that the run folder's results have."""
-    if earlier:
-        entry = replace(entry, known=earlier.known_parameters).at_commits(earlier.pinned_files)
-    return entry.with_hub_commits(earlier.pinned_files if earlier else {})
+    earlier = earlier or EarlierRun()
+    return replace(entry, known=earlier.known_parameters).at_commits(earlier.pinned_files)
 
 
 def _refuse_accuracy(space: Space) -> None:

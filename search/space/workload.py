@@ -13,7 +13,7 @@ from runners.backends import Backend, backend_name
 from runners.backends.messages import Chunk, Setup
 from runners.common.digests import decode_seed, digest
 from runners.common.local_files import local_identity
-from runners.common.sources import replace_paths
+from runners.common.sources import is_here, replace_paths
 from runners.common.versions import code_version
 from runners.models.trained import Trained, identity, trained_parameters
 from runners.samplers.base import SAMPLERS, KnownParameters, Settings
@@ -176,15 +176,16 @@ class Workload:
 
     def _versions_of_files(self) -> list[str]:
         """Digest the files, other than trained ones, whose content is in a setting's key."""
-        versions = set()
+        paths = set()
         for entry in self.space.samplers:
-            settings = entry.sampler.settings
-            for option, path in files_in(replace_paths(entry.describe(), entry.copies), settings):
-                is_plain_file = option not in trained_parameters(settings) and Path(path).is_file()
-                if is_plain_file or option == "--":
-                    versions.add(local_identity(Path(path)))
-            versions.update(map(local_identity, entry.paths_named_by(self.domain.points)))
-        return sorted(versions)
+            settings, trained = entry.sampler.settings, trained_parameters(entry.sampler.settings)
+            own = [point.parameters for point in self.domain.points if point.label == entry.label]
+            # Points have the defaults too, but may be only a sample of the listed values.
+            used = {name: list({p.get(name) for p in own}) for name in settings.path_options()}
+            for values in (entry.describe(), used):
+                named = files_in(replace_paths(values, entry.copies), settings)
+                paths |= {path for option, path in named if option not in trained}
+        return sorted({local_identity(Path(path)) for path in paths if path and is_here(path)})
 
     def plan(self) -> LaunchPlan:
         space, entries = self.space, [*self.space.samplers, *self.space.baselines]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dashboards.labels import counted
+from dashboards.labels import count_range, counted
 from dashboards.render.wrapping import headed
 from search.selection.proof import ProofPlan
 from search.space.confirmation import LONGEST_HORIZON, ConfirmationSize
@@ -65,8 +65,8 @@ def describe_plan(plan: Plan) -> str:
     lines = [f"Cell:          {first}", describe_cost(spaces[first]), ""]
     for cell in plan.cells:
         source = f", with the settings of {cell.tuned_on}" if cell.is_tuned_elsewhere else ""
-        lines.append(f"{cell.name:<{width}}  {_between(*decodes[cell.name])} decodes{source}")
-    total = _between(*map(sum, zip(*decodes.values(), strict=True)))
+        lines.append(f"{cell.name:<{width}}  {count_range(decodes[cell.name])} decodes{source}")
+    total = count_range(map(sum, zip(*decodes.values(), strict=True)))
     return "\n".join([*lines, "", f"Matrix:        {len(spaces):,} cells, and {total} decodes"])
 
 
@@ -85,7 +85,8 @@ def describe_cost(space: Space) -> str:
 
     def decodes(fewest: int, greatest: int) -> str:
         limit = options.max_decodes or math.inf
-        return _between(fewest * allocation.samples, int(min(greatest * allocation.samples, limit)))
+        most = int(min(greatest * allocation.samples, limit))
+        return count_range([min(fewest * allocation.samples, most), most])
 
     each, count = " for each entry" if allocation.frontiers > 1 else "", len(space.baselines)
     total = f"at least {least.decodes(space):,} and at most {most.decodes(space):,} decodes"
@@ -142,10 +143,6 @@ def _decodes(space: Space) -> list[int]:
     size = expected_size(space)
     ends = least_and_most(space, allocate_budget(space, space.domain(), size), size)
     return [examples.decodes(space) for examples in ends]
-
-
-def _between(least: int, most: int) -> str:
-    return f"{least:,} to {most:,}" if least < most else f"{most:,}"
 
 
 def _resolution(space: Space, size: ConfirmationSize, frontiers: int) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import runners
 import search
 from runners import InputError, RunError
 from runners.common.digests import digest
@@ -225,3 +226,83 @@ def test_a_sweep_follows_an_edit_in_the_folder_that_a_parameter_has_by_default(f
     first = set(search.launch(space).decodes()["output"])
     Path("data/table_1.json").write_text("20")
     assert first.isdisjoint(edited := search.launch(space).decodes()["output"]) and len(edited) == 2
+
+
+NAMING_FILES = """
+from runners.samplers import SAMPLERS, Settings, rule, sampler
+from runners.tasks import TASKS, task
+
+class Tabled(Settings):
+    table: Path = HERE / "table.json"
+    tables: list[Path] = []
+    numbers: list[int] = []
+
+@sampler("tabled", Tabled)
+def decode(canvas, settings):
+    read = [int(path.read_text()) for path in [settings.table, *settings.tables]]
+    canvas.answer[:] = sum(read + settings.numbers)
+
+@task("tabled")
+class Scored(TASKS["arithmetic"]):
+    scores: Path = HERE / "log.txt"
+
+    def score(self, output, reference):
+        return int(self.scores.read_text())
+"""
+
+
+def test_lists_of_files_and_default_files_are_kept_with_the_run(folder, monkeypatch, caplog):
+    plugin(folder, NAMING_FILES)
+    (space := folder / "space.yaml").write_text(
+        "plugins: [mine.py]\nmodel: builtin\ntask: tabled\nworkers: {ray: false}\n"
+        "search: {strategy: grid, examples: 1, confirm: 2, timing: measured}\n"
+        "samplers: {tabled: {gen_length: 2, numbers: [[1, 2], [4]], tables: [data/table_1.json]}}"
+    )
+    monkeypatch.chdir(folder.parent)
+    before = (run := search.launch(space, out="run")).decodes()
+    assert before["output"].nunique() == 2
+    output = runners.load_setting(run.recommended())("1+1=").text
+
+    shutil.rmtree(folder)
+    resumed = search.launch(run.folder)
+    assert resumed.decodes().equals(before)
+    pick = resumed.recommended()
+    assert runners.load_setting(pick)("1+1=").text == output
+    assert "Optuna" not in caplog.text
+    evaluation = search.evaluate(pick, examples=1, out="test").decodes()
+    assert list(evaluation["correct"]) == [9]
+
+
+@pytest.mark.parametrize("name", ["runs/k.json", ".k.json"])
+def test_a_file_that_its_folders_version_leaves_out_is_refused(folder, name):
+    (file := folder / "data" / name).parent.mkdir(exist_ok=True)
+    file.write_text("9")
+    code = FROM_A_FOLDER.replace("min(settings.tables.iterdir())", f"(settings.tables / {name!r})")
+    samplers = {"tabled": {"gen_length": 2, "tables": "data"}}
+    plugin(folder, code)
+    with pytest.raises(RunError, match=rf'DATA_FILES = \["data/{name}"\]'):
+        evaluate(folder, samplers=samplers)
+    plugin(folder, code + f"DATA_FILES = ['data/{name}']")
+    assert len(evaluate(folder, samplers=samplers).decodes()) == 1
+
+
+def test_of_a_trained_folder_only_the_files_in_its_identity_may_be_read(folder):
+    code = "from runners.samplers import Trained\nFOUND = Trained().locate(str(HERE / 'data'))\n"
+    code += "[file.read_text() for file in FOUND.iterdir()]"
+    plugin(folder, code).load()
+    Path("data/head.npy").write_text("9")
+    with pytest.raises(InputError, match=r"DATA_FILES.*head.npy"):
+        plugin(folder, code + "\n").load()
+
+
+def test_a_folder_with_a_file_named_as_a_matrixs_index_is_still_data(folder):
+    Path("data/matrix.json").write_text("9")
+    assert len(plugin(folder, "DATA_FILES = ['data']").files()) == 4
+
+
+def test_a_read_in_a_thread_of_the_plugins_is_seen(folder):
+    code = "from concurrent.futures import ThreadPoolExecutor\n"
+    code += "with ThreadPoolExecutor() as threads:\n"
+    code += "    list(threads.map(lambda file: file.read_text(), (HERE / 'data').iterdir()))"
+    with pytest.raises(InputError, match="DATA_FILES"):
+        plugin(folder, code).load()
