@@ -5,8 +5,9 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from runners.common.errors import InputError
 
@@ -29,12 +30,24 @@ def is_hub_id(source: str) -> bool:
 def download(repository: str, revision: str | None, patterns: Sequence[str]) -> Path:
     """Return the cached folder of one commit, with the files that match `patterns`."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class PassingBar(tqdm):
+        """Shows on a terminal only, and leaves no line. The hub draws one for cached files too."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options |= {"leave": False, "disable": options.get("disable") or None}
+            super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
+            bars.callback(self.close)  # The hub leaves some open.
 
     def fetch() -> str:
-        return snapshot_download(repository, revision=revision, allow_patterns=list(patterns))
+        return snapshot_download(
+            repository, revision=revision, allow_patterns=list(patterns), tqdm_class=PassingBar
+        )
 
     failure = f"'{repository}' is not a folder here, and the hub did not supply it"
-    return Path(with_retries(fetch, repository, failure))
+    with ExitStack() as bars:
+        return Path(with_retries(fetch, repository, failure))
 
 
 def with_retries(fetch: Callable[[], T], repository: str, failure: str) -> T:
