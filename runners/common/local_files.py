@@ -1,11 +1,16 @@
 """Identifies a local model or other file by its content, wherever it lies."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 from runners.common.digests import digest, file_digest
+
+_known_folders: ContextVar[dict[Path, str]] = ContextVar("known_folders")
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -30,10 +35,23 @@ def local_identity(path: Path) -> str:
     """Digest a file, or all the files of a folder with their names in it."""
     if not path.is_dir():
         return digest([remembered_digest(path)])
-    files = files_under(path)
-    with ThreadPoolExecutor() as threads:
-        contents = list(threads.map(remembered_digest, files))
-    return digest([[file.relative_to(path).as_posix() for file in files], contents])
+    known = _known_folders.get({})
+    if path not in known:
+        files = files_under(path)
+        with ThreadPoolExecutor() as threads:
+            contents = list(threads.map(remembered_digest, files))
+        known[path] = digest([[file.relative_to(path).as_posix() for file in files], contents])
+    return known[path]
+
+
+@contextmanager
+def walking_folders_once() -> Iterator[None]:
+    """Have `local_identity` remember each folder until the block ends."""
+    token = _known_folders.set({})
+    try:
+        yield
+    finally:
+        _known_folders.reset(token)
 
 
 def remembered_digest(path: Path) -> str:

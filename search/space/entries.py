@@ -16,6 +16,7 @@ from runners.backends import BACKENDS
 from runners.common.digests import digest
 from runners.common.document import Item
 from runners.common.errors import InputError
+from runners.common.local_files import walking_folders_once
 from runners.common.options import flattened
 from runners.common.records import Extra
 from runners.common.sources import inverted, replace_paths
@@ -197,6 +198,7 @@ def _at_earlier_commit(kind: Trained, source: Any, earlier: Mapping[str, str]) -
     return earlier[source]
 
 
+@walking_folders_once()  # Every setting's key has the content of the folders that it names.
 def build_domain(entries: Sequence[Entry], wanted: int, check: Check | None = None) -> Domain:
     """Build the points to search from the entries.
 
