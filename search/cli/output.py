@@ -12,6 +12,7 @@ from dashboards.labels import printable
 from runners.common.errors import InputError
 from runners.common.files import naming_full_disk, write_output
 from search.console import notice
+from search.sweep.interrupts import interrupts_unmasked
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -112,7 +113,8 @@ def show_matrix(matrix: Path, form: str) -> None:
 def resumable(kept: str = "Every stored decode is kept") -> Iterator[None]:
     """Turn Ctrl-C into advice on how to resume, and exit status 130."""
     try:
-        yield
+        with interrupts_unmasked():
+            yield
     except KeyboardInterrupt:
         notice(f"Interrupted. {kept}: run the same command to resume.")
         raise typer.Exit(130) from None

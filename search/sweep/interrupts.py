@@ -25,3 +25,17 @@ def interrupts_held() -> Iterator[None]:
         yield
     if held:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def interrupts_unmasked() -> Iterator[None]:
+    """Raise an interrupt as itself where a failed assertion has replaced it.
+
+    SQLAlchemy asserts, in a `finally`, that a transaction which it began to end has ended.
+    """
+    try:
+        yield
+    except AssertionError as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise

@@ -21,7 +21,7 @@ from search.store.launch import SearchTiming
 from search.store.optuna_study import optuna_storage
 from search.store.run_store import RunStore
 from search.store.writer import Writer
-from search.sweep.interrupts import interrupts_held
+from search.sweep.interrupts import interrupts_held, interrupts_unmasked
 from search.sweep.progress import Progress, show_progress
 from search.sweep.recognition import ask_for_replies, check_same_models
 from search.sweep.reusing import copy_greedy, reuse_decodes
@@ -90,7 +90,8 @@ def _recording_the_end(job: Job, writer: Writer, on_end: Callable[[], None]) -> 
             on_end()
 
     try:
-        yield
+        with interrupts_unmasked():
+            yield
     except KeyboardInterrupt:
         end(Phase.INTERRUPTED)
         raise

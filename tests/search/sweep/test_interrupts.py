@@ -1,9 +1,11 @@
 """Ctrl-C at the moments which a signal from outside hits only by chance."""
 
 import signal
+from functools import partial
 from itertools import count
 
 import pytest
+from sqlalchemy import RootTransaction
 
 import search
 from search.results import mirror
@@ -63,3 +65,13 @@ def test_no_trial_is_left_running_whichever_write_is_interrupted(tmp_path, comma
         for table in ["dllm_trials", *(["trials"] if command is search.launch else [])]:
             assert ("RUNNING",) not in query(run, f"SELECT state FROM {table}")
     assert call >= 2
+
+
+def test_an_interrupt_inside_a_commit_is_an_interrupt(tmp_path):
+    space, phases = write_project(tmp_path), []
+    for call in range(8, 14):
+        run = tmp_path / f"run{call}"
+        launch = partial(search.launch, space, out=run)
+        assert is_interrupted(launch, RootTransaction, "_do_commit", call)
+        phases += query(run, "SELECT phase FROM dllm_launches")
+    assert set(phases) == {("interrupted",)}
