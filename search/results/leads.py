@@ -3,9 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from scipy.special import ndtri
-
-from search.stats.intervals import Interval, Z, paired_difference, paired_ratio
+from search.stats.intervals import TAIL, paired_difference, paired_ratio
 from search.stats.metrics import Metric, Records, decoded_alike
 
 
@@ -14,8 +12,8 @@ def beats(weights: Mapping[Metric, float], own: Records, other: Records, rivals:
 
     The confidence is 95% over all pairs of so many `rivals`.
     """
-    widening = -float(ndtri(0.025 / max(math.comb(rivals, 2), 1))) / Z
-    sides = [side(metric, own, other, widening) for metric in weights]
+    tail = TAIL / max(math.comb(rivals, 2), 1)
+    sides = [side(metric, own, other, tail) for metric in weights]
     return (
         max(sides) > 0
         and min(sides) >= 0
@@ -28,12 +26,8 @@ def _is_near(own: Records, other: Records, metrics: Mapping[Metric, float]) -> b
     return all(abs(math.log(paired_ratio(m, own, other).value)) < 0.05 for m in metrics if m.timed)
 
 
-def side(metric: Metric, own: Records, other: Records, widening: float = 1) -> int:
+def side(metric: Metric, own: Records, other: Records, tail: float = TAIL) -> int:
     """Return 1 if the paired interval shows `own` to be better, -1 if worse, and otherwise 0."""
-    if metric.is_score:
-        gap = paired_difference(metric, own, other)
-    else:
-        ratio = paired_ratio(metric, own, other)
-        gap = Interval(ratio.value - 1, ratio.low - 1, ratio.high - 1)
-    low, high = (gap.value + widening * (end - gap.value) for end in (gap.low, gap.high))
-    return ((low > 0) - (high < 0)) * (1 if metric.maximise else -1)
+    compare, even = (paired_difference, 0) if metric.is_score else (paired_ratio, 1)
+    gap = compare(metric, own, other, tail)
+    return ((gap.low > even) - (gap.high < even)) * (1 if metric.maximise else -1)

@@ -16,11 +16,10 @@ from functools import cache
 from typing import Self
 
 from pydantic import BaseModel
-from scipy.special import ndtri
 
 from search.space.selection import SelectRule
 from search.stats.constraints import Constraint
-from search.stats.intervals import Z, interval
+from search.stats.intervals import Z, interval, ratio_interval
 from search.stats.metrics import Records
 from search.stats.sequential import Sample, critical_values, looks
 from search.terms import Verdict
@@ -154,8 +153,7 @@ class RuleEvidence:
         """Return the worst value of a limited quantity that the setting's tests leave possible."""
         error = self._error_of(config)
         if requirement.metric.timed:
-            value, spread = self._speed(config, requirement)
-            return value * math.exp(float(ndtri(error)) * spread)
+            return ratio_interval(requirement.metric, self.records[config], error).low
         sample, critical = (
             self._sample(config, requirement),
             critical_values(self.plan.looks, error),
@@ -168,10 +166,9 @@ class RuleEvidence:
         return max(own, default=ERROR / len(self.records))
 
     def _passes(self, config: str, requirement: Constraint, error: float) -> bool:
-        if (
-            requirement.metric.timed
-        ):  # Timing ends on its precision alone, so a speed has a single look.
-            return bool(self._statistic(config, requirement) >= -ndtri(error))
+        if requirement.metric.timed:  # Timing ends on its precision alone, so there is one look.
+            least = ratio_interval(requirement.metric, self.records[config], error).low
+            return least >= requirement.limit
         sample, critical = (
             self._sample(config, requirement),
             critical_values(self.plan.looks, error),

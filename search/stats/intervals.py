@@ -11,7 +11,9 @@ from scipy.special import bdtr, ndtr, ndtri, stdtrit
 from search.stats.batches import Groups, effective_count, timed_groups, variance
 from search.stats.metrics import Floats, Metric, Records, is_timed
 
-Z = float(ndtri(0.975))
+TAIL = 0.025
+"""The chance that the truth is beyond one given end. A comparison among many may ask for less."""
+Z = float(ndtri(1 - TAIL))
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,21 @@ def interval(metric: Metric, records: Records) -> Interval:
         return padded_t(scores, (scores.min(), scores.max()), limits)
     if metric.is_share:
         return wilson(value, metric.effective_count(records))
+    return ratio_interval(metric, records)
+
+
+def ratio_interval(metric: Metric, records: Records, tail: float = TAIL) -> Interval:
+    """Return the interval of a metric that is one total over another, as a speed is."""
+    records = metric.measured(records)
+    if np.isnan(value := metric.value(records)):
+        return Interval(value, value, value)
     groups = groups_of(metric, records)
-    return _around_ratio(value, log_influence(metric, records), groups, groups)
+    return _around_ratio(value, log_influence(metric, records), groups, groups, tail)
 
 
-def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interval:
+def paired_ratio(
+    metric: Metric, records: Records, baseline: Records, tail: float = TAIL
+) -> Interval:
     """Return the metric as a multiple of the baseline's, on the examples that both have for it."""
     shared = min(len(records), len(baseline))
     records, baseline = records[:shared], baseline[:shared]
@@ -56,7 +68,7 @@ def paired_ratio(metric: Metric, records: Records, baseline: Records) -> Interva
         return Interval(np.nan, np.nan, np.nan)
     influence = log_influence(metric, records) - log_influence(metric, baseline)
     groups = groups_of(metric, records), groups_of(metric, baseline)
-    return _around_ratio(metric.value(records) / reference, influence, *groups)
+    return _around_ratio(metric.value(records) / reference, influence, *groups, tail)
 
 
 def speedup(speed: Metric, records: Records, baseline: Records) -> Interval:
@@ -65,13 +77,15 @@ def speedup(speed: Metric, records: Records, baseline: Records) -> Interval:
     return ratio if speed.maximise else ratio.inverted()
 
 
-def paired_difference(metric: Metric, records: Records, baseline: Records) -> Interval:
+def paired_difference(
+    metric: Metric, records: Records, baseline: Records, tail: float = TAIL
+) -> Interval:
     """Return a score minus the baseline's, on the examples that both have."""
     shared = min(len(records), len(baseline))
     records, baseline = records[:shared], baseline[:shared]
     if metric.corpus:
         draws = metric.corpus.draws(records) - metric.corpus.draws(baseline)
-        return _percentiles(metric.value(records) - metric.value(baseline), draws, shared)
+        return _percentiles(metric.value(records) - metric.value(baseline), draws, shared, tail)
     reference = metric.terms(baseline)[0]
     differences = metric.terms(records)[0] - reference
     if np.isnan(mean := float(differences.mean())):
@@ -81,9 +95,9 @@ def paired_difference(metric: Metric, records: Records, baseline: Records) -> In
         differences = _weighted_terms(metric, differences, records, baseline)
         swing = max(np.abs(differences).max(), _weighted_terms(metric, reference, baseline).std())
         limit = 1.0 if metric.is_share else np.inf
-        return padded_t(differences, (-swing, swing), (-limit, limit))
+        return padded_t(differences, (-swing, swing), (-limit, limit), tail)
     count = min(map(metric.effective_count, (records, baseline)))
-    return adjusted_wald(mean, mean**2 + float(differences.var()) * count / shared, count)
+    return adjusted_wald(mean, mean**2 + float(differences.var()) * count / shared, count, tail)
 
 
 def _weighted_terms(metric: Metric, terms: Floats, *compared: Records) -> Floats:
@@ -94,30 +108,39 @@ def _weighted_terms(metric: Metric, terms: Floats, *compared: Records) -> Floats
     return np.asarray(terms.mean() + (terms[counted] - terms.mean()) * counted.mean())
 
 
-def _percentiles(value: float, draws: Floats, examples: int) -> Interval:
+def _percentiles(value: float, draws: Floats, examples: int, tail: float = TAIL) -> Interval:
     """Return the percentile interval of bootstrap draws, widened to hold the estimate."""
     draws = draws[~np.isnan(draws)]
     if examples < 2 or not len(draws) or np.isnan(value):
         return Interval(value, np.nan, np.nan)
     # The bootstrap's spread is too small on few examples, as the normal's is beside Student's.
-    tail = float(ndtr(-np.sqrt(examples / (examples - 1)) * stdtrit(examples - 1, 0.975)))
-    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    usual = stdtrit(examples - 1, 1 - TAIL)
+    share = float(ndtr(-np.sqrt(examples / (examples - 1)) * usual))
+    # There are too few draws to read a smaller tail from them.
+    stretch = stdtrit(examples - 1, 1 - tail) / usual
+    ends = np.quantile(draws, [share, 1 - share])
+    low, high = (ends + (stretch - 1) * (ends - value)).tolist()
     return Interval(value, min(low, value), max(high, value))
 
 
-def adjusted_wald(difference: float, disagreement: float, count: float) -> Interval:
+def adjusted_wald(
+    difference: float, disagreement: float, count: float, tail: float = TAIL
+) -> Interval:
     """Bonett and Price's interval, from the mean and mean square of paired differences.
 
     It adds one example won and one lost, so that few disagreements do not pass for certainty.
     """
     padded = count + 2
     centre = difference * count / padded
-    margin = Z * float(np.sqrt(((disagreement * count + 2) / padded - centre**2) / padded))
+    error = np.sqrt(((disagreement * count + 2) / padded - centre**2) / padded)
+    margin = float(ndtri(1 - tail) * error)
     low, high = min(centre - margin, difference), max(centre + margin, difference)
     return Interval(difference, max(low, -1.0), min(high, 1.0))
 
 
-def padded_t(values: Floats, padding: tuple[float, float], limits: tuple[float, float]) -> Interval:
+def padded_t(
+    values: Floats, padding: tuple[float, float], limits: tuple[float, float], tail: float = TAIL
+) -> Interval:
     """Student's interval for a mean, with one more example at each extreme.
 
     As in `adjusted_wald`, those keep its coverage where a few examples carry most of the spread.
@@ -126,7 +149,7 @@ def padded_t(values: Floats, padding: tuple[float, float], limits: tuple[float, 
     if len(values) < 2:
         return Interval(mean, np.nan, np.nan)
     padded = np.append(values, padding)
-    margin = stdtrit(len(values) - 1, 0.975) * padded.std(ddof=1) / np.sqrt(len(padded))
+    margin = stdtrit(len(values) - 1, 1 - tail) * padded.std(ddof=1) / np.sqrt(len(padded))
     low, high = np.clip(padded.mean() + np.array([-margin, margin]), *limits).tolist()
     return Interval(mean, min(low, mean), max(high, mean))
 
@@ -161,17 +184,19 @@ def _around_quantile(value: float, quantile: float, values: Floats, records: Rec
     pairs = np.column_stack([timed_groups(records), values])
     count = int(effective_count(np.unique(pairs, axis=0, return_inverse=True)[1].ravel()))
     below = bdtr(np.arange(count), count, quantile)
-    low, high = np.searchsorted(below, [0.025, 0.975])
+    low, high = np.searchsorted(below, [TAIL, 1 - TAIL])
     if high == count:
         return Interval(value, np.nan, np.nan)
     ends = np.quantile(values, [low / count, (high + 1) / count], method="inverted_cdf")
     return Interval(value, *ends.tolist())
 
 
-def _around_ratio(value: float, influence: Floats, first: Groups, second: Groups) -> Interval:
+def _around_ratio(
+    value: float, influence: Floats, first: Groups, second: Groups, tail: float = TAIL
+) -> Interval:
     count = min(effective_count(first), effective_count(second))
     if count < 2:
         return Interval(value, np.nan, np.nan)
     error = np.sqrt(variance(influence, first, second))
-    factor = float(np.exp(stdtrit(count - 1, 0.975) * error))
+    factor = float(np.exp(stdtrit(count - 1, 1 - tail) * error))
     return Interval(value, value / factor, value * factor)

@@ -80,3 +80,15 @@ def test_a_methods_cautious_pick_is_not_marked_down_for_other_methods_losses():
     verdicts, curves = evidence.verdicts(), [[name] for name in wrong if name != "baseline"]
     assert pick_setting(evidence, verdicts, records).config == "slow"
     assert pick_setting(evidence, verdicts, records, curves).config == "fast"
+
+
+def test_a_speed_is_proven_at_its_stated_error_on_few_batches():
+    rule = read_rule(SelectSection(min_speed=1.001), BOTH, ACCURACY, METRICS.__getitem__)
+    chains = [ProofChain(configs=["only"], error=0.005)]
+    plan, rng = ProofPlan(horizon=24, chains=chains, reference=None), np.random.default_rng(0)
+    mistakes = 0
+    for _ in range(2000):
+        seconds, batch = np.repeat(rng.normal(1, 0.05, 3), 8), np.repeat(range(3), 8)
+        records = make_records(correct=1, tokens=1, seconds=seconds, batch=batch)[:, None]
+        mistakes += RuleEvidence(rule, plan, {"only": records}).proven_in(chains[0])
+    assert 0 < mistakes <= 17  # At 0.5%, more has a chance of 1%.
