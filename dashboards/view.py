@@ -10,6 +10,7 @@ from dashboards.answer import Statement, Topic, constraints_in_words
 from dashboards.labels import counted
 from dashboards.measured_on import MeasuredOn
 from search.space.record import SpaceRecord
+from search.space.sections import SelectSection
 from search.stats.metrics import Metric
 from search.store.launch import Launch
 from search.terms import (
@@ -83,6 +84,8 @@ class RunResults(RunStatus):
     """Where each entry has its own frontier, a heading and then a line for each."""
     has_mixed_timings: bool
     """Whether some confirmed or tested settings were timed in the run of another seed."""
+    select: SelectSection
+    """The rule that the answer applies, which need not be the space's own."""
 
     @property
     def verdict(self) -> str:

@@ -20,7 +20,7 @@ from search.results.stored import as_yaml, places_of, with_sources
 from search.selection.pick import entry_pick
 from search.store.launch import MeasuredSetting
 from search.store.reader import Snapshot
-from search.terms import Role
+from search.terms import COMPARISONS, Role
 
 _DTYPES = ("float32", "bfloat16", "float16")
 
@@ -58,7 +58,7 @@ class RecommendedSetting:
     verdict: str | None
     """`holds` or `unproven`. None if the rule has nothing to prove."""
     metrics: dict[str, Any] = field(repr=False)
-    """Its row of `Run.results`: each metric, with the ends of its interval."""
+    """Its row of `Run.results`, less the parameters and the empty cells."""
     text: str = field(repr=False)
     """The verdict in words, as `search pareto` prints it."""
     space: dict[str, Any] = field(repr=False)
@@ -153,7 +153,12 @@ def _as_space(snapshot: Snapshot, view: RunResults, setting: MeasuredSetting) ->
         "baselines": {label: at_length(entry) for label, entry in baselines},
         "objectives": space.objectives,
         "search": _examples_seen(snapshot) | {"seed": space.search.seed},
-        "select": space.select.model_dump(exclude_none=True),
+        "constraints": {
+            name: bounds.model_dump(exclude_none=True)
+            for name, bounds in space.constraints.items()
+            if baselines or name not in COMPARISONS
+        },
+        "select": view.select.model_dump(exclude_none=True),
         "workers": space.workers.model_dump(),
     }
     filled = {key: value for key, value in sections.items() if value}

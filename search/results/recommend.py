@@ -33,6 +33,8 @@ class Recommendation:
     ranking: Sequence[str] = ()
     """Where each entry has its own frontier, the lines that rank them."""
     judgement: Judgement | None = None
+    select: SelectSection | None = None
+    """The rule that was given in place of the space's own."""
 
 
 def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recommendation:
@@ -65,7 +67,7 @@ def recommend(snapshot: Snapshot, select: SelectSection | None = None) -> Recomm
         if ties := ranking.ties_with(pick.config):
             answer.append(ties)
     answer = in_reading_order([*answer, *findings(snapshot, results)])
-    return Recommendation(results, answer, command, ranking.lines(), judgement)
+    return Recommendation(results, answer, command, ranking.lines(), judgement, select)
 
 
 def _check_rule(launch: Launch, select: SelectSection | None) -> None:

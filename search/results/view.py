@@ -66,6 +66,7 @@ def build_results(snapshot: Snapshot, recommendation: Recommendation | None = No
         command=recommendation.command,
         ranking=recommendation.ranking,
         has_mixed_timings=snapshot.has_mixed_timings(),
+        select=recommendation.select or snapshot.launch.space.select,
     )
 
 

@@ -109,7 +109,7 @@ class Snapshot:
         KNOWN_FIGURES.update(fields.get("figures", {}))
         self.launch = launch = Launch(**fields, score_metrics=self._score_metrics(Launch(**fields)))
         seed, samples = launch.space.search.seed, launch.space.task.samples
-        self._scope = Scope(row.setup, row.conditions, seed, samples, launch.extras)
+        self.scope = Scope(row.setup, row.conditions, seed, samples, launch.extras)
         self._splits: dict[str, SplitRecords] = {}
         self._own_records: dict[tuple[str, str], Records] = {}
 
@@ -198,7 +198,7 @@ class Snapshot:
 
     def periods(self, split: str) -> dict[str, Period]:
         """Return when each configuration ran on a split, as far as that was recorded."""
-        return read_periods(self._connection, self._scope.seed, split)
+        return read_periods(self._connection, self.scope.seed, split)
 
     def searches(self) -> list[str]:
         """Name the searches that this folder has held, in the order of their first launches."""
@@ -240,7 +240,7 @@ class Snapshot:
     @cached_property
     def library_versions(self) -> dict[str, list[str]]:
         """List each library's versions over the launches whose decodes this run may hold."""
-        query = select(launches.c.description["versions"]).filter_by(setup=self._scope.setup)
+        query = select(launches.c.description["versions"]).filter_by(setup=self.scope.setup)
         query = query.where(launches.c.id <= self.launch.id).order_by(launches.c.id)
         used = self._connection.scalars(query).all()
         return {
@@ -286,10 +286,10 @@ class Snapshot:
         table.loc[is_repeat, "seconds_spent"] = 0.0
         table.loc[is_repeat & table["passes_run"].notna(), "passes_run"] = 0
         stored = zip(*(table.pop(column.name).fillna("") for column in extras), strict=True)
-        if self._scope.extras:
-            count = len(self._scope.extras)
-            values = np.reshape([self._scope.values((), r)[:count] for r in stored], (-1, count))
-            for extra, column in zip(self._scope.extras, values.T, strict=True):
+        if self.scope.extras:
+            count = len(self.scope.extras)
+            values = np.reshape([self.scope.values((), r)[:count] for r in stored], (-1, count))
+            for extra, column in zip(self.scope.extras, values.T, strict=True):
                 table.insert(len(table.columns) - len(texts), extra.column, column)
         return table
 
@@ -308,7 +308,7 @@ class Snapshot:
         return suited
 
     def _read_records(self, split: str, config: str | None = None) -> SplitRecords:
-        scope, samples = self._scope, self._scope.samples
+        scope, samples = self.scope, self.scope.samples
         place = examples.c.position * samples + decodes.c.sample
         columns = [
             decodes.c.config,
@@ -345,7 +345,7 @@ class Snapshot:
         return SplitRecords(records.reshape(-1, samples), spans)
 
     def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
-        scope = self._scope
+        scope = self.scope
         is_modelled = examples.c.split == "search" if self.launch.timing.modelled else false()
         return (
             select(*columns)

@@ -25,13 +25,14 @@ _READER_WAIT_MS = 5000
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Connection]:
+def reading(folder: Path, as_copy: bool = False) -> Iterator[Connection]:
     """Open one consistent view of the run in the current format, even while a sweep writes to it.
 
-    A file in an older format is left as it is, and a migrated copy is read.
+    A file in an older format is left as it is, and a migrated copy is read. With `as_copy`, a
+    copy is read in any case, which the caller may change.
     """
     with reading_as_stored(folder) as connection:
-        if format_of(driver(connection)) == FORMAT_VERSION:
+        if format_of(driver(connection)) == FORMAT_VERSION and not as_copy:
             yield connection
             return
         with closing(sqlite3.connect("")) as copy:  # a temporary file, which closing removes

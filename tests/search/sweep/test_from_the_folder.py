@@ -125,6 +125,7 @@ def test_the_results_of_an_earlier_version_are_listed_beside_the_new(tmp_path, c
     helper, space = tmp_path / "project" / "base" / "helper.py", tmp_path / "project" / "space.yaml"
     search.launch(space, overrides=["samplers.mine.effort=[1, 2, 3]"], out=run.folder)
     assert "--all-versions" not in caplog.text
+    speeds = list(run.results()["seconds_per_example"])
     helper.write_text("def shout(text):\n    return 'broken'\n")
     search.launch(space, out=run.folder)
     assert f"search export {run.folder} --all-versions" in caplog.text
@@ -137,7 +138,22 @@ def test_the_results_of_an_earlier_version_are_listed_beside_the_new(tmp_path, c
     assert list(run.trials()["accuracy"]) == [0, 0]
     best = run.results(all_versions=True).groupby("plugin_version")["accuracy"].max()
     assert best.to_dict() == {1: 1, 2: 0}
+    listed = run.results(all_versions=True)["seconds_per_example"]
+    assert list(listed) == [*speeds, *run.results()["seconds_per_example"]]
     assert set(run.decodes(all_versions=True)["plugin_version"]) == {1, 2}
+
+
+def test_a_saved_pick_has_the_rule_and_the_constraints_that_chose_it(tmp_path):
+    limits = {"accuracy": {"min": 0.25}}
+    space = write_project(tmp_path, select={"min_accuracy": 0.9}, constraints=limits)
+    run = search.launch(space, out=tmp_path / "run")
+    assert run.recommended().space["select"] == {"min_accuracy": 0.9}
+    printed = command("pareto", run.folder, "--min-accuracy", "0.1", "--format", "yaml")
+    for saved in (yaml.safe_load(printed), run.recommended(min_accuracy=0.1).space):
+        assert (saved["select"], saved["constraints"]) == ({"min_accuracy": 0.1}, limits)
+    assert (
+        "at least 10% accuracy" in search.evaluate(saved, out=tmp_path / "test").recommended().text
+    )
 
 
 def test_an_edited_copy_is_never_run_and_never_lost(tmp_path):
