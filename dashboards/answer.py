@@ -1,6 +1,6 @@
 """A run's answer, as the short statements that the terminal and the report both show."""
 
-from collections import Counter
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -46,9 +46,11 @@ def in_reading_order(statements: Iterable[Statement]) -> list[Statement]:
 
 def failures_in_words(subjects: str, reasons: Iterable[str]) -> str:
     """Say that the subjects failed, and give the commonest of their reasons."""
-    counts = Counter(reasons)
-    reason = shortened(counts.most_common(1)[0][0], LONGEST_REASON)
-    which = "The reason" if len(counts) == 1 else f"One of {len(counts)} reasons"
+    kinds: dict[str, list[str]] = {}
+    for reason in reasons:  # One error often has each setting's own numbers in its message.
+        kinds.setdefault(re.sub(r"[\d.]+", "", reason), []).append(reason)
+    reason = shortened(max(kinds.values(), key=len)[0], LONGEST_REASON)
+    which = "The reason" if len(kinds) == 1 else f"The commonest of {len(kinds)} reasons"
     return f"{capitalised(subjects)} failed. {which}: {reason}"
 
 

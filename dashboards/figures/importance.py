@@ -63,6 +63,8 @@ def importance_chart(view: RunView, metrics: Sequence[str], method: str | None =
         notes.append("What a method's bars leave of 100% is interactions and noise.")
     if table[[_IS_CONSTANT + name for name in metrics]].any(axis=None):
         notes.append("A dash means that the metric does not vary.")
+    if any(factor.is_banded for own in usable for factor in own):
+        notes.append("Many values are cut into bands, and variance within one counts as noise.")
     if left_out := max(len(shown) - _MOST_BARS, 0):
         effects = shown[list(metrics)].max(axis=1).tolist()
         shown = shown.iloc[strongest(shown["label"].tolist(), effects, _MOST_BARS)]

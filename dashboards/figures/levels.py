@@ -17,7 +17,9 @@ from search.terms import Quantity
 
 OTHER = Style("#555555", MARKERS[-1], 5)
 """The style of all that has no colour of its own."""
+LONGEST_LEVEL = 13
 _MOST_LEVELS, _BANDS = 7, 5
+_MOST_OF_A_FACTOR = 12
 _LOG_ABOVE, _COST_LOG_ABOVE = 30, 4
 """A slow baseline would crowd the frontier into a corner of a linear axis of cost."""
 
@@ -33,6 +35,8 @@ class Factor:
     """Of the trials in which it counts."""
     trials: "pd.Index[Any]"
     """All the entry's trials."""
+    is_banded: bool
+    """Whether it has so many values that a level stands for several."""
 
     @property
     def names(self) -> list[str]:
@@ -51,8 +55,9 @@ def factors(view: RunView, method: str | None = None) -> list[Factor]:
             title = f"{shortened(str(label), 20)}: {title.lower()}" if has_several else title
             used = [name not in view.unused.get(number, ()) for number in trials["trial"]]
             if any(used):
-                levels = as_levels(trials.loc[used, name])
-                found.append(Factor(str(label), name, title, levels, trials.index))
+                levels = as_levels(trials.loc[used, name], _MOST_OF_A_FACTOR)
+                is_banded = levels.nunique() < trials.loc[used, name].nunique()
+                found.append(Factor(str(label), name, title, levels, trials.index, is_banded))
     if varied := [factor for factor in found if len(factor.names) > 1]:
         return varied
     raise CannotShow("No parameter varies among the measured trials.")
@@ -127,7 +132,7 @@ def as_levels(values: "pd.Series", most: int = _MOST_LEVELS, verbatim: bool = Fa
 
 def short_level(name: str) -> str:
     """Shorten a level's name for a label among the data."""
-    return shortened(re.sub(r"(?<=\d) to (?=\d)", "\u2013", name), 13)
+    return shortened(re.sub(r"(?<=\d) to (?=\d)", "\u2013", name), LONGEST_LEVEL)
 
 
 def level_styles(names: Sequence[str]) -> dict[str, Style]:

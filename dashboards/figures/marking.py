@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from dashboards.answer import Topic
 from dashboards.labels import counted, row_name
 from dashboards.render.chart import Style
 from dashboards.tables.display import describe_settings
@@ -36,12 +37,15 @@ def is_pick_in_doubt(view: RunView) -> bool:
 
 
 def _is_proven(view: RunView) -> bool:
-    return bool(view.recommended and view.verdict_of(view.recommended) is Verdict.HOLDS)
+    """Say whether a test proved the pick. The rule's own reference holds with none."""
+    return any(statement.topic is Topic.PROVEN for statement in view.answer)
 
 
 def pick_in_words(view: RunView, row: Mapping[Any, Any]) -> str:
     verdict = view.verdict_of(row)
-    return row_name(row) + (f", {_VERDICTS[verdict]}" if verdict else "")
+    if verdict is None or (verdict is Verdict.HOLDS and not _is_proven(view)):
+        return row_name(row)
+    return f"{row_name(row)}, {_VERDICTS[verdict]}"
 
 
 def setting_hover(

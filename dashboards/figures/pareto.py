@@ -17,7 +17,9 @@ from dashboards.figures.settings import (
     ON_LINE,
     RUN,
     setting_rows,
+    speed_corrections,
     thinned,
+    with_corrected_speeds,
     within_span,
 )
 from dashboards.labels import axis_label, count_range, counted, parameter_label
@@ -61,8 +63,13 @@ def pareto_chart(
     x, y = (views[0].metrics[name] for name in metrics or views[0].trade_off)
     colour = colour or (RUN if len(runs) > 1 else _default_colour(views[0]))
     colour = RUN if colour == "run" else colour
-    points = _points(runs, x, y, confirmed_only)
-    data = points.drop(columns=ON_LINE).rename(columns=lambda name: name.removeprefix(INTERNAL))
+    stated = _points(runs, x, y, confirmed_only)
+    corrections = {name: speed_corrections(view, (x, y)) for name, view in runs.items()}
+    corrections = corrections if stated["role"].isna().any() else {}
+    points = with_corrected_speeds(stated, corrections)
+    as_drawn = {f"drawn_{name}": points[name] for own in corrections.values() for name in own}
+    data = stated.drop(columns=ON_LINE).rename(columns=lambda name: name.removeprefix(INTERNAL))
+    data = data.assign(**as_drawn)
 
     has_limits = bool(axes[0].limits or axes[1].limits)
     opening, leaders = (points, points) if has_limits else within_span(points, runs, x, y)
@@ -77,7 +84,7 @@ def pareto_chart(
     # A reader can pan from the range that a figure opens on, so the points beyond it stay.
     # Beyond given limits, only the frontier's do: its line runs to the edge.
     shown = points[inside | points[ON_LINE]] if has_limits else points
-    drawn = _described(thinned(shown, x, y, [GROUP] if has_panels else []), points, runs, x, y)
+    drawn = _described(thinned(shown, x, y, [GROUP] if has_panels else []), stated, runs, x, y)
     marks = ParetoMarks(runs, x, y, styles, colours_runs=colour == RUN)
     near = _near_axes(leaders, x, y, axes) or whole
     if has_panels:
@@ -91,6 +98,13 @@ def pareto_chart(
         top, below = Panel(*whole, marks.of(drawn, *whole)), []
 
     notes = list(_notes(runs, points, x, y))
+    for run, ratios in corrections.items():
+        notes += [
+            f"Unconfirmed points{f' of {run}' if len(runs) > 1 else ''} are drawn at {ratio:.2f} "
+            f"times their {runs[run].metrics[name].noun}, the ratio that confirmation found for "
+            "the median finalist."
+            for name, ratio in ratios.items()
+        ]
     if has_panels:
         noun = _NOUNS.get(colour, "value")
         notes.append(f"Each {noun} has a small panel, with the others' finalists in pale grey.")
@@ -183,12 +197,12 @@ def _best_first(
 def _described(
     drawn: pd.DataFrame, points: pd.DataFrame, runs: Mapping[str, RunView], x: Quantity, y: Quantity
 ) -> pd.DataFrame:
-    """Add the columns `KIND_KEY` and `HOVER`."""
+    """Add the columns `KIND_KEY` and `HOVER`. A hover has the values of `points`, as tables do."""
     counts = points[points[KIND].isin(list(LOOKS))].groupby(KIND)["examples"]
     kinds = {kind: f"{kind} (n = {count_range(own)})" for kind, own in counts}
     splits = {name: (view.trial_split, *view.results["split"][:1]) for name, view in runs.items()}
     hovers = []
-    for row in drawn.to_dict("records"):
+    for row in points.loc[drawn.index].to_dict("records"):
         view, split = runs[row[RUN]], splits[row[RUN]][pd.notna(row["role"])]
         hover = setting_hover(view, row, [y.name, x.name, *view.objectives], split, row[KIND])
         hovers.append(f"{row[RUN]}: {hover}" if len(runs) > 1 else hover)

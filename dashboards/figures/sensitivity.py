@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from dashboards.figures.levels import (
+    LONGEST_LEVEL,
     Factor,
     factors,
     methods_note,
@@ -136,8 +137,8 @@ def _with_panels(chart: Chart, view: RunView, varied: Sequence[Factor], means: M
             centres, hover = own["mean"] * metric.scale, _hovers(own, metric)
             marks = [
                 Points(values[is_within], places[is_within], _TRIAL, "Trial"),
-                Points(values[~is_within], places[~is_within], _BROKEN, BROKEN),
                 Points(centres, range(len(own)), _MEAN, _MEANS, hover, x_span=(low, high)),
+                Points(values[~is_within], places[~is_within], _BROKEN, BROKEN),
             ]
             marks = [mark for mark in marks if len(mark.x)]
             title = shortened(factor.title, 38)
@@ -200,7 +201,7 @@ def _lines(
 ) -> list[Mark]:
     means = pd.concat([own.assign(y=place) for own, place in zip(tables, places, strict=True)])
     means = means.assign(x=means["mean"] * metric.scale).dropna(subset="x")
-    ordered = means.sort_values(["y", "x"], kind="stable")
+    ordered = means.groupby(["y", "x"], as_index=False).agg(value=("value", _named_together))
     low, high = ordered.drop_duplicates("y"), ordered.drop_duplicates("y", keep="last")
     across, up = (joined(np.column_stack([low[name], high[name]])) for name in "xy")
     is_named = axis.shares(high["x"]) - axis.shares(low["x"]) >= _LEAST_NAMED
@@ -213,6 +214,15 @@ def _lines(
         Texts(low["x"], low["y"], list(map(short_level, low["value"])), "left"),
         Texts(high["x"], high["y"], list(map(short_level, high["value"])), "right"),
     ]
+
+
+def _named_together(tied: "pd.Series[str]") -> str:
+    """Name the levels that share a mean, which are indexed by their places among all levels."""
+    names = ", ".join(tied)
+    if len(tied) == 1 or len(names) <= LONGEST_LEVEL:
+        return names
+    is_range = np.ptp(tied.index) < len(tied) and pd.to_numeric(tied, "coerce").notna().all()
+    return f"{tied.iloc[0]} to {tied.iloc[-1]}" if is_range else f"{len(tied)} values"
 
 
 def _widened(axis: Axis, labels: Sequence[Texts], letters: float) -> Axis:

@@ -1,6 +1,6 @@
 """The rows behind the Pareto figure: each setting once, from its best measurement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import moocore
 import numpy as np
@@ -20,6 +20,7 @@ _BY_ROLE = {Role.BASELINE: BASELINE, Role.BOUND: BOUND}
 _BY_SPLIT = {"confirm": CONFIRMED, "search": UNCONFIRMED, "test": TESTED}
 _BY_STATE = {State.COMPLETE: SEARCHED, State.PRUNED: STOPPED, State.RUNNING: UNFINISHED}
 _MOST_POINTS = 1200
+_NEAR_ONE = 1.1
 
 
 def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
@@ -56,6 +57,36 @@ def setting_rows(view: RunView, x: Quantity, y: Quantity) -> pd.DataFrame:
     if view.is_modelled:
         table["timing"] = points["timing"]
     return view.labelled(table.dropna(subset=[x.name, y.name]))
+
+
+def speed_corrections(view: RunView, metrics: Iterable[Quantity]) -> dict[str, float]:
+    """Return, by timed metric, the finalists' median ratio of confirmed value to search value.
+
+    The search was modelled, or timed at another moment, so its speeds may all be off by one factor.
+    Drawn as they are, its trials would then seem to beat the pick. A ratio near 1 is left out.
+    """
+    results = view.results
+    finalists = results[results["role"].eq(Role.FINALIST) & results["split"].eq("confirm")]
+    confirmed, searched = (rows.set_index("trial") for rows in (finalists, view.trials))
+    ratios = {
+        name: (confirmed[name] / searched[name]).astype(float).dropna()
+        for name in (metric.name for metric in metrics)
+        if view.metrics[name].timed
+    }
+    medians = {name: own.median() for name, own in ratios.items() if len(own)}
+    return {name: r for name, r in medians.items() if r > _NEAR_ONE or 0 < r < 1 / _NEAR_ONE}
+
+
+def with_corrected_speeds(
+    points: pd.DataFrame, corrections: Mapping[str, Mapping[str, float]]
+) -> pd.DataFrame:
+    """Apply each run's `speed_corrections` to its trials that are no finalists."""
+    points = points.copy()
+    for run, ratios in corrections.items():
+        for name, ratio in ratios.items():
+            is_trial = points[RUN].eq(run) & points["role"].isna()
+            points.loc[is_trial, [name, f"{name}_low", f"{name}_high"]] *= ratio
+    return points
 
 
 def by_frontier(points: pd.DataFrame, view: RunView) -> list[pd.DataFrame]:

@@ -100,6 +100,13 @@ def _answer(cells: Sequence[CellSummary]) -> list[Statement]:
             is_general = len(places) == 1 and (topic is Topic.RULE or len(names) == len(cells))
             answer.append(Statement(topic, text if is_general else f"In {_named(names)}: {text}"))
     answer += [Statement(Topic.FAILURES, text) for text in _failures(cells)]
+    judged_apart = [c.name for c in cells if c.view and c.view.launch.chosen]
+    if judged_apart and any(c.view and c.view.launch.is_given_its_settings for c in cells):
+        text = (
+            f"The search ran in {_named(judged_apart)}, where the rule was applied to other "
+            "examples than in the rest. The picks can differ for that reason alone."
+        )
+        answer.append(Statement(Topic.NOTE, text))
     if waiting := [c.name for c in cells if not (c.view and c.view.launch.phase is Phase.FINISHED)]:
         answer.append(Statement(Topic.NOTE, f"Unfinished or not begun: {_named(waiting)}."))
     return answer

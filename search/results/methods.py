@@ -258,7 +258,13 @@ def _notes(groups: Sequence[Sequence[MeasuredRun]]) -> Iterator[str]:
     if any(place.split == "confirm" for place in searched):
         yield "Searched settings were chosen on the reported examples, which flatters them."
     elif any(place.split == "report" for place in searched):
-        yield "No choice, and no test of the rule, saw the examples that are reported."
+        if any(found.split == "confirm" for seeds in groups for found in seeds):
+            yield (
+                "No setting was chosen on the reported examples. A cell that did not search "
+                "applies the rule to them."
+            )
+        else:
+            yield "No choice, and no test of the rule, saw the examples that are reported."
     if seen := [len(place.seen) for place in places if place.seen]:
         yield (
             f"The choice saw {count_range(seen)} of these examples. The columns marked unseen "

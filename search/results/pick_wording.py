@@ -17,7 +17,7 @@ from search.stats.constraints import Constraint
 from search.stats.intervals import paired_ratio
 from search.stats.metrics import METRICS
 from search.store.reader import Snapshot
-from search.terms import SECONDS, THROUGHPUT, Role, Verdict
+from search.terms import COMPARISONS, SECONDS, THROUGHPUT, Role, Verdict
 
 
 class PickWording:
@@ -32,7 +32,7 @@ class PickWording:
     def statements(self) -> Iterator[Statement]:
         demands = list(map(self._demand, self._rule.requirements))
         if self._launch.space.constraints:
-            demands.append("within the constraints")
+            demands.append("estimated to be within the constraints")
         condition = re.sub(r"^(with .*) and with ", r"\1 and ", " and ".join(demands))
         if (pick := self._judgement.pick) is None:
             lacking = f"There is no setting {condition}."
@@ -92,7 +92,8 @@ class PickWording:
         words = speed.in_words(row[speed.name])
         if self._baseline not in (None, config) and math.isfinite(row["speedup"]):
             noun = "tokens per second" if speed.name == THROUGHPUT else "speed"
-            words += f", {row['speedup']:.2f}x the first baseline's {noun}"
+            times = COMPARISONS["speedup"].format(row["speedup"])
+            words += f", {times}x the first baseline's {noun}"
         for metric in self._rule.ranked_by:
             if metric.name not in (speed.name, score and score.name):
                 words += f", and {metric.in_words(row[metric.name])}"

@@ -127,6 +127,12 @@ class Ranking:
 def _standing(label: str, ranked: Sequence[str], leads: set[tuple[str, str]]) -> str:
     led = [other for other in ranked if (label, other) in leads]
     tied = [o for o in ranked if o != label and not {(label, o), (o, label)} & leads]
+    if len(tied) > max(3, len(ranked) // 2):
+        leading = [other for other in ranked if (other, label) in leads]
+        named = [f"{v} {', '.join(own)}" for v, own in (("trails", leading), ("leads", led)) if own]
+        if not named:
+            return "It ties with all."
+        return f"It {', '.join(named)}, and ties with the rest."
     parts = [f"ties with {', '.join(tied)}"] if tied else []
     if led:
         below = set(ranked[ranked.index(label) + 1 :]) - set(tied)

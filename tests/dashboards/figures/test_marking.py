@@ -1,11 +1,13 @@
 """Constraints, the pick and crowds of trials are drawn truthfully."""
 
+import re
 from dataclasses import replace
 
 import moocore
 import numpy as np
 import pytest
 
+from dashboards.answer import Statement, Topic
 from dashboards.figures.importance import importance_chart
 from dashboards.figures.marking import BROKEN
 from dashboards.figures.parallel import parallel_chart
@@ -58,16 +60,25 @@ def test_a_constraint_on_an_axis_is_a_line(constrained):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "name", "fill", "words"),
+    ("verdict", "topic", "name", "fill", "words"),
     [
-        ("holds", "Recommended, proven", "outlined", "), proven to meet the rule."),
-        ("unproven", "Recommended but unproven", "hollow", "), not proven to meet the rule."),
+        ("holds", Topic.PROVEN, "Recommended, proven", "outlined", "), proven to meet the rule."),
+        ("holds", Topic.NOTE, "Recommended", "outlined", "(scan)."),  # the rule's own reference
+        (
+            "unproven",
+            Topic.UNPROVEN,
+            "Recommended but unproven",
+            "hollow",
+            "), not proven to meet the rule.",
+        ),
     ],
 )
-def test_the_pick_shows_and_says_whether_it_is_proven(constrained, verdict, name, fill, words):
+def test_the_pick_shows_and_says_whether_it_is_proven(
+    constrained, verdict, topic, name, fill, words
+):
     results = constrained.results
     results = results.assign(recommended=results.index == 0, verdict=verdict)
-    view = replace(constrained, results=results)
+    view = replace(constrained, results=results, answer=[Statement(topic, "")])
     chart = pareto_chart({"run": view})
     star = points(chart, name)[0]
     assert (star.style.marker, star.style.fill) == ("star", fill)
@@ -105,3 +116,25 @@ def test_failed_trials_and_a_baseline_with_no_result_are_named(planted):
 def test_our_importance_has_its_own_name_and_asks_its_question(constrained):
     chart = importance_chart(constrained, METRICS)
     assert "importance" not in chart.title.lower() and "account for?" in chart.note
+
+
+def test_trials_are_drawn_on_the_clock_that_confirmed_the_finalists(constrained):
+    speed, usual = METRICS[1], pareto_chart({"run": constrained})
+    assert "drawn at" not in usual.note
+    halved = {speed: constrained.trials[speed] / 2}
+    chart = pareto_chart({"run": replace(constrained, trials=constrained.trials.assign(**halved))})
+    assert re.search(r"drawn at (1\.9|2\.0)\d times their seconds per example", chart.note)
+    drawn = {x for mark in chart.marks if isinstance(mark, Points) for x in mark.x}
+    assert drawn == set(chart.data[f"drawn_{speed}"])
+    assert list(chart.data[f"drawn_{speed}"]) == pytest.approx(list(usual.data[speed]), rel=0.05)
+    assert min(chart.data[speed] / usual.data[speed]) == 0.5
+
+
+def test_a_step_among_eight_listed_values_is_not_averaged_away(tmp_path):
+    values = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
+    entry = f"samplers.scan={{threshold: {values}, block_size: [4, 8]}}"
+    run = plant_run(tmp_path, [entry], chance=lambda own: (own.get("threshold") or 1) > 0.45)
+    view = view_of(run.folder)
+    means, shares = (f(view, ["accuracy"]).data for f in (sensitivity_chart, importance_chart))
+    assert list(means.loc[means["parameter"] == "threshold", "mean"]) == [0] * 4 + [1] * 4
+    assert shares.loc[shares["parameter"] == "threshold", "share"].item() > 0.9
