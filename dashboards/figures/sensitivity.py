@@ -218,11 +218,12 @@ def _lines(
 
 def _named_together(tied: "pd.Series[str]") -> str:
     """Name the levels that share a mean, which are indexed by their places among all levels."""
+    if len(tied) == 1:
+        return str(tied.iloc[0])
+    if np.ptp(tied.index) < len(tied) and pd.to_numeric(tied, "coerce").notna().all():
+        return f"{tied.iloc[0]} to {tied.iloc[-1]}"
     names = ", ".join(tied)
-    if len(tied) == 1 or len(names) <= LONGEST_LEVEL:
-        return names
-    is_range = np.ptp(tied.index) < len(tied) and pd.to_numeric(tied, "coerce").notna().all()
-    return f"{tied.iloc[0]} to {tied.iloc[-1]}" if is_range else f"{len(tied)} values"
+    return names if len(names) <= LONGEST_LEVEL else f"{len(tied)} values"
 
 
 def _widened(axis: Axis, labels: Sequence[Texts], letters: float) -> Axis:

@@ -116,7 +116,6 @@ def _best_in(
     found: dict[Method, list[str]] = {method: [] for method in rows}
     methods = [method for method in rows if method[1] is not Role.BOUND]
     eligible = [method for method in methods if rows[method]["meets_rule"]] if methods[1:] else []
-    entries = sum(role is Role.TRIAL for _, role in eligible)
     for quantity in shown:
         name = quantity.name
         values = {m: rows[m][name] for m in eligible if pd.notna(rows[m].get(name))}
@@ -125,7 +124,7 @@ def _best_in(
         leader = (max if quantity.maximise else min)(values, key=values.__getitem__)
         for method, value in values.items():
             is_equal = quantity.format(value) == quantity.format(values[leader])
-            if is_equal or (name != AUP and not is_led(method, leader, name, seeds, entries)):
+            if is_equal or (name != AUP and not is_led(method, leader, name, seeds, len(eligible))):
                 found[method].append(name)
     return found
 

@@ -12,8 +12,11 @@ from search.results.judging import Judgement
 from search.results.leads import beats, side
 from search.results.measures import Row
 from search.selection.pick import entry_pick
+from search.stats.batches import timed_groups
 from search.store.launch import Launch
 from search.terms import Role, Verdict
+
+_FEW_BATCHES = 8
 
 
 class Ranking:
@@ -27,6 +30,11 @@ class Ranking:
         merits = evidence.rule.merits(evidence.records)
         meeting = [label for label, pick in self._picks.items() if judgement.seems_to_meet(pick)]
         self._ranked = sorted(meeting, key=lambda label: -merits[self._picks[label]])
+        self._baselines = {
+            label: config
+            for number, label in results["label"][results["role"].eq(Role.BASELINE)].items()
+            if judgement.seems_to_meet(config := judgement.configs[int(str(number))])
+        }
         self._is_confirmed = not results["split"].eq("search").any()
 
     def lines(self) -> list[str]:
@@ -64,9 +72,8 @@ class Ranking:
         rivals = [(label, self._picks[label], label) for label in self._ranked if label != entry]
         rivals_as_baselines = [
             (f"the baseline '{label}'", config, None)
-            for number, label in results["label"][results["role"].eq(Role.BASELINE)].items()
-            if (config := judgement.configs[int(str(number))]) != pick
-            and judgement.seems_to_meet(config)
+            for label, config in self._baselines.items()
+            if config != pick
         ]
         compared: list[tuple[str, str, str | None]] = [*rivals, *rivals_as_baselines]
         if not (compared and self._is_confirmed):
@@ -78,13 +85,22 @@ class Ranking:
             if not self.leads(config, pick, entry)
         ]
         if names := ", ".join(tied):
-            text = f"{names}. The measurements cannot tell which is better."
+            text = f"{names}. The measurements cannot tell which is better{self._why_tied(pick)}."
             return Statement(Topic.TIES, text, names)
         # A better setting that is unproven has a statement of its own, as has a baseline that wins.
         if not_led or entry is None or len(compared) == len(rivals_as_baselines) == 1:
             return None
         text = "None. It leads every other method and baseline whose estimate meets the rule."
         return Statement(Topic.TIES, text, "None")
+
+    def _why_tied(self, pick: str) -> str:
+        """Blame too few timed batches, on which even a manyfold speed-up shows no lead."""
+        evidence = self._judgement.evidence
+        for metric in (metric for metric in evidence.rule.ranked_by if metric.timed):
+            batches = len(set(timed_groups(metric.measured(evidence.records[pick]))))
+            if batches < _FEW_BATCHES:
+                return f", with so few timed batches ({batches})"
+        return ""
 
     def leads(self, leader: str, other: str, entry: str | None) -> bool:
         """Say whether one setting is shown to beat another, which is the pick of `entry`, if any.
@@ -101,7 +117,8 @@ class Ranking:
             return score is None or side(score, records[leader], records[config]) <= 0
 
         rivals = {other, *filter(may_be_as_good, self._finalists.get(entry or "", ()))}
-        return all(beats(weights, records[leader], records[c], len(self._ranked)) for c in rivals)
+        methods = len(self._ranked) + len(self._baselines)
+        return all(beats(weights, records[leader], records[c], methods) for c in rivals)
 
     def _row(self, label: str) -> Row:
         results = self._results
