@@ -7,7 +7,7 @@ const ORDERS = { ">": (a, b) => a > b, ">=": (a, b) => a >= b, "<": (a, b) => a 
 
 function plain(text) {
   // The commas of thousands go. Any other divides two terms.
-  const lower = String(text).toLowerCase().replace(/(?<=(?<![\d.])[1-9]\d{0,2}(,\d{3})*),(?=\d{3}(?!\d))/g, "");
+  const lower = String(text).toLowerCase().replaceAll("[]", " empty list ").replace(/(?<=(?<![\d.])[1-9]\d{0,2}(,\d{3})*),(?=\d{3}(?!\d))/g, "");
   return lower.replace(/[\s_,()[\]'"*?†‡§]+|-(?=\p{L})/gu, " ").replace(/ +/g, " ").trim();
 }
 

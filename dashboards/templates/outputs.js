@@ -134,6 +134,8 @@ function compareOutputs(section, data) {
   section.addEventListener("input", update);
   addEventListener("show-trial", ({ detail: trial }) => {
     const place = data.settings.findIndex((setting) => setting.trial === trial);
+    history.pushState(history.state, ""); // So that Back returns to the trials.
+    if (String(place) === choices.against.value) choices.against.value = choices.setting.value;
     if (place >= 0) choices.setting.value = place;
     else if (other) other.value = trial;
     update();

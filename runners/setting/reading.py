@@ -135,24 +135,32 @@ def read_task(item: Item) -> tuple[str, Task]:
     entries = {
         k: given for k, given in entries.items() if k in kind.model_fields or not given.if_known
     }
-    defaults = {k: replace(item, value=path) for k, path in default_files([kind]).items()}
+    defaults = {k: replace(item, value=flattened(v)) for k, v in default_files([kind]).items()}
     return normalise(name.text()), read_options(kind, defaults | entries, item)
 
 
-def default_files(kinds: Sequence[type[Options]]) -> dict[str, str]:
+def default_files(kinds: Sequence[type[Options]]) -> dict[str, str | list[str]]:
     """Return, by option, the files that are here and that `Path` options name by default.
 
     They count as if the space had named them. An option is left out if the `kinds` disagree on it.
     """
-    defaults = defaultdict[str, set[Any]](set)
+    defaults = defaultdict[str, list[Any]](list)
     for kind in kinds:
         for name in kind.path_options():
-            defaults[name].add(flattened(kind.model_fields[name].default))
-    return {
-        name: str(path.resolve())
-        for name, (path, *others) in defaults.items()
-        if isinstance(path, Path) and path.is_absolute() and is_here(path) and not others
-    }
+            field = kind.model_fields[name]
+            takes_others = field.default_factory_takes_validated_data
+            defaults[name].append(
+                None if takes_others else field.get_default(call_default_factory=True)
+            )
+    found: dict[str, str | list[str]] = {}
+    for name, (default, *others) in defaults.items():
+        is_list = isinstance(default, list | tuple)
+        paths = default if is_list else [default]
+        are_here = all(isinstance(p, Path) and p.is_absolute() and is_here(p) for p in paths)
+        if paths and are_here and all(other == default for other in others):
+            texts = [str(path.resolve()) for path in paths]
+            found[name] = texts if is_list else texts[0]
+    return found
 
 
 def read_value(options: type[Options], name: str, item: Item) -> Any:

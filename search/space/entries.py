@@ -95,7 +95,7 @@ class Entry:
         ]
 
     @property
-    def default_files(self) -> dict[str, str]:
+    def default_files(self) -> dict[str, str | list[str]]:
         return default_files([self.sampler.settings]) | default_files(self.pieces)
 
     @property

@@ -8,7 +8,7 @@ from pydantic import FiniteFloat, PositiveFloat
 
 from runners.common.document import Item
 from runners.common.errors import InputError
-from runners.common.options import Options
+from runners.common.options import Options, flattened
 from runners.models.trained import trained_parameters
 from runners.samplers.base import SAMPLERS, Settings, shipped_for
 from runners.setting.reading import read_choices, read_options, read_value
@@ -48,7 +48,7 @@ def read_entry(label: str, item: Item, gen_length: int, model: str) -> Entry:
         else:
             axes[name] = axis
     entry = Entry(label, sampler, fixed, axes, item)
-    defaults = {name: path for name, path in entry.default_files.items() if name not in entries}
+    defaults = {k: flattened(v) for k, v in entry.default_files.items() if k not in entries}
     return _with_shipped_files(replace(entry, fixed=fixed | defaults), model)
 
 

@@ -77,12 +77,13 @@ def _write_default_files(content: dict[str, Any], spaces: Sequence[Space]) -> se
     """
     written: set[str] = set()
 
-    def write(section: dict[str, Any], key: str, defaults: Mapping[str, str]) -> None:
+    def write(section: dict[str, Any], key: str, defaults: Mapping[str, Any]) -> None:
         given = section.get(key) or {}
         given = {"name": given} if isinstance(given, str) else given
         if added := {name: path for name, path in defaults.items() if name not in given}:
             section[key] = given | added
-            written.update(added.values())
+        for paths in added.values():
+            written.update(paths if isinstance(paths, list) else [paths])
 
     write(content, "task", default_files(list({type(space.task) for space in spaces})))
     for name, entries in (("samplers", spaces[0].samplers), ("baselines", spaces[0].baselines)):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from runners.common.errors import RunError
 from search.selection.pick import entry_pick
 from search.space.domain import ORACLE
 from search.stats.constraints import meets_constraints
@@ -68,6 +69,10 @@ class Confirmation:
             return
         measurement = Measurement(self._decoder, self._drain, "confirm", self._fixed(finalists))
         finalists = self._measure_common_examples(measurement, finalists)
+        if finalists and not measurement.settings:
+            raise RunError(
+                "Every finalist and baseline failed in confirmation. The same command tries again."
+            )
         groups = self._groups(measurement, finalists)
         proof = Proof(self._spec, self._decoder, self._journal, self._budget, measurement, groups)
         chosen = {trial.point.label: trial for trial in finalists}

@@ -161,6 +161,18 @@ def test_a_trials_number_leads_to_its_outputs_or_to_their_command(opened):
     assert typed(opened.inner_text(".any-trial")).startswith("Trial 20 (scan)")
 
 
+def test_back_returns_from_a_trials_outputs_and_no_trial_is_set_against_itself(page, report):
+    page.goto(report)
+    page.select_option(
+        "[name=against]", label=page.inner_text("[name=against] :has-text('Trial 5')")
+    )
+    page.click("#trials td button:text-is('5')")
+    assert page.input_value("[name=against]") != page.input_value("[name=setting]")
+    page.go_back()
+    page.wait_for_function("document.querySelector('#trials').getBoundingClientRect().bottom > 100")
+    assert page.url == report
+
+
 def test_after_back_the_page_shows_what_its_controls_say(page, report):
     def state():
         controls = page.locator("#trials input, #outputs select")

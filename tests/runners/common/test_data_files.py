@@ -235,11 +235,12 @@ from runners.tasks import TASKS, task
 class Tabled(Settings):
     table: Path = HERE / "table.json"
     tables: list[Path] = []
+    more: list[Path] = [HERE / "data" / "table_2.json"]
     numbers: list[int] = []
 
 @sampler("tabled", Tabled)
 def decode(canvas, settings):
-    read = [int(path.read_text()) for path in [settings.table, *settings.tables]]
+    read = [int(path.read_text()) for path in [settings.table, *settings.tables, *settings.more]]
     canvas.answer[:] = sum(read + settings.numbers)
 
 @task("tabled")
@@ -261,7 +262,11 @@ def test_lists_of_files_and_default_files_are_kept_with_the_run(folder, monkeypa
     monkeypatch.chdir(folder.parent)
     before = (run := search.launch(space, out="run")).decodes()
     assert before["output"].nunique() == 2
-    output = runners.load_setting(run.recommended())("1+1=").text
+    saved = run.recommended().save("chosen.yaml")
+    output = runners.load_setting(saved)("1+1=").text
+    for name in ("table.json", *TABLES):
+        (folder / name).write_text("2")
+    assert runners.load_setting(saved)("1+1=").text == output
 
     shutil.rmtree(folder)
     resumed = search.launch(run.folder)

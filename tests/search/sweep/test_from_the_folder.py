@@ -15,7 +15,7 @@ import yaml
 
 import runners
 import search
-from runners import InputError
+from runners import InputError, RunError
 from runners.common.sources import read_source
 from runners.models.checkpoint import BUILTIN
 from search.cluster.bundle import write_bundle
@@ -154,6 +154,19 @@ def test_a_saved_pick_has_the_rule_and_the_constraints_that_chose_it(tmp_path):
     assert (
         "at least 10% accuracy" in search.evaluate(saved, out=tmp_path / "test").recommended().text
     )
+
+
+def test_a_launch_in_which_nothing_can_be_confirmed_fails_and_loses_nothing(tmp_path, monkeypatch):
+    space = write_project(tmp_path)
+    plugin = tmp_path / "base" / "mine.py"
+    check = "        assert 'SERVICE_IS_DOWN' not in __import__('os').environ\n        suffix ="
+    plugin.write_text(plugin.read_text().replace("        suffix =", check))
+    label = (run := search.launch(space, out=tmp_path / "run")).recommended().label
+    with monkeypatch.context() as patch:
+        patch.setenv("SERVICE_IS_DOWN", "1")
+        with pytest.raises(RunError, match="failed in confirmation"):
+            search.launch(space, overrides=["search.confirm=5"], out=run.folder)
+    assert search.launch(run.folder).recommended().label == label
 
 
 def test_an_edited_copy_is_never_run_and_never_lost(tmp_path):
