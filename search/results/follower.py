@@ -26,11 +26,9 @@ from search.store.notes import NotePlace, Notes, copy_at, read_notes, save_note,
 from search.store.optuna_study import (
     SEARCH,
     Study,
-    delete_study,
     optuna_storage,
-    our_studies,
+    replace_studies,
     transaction,
-    write_study,
 )
 from search.store.reader import has_launch
 from search.store.sqlite import FILE_NAME, driver, is_being_written, reading
@@ -107,15 +105,10 @@ class Follower:
         if stamp is not None:
             with reading(folder) as run:
                 studies, notes = studies_of(run, folder), read_notes(driver(run))
-        keys, shown = {study.key for study in studies}, {}
+        # A name goes unquoted into the header of a download, which a comma would split.
+        named = [replace(study, name=(prefix + study.name).replace(",", ";")) for study in studies]
         with transaction(self._copy):
-            for key, study_id in our_studies(self._copy, prefix).items():
-                if key not in keys:
-                    delete_study(self._copy, study_id)
-            for study in studies:
-                # A name goes unquoted into the header of a download, which a comma would split.
-                named = replace(study, name=(prefix + study.name).replace(",", ";"))
-                shown[write_study(self._copy, named, prefix)] = named
+            shown = replace_studies(self._copy, named, prefix)
             show_notes(self._copy, notes, prefix)
         old = self._runs.get(cell, _CopiedRun(None, {}, {}))
         for study_id, study in old.studies.items():

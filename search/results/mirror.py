@@ -14,13 +14,10 @@ from search.results.studies import current_studies, replaced_study
 from search.results.view import build_view
 from search.store.notes import read_notes, store_notes
 from search.store.optuna_study import (
-    EARLIER_SEARCH,
     Study,
-    delete_study,
     optuna_storage,
-    our_studies,
+    replace_studies,
     transaction,
-    write_study,
 )
 from search.store.reader import Snapshot
 from search.store.sqlite import driver, reading
@@ -72,12 +69,8 @@ class Mirror:
 def _write(database: sqlite3.Connection, studies: list[Study], is_whole: bool) -> None:
     """Replace our studies. Unless the list `is_whole`, those of replaced searches stay."""
     with transaction(database):
-        notes, keys = read_notes(database), {study.key for study in studies}
-        for key, study_id in our_studies(database).items():
-            if key not in keys and (is_whole or not key.startswith(EARLIER_SEARCH)):
-                delete_study(database, study_id)
-        for study in studies:
-            write_study(database, study)
+        notes = read_notes(database)
+        replace_studies(database, studies, keeps_earlier_searches=not is_whole)
         store_notes(database, notes)
 
 

@@ -21,7 +21,7 @@ from search.store.reader import has_launch
 def top_folder(run: Path) -> Path:
     """Return the folder of the whole launch, which for a cell is its matrix's."""
     index = read_index(run.parent)
-    cells = [*index.cells, *index.former] if index else []
+    cells = index.current_and_former if index else []
     return run.parent if any(cell.name == run.name for cell in cells) else run
 
 

@@ -59,6 +59,10 @@ class MatrixIndex(BaseModel, frozen=True):
     former: list[MatrixCell] = []
     """The cells of earlier launches that the matrix no longer has. Their folders stay."""
 
+    @property
+    def current_and_former(self) -> list[MatrixCell]:
+        return [*self.cells, *self.former]
+
     def write(self, folder: Path) -> None:
         with replacing(folder / INDEX) as file:
             file.write(self.model_dump_json(indent=1).encode())

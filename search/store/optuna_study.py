@@ -114,6 +114,20 @@ def our_studies(database: sqlite3.Connection, prefix: str = "") -> dict[str, int
     return {k.removeprefix(prefix): study for k, study in keys.items() if k.startswith(prefix)}
 
 
+def replace_studies(
+    database: sqlite3.Connection,
+    studies: Sequence[Study],
+    prefix: str = "",
+    keeps_earlier_searches: bool = False,
+) -> dict[int, Study]:
+    """Make these the studies under `prefix`, and return them by id."""
+    keys = {study.key for study in studies}
+    for key, study_id in our_studies(database, prefix).items():
+        if key not in keys and not (keeps_earlier_searches and key.startswith(EARLIER_SEARCH)):
+            delete_study(database, study_id)
+    return {write_study(database, study, prefix): study for study in studies}
+
+
 def delete_study(database: sqlite3.Connection, study_id: int) -> None:
     _delete_trials(database, _trial_ids(database, study_id))
     for table in (*_OF_STUDY, "studies"):

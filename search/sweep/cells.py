@@ -65,7 +65,7 @@ def cells_of_plan(plan: Plan, top: RunStore, index: MatrixIndex | None = None) -
     if not isinstance(plan, Matrix):
         return [RunCell(plan, top)]
     index = index or top.index
-    placed = in_earlier_folders(plan.cells, [*index.cells, *index.former] if index else ())
+    placed = in_earlier_folders(plan.cells, index.current_and_former if index else ())
     cells = [RunCell(space, top, cell) for cell, space in zip(placed, plan.spaces, strict=True)]
     runs = runs_to_follow(plan.spaces, [cell.store.earlier for cell in cells])
     return [
@@ -176,7 +176,7 @@ def _index(
 ) -> MatrixIndex:
     spaces = digest([[s.describe() for s in matrix.spaces], [c.tuned_on for c in cells]])
     stale = earlier.stale if earlier and earlier.spaces == spaces else [c.name for c in cells]
-    before = [*earlier.cells, *earlier.former] if earlier else []
+    before = earlier.current_and_former if earlier else []
     former = {c.name: c for c in before if all(c.name != cell.name for cell in cells)}
     return MatrixIndex(
         name=matrix.name,

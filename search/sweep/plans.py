@@ -32,10 +32,10 @@ def open_plan(source: Source, overrides: Sequence[str] = (), flags: Sequence[str
         return load_plan(source, overrides, flags)
     stored, _ = stored_space(folder, overrides)
     plan = restore_plan(stored, folder, overrides, flags)
-    index = read_index(folder)
     if not isinstance(plan, Matrix):
         return replace(plan, repeats=RunStore(folder).earlier)
-    cells = in_earlier_folders(plan.cells, [*index.cells, *index.former] if index else ())
+    index = read_index(folder)
+    cells = in_earlier_folders(plan.cells, index.current_and_former if index else ())
     runs = [RunStore(folder / cell.name).earlier for cell in cells]
     followed = zip(plan.spaces, runs_to_follow(plan.spaces, runs), strict=True)
     return replace(plan, spaces=[replace(space, repeats=run) for space, run in followed])
